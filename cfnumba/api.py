@@ -1,0 +1,35 @@
+"""Every public name. `import cfnumba` offers them all, and imports this module on first use."""
+
+from cfnumba.data.ratings import Ratings
+from cfnumba.errors import (
+    CfnumbaError,
+    DataError,
+    DivergenceError,
+    LimitError,
+    ModelFileError,
+    Notice,
+    ParameterError,
+)
+from cfnumba.models.base import Model
+from cfnumba.models.baseline import Baseline
+from cfnumba.models.item_mean import ItemMean
+from cfnumba.models.popularity import Popularity
+from cfnumba.models.state import learned
+from cfnumba.progress import show_progress
+
+__all__ = [
+    "Baseline",
+    "CfnumbaError",
+    "DataError",
+    "DivergenceError",
+    "ItemMean",
+    "LimitError",
+    "Model",
+    "ModelFileError",
+    "Notice",
+    "ParameterError",
+    "Popularity",
+    "Ratings",
+    "learned",
+    "show_progress",
+]

@@ -1,0 +1,15 @@
+"""Names for the array types that pass between the layers."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
+Doubles = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+Integers = NDArray[np.integer[Any]]
+
+# Positions in a vocabulary of ids.
+Codes = NDArray[np.int32]
+UNKNOWN = -1

@@ -1,0 +1,1 @@
+"""Ratings and ids, readers, named data sets, the generator and splits."""

@@ -1,0 +1,104 @@
+"""The user's own ids, and the compact codes that stand for them inside.
+
+Ids match by their text: 7, 7.0 and "7" are one id, and "007" is another.
+"""
+
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from cfnumba.arrays import Codes, Flags
+from cfnumba.errors import DataError
+
+
+def id_text(label: object) -> str:
+    if isinstance(label, float | np.floating) and float(label).is_integer():
+        return str(int(label))
+    return unicodedata.normalize("NFC", str(label))
+
+
+@dataclass(frozen=True, eq=False)
+class Vocabulary:
+    """Distinct ids in the type given: an array of numbers, or of objects. A code is a position."""
+
+    labels: NDArray[Any]
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def find(self, other: "Vocabulary") -> Codes:
+        """The code here of each id in `other`, or `UNKNOWN`."""
+        if self.labels.dtype == other.labels.dtype == np.int64:
+            return self._by_number.get_indexer(other.labels).astype(np.int32)
+        return self._by_text.get_indexer(other._by_text).astype(np.int32)
+
+    def extended(self, other: "Vocabulary") -> "Vocabulary":
+        """These ids, followed by those of `other` that are new."""
+        new = other.labels[self.find(other) < 0]
+        if len(new) == 0:
+            return self
+        shared_type = new.dtype if new.dtype == self.labels.dtype else object
+        return Vocabulary(np.concatenate([self.labels, new], dtype=shared_type))
+
+    def compacted(self, codes: Codes) -> tuple["Vocabulary", Codes]:
+        """Only the ids that `codes` uses, in the same order, and the codes renumbered to match."""
+        used: Flags = np.zeros(len(self), dtype=bool)
+        used[codes] = True
+        if used.all():
+            return self, codes
+        return Vocabulary(self.labels[used]), (np.cumsum(used, dtype=np.int32) - 1)[codes]
+
+    @cached_property
+    def _by_number(self) -> pd.Index:
+        return pd.Index(self.labels)
+
+    @cached_property
+    def _by_text(self) -> pd.Index:
+        return pd.Index([id_text(label) for label in self.labels.tolist()], dtype=object)
+
+
+def encode_ids(column: Iterable[Any], role: str) -> tuple[Vocabulary, Codes]:
+    """The distinct ids of a column, sorted, and each row's code. `role` is "user" or "item"."""
+    if not isinstance(column, np.ndarray | pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
+        # As objects, so that one float among the ids can't round the large integers.
+        column = np.fromiter(column, dtype=object)
+    if column.ndim != 1:
+        raise DataError(f"The {role} ids must be one column, not of shape {column.shape}.")
+    try:
+        codes, distinct = pd.factorize(column)
+    except TypeError as error:
+        raise DataError(f"The {role} ids must be numbers or text ({error}).") from None
+    if len(codes) and codes.min() < 0:
+        raise DataError(
+            f"Row {codes.argmin()} (counting from 0) has no {role}. Fill it in or drop the row."
+        )
+    labels = _plain_labels(np.asarray(distinct))
+    _, first, ranks = np.unique(_sort_keys(labels), return_index=True, return_inverse=True)
+    return Vocabulary(labels[first]), ranks.astype(np.int32)[codes]
+
+
+def _plain_labels(distinct: NDArray[Any]) -> NDArray[Any]:
+    kind = pd.api.types.infer_dtype(distinct)
+    if kind == "integer" and int(distinct.min(initial=0)) >= -(2**63):
+        return distinct.astype(np.int64 if int(distinct.max(initial=0)) < 2**63 else object)
+    return distinct.astype(np.float64 if kind == "floating" else object)
+
+
+def _sort_keys(labels: NDArray[Any]) -> NDArray[Any]:
+    """Keys that are equal for equal text. Whole numbers sort by value, whatever their type."""
+    if labels.dtype == np.int64:
+        return labels
+    texts = [id_text(label) for label in labels.tolist()]
+    if all(_is_plain_integer(text) for text in texts):
+        return np.array([int(text) for text in texts], dtype=object)
+    return np.array(texts, dtype=object)
+
+
+def _is_plain_integer(text: str) -> bool:
+    return len(text) <= 20 and text.removeprefix("-").isdecimal() and str(int(text)) == text

@@ -1,0 +1,1 @@
+"""Scoring a model: rating errors, ranking metrics and cross-validation."""

@@ -1,0 +1,1 @@
+"""All Numba code: arrays in, arrays out. Nothing here knows pandas, ids or models."""

@@ -1,0 +1,1 @@
+"""Estimators: they check their input, prepare arrays and call kernels."""

@@ -1,0 +1,22 @@
+"""The list of models. A class that is named here shows up in every command and shared test."""
+
+from cfnumba.errors import ParameterError
+from cfnumba.models.base import Model
+from cfnumba.models.baseline import Baseline
+from cfnumba.models.item_mean import ItemMean
+from cfnumba.models.popularity import Popularity
+
+MODELS: dict[str, type[Model]] = {
+    "baseline": Baseline,
+    "item-mean": ItemMean,
+    "popularity": Popularity,
+}
+
+# Left out of `compare` unless they are asked for.
+SLOW_MODELS = frozenset({"user-knn", "joint-knn", "bayesian-svdpp", "blend"})
+
+
+def model_class(name: str) -> type[Model]:
+    if name not in MODELS:
+        raise ParameterError(f"There is no model {name!r}. Choose from: {', '.join(MODELS)}.")
+    return MODELS[name]

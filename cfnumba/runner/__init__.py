@@ -1,0 +1,1 @@
+"""Studies: experiment files, sweeps, tuning, the result store, profiling and reports."""
