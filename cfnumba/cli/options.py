@@ -1,0 +1,88 @@
+"""Options that several commands share, each declared once."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    CSV = "csv"
+    JSON = "json"
+
+
+class Repeats(StrEnum):
+    LAST = "last"
+    MEAN = "mean"
+    ERROR = "error"
+
+
+_DATA_HELP = "A ratings file, or the name of a data set such as ml-100k."
+
+Data = Annotated[str, typer.Argument(metavar="DATA", help=_DATA_HELP, show_default=False)]
+OptionalData = Annotated[
+    str | None,
+    typer.Argument(metavar="[DATA]", help=f"{_DATA_HELP} Synthetic ratings if left out."),
+]
+OutputFormat = Annotated[Format, typer.Option("--format", help="How to print the result.")]
+Seed = Annotated[int, typer.Option("--seed", min=0, metavar="N", help="The random seed.")]
+Jobs = Annotated[int, typer.Option("--jobs", metavar="N", help="Threads; -1 for every core.")]
+Titles = Annotated[
+    Path | None,
+    typer.Option("--titles", metavar="FILE", help="A file of item ids and their names."),
+]
+
+Reading = dict[str, Any]
+"""Keyword arguments for `read_ratings`: only those that the user gave."""
+
+
+def _reader_option(kind: Any, flags: str, description: str, metavar: str | None = None) -> Any:
+    option = typer.Option(
+        flags, help=description, metavar=metavar, rich_help_panel="Reading a file"
+    )
+    return Annotated[kind | None, option]
+
+
+_READER_OPTIONS = {
+    **{
+        role: _reader_option(str, f"--{role}-column", f"The column of {role}s.", "NAME")
+        for role in ("user", "item", "rating", "time")
+    },
+    "separator": _reader_option(str, "--separator", "What stands between the columns.", "TEXT"),
+    "encoding": _reader_option(str, "--encoding", "Such as utf-8 or cp1252.", "NAME"),
+    "date_format": _reader_option(str, "--date-format", "Such as %d/%m/%Y.", "FORMAT"),
+    "header": _reader_option(bool, "--header/--no-header", "Whether a row names the columns."),
+    "grid": _reader_option(bool, "--grid", "The file has a row a user and a column an item."),
+    "scale": _reader_option(
+        tuple[float, float], "--scale", "The lowest and highest rating.", "LOW HIGH"
+    ),
+    "duplicates": _reader_option(Repeats, "--duplicates", "What to keep of a repeated pair."),
+}
+
+
+def reads_ratings(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the reader's options, which it receives together as `reading: Reading`."""
+
+    @functools.wraps(command)
+    def gather(**arguments: Any) -> None:
+        given = {name: arguments.pop(name) for name in _READER_OPTIONS}
+        reading = {
+            name: value.value if isinstance(value, Repeats) else value
+            for name, value in given.items()
+            if value is not None
+        }
+        command(**arguments, reading=reading)
+
+    own = [p for p in inspect.signature(command).parameters.values() if p.name != "reading"]
+    added = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)
+        for name, kind in _READER_OPTIONS.items()
+    ]
+    gather.__signature__ = inspect.Signature(own + added)  # type: ignore[attr-defined]
+    gather.__annotations__ = {each.name: each.annotation for each in own + added}
+    return gather
