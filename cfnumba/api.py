@@ -1,6 +1,9 @@
 """Every public name. `import cfnumba` offers them all, and imports this module on first use."""
 
+from cfnumba.data.filters import filter_ratings
 from cfnumba.data.ratings import Ratings
+from cfnumba.data.splits import k_fold_split, last_n_split, random_split, time_split
+from cfnumba.data.synthetic import make_ratings
 from cfnumba.errors import (
     CfnumbaError,
     DataError,
@@ -30,6 +33,12 @@ __all__ = [
     "ParameterError",
     "Popularity",
     "Ratings",
+    "filter_ratings",
+    "k_fold_split",
+    "last_n_split",
     "learned",
+    "make_ratings",
+    "random_split",
     "show_progress",
+    "time_split",
 ]

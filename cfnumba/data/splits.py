@@ -1,0 +1,137 @@
+"""Splitting ratings into a training set and a test set, each in the original row order.
+
+Rated data holds out rated rows only. In click data, which has no ratings, any row may be held out.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import Field
+
+from cfnumba.arrays import Flags, Integers
+from cfnumba.data.ratings import Ratings, as_ratings
+from cfnumba.errors import DataError, notify
+from cfnumba.models.parameters import Count, Seed, check_value
+
+Split = tuple[Ratings, Ratings]
+Share = Annotated[float, Field(gt=0, lt=1)]
+FoldCount = Annotated[int, Field(ge=2)]
+
+
+def random_split(ratings: Any, test_size: float = 0.1, random_state: int | None = 0) -> Split:
+    """Training and test sets, with a random share `test_size` of the ratings held out."""
+    check_value("random_split", "test_size", test_size, Share)
+    check_value("random_split", "random_state", random_state, Seed)
+    ratings = as_ratings(ratings)
+    rows = _eligible_rows(ratings)
+    np.random.default_rng(random_state).shuffle(rows)
+    return _hold_out(ratings, rows[: _test_count(len(rows), test_size)])
+
+
+def k_fold_split(ratings: Any, n_folds: int = 5, random_state: int | None = 0) -> Iterator[Split]:
+    """Training and test sets that test every rating once. Each pair is made when it is reached."""
+    check_value("k_fold_split", "n_folds", n_folds, FoldCount)
+    check_value("k_fold_split", "random_state", random_state, Seed)
+    ratings = as_ratings(ratings)
+    rows = _eligible_rows(ratings, n_parts=n_folds)
+    np.random.default_rng(random_state).shuffle(rows)
+    return (_hold_out(ratings, fold) for fold in np.array_split(rows, n_folds))
+
+
+def time_split(ratings: Any, test_size: float = 0.1) -> Split:
+    """Cut at one moment, so that about `test_size` of the ratings come after all of training.
+
+    Implicit rows from that moment on are in neither set: training on them would see the future.
+    """
+    check_value("time_split", "test_size", test_size, Share)
+    ratings = as_ratings(ratings)
+    rows = _eligible_rows(ratings)
+    times = _times_of(ratings, rows)
+    assert ratings.times is not None
+    future: Flags = ratings.times >= _cut(times, _test_count(len(rows), test_size))
+    train, test = ratings[~future], ratings[rows[future[rows]]]
+    if n_left_out := len(ratings) - len(train) - len(test):
+        notify(f"Left {n_left_out:,} implicit rows out of training: they are from the test period.")
+    return train, test
+
+
+def last_n_split(ratings: Any, n: int = 1) -> Split:
+    """Hold out each user's last `n` ratings. A user with no more than `n` stays in training."""
+    check_value("last_n_split", "n", n, Count)
+    ratings = as_ratings(ratings)
+    rows = _eligible_rows(ratings)
+    times, users = _times_of(ratings, rows), ratings.user_codes[rows]
+    held = places_from_last(users, times, n) < n
+    held &= (np.bincount(users) > n)[users]
+    if not held.any():
+        raise DataError(f"No user has more than n={n} ratings. Lower n, or use time_split.")
+    if n_early := np.count_nonzero(times[held] < times[~held].max()):
+        notify(
+            f"{n_early:,} of the {np.count_nonzero(held):,} test ratings come before a training "
+            "rating by another user. Use time_split to keep the future out of training."
+        )
+    return _hold_out(ratings, rows[held])
+
+
+def places_from_last(users: Integers, times: Integers, n: int) -> Integers:
+    """How many of the same user's rows follow each row in time, up to `n`. Ties go by row."""
+    order = np.lexsort((times, users))
+    sizes = np.bincount(users)
+    last = np.cumsum(sizes) - 1
+    places = np.full(len(users), n, dtype=np.min_scalar_type(n))
+    for place in range(min(n, sizes.max())):
+        last, sizes = last[sizes > place], sizes[sizes > place]
+        places[order[last - place]] = place
+    return places
+
+
+def _eligible_rows(ratings: Ratings, n_parts: int = 2) -> Integers:
+    rows = np.arange(len(ratings), dtype=np.min_scalar_type(len(ratings)))
+    if ratings.n_ratings and ratings.n_implicit:
+        rows = rows[~np.isnan(ratings.values)]
+    if len(rows) < n_parts:
+        raise DataError(
+            f"A split in {n_parts:,} needs at least {n_parts:,} ratings, and the data has "
+            f"{len(rows):,}. Use more data."
+        )
+    return rows
+
+
+def _test_count(n_rows: int, share: float) -> int:
+    """The share rounded down, but leaving a row on each side."""
+    # In floating point 0.29 × 100 falls just short of 29.
+    return min(max(math.floor(round(n_rows * float(share), 6)), 1), n_rows - 1)
+
+
+def _hold_out(ratings: Ratings, rows: Integers) -> Split:
+    held = np.zeros(len(ratings), dtype=bool)
+    held[rows] = True
+    return ratings[~held], ratings[held]
+
+
+def _times_of(ratings: Ratings, rows: Integers) -> Integers:
+    """The packed times of some rows, once it is sure that they put those rows in an order."""
+    if problem := ratings.why_no_time():
+        raise DataError(f"Can't split by time. {problem}")
+    assert ratings.times is not None
+    times = ratings.times[rows]
+    if np.isnan(ratings.seconds()[rows]).any():
+        row = rows[times.argmin()]
+        raise DataError(
+            f"Can't split by time. Row {row} (counting from 0) has no time. "
+            "Fill it in or drop the row."
+        )
+    if times.min() == times.max():
+        raise DataError("Can't split by time. Every rating has the same time. Use random_split.")
+    return times
+
+
+def _cut(times: Integers, n_test: int) -> int:
+    """The first time of the test set. Rows that share a time go together, to the nearer side."""
+    boundary = np.partition(times, -n_test)[-n_test]
+    later = times[times > boundary]
+    n_with_ties = np.count_nonzero(times >= boundary)
+    nearer_without = len(later) > 0 and n_test - len(later) < n_with_ties - n_test
+    return int(later.min() if nearer_without or n_with_ties == len(times) else boundary)
