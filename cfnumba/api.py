@@ -2,6 +2,7 @@
 
 from cfnumba.data.filters import filter_ratings
 from cfnumba.data.ratings import Ratings
+from cfnumba.data.reading.ratings import read_ratings
 from cfnumba.data.splits import k_fold_split, last_n_split, random_split, time_split
 from cfnumba.data.synthetic import make_ratings
 from cfnumba.errors import (
@@ -13,6 +14,10 @@ from cfnumba.errors import (
     Notice,
     ParameterError,
 )
+from cfnumba.evaluation.cross_validation import cross_validate
+from cfnumba.evaluation.errors import evaluate
+from cfnumba.evaluation.ranking import evaluate_ranking
+from cfnumba.evaluation.top_k import top_k_ranks
 from cfnumba.models.base import Model
 from cfnumba.models.baseline import Baseline
 from cfnumba.models.item_mean import ItemMean
@@ -33,12 +38,17 @@ __all__ = [
     "ParameterError",
     "Popularity",
     "Ratings",
+    "cross_validate",
+    "evaluate",
+    "evaluate_ranking",
     "filter_ratings",
     "k_fold_split",
     "last_n_split",
     "learned",
     "make_ratings",
     "random_split",
+    "read_ratings",
     "show_progress",
     "time_split",
+    "top_k_ranks",
 ]

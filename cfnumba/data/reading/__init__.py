@@ -1,0 +1,1 @@
+"""Reading the ratings and titles files that people have."""
