@@ -4,7 +4,6 @@ import csv
 import io
 import json
 import math
-import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
@@ -12,19 +11,13 @@ from typing import TYPE_CHECKING, Any
 from rich.cells import cell_len
 
 from cfnumba.cli.options import Format
+from cfnumba.text import CONTROLS, printable
 
 if TYPE_CHECKING:
     import pandas as pd
 
-# What a terminal would obey rather than show: control characters and changes of direction.
-_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _ROWS_AT_ONCE = 50_000
 _GAP = "  "
-
-
-def printable(text: str) -> str:
-    """`text` on one line, with its control characters spelt out."""
-    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def print_message(message: str) -> None:
@@ -120,4 +113,4 @@ def _json_value(value: Any) -> str:
     if isinstance(value, float):
         return str(value) if math.isfinite(value) else "null"
     text = json.dumps(value, ensure_ascii=False, default=str)
-    return _CONTROLS.sub(lambda found: json.dumps(found[0])[1:-1], text)
+    return CONTROLS.sub(lambda found: json.dumps(found[0])[1:-1], text)

@@ -1,0 +1,72 @@
+"""What a reader must know to judge a study's figures: its data, its machine and its caveats."""
+
+from typing import NamedTuple
+
+from cfnumba.runner.records import Machine, Study
+from cfnumba.runner.store import StoredStudy
+
+
+class Caveat(NamedTuple):
+    heading: str
+    text: str
+    details: tuple[str, ...] = ()
+    is_failure: bool = False
+
+
+def caveats(stored: StoredStudy) -> list[Caveat]:
+    study, runs = stored.study, stored.runs.values()
+    failed, left_out = (tuple(stored.problems(status)) for status in ("failed", "left out"))
+    n_failed = sum(run.status == "failed" for run in runs)
+    possible = {
+        Caveat(
+            "Synthetic data",
+            "These ratings were generated. The figures say nothing of accuracy on real ratings.",
+        ): study.data.synthetic,
+        Caveat(
+            "Failed runs", f"{n_failed:,} of {len(runs):,}. They are in no figure.", failed, True
+        ): bool(failed),
+        Caveat(
+            "Unfinished",
+            f"Runs still to do: {stored.n_missing:,}. The same command does what is missing.",
+            is_failure=True,
+        ): stored.n_missing > 0,
+        Caveat(
+            "Held-out pairs are in N(u)",
+            "Training knew which items each user went on to rate, though not the ratings. That "
+            "favours models with implicit feedback, and a live system would not know it.",
+        ): study.held_out_implicit,
+        Caveat(
+            "Timed side by side",
+            "Runs shared the machine, so their times may be longer than they would be alone.",
+        ): any(run.side_by_side for run in runs),
+        Caveat("Left out", "These models can't run on this data.", left_out): bool(left_out),
+    }
+    return [caveat for caveat, applies in possible.items() if applies]
+
+
+def describe_data(study: Study) -> str:
+    data = study.data
+    counts = {
+        "ratings": data.n_ratings,
+        "pairs with no rating": data.n_implicit,
+        "users": data.n_users,
+        "items": data.n_items,
+    }
+    return f"{data.name}: " + ", ".join(f"{n:,} {what}" for what, n in counts.items() if n)
+
+
+def provenance(stored: StoredStudy) -> dict[str, str]:
+    """Runs may come from several machines, so each line lists every value that occurs."""
+    runs = stored.runs.values()
+    lines = {
+        "Machine": [_describe_machine(run.machine) for run in runs],
+        "Threads": [str(run.threads) for run in runs],
+        "Seeds": [str(run.seed) for run in runs],
+        "Versions": [", ".join(map(" ".join, run.machine.versions.items())) for run in runs],
+        "Data hash": [run.data_hash[:16] for run in runs],
+    }
+    return {name: "; ".join(dict.fromkeys(values)) for name, values in lines.items() if values}
+
+
+def _describe_machine(machine: Machine) -> str:
+    return f"{machine.cpu}, {machine.cores} cores, {machine.memory_gb:.0f} GB, {machine.system}"

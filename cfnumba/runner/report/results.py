@@ -1,0 +1,72 @@
+"""A study's finished runs, gathered by variant."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from cfnumba.runner.records import Run, Variant
+from cfnumba.runner.store import StoredStudy
+
+RANKING_MEASURES = {
+    "ndcg": "NDCG",
+    "map": "MAP",
+    "precision": "Precision",
+    "recall": "Recall",
+    "hit_rate": "Hit rate",
+    "coverage": "Coverage",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """A variant that has at least one finished run."""
+
+    variant: Variant
+    runs: list[Run]
+
+    @property
+    def label(self) -> str:
+        return self.variant.label
+
+    @property
+    def name(self) -> str:
+        return self.variant.name
+
+    def values(self, measure: str) -> list[float]:
+        """A metric, or a field of `Run` such as "fit_seconds", from each run that has it."""
+        found = (run.metrics.get(measure, getattr(run, measure, None)) for run in self.runs)
+        return [value for value in found if value is not None]
+
+    def has(self, measure: str) -> bool:
+        return bool(self.values(measure))
+
+    def mean(self, measure: str) -> float:
+        return float(np.mean(self.values(measure))) if self.has(measure) else math.nan
+
+    def spread(self, measure: str) -> float:
+        """The standard deviation over folds and seeds; NaN for a single run."""
+        values = self.values(measure)
+        return float(np.std(values, ddof=1)) if len(values) > 1 else math.nan
+
+    @cached_property
+    def standing(self) -> tuple[float, float]:
+        """Sorts the best first: by RMSE, and then those that only rank, by NDCG."""
+        rmse, ndcg = np.nan_to_num([self.mean("rmse"), -self.mean("ndcg")], nan=math.inf)
+        return rmse, ndcg
+
+
+def gather_results(stored: StoredStudy) -> list[Result]:
+    """In the order of the experiment file."""
+    finished = ((variant, stored.runs_of(variant)) for variant in stored.study.variants)
+    return [Result(variant, runs) for variant, runs in finished if runs]
+
+
+def best_of_each(results: list[Result], measure: str = "rmse") -> list[Result]:
+    """The best point of each model's grid, best first, of those that have `measure`."""
+    best: dict[str, Result] = {}
+    for result in sorted(results, key=lambda result: result.standing):
+        if result.has(measure):
+            best.setdefault(result.label, result)
+    return list(best.values())

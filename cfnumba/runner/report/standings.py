@@ -1,0 +1,80 @@
+"""Figures with a row for each model: its RMSE, its distance from the best, and its ranking."""
+
+from collections.abc import Iterator
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from cfnumba.runner.report.charts import Chart, Findings
+from cfnumba.runner.report.paired import CONFIDENCE, paired_difference
+from cfnumba.runner.report.results import RANKING_MEASURES, Result, best_of_each
+from cfnumba.runner.report.style import INK, new_figure, wrapped
+
+
+def rmse_by_model(findings: Findings) -> Iterator[Chart]:
+    leaders = findings.leaders
+    if len(leaders) < 2:
+        return
+    best = leaders[0]
+    differences = [paired_difference(result, best) for result in leaders]
+    figure, panels = _rows(leaders, panels=2 if any(differences) else 1)
+    panels[0].set_xlabel("Test RMSE")
+    for row, (result, difference) in enumerate(zip(leaders, differences, strict=True)):
+        look = findings.look(result.label) | {"capsize": 3}
+        panels[0].errorbar(result.mean("rmse"), row, xerr=result.spread("rmse"), **look)
+        if difference:
+            panels[1].errorbar(difference.mean, row, xerr=difference.margin or None, **look)
+    caption = f"Lower is better.{_about_bars(leaders, 'rmse')}"
+    if any(differences):
+        panels[1].axvline(0, color=INK, linewidth=0.8, zorder=1)
+        panels[1].set_xlabel(f"Difference from the best, {CONFIDENCE:.0%} interval")
+        caption += (
+            f" On the right, each model is paired with {best.name} on the same test users. An "
+            "interval that crosses zero leaves their order open."
+        )
+    yield findings.chart("rmse-by-model", "RMSE by model", caption, figure)
+
+
+def ranking_by_model(findings: Findings) -> Iterator[Chart]:
+    rankers = sorted(best_of_each(findings.results, "ndcg"), key=lambda each: -each.mean("ndcg"))
+    if not rankers:
+        return
+    n = findings.study.ranking_n
+    measures = [
+        name for name in ("ndcg", "precision", "recall", "coverage") if rankers[0].has(name)
+    ]
+    figure, panels = _rows(rankers, len(measures))
+    for panel, measure in zip(panels, measures, strict=True):
+        panel.barh(
+            range(len(rankers)),
+            [result.mean(measure) for result in rankers],
+            height=0.6,
+            xerr=[result.spread(measure) for result in rankers],
+            color=[findings.look(result.label)["color"] for result in rankers],
+            ecolor=INK,
+        )
+        panel.set_xlabel(f"{RANKING_MEASURES[measure]}@{n}")
+    caption = (
+        f"Each user's top {n} from the whole catalogue, against their held-out items. Higher is "
+        f"better.{_about_bars(rankers, 'ndcg')}"
+    )
+    yield findings.chart("ranking", "Ranking", caption, figure)
+
+
+def _rows(results: list[Result], panels: int) -> tuple[Figure, list[Axes]]:
+    labels = [wrapped(result.name, 40) for result in results]
+    tallest = max(label.count("\n") + 1 for label in labels)
+    figure, axes = new_figure(0.9 + len(labels) * (0.09 + 0.15 * tallest), panels, sharey=True)
+    axes[0].set_yticks(range(len(labels)), labels)
+    axes[0].set_ylim(len(labels) - 0.5, -0.5)
+    for panel in axes:
+        panel.tick_params(axis="y", length=0)
+        panel.spines["left"].set_visible(False)
+        panel.xaxis.set_major_locator(MaxNLocator(max(8 // panels, 2), steps=[1, 2, 5, 10]))
+    return figure, axes
+
+
+def _about_bars(results: list[Result], measure: str) -> str:
+    repeated = any(len(result.values(measure)) > 1 for result in results)
+    return " Whiskers are one standard deviation over folds and seeds." * repeated
