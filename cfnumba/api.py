@@ -23,6 +23,7 @@ from cfnumba.models.baseline import Baseline
 from cfnumba.models.item_mean import ItemMean
 from cfnumba.models.popularity import Popularity
 from cfnumba.models.state import learned
+from cfnumba.models.storage import load_model, save_model
 from cfnumba.progress import show_progress
 
 __all__ = [
@@ -45,9 +46,11 @@ __all__ = [
     "k_fold_split",
     "last_n_split",
     "learned",
+    "load_model",
     "make_ratings",
     "random_split",
     "read_ratings",
+    "save_model",
     "show_progress",
     "time_split",
     "top_k_ranks",

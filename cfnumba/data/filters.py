@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from cfnumba.checks import CountOrZero, check_value
+from cfnumba.data.grouping import count_codes
 from cfnumba.data.ratings import Ratings, as_ratings
 from cfnumba.errors import DataError
-from cfnumba.models.parameters import CountOrZero, check_value
 from cfnumba.progress import stage
 
 
@@ -22,8 +23,8 @@ def filter_ratings(ratings: Any, min_user_ratings: int = 1, min_item_ratings: in
     users, items = ratings.user_codes[counted], ratings.item_codes[counted]
     with stage("Filtering"):
         while True:
-            kept_users = np.bincount(users, minlength=ratings.n_users) >= min_user_ratings
-            kept_items = np.bincount(items, minlength=ratings.n_items) >= min_item_ratings
+            kept_users = count_codes(users, ratings.n_users) >= min_user_ratings
+            kept_items = count_codes(items, ratings.n_items) >= min_item_ratings
             kept = kept_users[users] & kept_items[items]
             if kept.all():
                 break

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from cfnumba.arrays import Codes, Flags
+from cfnumba.arrays import UNKNOWN, Codes, Flags
 from cfnumba.errors import DataError
 
 
@@ -32,11 +32,19 @@ class Vocabulary:
     def __len__(self) -> int:
         return len(self.labels)
 
+    @property
+    def is_distinct(self) -> bool:
+        return (self._by_number if self.labels.dtype == np.int64 else self._by_text).is_unique
+
     def find(self, other: "Vocabulary") -> Codes:
         """The code here of each id in `other`, or `UNKNOWN`."""
         if self.labels.dtype == other.labels.dtype == np.int64:
             return self._by_number.get_indexer(other.labels).astype(np.int32)
         return self._by_text.get_indexer(other._by_text).astype(np.int32)
+
+    def check_codes(self, codes: Codes) -> None:
+        if ((codes < UNKNOWN) | (codes >= len(self))).any():
+            raise DataError("These codes belong to other ids. Use predict or recommend, with ids.")
 
     def extended(self, other: "Vocabulary") -> "Vocabulary":
         """These ids, followed by those of `other` that are new."""

@@ -11,9 +11,11 @@ import numpy as np
 from pydantic import Field
 
 from cfnumba.arrays import Flags, Integers
+from cfnumba.checks import Count, Seed, check_value
+from cfnumba.data.grouping import count_codes, places_from_last
 from cfnumba.data.ratings import Ratings, as_ratings
+from cfnumba.data.times import unpack_times
 from cfnumba.errors import DataError, notify
-from cfnumba.models.parameters import Count, Seed, check_value
 
 Split = tuple[Ratings, Ratings]
 Share = Annotated[float, Field(gt=0, lt=1)]
@@ -64,7 +66,7 @@ def last_n_split(ratings: Any, n: int = 1) -> Split:
     rows = _eligible_rows(ratings)
     times, users = _times_of(ratings, rows), ratings.user_codes[rows]
     held = places_from_last(users, times, n) < n
-    held &= (np.bincount(users) > n)[users]
+    held &= (count_codes(users, ratings.n_users) > n)[users]
     if not held.any():
         raise DataError(f"No user has more than n={n} ratings. Lower n, or use time_split.")
     if n_early := np.count_nonzero(times[held] < times[~held].max()):
@@ -73,18 +75,6 @@ def last_n_split(ratings: Any, n: int = 1) -> Split:
             "rating by another user. Use time_split to keep the future out of training."
         )
     return _hold_out(ratings, rows[held])
-
-
-def places_from_last(users: Integers, times: Integers, n: int) -> Integers:
-    """How many of the same user's rows follow each row in time, up to `n`. Ties go by row."""
-    order = np.lexsort((times, users))
-    sizes = np.bincount(users)
-    last = np.cumsum(sizes) - 1
-    places = np.full(len(users), n, dtype=np.min_scalar_type(n))
-    for place in range(min(n, sizes.max())):
-        last, sizes = last[sizes > place], sizes[sizes > place]
-        places[order[last - place]] = place
-    return places
 
 
 def _eligible_rows(ratings: Ratings, n_parts: int = 2) -> Integers:
@@ -117,8 +107,8 @@ def _times_of(ratings: Ratings, rows: Integers) -> Integers:
         raise DataError(f"Can't split by time. {problem}")
     assert ratings.times is not None
     times = ratings.times[rows]
-    if np.isnan(ratings.seconds()[rows]).any():
-        row = rows[times.argmin()]
+    row = rows[times.argmin()]  # A missing time is packed as the lowest of all.
+    if np.isnan(unpack_times(ratings.times[[row]])).any():
         raise DataError(
             f"Can't split by time. Row {row} (counting from 0) has no time. "
             "Fill it in or drop the row."

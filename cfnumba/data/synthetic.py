@@ -12,12 +12,12 @@ import numpy as np
 from numpy.random import Generator
 
 from cfnumba.arrays import Doubles, Floats, Integers
+from cfnumba.checks import Count, Seed, check_value
 from cfnumba.data.ids import Vocabulary
 from cfnumba.data.ratings import Ratings
 from cfnumba.data.times import SECONDS_PER_DAY
 from cfnumba.errors import ParameterError
 from cfnumba.memory import require_memory
-from cfnumba.models.parameters import Count, Seed, check_value
 from cfnumba.progress import batches, stage
 
 NETFLIX_RATINGS, NETFLIX_USERS, NETFLIX_ITEMS = 100_480_507, 480_189, 17_770

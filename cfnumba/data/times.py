@@ -11,7 +11,7 @@ from cfnumba.errors import DataError
 SECONDS_PER_DAY = 86_400
 
 # As seconds this is the year 5138, and as milliseconds 1973, so larger numbers are a finer unit.
-_LARGEST_SECONDS = 1e11
+LARGEST_SECONDS = 1e11
 
 
 def to_seconds(column: Any) -> Doubles:
@@ -21,7 +21,7 @@ def to_seconds(column: Any) -> Doubles:
         seconds = times.to_numpy(dtype=np.float64, na_value=np.nan)
         if np.isinf(seconds).any():
             raise DataError(f"Row {np.isinf(seconds).argmax()} has an infinite time. Correct it.")
-        while (finer := np.abs(seconds) >= _LARGEST_SECONDS).any():
+        while (finer := np.abs(seconds) >= LARGEST_SECONDS).any():
             seconds = np.where(finer, seconds / 1000, seconds)
         return np.floor(seconds)
     moments = pd.to_datetime(times, format="ISO8601", utc=True, errors="coerce")

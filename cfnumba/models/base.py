@@ -2,13 +2,13 @@
 
 import copy
 import os
-from dataclasses import dataclass, fields
-from typing import Any, ClassVar, Literal, NamedTuple, Self, dataclass_transform
+from contextlib import AbstractContextManager
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 from cfnumba.arrays import UNKNOWN, Codes, Doubles, Flags, Floats, Integers
@@ -16,10 +16,11 @@ from cfnumba.data.ratings import Ratings, as_ratings
 from cfnumba.errors import DataError, ParameterError, notify
 from cfnumba.kernels.runtime import use_threads
 from cfnumba.models.epochs import UNWATCHED, Callback, Monitor, empty_history
+from cfnumba.models.estimator import Estimator
 from cfnumba.models.feedback import Feedback, Pairs
-from cfnumba.models.parameters import Count, Jobs, SearchSpace, check_names, check_value
+from cfnumba.models.parameters import Count, Jobs, SearchSpace, check_value
 from cfnumba.models.ranking import MinRatings, TopLists, look_up, rated_enough, top_lists
-from cfnumba.models.scoring import HeldOut
+from cfnumba.models.scoring import HeldOut, refuse_if_cold
 from cfnumba.models.state import grow_user_axes, learned
 from cfnumba.progress import stage
 
@@ -34,36 +35,7 @@ class Term(NamedTuple):
     item: int = UNKNOWN
 
 
-@dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(learned,))
-class _Declared(BaseEstimator):
-    """Makes a subclass's annotated attributes its keyword-only parameters."""
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        dataclass(cls, kw_only=True, eq=False, repr=False)
-
-    def __new__(cls, *_: Any, **parameters: Any) -> Self:
-        check_names(cls.__name__, parameters, cls._get_param_names())
-        return super().__new__(cls)
-
-    def check_parameters(self) -> None:
-        """Raise `ParameterError` for a bad value, here or in a model given as a parameter."""
-        for each in fields(self):  # type: ignore[arg-type]
-            if each.init:
-                check_value(type(self).__name__, each.name, getattr(self, each.name), each.type)
-        for inner in self.inner_models():
-            inner.check_parameters()
-
-    def inner_models(self) -> list["Model"]:
-        """The models among this one's parameters."""
-        values = self.get_params(deep=False).values()
-        flat = [
-            v for value in values for v in (value if isinstance(value, list | tuple) else [value])
-        ]
-        return [value for value in flat if isinstance(value, Model)]
-
-
-class Model(_Declared):
+class Model(Estimator):
     """The base of every model: a scikit-learn estimator over the user's own ids.
 
     A subclass declares its parameters and its `learned` state, and supplies `_fit` and
@@ -117,6 +89,9 @@ class Model(_Declared):
             f"Use SVDpp or {side.capitalize()}KNN."
         )
 
+    def _check_state(self) -> None:
+        """Raise `ValueError` if a loaded state breaks a rule that `learned` can't declare."""
+
     @property
     def uses_time(self) -> bool:
         return self.needs_time or any(inner.uses_time for inner in self.inner_models())
@@ -152,6 +127,7 @@ class Model(_Declared):
         # A fit that fails or is interrupted leaves this model as it was.
         draft = clone(self)
         draft.feedback_ = feedback
+        draft.bind_parameters()
         monitor = Monitor(callback=callback)
         if validation is not None:
             held_out = draft.held_out(validation)
@@ -183,6 +159,7 @@ class Model(_Declared):
         self.feedback_ = feedback
         self.item_counts_ = feedback.item_counts()
         self.history_ = empty_history()
+        self.bind_parameters()
         with use_threads(self.n_jobs):
             self._fit(feedback, monitor)
         return self
@@ -219,7 +196,7 @@ class Model(_Declared):
 
     def locate(self, X: Any) -> Pairs:
         """The rows of `X` in this model's codes."""
-        self._check_fitted()
+        self.check_fitted()
         rows = as_ratings(X, duplicates="keep")
         if self.feedback_.times is not None and rows.time_problem is not None:
             raise DataError(
@@ -230,12 +207,8 @@ class Model(_Declared):
     def predict_codes(self, pairs: Pairs, *, clip: bool = True) -> Doubles:
         """`predict` for pairs from `locate`."""
         with self._running():
-            for codes, ids in (
-                (pairs.users, self.feedback_.users),
-                (pairs.items, self.feedback_.items),
-            ):
-                if codes.min(initial=0) < UNKNOWN or codes.max(initial=0) >= len(ids):
-                    raise DataError("These codes are not this model's. Use predict, with ids.")
+            self.feedback_.users.check_codes(pairs.users)
+            self.feedback_.items.check_codes(pairs.items)
             scores = self._score_pairs(pairs) if len(pairs.users) else np.empty(0)
         scores = scores.astype(np.float64)
         if clip and self.predicts_ratings and self.feedback_.scale is not None:
@@ -254,7 +227,7 @@ class Model(_Declared):
                 f"{type(self).__name__} ranks items and predicts no ratings. Use evaluate_ranking."
             )
         if not allow_cold:
-            held_out.refuse_if_cold()
+            refuse_if_cold(held_out.pairs)
         return held_out
 
     def score(self, X: Any, y: Any = None, *, allow_cold: bool = False) -> float:
@@ -293,18 +266,26 @@ class Model(_Declared):
         Only items with `min_ratings` ratings are offered, or else exactly the known `candidates`.
         An unknown user gets the most rated items, marked as a fallback.
         """
-        with self._running():
-            check_value("recommend", "n", n, Count)
-            ids, codes = look_up(self.feedback_.users, users, "user")
-            eligible = self._eligible_items(candidates, min_ratings)
-            lists = top_lists(codes, self._score_unseen, eligible, n)
-            unknown = codes == UNKNOWN
-            if unknown.any():
-                lists.scores[unknown] = self._score_for_stranger(lists.codes[unknown.argmax()])
+        self.check_fitted()
+        ids, codes = look_up(self.feedback_.users, users, "user")
+        lists = self.recommend_codes(codes, n, self.eligible_items(candidates, min_ratings))
+        unknown = codes == UNKNOWN
+        if unknown.any():
+            lists.scores[unknown] = self._score_for_stranger(lists.codes[unknown.argmax()])
         frame = lists.to_frame(user=ids, item=self.feedback_.items.labels)
         return frame.assign(fallback=np.repeat(unknown, (lists.codes != UNKNOWN).sum(axis=1)))
 
-    def _eligible_items(self, candidates: Any, min_ratings: MinRatings) -> Flags:
+    def recommend_codes(self, users: Codes, n: int, eligible: Flags) -> TopLists:
+        """`recommend` for users from `locate`, among the items from `eligible_items`."""
+        with self._running():
+            check_value("recommend", "n", n, Count)
+            self.feedback_.users.check_codes(users)
+            if eligible.shape != self.item_counts_.shape:
+                raise DataError("These items are not this model's. Use recommend, with ids.")
+            return top_lists(users, self._score_unseen, eligible, n)
+
+    def eligible_items(self, candidates: Any, min_ratings: MinRatings) -> Flags:
+        """Which items `recommend` may offer."""
         check_value("recommend", "min_ratings", min_ratings, MinRatings)
         if candidates is None:
             return rated_enough(self.item_counts_, min_ratings)
@@ -358,7 +339,7 @@ class Model(_Declared):
                     f"The model has not seen the {side} {ids.item(codes.argmin())!r}. "
                     f"The ids that it knows are in {side}_ids_."
                 )
-            lists: TopLists = top_lists(codes, score_others, rated_enough(counts, min_ratings), n)
+            lists = top_lists(codes, score_others, rated_enough(counts, min_ratings), n)
         return lists.to_frame(**{side: ids, "neighbor": known.labels})
 
     # The fitted model itself.
@@ -377,14 +358,15 @@ class Model(_Declared):
         """Write one file, which `load_model` opens. It holds the training ratings too."""
         from cfnumba.models.storage import save_model  # It must know every subclass.
 
-        self._check_fitted()
         save_model(self, path)
 
-    def _check_fitted(self) -> None:
+    def check_fitted(self) -> None:
+        """Raise unless the model is fitted, and with the parameters that it has now."""
         if not hasattr(self, "feedback_"):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+        self._check_still_bound()
 
-    def _running(self) -> Any:
-        self._check_fitted()
+    def _running(self) -> AbstractContextManager[None]:
+        self.check_fitted()
         check_value(type(self).__name__, "n_jobs", self.n_jobs, Jobs)
         return use_threads(self.n_jobs)

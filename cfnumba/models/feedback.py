@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cfnumba.arrays import Codes, Doubles, Flags, Floats, Integers
+from cfnumba.arrays import UNKNOWN, Codes, Doubles, Flags, Floats, Integers
 from cfnumba.data.ids import Vocabulary
 from cfnumba.data.ratings import Ratings
 from cfnumba.data.values import Scale
@@ -160,6 +160,19 @@ class Feedback:
         owners = np.repeat(np.arange(len(users)), sizes)
         shifts = self.starts[users] - (np.cumsum(sizes) - sizes)
         return owners, np.arange(len(owners)) + shifts[owners]
+
+    def find(self, pairs: Pairs) -> Integers:
+        """The position of each pair's entry, or `UNKNOWN`: all the binary searches in step."""
+        ends = self.starts[pairs.users + 1]
+        low, high = np.where(pairs.users == UNKNOWN, 0, self.starts[pairs.users]), ends.copy()
+        while len(searching := np.flatnonzero(low < high)):
+            middle = (low[searching] + high[searching]) // 2
+            before = self.item_codes[middle] < pairs.items[searching]
+            low[searching[before]] = middle[before] + 1
+            high[searching[~before]] = middle[~before]
+        found = low < ends
+        found[found] = self.item_codes[low[found]] == pairs.items[found]
+        return np.where(found, low, UNKNOWN)
 
     def item_counts(self) -> Offsets:
         """Each item's ratings or, in data with no rating values, its training rows."""

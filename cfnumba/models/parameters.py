@@ -1,32 +1,34 @@
-"""The values that a parameter may take, written as its type, and the ranges worth tuning."""
+"""What a model declares its parameters with: their types, and the ranges worth tuning."""
 
-from collections.abc import Collection, Iterable
-from functools import cache
-from typing import Annotated, Any, NamedTuple
+from typing import Any, NamedTuple
 
-import numpy as np
-from pydantic import AfterValidator, ConfigDict, Field, TypeAdapter, ValidationError
+from cfnumba.checks import (
+    Count,
+    CountOrZero,
+    Finite,
+    Fraction,
+    Jobs,
+    NonNegative,
+    Positive,
+    Seed,
+    check_names,
+    check_value,
+)
 
-from cfnumba.errors import ParameterError
-
-_LARGEST_INT = 2**31 - 1
-_LARGEST_FLOAT = 1e30
-
-
-def _not_zero(n_jobs: int) -> int:
-    if n_jobs == 0:
-        raise ValueError("should be a number of threads, or -1 for every core")
-    return n_jobs
-
-
-Count = Annotated[int, Field(ge=1, le=_LARGEST_INT)]
-CountOrZero = Annotated[int, Field(ge=0, le=_LARGEST_INT)]
-Finite = Annotated[float, Field(ge=-_LARGEST_FLOAT, le=_LARGEST_FLOAT)]
-Positive = Annotated[float, Field(gt=0, le=_LARGEST_FLOAT)]
-NonNegative = Annotated[float, Field(ge=0, le=_LARGEST_FLOAT)]
-Fraction = Annotated[float, Field(gt=0, le=1)]
-Seed = Annotated[int, Field(ge=0)] | None
-Jobs = Annotated[int, AfterValidator(_not_zero)] | None
+__all__ = [
+    "Count",
+    "CountOrZero",
+    "Finite",
+    "Fraction",
+    "Jobs",
+    "NonNegative",
+    "Positive",
+    "Range",
+    "SearchSpace",
+    "Seed",
+    "check_names",
+    "check_value",
+]
 
 
 class Range(NamedTuple):
@@ -38,28 +40,3 @@ class Range(NamedTuple):
 
 
 SearchSpace = dict[str, Range | list[Any]]
-
-
-def check_names(owner: str, given: Iterable[str], valid: Collection[str]) -> None:
-    for name in given:
-        if name not in valid:
-            raise ParameterError(
-                f"{owner} has no parameter {name!r}. It takes: {', '.join(sorted(valid))}."
-            )
-
-
-def check_value(owner: str, name: str, value: Any, allowed: Any) -> None:
-    """Raise `ParameterError` unless `value` is of the type `allowed`."""
-    try:
-        _adapter(allowed).validate_python(value.item() if isinstance(value, np.generic) else value)
-    except ValidationError as error:
-        reasons = dict.fromkeys(
-            problem["msg"].removeprefix("Input ").removeprefix("Value error, ")
-            for problem in error.errors()
-        )
-        raise ParameterError(f"{owner}: {name}={value!r} {', or '.join(reasons)}.") from None
-
-
-@cache
-def _adapter(allowed: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(allowed, config=ConfigDict(strict=True, arbitrary_types_allowed=True))

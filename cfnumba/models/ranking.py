@@ -9,10 +9,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from cfnumba.arrays import UNKNOWN, Codes, Flags, Floats, Integers
+from cfnumba.checks import CountOrZero
 from cfnumba.data.ids import Vocabulary, encode_ids
 from cfnumba.kernels.selection import select_best
 from cfnumba.memory import require_memory
-from cfnumba.models.parameters import CountOrZero
 from cfnumba.progress import batches
 
 MinRatings = CountOrZero | Literal["auto"]

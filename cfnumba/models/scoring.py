@@ -17,17 +17,22 @@ class HeldOut(NamedTuple):
 
     @property
     def n_unknown(self) -> int:
-        """Pairs with an unknown user or item."""
-        return int(((self.pairs.users == UNKNOWN) | (self.pairs.items == UNKNOWN)).sum())
+        return count_unknown(self.pairs)
 
     def rmse(self, predictions: Doubles) -> float:
         return float(np.sqrt(np.mean((predictions - self.ratings) ** 2)))
 
-    def refuse_if_cold(self) -> None:
-        if self.n_unknown > MOST_UNKNOWN * len(self.ratings):
-            raise DataError(
-                f"{self.n_unknown:,} of the {len(self.ratings):,} pairs to score have a user or "
-                "item that the model has not seen. Check for swapped or mismatched user and item "
-                "columns. In scikit-learn, use cv=KFold(shuffle=True). To score them as they "
-                "are, pass allow_cold=True."
-            )
+
+def count_unknown(pairs: Pairs) -> int:
+    """How many pairs have an unknown user or item."""
+    return int(((pairs.users == UNKNOWN) | (pairs.items == UNKNOWN)).sum())
+
+
+def refuse_if_cold(pairs: Pairs) -> None:
+    if (n_unknown := count_unknown(pairs)) > MOST_UNKNOWN * len(pairs.users):
+        raise DataError(
+            f"{n_unknown:,} of the {len(pairs.users):,} pairs to score have a user or item that "
+            "the model has not seen. Check for swapped or mismatched user and item columns. In "
+            "scikit-learn, use cv=KFold(shuffle=True). To score them as they are, pass "
+            "allow_cold=True."
+        )

@@ -1,0 +1,48 @@
+"""Fitting and scoring a model on each of k folds."""
+
+from dataclasses import asdict
+from typing import Any
+
+import pandas as pd
+from sklearn.base import clone
+
+from cfnumba.checks import check_value
+from cfnumba.data.ratings import Ratings, as_ratings
+from cfnumba.data.splits import k_fold_split
+from cfnumba.evaluation.errors import evaluate
+from cfnumba.evaluation.ranking import evaluate_ranking
+from cfnumba.models.base import Model
+from cfnumba.progress import clock, stage
+
+
+def cross_validate(
+    model: Model,
+    ratings: Any,
+    n_folds: int = 5,
+    random_state: int | None = 0,
+    *,
+    allow_cold: bool = False,
+) -> pd.DataFrame:
+    """Fit a clone of `model` on each fold of `k_fold_split`. A row a fold, counted from 1.
+
+    The columns are those of `evaluate`, or of `evaluate_ranking` where the model or the data has
+    no rating values, and the seconds taken to fit and to score.
+    """
+    check_value("cross_validate", "model", model, Model)
+    model.check_parameters()
+    folds = k_fold_split(as_ratings(ratings), n_folds=n_folds, random_state=random_state)
+    rows = []
+    with stage("Cross-validating", n_folds) as advance:
+        for fold, (train, test) in enumerate(folds, start=1):
+            rows.append({"fold": fold} | _fit_and_score(clone(model), train, test, allow_cold))
+            advance(1)
+    return pd.DataFrame(rows)
+
+
+def _fit_and_score(model: Model, train: Ratings, test: Ratings, allow_cold: bool) -> dict[str, Any]:
+    started = clock()
+    model.fit(train)
+    fitted = clock()
+    measure = evaluate if model.predicts_ratings and test.n_ratings else evaluate_ranking
+    metrics = asdict(measure(model, test, allow_cold=allow_cold))
+    return metrics | {"fit_seconds": fitted - started, "test_seconds": clock() - fitted}

@@ -1,0 +1,114 @@
+"""The top-K protocol of Koren (2008): each favourite is ranked against random unrated items."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from cfnumba.arrays import UNKNOWN, Codes, Doubles, Integers
+from cfnumba.checks import Count, Seed, check_value
+from cfnumba.data.ratings import Ratings, as_ratings
+from cfnumba.errors import DataError
+from cfnumba.evaluation.relevance import relevant_rows
+from cfnumba.models.base import Model
+from cfnumba.models.feedback import Feedback, Pairs
+from cfnumba.models.ranking import SCORES_PER_BATCH
+from cfnumba.models.scoring import refuse_if_cold
+from cfnumba.progress import batches
+
+
+@dataclass(frozen=True, eq=False)
+class TopKRanks:
+    ranks: Doubles
+    """For each case, the share of its random items that were ranked ahead. A tie counts half."""
+    n_available: int
+    """How many cases the test set holds, of which `n_cases` were ranked."""
+    n_random: int
+
+    @property
+    def n_cases(self) -> int:
+        return len(self.ranks)
+
+    def curve(self, at: ArrayLike | None = None) -> pd.DataFrame:
+        """The `share` of cases at or ahead of each `rank`: by default 0 to 1 in steps of 0.001."""
+        points = np.arange(1001) / 1000 if at is None else np.atleast_1d(at).astype(np.float64)
+        # A rank of 3 in 1,000 is at 0.003, however the two were rounded.
+        reached = np.searchsorted(np.sort(self.ranks), points + 1e-12, "right")
+        return pd.DataFrame({"rank": points, "share": reached / self.n_cases})
+
+
+def top_k_ranks(
+    model: Model,
+    test: Any,
+    *,
+    n_random: int = 1000,
+    max_cases: int | None = None,
+    relevant_from: float | None = None,
+    random_state: int | None = 0,
+    allow_cold: bool = False,
+) -> TopKRanks:
+    """Rank each top-rated test row against `n_random` items that its user has not rated.
+
+    A case is a row with the highest rating in `test`, or at least `relevant_from`, or any row of
+    data with no rating values. Models with the same training data meet the same cases and items.
+    """
+    check_value("top_k_ranks", "n_random", n_random, Count)
+    check_value("top_k_ranks", "max_cases", max_cases, Count | None)
+    check_value("top_k_ranks", "random_state", random_state, Seed)
+    rows = as_ratings(test)
+    if relevant_from is None and rows.n_ratings:
+        relevant_from = float(np.nanmax(rows.values))
+    cases = np.flatnonzero(relevant_rows(rows, relevant_from))
+    pairs = model.locate(rows)
+    if not allow_cold:
+        refuse_if_cold(pairs)
+
+    n_available, rng = len(cases), np.random.default_rng(random_state)
+    if max_cases is not None and max_cases < n_available:
+        cases = np.sort(rng.choice(cases, max_cases, replace=False))
+    rivals = _Rivals(model.feedback_, rows, pairs, n_random, rng)
+    ranks = []
+    for part in batches("Ranking favourites", len(cases), SCORES_PER_BATCH // rivals.most):
+        ranks.append(_ranks(model, pairs.select(cases[part]), [*map(rivals.draw, cases[part])]))
+    if len(ranked := np.concatenate(ranks)) == 0:
+        raise DataError("These users have rated every item, which leaves none to rank against.")
+    return TopKRanks(ranked, n_available, int(n_random))
+
+
+class _Rivals:
+    """Draws distinct items that a test row's user has in neither the training nor the test set."""
+
+    def __init__(
+        self, training: Feedback, test: Ratings, pairs: Pairs, most: int, rng: np.random.Generator
+    ) -> None:
+        self.training, self.test, self.pairs, self.rng = training, test, pairs, rng
+        self.most = min(most, training.n_items)
+        self.held_out = Feedback.from_ratings(test)
+        self.model_codes = training.items.find(test.items)
+
+    def draw(self, row: int) -> Codes:
+        taken = self._items_of_user(row)
+        n_free = self.training.n_items - len(taken)
+        places = self.rng.choice(n_free, min(self.most, n_free), replace=False, shuffle=False)
+        # From a place among the free items to a code, without listing the catalogue.
+        skipped = np.searchsorted(taken - np.arange(len(taken)), places, "right")
+        return (places + skipped).astype(np.int32)
+
+    def _items_of_user(self, row: int) -> Integers:
+        span = self.training.span(self.pairs.users[row])
+        trained = self.training.item_codes[span][self.training.seen[span]]
+        span = self.held_out.span(self.test.user_codes[row])
+        tested = self.model_codes[self.held_out.item_codes[span]]
+        return np.union1d(trained, tested[tested != UNKNOWN])
+
+
+def _ranks(model: Model, cases: Pairs, rivals: list[Codes]) -> Doubles:
+    """The rank of each case that has any rivals."""
+    sizes = np.array([len(items) for items in rivals])
+    owners = np.repeat(np.arange(len(sizes)), sizes)
+    contests = cases.select(owners)._replace(items=np.concatenate(rivals))
+    own_scores = model.predict_codes(cases, clip=False)
+    ahead = (1 + np.sign(model.predict_codes(contests, clip=False) - own_scores[owners])) / 2
+    return np.bincount(owners, ahead, len(sizes))[sizes > 0] / sizes[sizes > 0]
