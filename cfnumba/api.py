@@ -1,6 +1,10 @@
 """Every public name. `import cfnumba` offers them all, and imports this module on first use."""
 
+from cfnumba.data.datasets import load_dataset, load_folds
 from cfnumba.data.filters import filter_ratings
+from cfnumba.data.netflix.assembly import NetflixData
+from cfnumba.data.netflix.loading import load_netflix
+from cfnumba.data.netflix.writing import write_netflix, write_qualifying
 from cfnumba.data.ratings import Ratings
 from cfnumba.data.reading.ratings import read_ratings
 from cfnumba.data.splits import k_fold_split, last_n_split, random_split, time_split
@@ -35,6 +39,7 @@ __all__ = [
     "LimitError",
     "Model",
     "ModelFileError",
+    "NetflixData",
     "Notice",
     "ParameterError",
     "Popularity",
@@ -46,7 +51,10 @@ __all__ = [
     "k_fold_split",
     "last_n_split",
     "learned",
+    "load_dataset",
+    "load_folds",
     "load_model",
+    "load_netflix",
     "make_ratings",
     "random_split",
     "read_ratings",
@@ -54,4 +62,6 @@ __all__ = [
     "show_progress",
     "time_split",
     "top_k_ranks",
+    "write_netflix",
+    "write_qualifying",
 ]
