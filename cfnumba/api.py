@@ -6,7 +6,8 @@ from cfnumba.data.netflix.assembly import NetflixData
 from cfnumba.data.netflix.loading import load_netflix
 from cfnumba.data.netflix.writing import write_netflix, write_qualifying
 from cfnumba.data.ratings import Ratings
-from cfnumba.data.reading.ratings import read_ratings
+from cfnumba.data.reading.ratings import inspect_ratings, read_ratings
+from cfnumba.data.reading.titles import read_titles
 from cfnumba.data.splits import k_fold_split, last_n_split, random_split, time_split
 from cfnumba.data.synthetic import make_ratings
 from cfnumba.errors import (
@@ -48,6 +49,7 @@ __all__ = [
     "evaluate",
     "evaluate_ranking",
     "filter_ratings",
+    "inspect_ratings",
     "k_fold_split",
     "last_n_split",
     "learned",
@@ -58,6 +60,7 @@ __all__ = [
     "make_ratings",
     "random_split",
     "read_ratings",
+    "read_titles",
     "save_model",
     "show_progress",
     "time_split",

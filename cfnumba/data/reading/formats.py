@@ -1,0 +1,70 @@
+"""Opening a file as a `Table`. Its content tells the format; its name plays no part."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from cfnumba.data.reading.delimited import DelimitedTable
+from cfnumba.data.reading.layout import find_layout
+from cfnumba.data.reading.records import JsonLinesTable, ParquetTable
+from cfnumba.data.reading.source import Source, open_source
+from cfnumba.data.reading.table import Table
+from cfnumba.data.reading.text import Text
+from cfnumba.errors import DataError, LimitError, ParameterError
+
+_HEAD_ROWS = 100
+_HEAD_CHARACTERS = 100_000
+_MOST_BLANK_LINES = 100_000
+
+
+@contextmanager
+def open_table(
+    path: str | os.PathLike[str],
+    usual_member: str,
+    *,
+    separator: str | None = None,
+    encoding: str | None = None,
+    header: bool | None = None,
+) -> Iterator[Table]:
+    """Any complaint about the data that is raised inside the block gains the file's name."""
+    if not isinstance(path, str | os.PathLike):
+        raise ParameterError(
+            f"Expected the path of a file, not a {type(path).__name__}. "
+            "For a frame, use Ratings.from_frame."
+        )
+    try:
+        with open_source(Path(path).expanduser(), usual_member) as source:
+            yield _as_table(source, separator, encoding, header)
+    except (DataError, LimitError) as error:
+        raise type(error)(f"{os.fspath(path)}: {error}") from None
+
+
+def _as_table(
+    source: Source, separator: str | None, encoding: str | None, header: bool | None
+) -> Table:
+    if re.match(rb"PAR1[\0-\x1f]", source.rewound().read(5)):
+        return ParquetTable(source)
+    text = Text(source, encoding)
+    head = _head(text)
+    start = "".join(head).lstrip()
+    if re.match(r'\[?\s*\{\s*"', start):
+        return JsonLinesTable(text)
+    if re.match(r"\d+:[ \t]*[\r\n]", start):
+        raise DataError("This is in the block format of the Netflix Prize. Use load_netflix.")
+    return DelimitedTable(text, find_layout(head, separator, header))
+
+
+def _head(text: Text) -> list[str]:
+    """Enough of the first lines to judge the layout by."""
+    lines: list[str] = []
+    n_rows = size = 0
+    for line in text.from_start():
+        lines.append(line)
+        if line.strip(" \t\r\n,;|"):
+            n_rows, size = n_rows + 1, size + len(line)
+        is_enough = n_rows >= _HEAD_ROWS or (size >= _HEAD_CHARACTERS and n_rows > 2)
+        if is_enough or len(lines) >= _MOST_BLANK_LINES:
+            break
+    return lines
