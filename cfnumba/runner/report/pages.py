@@ -1,12 +1,14 @@
 """Putting the report together."""
 
 import base64
+import io
 import os
 import re
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from PIL import Image
 
 from cfnumba.progress import stage
 from cfnumba.runner.report import context, curves, standings, sweeps, tables
@@ -67,8 +69,15 @@ def _draw(findings: Findings) -> list[Chart]:
 
 def _render_html(content: dict[str, Any]) -> bytes:
     templates = _templates(autoescape=True)
-    templates.filters["base64"] = lambda data: base64.b64encode(data).decode()
+    templates.filters["embed"] = _embed
     return signed(templates.get_template("report.html.j2").render(content))
+
+
+def _embed(png: bytes) -> str:
+    """An address that holds the same pixels, as WebP because that is a quarter smaller."""
+    webp = io.BytesIO()
+    Image.open(io.BytesIO(png)).save(webp, "WEBP", lossless=True)
+    return f"data:image/webp;base64,{base64.b64encode(webp.getvalue()).decode()}"
 
 
 def _render_markdown(content: dict[str, Any]) -> bytes:

@@ -16,23 +16,24 @@ def rmse_by_model(findings: Findings) -> Iterator[Chart]:
     leaders = findings.leaders
     if len(leaders) < 2:
         return
-    best = leaders[0]
-    differences = [paired_difference(result, best) for result in leaders]
+    differences = [None, *map(paired_difference, leaders[1:], leaders)]
     figure, panels = _rows(leaders, panels=2 if any(differences) else 1)
     panels[0].set_xlabel("Test RMSE")
     for row, (result, difference) in enumerate(zip(leaders, differences, strict=True)):
         look = findings.look(result.label) | {"capsize": 3}
         panels[0].errorbar(result.mean("rmse"), row, xerr=result.spread("rmse"), **look)
         if difference:
-            panels[1].errorbar(difference.mean, row, xerr=difference.margin or None, **look)
+            panels[1].errorbar(difference.mean, row, xerr=difference.margin, **look)
     caption = f"Lower is better.{_about_bars(leaders, 'rmse')}"
     if any(differences):
         panels[1].axvline(0, color=INK, linewidth=0.8, zorder=1)
-        panels[1].set_xlabel(f"Difference from the best, {CONFIDENCE:.0%} interval")
+        panels[1].set_xlabel(f"Gap to the model above, {CONFIDENCE:.0%} interval")
         caption += (
-            f" On the right, each model is paired with {best.name} on the same test users. An "
-            "interval that crosses zero leaves their order open."
+            " On the right, each model is paired with the one above it, on the same test users. "
+            "An interval that crosses zero leaves their order open."
         )
+    if len(leaders) < sum(result.has("rmse") for result in findings.results):
+        caption += " Each model is at its setting with the lowest test RMSE, which flatters it."
     yield findings.chart("rmse-by-model", "RMSE by model", caption, figure)
 
 

@@ -52,6 +52,7 @@ _SETTINGS: dict[str, Any] = {
     "lines.linewidth": 1.4,
     "lines.markersize": 5,
     "legend.frameon": False,
+    "figure.constrained_layout.wspace": 0.05,
 }
 
 
@@ -89,7 +90,7 @@ def assign_looks(models: Mapping[str, str]) -> dict[str, Look]:
     looks = {label: _LOOKS[model] for model, label in owners.items()}
     colors, markers = zip(*_LOOKS.values(), strict=True)
     spare = itertools.chain(
-        (look for model, look in _LOOKS.items() if model not in owners),
+        (look for model, look in reversed(_LOOKS.items()) if model not in owners),
         map(Look, itertools.cycle(colors), itertools.cycle(markers[1:-2])),
     )
     return {label: looks.get(label) or next(spare) for label in models}

@@ -32,7 +32,7 @@ class Table(NamedTuple):
 def results_table(findings: Findings) -> Table:
     """A row for each variant, best first. A column in which nothing was measured is left out."""
     results = sorted(findings.results, key=lambda result: result.standing)
-    versus = f"Above the best ({CONFIDENCE:.0%} interval)"
+    versus = "Gap to the best"
     cells: dict[str, Callable[[Result], str]] = {
         "Model": lambda result: result.name,
         "RMSE": lambda result: _with_spread(result, "rmse"),
@@ -63,7 +63,8 @@ def _about_results(findings: Findings, *, paired: bool) -> str:
         "Figures are means over the runs, ± one standard deviation.": (
             len(runs) > len(findings.results)
         ),
-        "Intervals are paired, and cover the choice of test users and of seeds.": paired,
+        f"A gap is a paired {CONFIDENCE:.0%} interval for the difference in RMSE, over test users "
+        "and any seeds.": paired,
         "No time includes compiling.": True,
         f"† Includes shared preparation ({', '.join(reused)}), which was computed once and is "
         "counted at what it took then.": bool(reused),
@@ -139,7 +140,7 @@ def _interval(difference: Difference | None) -> str:
     if difference is None:
         return ""
     mean, margin = difference
-    return f"{mean:.4f} ({mean - margin:.4f} to {mean + margin:.4f})".replace("-", "−")
+    return f"{mean - margin:.4f} to {mean + margin:.4f}".replace("-", "−")
 
 
 def _margin(difference: Difference | None) -> str:
