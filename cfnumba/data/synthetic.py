@@ -26,7 +26,7 @@ _FIRST_DAY, _LAST_DAY = np.array(["1999-11-11", "2005-12-31"], "datetime64[D]").
 _DAILY_GROWTH = 0.745 / 365  # Puts 53% of the ratings in the last year.
 
 # Standard deviations: of the logarithms of activity and popularity, then of the score's terms.
-_ACTIVITY, _POPULARITY = 1.25, 2.4
+_ACTIVITY, _POPULARITY = 1.25, 2.65
 _USER_BIAS, _ITEM_BIAS, _SERIES = 0.40, 0.40, 0.55
 _TASTES = 0.27 * 0.85 ** np.arange(12, dtype=np.float32)
 _USER_DRIFT, _ITEM_DRIFT, _MOOD, _NOISE = 0.15, 0.12, 0.20, 0.68
@@ -46,7 +46,7 @@ class _Catalogue(NamedTuple):
     drifts: Floats
     traits: Floats
     series: Integers
-    """−1 for an item that stands alone."""
+    """−1 for an item that stands alone. Those in a series come first, in its order."""
 
 
 def make_ratings(
@@ -121,9 +121,10 @@ def _draw_degrees(rng: Generator, n_ratings: int, n_users: int, n_items: int) ->
     low, high = 0.0, (n_items + 1) / activity.min()
     while low < (middle := (low + high) / 2) < high:
         low, high = (middle, high) if degrees_at(middle).sum() < n_ratings else (low, middle)
-        if (degrees := degrees_at(middle)).sum() == n_ratings:
-            return degrees
-    raise AssertionError("Two users have the very same activity.")
+    # The two ends are now neighbouring numbers, and nearly always differ in one rating.
+    degrees = degrees_at(low)
+    degrees[np.flatnonzero(degrees_at(high) > degrees)[: n_ratings - degrees.sum()]] += 1
+    return degrees
 
 
 def _draw_catalogue(rng: Generator, n_items: int) -> _Catalogue:
@@ -136,7 +137,7 @@ def _draw_catalogue(rng: Generator, n_items: int) -> _Catalogue:
     hidden[:n_in_series] = 0.45 * hidden[:n_in_series] + 0.89 * kinship[series[:n_in_series]]
     fame, quality, traits = hidden[:, 0], hidden[:, 1], hidden[:, 2:]
     # Fame levels off at both ends: no item is rated by everybody, and few by almost nobody.
-    popularity = np.exp(_POPULARITY * 2 * np.tanh(fame.astype(np.float64) / 2))
+    popularity = np.exp(_POPULARITY * 4 * np.tanh(fame.astype(np.float64) / 4)) + 0.06
     popularity /= popularity.sum()
     biases = _ITEM_BIAS * (0.4 * fame + 0.92 * quality)
     drifts = _normal(rng, _ITEM_DRIFT, n_items)
