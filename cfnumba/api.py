@@ -23,19 +23,29 @@ from cfnumba.evaluation.cross_validation import cross_validate
 from cfnumba.evaluation.errors import evaluate
 from cfnumba.evaluation.ranking import evaluate_ranking
 from cfnumba.evaluation.top_k import top_k_ranks
+from cfnumba.models.asymmetric_svd import AsymmetricSVD
 from cfnumba.models.base import Model
 from cfnumba.models.baseline import Baseline
+from cfnumba.models.global_neighborhood import GlobalNeighborhood
+from cfnumba.models.integrated import Integrated
 from cfnumba.models.item_mean import ItemMean
 from cfnumba.models.popularity import Popularity
 from cfnumba.models.state import learned
 from cfnumba.models.storage import load_model, save_model
+from cfnumba.models.svd import SVD
+from cfnumba.models.svdpp import SVDpp
+from cfnumba.models.time_svdpp import TimeSVDpp
 from cfnumba.progress import show_progress
 
 __all__ = [
+    "SVD",
+    "AsymmetricSVD",
     "Baseline",
     "CfnumbaError",
     "DataError",
     "DivergenceError",
+    "GlobalNeighborhood",
+    "Integrated",
     "ItemMean",
     "LimitError",
     "Model",
@@ -45,6 +55,8 @@ __all__ = [
     "ParameterError",
     "Popularity",
     "Ratings",
+    "SVDpp",
+    "TimeSVDpp",
     "cross_validate",
     "evaluate",
     "evaluate_ranking",

@@ -1,15 +1,27 @@
 """The list of models. A class that is named here shows up in every command and shared test."""
 
 from cfnumba.errors import ParameterError
+from cfnumba.models.asymmetric_svd import AsymmetricSVD
 from cfnumba.models.base import Model
 from cfnumba.models.baseline import Baseline
+from cfnumba.models.global_neighborhood import GlobalNeighborhood
+from cfnumba.models.integrated import Integrated
 from cfnumba.models.item_mean import ItemMean
 from cfnumba.models.popularity import Popularity
+from cfnumba.models.svd import SVD
+from cfnumba.models.svdpp import SVDpp
+from cfnumba.models.time_svdpp import TimeSVDpp
 
 MODELS: dict[str, type[Model]] = {
     "baseline": Baseline,
     "item-mean": ItemMean,
     "popularity": Popularity,
+    "svd": SVD,
+    "asymmetric-svd": AsymmetricSVD,
+    "svdpp": SVDpp,
+    "global-neighborhood": GlobalNeighborhood,
+    "integrated": Integrated,
+    "time-svdpp": TimeSVDpp,
 }
 
 # Left out of `compare` unless they are asked for.

@@ -1,0 +1,140 @@
+"""One epoch of stochastic gradient descent, for every model that is built from Koren's formula."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import prange
+
+from cfnumba.arrays import Doubles, Floats
+from cfnumba.kernels.factor_rules import Factors, Taste, factor_score, update_factors
+from cfnumba.kernels.neighbor_rules import (
+    Match,
+    Neighborhood,
+    Scratch,
+    match_neighbors,
+    own_scratch,
+    switch_user,
+    update_neighbors,
+)
+from cfnumba.kernels.rules import Biases, Steps, Terms, Visit, bias_score, update_biases
+from cfnumba.kernels.runtime import helper, inlined, kernel
+from cfnumba.kernels.schedule import Schedule, rated_visits
+from cfnumba.kernels.sparse import Rows
+from cfnumba.kernels.sum_rules import Sums, gather_block, open_group, scatter_block
+from cfnumba.kernels.teamwork import (
+    Board,
+    Reference,
+    claim,
+    dereference,
+    finish,
+    reference_to,
+    wait_for,
+)
+from cfnumba.kernels.time_rules import Times, time_score, update_times
+
+
+class Job(NamedTuple):
+    """All that an epoch reads and writes. The arrays of a term that is off are empty."""
+
+    terms: Terms
+    steps: Steps
+    schedule: Schedule
+    targets: Floats
+    """What each visit should predict."""
+    biases: Biases
+    factors: Factors
+    sums: Sums
+    neighborhood: Neighborhood
+    residuals: Rows
+    times: Times
+    squared_errors: Doubles
+    """By block, so that their sum does not depend on the threads."""
+
+
+@inlined
+def _taste(job: Job, terms: Terms, visit: Visit) -> Taste:
+    deviation = job.times.deviations[visit.place] if terms.time else np.float32(0)
+    if not terms.leave_own_out:
+        return Taste(deviation, np.float32(0), np.float32(0))
+    own_keep = job.sums.keep_powers[job.sums.n_visited[visit.seat]]
+    return Taste(deviation, job.sums.x_weights[visit.place], own_keep)
+
+
+@inlined
+def _train_cell(job: Job, terms: Terms, group: int, block: int, scratch: Scratch) -> None:
+    schedule, hood = job.schedule, job.neighborhood
+    first_slot = (group - group % schedule.n_blocks) * schedule.group_size
+    squared_error, held = np.float32(0), -1
+    for place in rated_visits(schedule, group, block):
+        seat = schedule.seats[place]
+        visit = Visit(place, np.uint32(first_slot + seat), seat, schedule.items[place])
+        taste = _taste(job, terms, visit)
+
+        error = job.targets[place] - bias_score(job.biases, visit)
+        error -= factor_score(job.factors, job.sums, terms, visit, taste)
+        if terms.time:
+            error -= time_score(job.times, visit)
+        if terms.neighbors:
+            held = switch_user(job.residuals, held, schedule.slot_users[visit.user], scratch)
+            item = np.uint32(schedule.slot_items[visit.item])
+            match: Match = match_neighbors(hood, job.residuals, held, item, scratch)
+            error -= match.score
+            update_neighbors(hood, item, scratch, match, error, job.steps.neighbor)
+
+        update_biases(job.biases, visit, error, job.steps.bias)
+        update_factors(job.factors, job.sums, terms, visit, taste, error, job.steps)
+        if terms.time:
+            update_times(job.times, visit, error, job.steps)
+        squared_error += error * error
+    switch_user(job.residuals, held, -1, scratch)
+    job.squared_errors[block] += squared_error
+
+
+@helper
+def _run_diagonal(
+    shared: Reference, wave: int, diagonal: int, block: int, scratch: Scratch
+) -> None:
+    job: Job = dereference(shared)
+    terms, n_blocks = job.terms, job.schedule.n_blocks
+    group = wave * n_blocks + (block + diagonal) % n_blocks
+    if terms.y and diagonal == 0:
+        open_group(job.schedule, job.sums, group)
+    # Given constant switches, the compiler writes a loop without them for SVD and for SVD++.
+    if terms.x or terms.neighbors or terms.time:
+        _train_cell(job, terms, group, block, scratch)
+    elif terms.y:
+        _train_cell(job, Terms(True, False, True, False, False, False), group, block, scratch)
+    else:
+        _train_cell(job, Terms(True, False, False, False, False, False), group, block, scratch)
+
+
+@helper
+def _work(shared: Reference, waves: range, board: Board, scratches: Scratch, worker: int) -> None:
+    """Take part in every phase. Starting from its `home` block keeps a worker's items in cache."""
+    job: Job = dereference(shared)
+    n_blocks, phase = job.schedule.n_blocks, 0
+    home, scratch = worker * n_blocks // len(scratches.columns), own_scratch(scratches, worker)
+    for wave in waves:
+        # The sums add a phase before the diagonals, and one after them.
+        for diagonal in range(-job.terms.y, n_blocks + job.terms.y):
+            for turn in range(n_blocks):
+                block = (home + turn) % n_blocks
+                if not claim(board, block, phase):
+                    continue
+                if diagonal < 0:
+                    gather_block(job.schedule, job.sums, job.terms, wave, block)
+                elif diagonal < n_blocks:
+                    _run_diagonal(shared, wave, diagonal, block, scratch)
+                else:
+                    scatter_block(job.schedule, job.sums, job.terms, wave, block)
+                finish(board)
+            phase += 1
+            wait_for(board, phase * n_blocks)
+
+
+@kernel
+def train_waves(job: Job, first_wave: int, end_wave: int, board: Board, scratches: Scratch) -> None:
+    """Train on some waves, with a worker for each row of `scratches`."""
+    shared = reference_to(job)
+    for worker in prange(len(scratches.columns)):
+        _work(shared, range(first_wave, end_wave), board, scratches, worker)

@@ -1,0 +1,60 @@
+"""`AsymmetricSVD`: users described only by the items that they rated."""
+
+import numpy as np
+
+from cfnumba.arrays import Codes, Floats
+from cfnumba.kernels.lanes import aligned_zeros
+from cfnumba.kernels.rules import Terms
+from cfnumba.kernels.sum_rules import add_normalized_sums, weigh_residuals
+from cfnumba.models.base import Term
+from cfnumba.models.sgd.sums import ImplicitFactorModel
+from cfnumba.models.sgd.training import NO_VECTORS, Training
+from cfnumba.models.state import learned
+
+
+class AsymmetricSVD(ImplicitFactorModel):
+    """r̂ = μ + b_u + b_i + q_i · (|R(u)|^-½ Σ d_uj x_j + |N(u)|^-½ Σ y_j).
+
+    This is equation 13 of Koren (2008). `leave_own_out` keeps a training rating's own residual out
+    of the sum that predicts it, as a test rating's always is; the paper leaves it in.
+    """
+
+    leave_own_out: bool = True
+
+    explicit_factors_: Floats = learned("items", "factors")
+    """x"""
+
+    def _terms(self) -> Terms:
+        return super()._terms()._replace(p=False, x=True, leave_own_out=self.leave_own_out)
+
+    def _prepare(self, training: Training) -> None:
+        super()._prepare(training)
+        weights = self.baseline_.residuals()
+        gains = np.empty(self.feedback_.n_users, dtype=np.float32)
+        weigh_residuals(self.feedback_.starts, weights, training.n_ratings, self.stretch_, gains)
+        shape = training.layout.items.count, self.n_factors
+        training.sums = training.sums._replace(
+            x=aligned_zeros(*shape),
+            x_weights=training.by_visit(weights),
+            gains=training.layout.users.place(gains),
+            own_gradients=aligned_zeros(*shape) if self.leave_own_out else NO_VECTORS,
+        )
+
+    def _publish(self, training: Training) -> None:
+        x = self._published(training.sums.x, training.layout.items)
+        self.explicit_factors_ = x * self.stretch_  # It was trained on stretched residuals.
+        super()._publish(training)
+
+    def _sums(self, users: Codes) -> Floats:
+        sums = super()._sums(users)
+        residuals = self.feedback_.by_user(self.baseline_.residuals())
+        add_normalized_sums(residuals, users, self.explicit_factors_, True, sums)
+        return sums
+
+    def _explain(self, user: int, item: int) -> list[Term]:
+        span = self.feedback_.span(user)
+        residuals = self.baseline_.residuals()[span]
+        rated = ~np.isnan(residuals)
+        sources = self.feedback_.item_codes[span][rated]
+        vectors = residuals[rated, np.newaxis] * self.explicit_factors_[sources]
+        return super()._explain(user, item) + self._shares("rated factors", sources, vectors, item)

@@ -1,0 +1,163 @@
+"""The first terms of the formula, μ + b_u + b_i, and the training that all its terms share."""
+
+from typing import Any
+
+import numpy as np
+
+from cfnumba.arrays import Codes, Floats, Integers
+from cfnumba.kernels.rules import Biases, Terms
+from cfnumba.models.base import Model, Term
+from cfnumba.models.baseline import Baseline, or_zero
+from cfnumba.models.epochs import Monitor, run_epochs
+from cfnumba.models.feedback import Feedback, Pairs
+from cfnumba.models.parameters import Count, Fraction, NonNegative, Seed
+from cfnumba.models.sgd.training import Training
+from cfnumba.models.state import declared_state, learned
+from cfnumba.progress import batches, stage
+
+FIVE_STAR_STD = 1.1
+
+# A user's few ratings can't be trusted as far as λ · n alone would trust them.
+_FOLD_IN_PRIOR = 3.0
+
+
+def item_terms(name: str, sources: Integers, shares: Floats) -> list[Term]:
+    return [Term(name, *each) for each in zip(shares.tolist(), sources.tolist(), strict=True)]
+
+
+class SGDModel(Model):
+    """A model that learns by stochastic gradient descent.
+
+    Each subclass adds one term. It extends `_terms`, `_prepare` and `_publish` for training, and
+    `_score_pairs` and `_explain` for use.
+    """
+
+    n_epochs: Count = 30
+    learning_rate_bias: NonNegative = 0.003
+    learning_rate_decay: Fraction = 0.95
+    reg_bias: NonNegative = 0.05
+    normalize: bool = True
+    tol: NonNegative | None = None
+    patience: Count | None = 5
+    random_state: Seed = 0
+
+    global_mean_: float = learned()
+    stretch_: float = learned()
+    """What the ratings were multiplied by for training. All else is in the ratings' own units."""
+    baseline_: Baseline = learned()
+    user_biases_: Floats = learned("users")
+    item_biases_: Floats = learned("items")
+
+    def _fit(self, feedback: Feedback, monitor: Monitor) -> None:
+        self.global_mean_ = feedback.mean
+        self.stretch_ = self._stretch() if self.normalize else 1.0
+        self.baseline_ = Baseline().fitted_on(feedback, self.n_jobs)
+        self._fit_fixed_parts()
+        with stage("Scheduling"):
+            training = Training(
+                feedback,
+                self._terms(),
+                self.stretch_,
+                self.learning_rate_decay,
+                self.random_state,
+                self._publish_finite,
+            )
+            self._prepare(training)
+            training.end_preparation()
+        self.history_ = run_epochs(
+            self, training, monitor, n_epochs=self.n_epochs, tol=self.tol, patience=self.patience
+        )
+
+    def _stretch(self) -> float:
+        return FIVE_STAR_STD / self.feedback_.std if self.feedback_.std else 1.0
+
+    def _fit_fixed_parts(self) -> None:
+        """Learn what gradient descent leaves alone."""
+
+    def _terms(self) -> Terms:
+        return Terms(p=False, x=False, y=False, leave_own_out=False, neighbors=False, time=False)
+
+    def _starting_point(self) -> tuple[Floats, float, Floats, Floats]:
+        """The values to predict, their offset, and the users' and items' first biases."""
+        baseline = self.baseline_
+        return (
+            self.feedback_.values,
+            self.global_mean_,
+            baseline.user_biases_,
+            baseline.item_biases_,
+        )
+
+    def _prepare(self, training: Training) -> None:
+        values, offset, user_biases, item_biases = self._starting_point()
+        training.targets = training.by_visit(values)
+        training.targets -= offset
+        training.targets *= self.stretch_
+        training.biases = Biases(
+            training.layout.users.place(user_biases * self.stretch_),
+            training.layout.items.place(item_biases * self.stretch_),
+        )
+        if self._learns_biases:
+            self._set_step(training, "bias", "learning_rate_bias", "reg_bias")
+
+    @property
+    def _learns_biases(self) -> bool:
+        return True
+
+    def _set_step(self, training: Training, step: str, rate: str, reg: str) -> None:
+        training.rates[step] = self.setting(rate), self.setting(reg)
+        training.step_sizes[rate] = self.setting(rate)
+
+    def setting(self, name: str) -> Any:
+        """A parameter's value, with "auto" worked out for the training data."""
+        return getattr(self, name)
+
+    def _publish(self, training: Training) -> None:
+        self.user_biases_ = training.biases.users[training.layout.users.of_code] / self.stretch_
+        self.item_biases_ = training.biases.items[training.layout.items.of_code] / self.stretch_
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def _publish_finite(self, training: Training) -> None:
+        """The last updates of an epoch can overflow without showing in its loss."""
+        self._publish(training)
+        for name, declared in declared_state(self).items():
+            is_weights = declared.axes not in ((), ("entries",))
+            if is_weights and not np.isfinite(getattr(self, name).sum()):
+                raise training.divergence()
+
+    def _score_pairs(self, pairs: Pairs) -> Floats:
+        biases = or_zero(self.user_biases_, pairs.users) + or_zero(self.item_biases_, pairs.items)
+        return self.global_mean_ + biases
+
+    def _explain(self, user: int, item: int) -> list[Term]:
+        return [
+            Term("mean", self.global_mean_),
+            Term("user bias", float(or_zero(self.user_biases_, user))),
+            Term("item bias", float(or_zero(self.item_biases_, item))),
+        ]
+
+    def _fold_in(self, users: Codes) -> None:
+        """The sums come straight from the ratings; a ridge regression fits what they leave."""
+        self.baseline_ = self.baseline_.folded(self.feedback_, users)
+        self._forget(users)
+        for part in batches("Folding in", len(users), 1000):
+            batch = users[part]
+            owners, entries = self.feedback_.entries_of(batch)
+            rated = ~np.isnan(self.feedback_.values[entries])
+            owners, entries = owners[rated], entries[rated]
+            times = None if self.feedback_.times is None else self.feedback_.times[entries]
+            pairs = Pairs(batch[owners], self.feedback_.item_codes[entries].astype(np.int32), times)
+            left = self.feedback_.values[entries] - self._score_pairs(pairs).astype(np.float64)
+            bounds = np.searchsorted(owners, np.arange(len(batch) + 1))
+            for user, first, end in zip(batch, bounds, bounds[1:], strict=False):
+                self._solve_user(user, pairs.items[first:end], left[first:end])
+
+    def _forget(self, users: Codes) -> None:
+        """Zero what `_solve_user` will learn, and renew what follows from the users' feedback."""
+        self.user_biases_[users] = 0
+
+    def _solve_user(self, user: int, items: Codes, left: Any) -> None:
+        if self._learns_biases:
+            self.user_biases_[user] = left.sum() / (len(left) + self._ridge("reg_bias", len(left)))
+
+    def _ridge(self, reg: str, n_ratings: int) -> float:
+        return self.setting(reg) * n_ratings + _FOLD_IN_PRIOR

@@ -1,0 +1,126 @@
+"""The term q_i · p_u."""
+
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import Field
+
+from cfnumba.arrays import UNKNOWN, Codes, Flags, Floats
+from cfnumba.kernels.factor_rules import Factors
+from cfnumba.kernels.products import dot_all, dot_pairs
+from cfnumba.kernels.rules import Terms
+from cfnumba.memory import require_memory
+from cfnumba.models.base import Side, Term
+from cfnumba.models.feedback import Pairs
+from cfnumba.models.parameters import NonNegative, Positive
+from cfnumba.models.sgd.biased import SGDModel
+from cfnumba.models.sgd.layout import Slots
+from cfnumba.models.sgd.training import NO_VECTORS, Training
+from cfnumba.models.state import learned
+
+MOST_FACTORS = 10_000
+
+
+class FactorModel(SGDModel):
+    """A model with a vector for each item, and one for each user to multiply it by."""
+
+    n_factors: Annotated[int, Field(ge=1, le=MOST_FACTORS)] = 50
+    learning_rate: Positive = 0.015
+    reg: NonNegative = 0.05
+    init_std: Positive = 0.02
+
+    item_factors_: Floats = learned("items", "factors")
+    """q"""
+    user_factors_: Floats = learned("users", "factors")
+    """p, or zeros in a model that has none."""
+
+    def _terms(self) -> Terms:
+        return super()._terms()._replace(p=True)
+
+    def _prepare(self, training: Training) -> None:
+        super()._prepare(training)
+        feedback, layout = self.feedback_, training.layout
+        # Each matrix exists as it trains and as it is published; the best epoch's is a third copy.
+        n_matrices = 3 * (1 + training.terms.y + training.terms.x + training.terms.time)
+        require_memory(
+            4 * n_matrices * self.n_factors * (feedback.n_users + feedback.n_items),
+            f"{type(self).__name__} with {self.n_factors:,} factors",
+            "Lower n_factors.",
+        )
+        q = self._random_vectors(training, layout.items, self.item_counts_ > 0)
+        p = NO_VECTORS
+        if training.terms.p:
+            p = self._random_vectors(training, layout.users, training.n_ratings > 0)
+        training.factors = Factors(p, q, NO_VECTORS)
+        self._set_step(training, "factor", "learning_rate", "reg")
+
+    def _random_vectors(self, training: Training, slots: Slots, trained: Flags) -> Floats:
+        """A vector that no rating will move starts at zero, so that it adds no noise."""
+        vectors = training.rng.standard_normal((len(trained), self.n_factors), dtype=np.float32)
+        vectors *= trained[:, np.newaxis] * np.float32(self.setting("init_std"))
+        return slots.place_vectors(vectors)
+
+    def _publish(self, training: Training) -> None:
+        super()._publish(training)
+        self.item_factors_ = self._published(training.factors.q, training.layout.items)
+        self.user_factors_ = self._published(training.factors.p, training.layout.users)
+
+    def _published(self, vectors: Floats, slots: Slots) -> Floats:
+        """In id order, unpadded, and in units whose products are ratings."""
+        if len(vectors) == 0:
+            return np.zeros((len(slots.of_code), self.n_factors), dtype=np.float32)
+        return vectors[slots.of_code, : self.n_factors] * self.stretch_**-0.5
+
+    def _user_vectors(self, users: Codes) -> Floats:
+        """What multiplies q_i, for some known users."""
+        return self.user_factors_[users]
+
+    def _score_pairs(self, pairs: Pairs) -> Floats:
+        return super()._score_pairs(pairs) + self._dot_items(self.user_factors_, pairs)
+
+    def _dot_items(self, user_vectors: Floats, pairs: Pairs) -> Floats:
+        dots = np.empty(len(pairs.users), dtype=np.float32)
+        dot_pairs(user_vectors, pairs.users, self.item_factors_, pairs.items, dots)
+        return dots
+
+    def _score_users(self, users: Codes) -> Floats:
+        offsets = self.global_mean_ + self.user_biases_[users]
+        return all_dots(self._user_vectors(users), offsets, self.item_factors_, self.item_biases_)
+
+    def _explain(self, user: int, item: int) -> list[Term]:
+        terms = super()._explain(user, item)
+        if self._terms().p and UNKNOWN not in (user, item):
+            terms.append(Term("factors", self.user_factors_[user] @ self.item_factors_[item]))
+        return terms
+
+    def _similarities(self, side: Side, codes: Codes) -> Floats:
+        vectors = self.item_factors_
+        if side == "user":
+            vectors = self._user_vectors(np.arange(self.feedback_.n_users, dtype=np.int32))
+        norms = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
+        no_neighbor = np.where(norms > 0, np.float32(0), np.float32(-np.inf))
+        norms[norms == 0] = 1
+        queries = vectors[codes] / norms[codes, np.newaxis]
+        return all_dots(queries, no_neighbor[codes], vectors, no_neighbor) / norms
+
+    def _forget(self, users: Codes) -> None:
+        super()._forget(users)
+        self.user_factors_[users] = 0
+
+    def _solve_user(self, user: int, items: Codes, left: Any) -> None:
+        if not self._terms().p:
+            return super()._solve_user(user, items, left)
+        root = self.stretch_**0.5
+        bias_column = np.full((len(items), 1), float(self._learns_biases))
+        design = np.hstack([bias_column, root * self.item_factors_[items]])
+        ridge = np.full(design.shape[1], self._ridge("reg", len(items)))
+        ridge[0] = self._ridge("reg_bias", len(items))
+        solution = np.linalg.solve(design.T @ design + np.diag(ridge), design.T @ left)
+        self.user_biases_[user], self.user_factors_[user] = solution[0], root * solution[1:]
+        return None
+
+
+def all_dots(left: Floats, left_offsets: Floats, right: Floats, right_offsets: Floats) -> Floats:
+    dots = np.empty((len(left), len(right)), dtype=np.float32)
+    dot_all(left, left_offsets, right, right_offsets, dots)
+    return dots

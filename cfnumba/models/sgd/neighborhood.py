@@ -1,0 +1,133 @@
+"""The term |R^k|^-½ Σ d_uj w_ij + |N^k|^-½ Σ c_ij."""
+
+import numpy as np
+
+from cfnumba.arrays import UNKNOWN, Codes, Floats
+from cfnumba.kernels.neighbor_rules import Neighborhood, new_scratches, score_neighbors
+from cfnumba.kernels.rules import Terms
+from cfnumba.kernels.runtime import thread_count
+from cfnumba.memory import require_memory
+from cfnumba.models.base import Model, Term
+from cfnumba.models.centers import residuals_of
+from cfnumba.models.feedback import Pairs
+from cfnumba.models.neighbors import nearest_items
+from cfnumba.models.parameters import Count, NonNegative, Positive
+from cfnumba.models.sgd.biased import SGDModel, item_terms
+from cfnumba.models.sgd.training import NO_VECTORS, Training
+from cfnumba.models.state import learned
+from cfnumba.progress import batches
+
+_WORK_PER_CALL = 1 << 29
+
+
+class NeighborhoodModel(SGDModel):
+    """A model with learned weights from each item to its k most similar items."""
+
+    k: Count | None = 300
+    shrinkage: NonNegative = 100.0
+    learning_rate_neighbors: Positive = 0.002
+    reg_neighbors: NonNegative = 0.03
+
+    neighbors_: Codes = learned("items", "k", dtype=np.int32, indexes="items", optional=True)
+    """S^k, padded with −1. With `k=None` it is empty, and item j has column j of w and c."""
+    neighbor_weights_: Floats = learned("items", "k")
+    """w"""
+    neighbor_offsets_: Floats = learned("items", "k", optional=True)
+    """c"""
+    residuals_: Floats = learned("entries")
+    """d"""
+
+    def _center(self) -> Model:
+        """The fitted model that the residuals are taken against."""
+        return self.baseline_
+
+    @property
+    def _has_offsets(self) -> bool:
+        return True
+
+    @property
+    def _normalizes(self) -> bool:
+        return True
+
+    def _terms(self) -> Terms:
+        return super()._terms()._replace(neighbors=True)
+
+    def _fit_fixed_parts(self) -> None:
+        super()._fit_fixed_parts()
+        n_items = self.feedback_.n_items
+        # The neighbours, then w and c: as they train, as published, and from the best epoch.
+        require_memory(
+            4 * 7 * n_items * min(self.k or n_items, n_items),
+            f"{type(self).__name__} with k={self.k} on {n_items:,} items",
+            "Use a smaller k.",
+        )
+        self.neighbors_ = np.empty((0, 0), dtype=np.int32)
+        if self.k is not None:
+            nearest = nearest_items(self.feedback_, self.baseline_, self.k, self.shrinkage)
+            self.neighbors_ = nearest.codes
+        self.residuals_ = residuals_of(self._center())
+
+    def _prepare(self, training: Training) -> None:
+        super()._prepare(training)
+        shape = (self.feedback_.n_items, self.neighbors_.shape[1] or self.feedback_.n_items)
+        w = np.zeros(shape, dtype=np.float32)
+        c = np.zeros(shape, dtype=np.float32) if self._has_offsets else NO_VECTORS
+        training.neighborhood = Neighborhood(self.neighbors_, w, c, self._normalizes)
+        training.residuals = self.residuals_ * self.stretch_
+        self._set_step(training, "neighbor", "learning_rate_neighbors", "reg_neighbors")
+
+    def _publish(self, training: Training) -> None:
+        super()._publish(training)
+        self.neighbor_weights_ = training.neighborhood.w.copy()
+        self.neighbor_offsets_ = training.neighborhood.c / self.stretch_
+
+    def _score_pairs(self, pairs: Pairs) -> Floats:
+        return super()._score_pairs(pairs) + self._neighbor_scores(pairs)
+
+    def _neighbor_scores(self, pairs: Pairs) -> Floats:
+        weights, offsets = self.neighbor_weights_, self.neighbor_offsets_
+        hood = Neighborhood(self.neighbors_, weights, offsets, self._normalizes)
+        rows = self.feedback_.by_user(self.residuals_)
+        scratches = new_scratches(thread_count(), self.feedback_.n_items)
+        by_user = np.argsort(pairs.users, kind="stable")
+        scores = np.empty(len(by_user), dtype=np.float32)
+        for part in batches("Predicting", len(by_user), _WORK_PER_CALL // weights.shape[1]):
+            users, items, _ = pairs.select(by_user[part])
+            found = np.zeros(len(users), dtype=np.float32)
+            score_neighbors(hood, rows, users, items, scratches, found)
+            scores[by_user[part]] = found
+        return scores
+
+    def _score_users(self, users: Codes) -> Floats:
+        # No matrix product gives this term, so every pair is scored by itself.
+        return Model._score_users(self, users)
+
+    def _explain(self, user: int, item: int) -> list[Term]:
+        terms = super()._explain(user, item)
+        if item == UNKNOWN:
+            return terms
+        span = self.feedback_.span(user)
+        neighbors = self.neighbors_[item] if len(self.neighbors_) else self._others(item)
+        sources, columns, entries = np.intersect1d(
+            neighbors, self.feedback_.item_codes[span], return_indices=True
+        )
+        residuals = self.residuals_[span][entries]
+        rated = ~np.isnan(residuals)
+        pulls = residuals * self.neighbor_weights_[item, columns]
+        terms += self._neighbor_shares("rated neighbor", sources[rated], pulls[rated])
+        if self._has_offsets:
+            offsets = self.neighbor_offsets_[item, columns]
+            terms += self._neighbor_shares("implicit neighbor", sources, offsets)
+        return terms
+
+    def _others(self, item: int) -> Codes:
+        items = np.arange(self.feedback_.n_items, dtype=np.int32)
+        return np.where(items == item, UNKNOWN, items)
+
+    def _neighbor_shares(self, name: str, sources: Codes, parts: Floats) -> list[Term]:
+        norm = max(len(sources), 1) ** -0.5 if self._normalizes else 1.0
+        return item_terms(name, sources, norm * parts)
+
+    def _forget(self, users: Codes) -> None:
+        super()._forget(users)
+        self.residuals_ = residuals_of(self._center())

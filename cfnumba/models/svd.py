@@ -1,0 +1,60 @@
+"""`SVD`: matrix factorisation with biases."""
+
+import numpy as np
+
+from cfnumba.arrays import UNKNOWN, Codes, Flags, Floats
+from cfnumba.models.base import Term
+from cfnumba.models.feedback import Pairs
+from cfnumba.models.sgd.factors import FactorModel
+
+_FIVE_STAR_TOP = 5.0
+
+
+class SVD(FactorModel):
+    """r̂ = μ + b_u + b_i + q_i · p_u: equation 12 of Koren (2008).
+
+    With `biased=False` it is q_i · p_u alone (equation 5), and μ for an unknown user or item.
+    """
+
+    biased: bool = True
+
+    @property
+    def _learns_biases(self) -> bool:
+        return self.biased
+
+    def _stretch(self) -> float:
+        if self.biased or self.global_mean_ == 0:
+            return super()._stretch()
+        # Here the factors must carry the mean as well, so it may not grow beyond five stars.
+        return min(super()._stretch(), _FIVE_STAR_TOP / abs(self.global_mean_))
+
+    def _starting_point(self) -> tuple[Floats, float, Floats, Floats]:
+        values, mean, user_biases, item_biases = super()._starting_point()
+        if self.biased:
+            return values, mean, user_biases, item_biases
+        return values, 0.0, np.zeros_like(user_biases), np.zeros_like(item_biases)
+
+    def _score_pairs(self, pairs: Pairs) -> Floats:
+        scores = super()._score_pairs(pairs)
+        if not self.biased:
+            scores[self._has_factors(pairs.users, pairs.items)] -= self.global_mean_
+        return scores
+
+    def _score_users(self, users: Codes) -> Floats:
+        scores = super()._score_users(users)
+        if not self.biased:
+            items = np.arange(self.feedback_.n_items, dtype=np.int32)
+            scores[self._has_factors(users[:, np.newaxis], items)] -= self.global_mean_
+        return scores
+
+    def _explain(self, user: int, item: int) -> list[Term]:
+        terms = super()._explain(user, item)
+        if self.biased:
+            return terms
+        wanted = "factors" if self._has_factors(user, item) else "mean"
+        return [term for term in terms if term.name == wanted]
+
+    def _has_factors(self, users: Codes | int, items: Codes | int) -> Flags:
+        """False for ids that are unknown, or known only from implicit pairs."""
+        known = (users != UNKNOWN) & (items != UNKNOWN)
+        return known & (self.item_counts_[items] > 0) & self.user_factors_.any(axis=1)[users]

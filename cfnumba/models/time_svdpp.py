@@ -1,0 +1,144 @@
+"""`TimeSVDpp`: SVD++ with biases and tastes that move with time."""
+
+from typing import Annotated, ClassVar, NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from cfnumba.arrays import UNKNOWN, Codes, Doubles, Floats, Integers
+from cfnumba.data.times import SECONDS_PER_DAY
+from cfnumba.kernels.lanes import aligned_zeros
+from cfnumba.kernels.rules import Terms
+from cfnumba.kernels.time_rules import Times
+from cfnumba.models.base import Term
+from cfnumba.models.feedback import Pairs
+from cfnumba.models.parameters import NonNegative
+from cfnumba.models.sgd.factors import all_dots
+from cfnumba.models.sgd.sums import ImplicitFactorModel
+from cfnumba.models.sgd.training import Training
+from cfnumba.models.state import learned
+
+_DRIFT_EXPONENT = 0.4
+
+
+class _Moments(NamedTuple):
+    """When each of some pairs happened, in the forms that the formula uses."""
+
+    deviations: Floats
+    bins: Integers
+    day_keys: Integers
+    """One number for a user and a day."""
+
+
+class TimeSVDpp(ImplicitFactorModel):
+    """`SVDpp` with b_i + b_i,bin(t), b_u + α_u dev_u(t) + b_u,day and p_u + α'_u dev_u(t).
+
+    This is timeSVD++ of Koren (2009), where dev_u(t) = sign(t − t_u) |t − t_u|^0.4 in days. Drift
+    stops at a user's first and last day in training. A pair with no time gets the latest one.
+    """
+
+    n_bins: Annotated[int, Field(ge=1, le=1000)] = 30
+    learning_rate_day: NonNegative = 0.005
+    learning_rate_bin: NonNegative = 0.0005
+    learning_rate_drift: NonNegative = 0.0001
+    reg_day: NonNegative = 0.05
+    reg_bin: NonNegative = 0.1
+    reg_drift: NonNegative = 5.0
+
+    first_day_: int = learned()
+    last_day_: int = learned()
+    user_days_: Doubles = learned("users", "first, mean, last", dtype=np.float64)
+    day_keys_: Integers = learned("user days", dtype=np.int64)
+    day_biases_: Floats = learned("user days")
+    bin_biases_: Floats = learned("items", "bins")
+    bias_drifts_: Floats = learned("users")
+    """α"""
+    factor_drifts_: Floats = learned("users", "factors")
+    """α'"""
+
+    needs_time: ClassVar[bool] = True
+
+    def _terms(self) -> Terms:
+        return super()._terms()._replace(time=True)
+
+    def _fit_fixed_parts(self) -> None:
+        super()._fit_fixed_parts()
+        feedback = self.feedback_
+        assert feedback.times is not None
+        self.first_day_ = int(np.nanmin(feedback.times) // SECONDS_PER_DAY)
+        self.last_day_ = int(np.nanmax(feedback.times) // SECONDS_PER_DAY)
+        days, sizes = self._days(feedback.pairs()), np.diff(feedback.starts)
+        active = sizes > 0
+        starts = feedback.starts[:-1][active]
+        self.user_days_ = np.zeros((feedback.n_users, 3))
+        self.user_days_[active, 0] = np.minimum.reduceat(days, starts)
+        self.user_days_[active, 1] = np.add.reduceat(days, starts) / sizes[active]
+        self.user_days_[active, 2] = np.maximum.reduceat(days, starts)
+
+    def _days(self, pairs: Pairs) -> Doubles:
+        if pairs.times is None:
+            return np.full(len(pairs.users), float(self.last_day_))
+        return np.nan_to_num(pairs.times // SECONDS_PER_DAY, nan=self.last_day_)
+
+    def _moments(self, pairs: Pairs) -> _Moments:
+        days = self._days(pairs)
+        first, mean, last = (column[pairs.users] for column in self.user_days_.T)
+        offsets = np.where(pairs.users == UNKNOWN, 0, days.clip(first, last) - mean)
+        deviations = np.sign(offsets) * np.abs(offsets) ** _DRIFT_EXPONENT
+        n_days = self.last_day_ - self.first_day_ + 1
+        elapsed = (days - self.first_day_).astype(np.int64)
+        within = elapsed.clip(0, n_days - 1)
+        day_keys = np.where(elapsed == within, pairs.users.astype(np.int64) * n_days + within, -1)
+        return _Moments(deviations.astype(np.float32), within * self.n_bins // n_days, day_keys)
+
+    def _prepare(self, training: Training) -> None:
+        super()._prepare(training)
+        pairs, layout = self.feedback_.pairs(), training.layout
+        moments = self._moments(pairs)
+        self.day_keys_, user_days = np.unique(moments.day_keys, return_inverse=True)
+        item_bins = layout.items.of_code[pairs.items] * self.n_bins + moments.bins
+        training.times = Times(
+            deviations=training.by_visit(moments.deviations),
+            user_days=training.by_visit(user_days.astype(np.uint32)),
+            item_bins=training.by_visit(item_bins.astype(np.uint32)),
+            day_biases=np.zeros(len(self.day_keys_), dtype=np.float32),
+            bin_biases=np.zeros(layout.items.count * self.n_bins, dtype=np.float32),
+            bias_drifts=np.zeros(layout.users.count, dtype=np.float32),
+        )
+        drifts = aligned_zeros(layout.users.count, self.n_factors)
+        training.factors = training.factors._replace(drifts=drifts)
+        for step in "day", "bin", "drift":
+            self._set_step(training, step, f"learning_rate_{step}", f"reg_{step}")
+
+    def _publish(self, training: Training) -> None:
+        super()._publish(training)
+        times, users, items = training.times, training.layout.users, training.layout.items
+        self.day_biases_ = times.day_biases / self.stretch_
+        self.bin_biases_ = times.bin_biases.reshape(-1, self.n_bins)[items.of_code] / self.stretch_
+        self.bias_drifts_ = times.bias_drifts[users.of_code] / self.stretch_
+        self.factor_drifts_ = self._published(training.factors.drifts, users)
+
+    def _time_terms(self, pairs: Pairs) -> dict[str, Floats]:
+        deviations, bins, day_keys = self._moments(pairs)
+        days = np.searchsorted(self.day_keys_, day_keys).clip(max=len(self.day_keys_) - 1)
+        return {
+            "day bias": self.day_biases_[days] * (self.day_keys_[days] == day_keys),
+            "bias drift": deviations * self.bias_drifts_[pairs.users],
+            "item bin bias": self.bin_biases_[pairs.items, bins] * (pairs.items != UNKNOWN),
+            "factor drift": deviations * self._dot_items(self.factor_drifts_, pairs),
+        }
+
+    def _score_pairs(self, pairs: Pairs) -> Floats:
+        return super()._score_pairs(pairs) + sum(self._time_terms(pairs).values())
+
+    def _score_users(self, users: Codes) -> Floats:
+        no_item = Pairs(users, np.full_like(users, UNKNOWN))
+        deviations, bins, _ = self._moments(no_item)
+        vectors = self._user_vectors(users) + deviations[:, np.newaxis] * self.factor_drifts_[users]
+        item_offsets = self.item_biases_ + self.bin_biases_[:, bins[0]]
+        return all_dots(vectors, self._score_pairs(no_item), self.item_factors_, item_offsets)
+
+    def _explain(self, user: int, item: int) -> list[Term]:
+        pair = Pairs(np.array([user], dtype=np.int32), np.array([item], dtype=np.int32))
+        terms = [Term(name, values[0]) for name, values in self._time_terms(pair).items()]
+        return super()._explain(user, item) + terms
