@@ -6,13 +6,14 @@ Commands import what they need when they run, so that `--help` pays for none of 
 import io
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Annotated, Any
 
 import typer
 
 from cfnumba import __version__
+from cfnumba.cli import describing, fitting, queries, studies
 from cfnumba.cli.output import print_message
 from cfnumba.errors import CfnumbaError, Notice
 from cfnumba.progress import show_progress
@@ -25,6 +26,27 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+
+_COMMANDS: dict[str, list[Callable[..., None]]] = {
+    "Recommending": [
+        describing.info,
+        fitting.fit,
+        queries.recommend,
+        queries.explain,
+        queries.similar,
+        queries.predict,
+    ],
+    "Studying models": [
+        studies.compare,
+        studies.run,
+        studies.tune,
+        studies.profile,
+        describing.report,
+    ],
+}
+for _group, _commands in _COMMANDS.items():
+    for _command in _commands:
+        app.command(rich_help_panel=_group)(_command)
 
 
 def _print_version(asked: bool) -> None:

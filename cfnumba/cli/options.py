@@ -27,7 +27,7 @@ _DATA_HELP = "A ratings file, or the name of a data set such as ml-100k."
 Data = Annotated[str, typer.Argument(metavar="DATA", help=_DATA_HELP, show_default=False)]
 OptionalData = Annotated[
     str | None,
-    typer.Argument(metavar="[DATA]", help=f"{_DATA_HELP} Synthetic ratings if left out."),
+    typer.Argument(metavar="DATA", help=f"{_DATA_HELP} Synthetic ratings if left out."),
 ]
 OutputFormat = Annotated[Format, typer.Option("--format", help="How to print the result.")]
 Seed = Annotated[int, typer.Option("--seed", min=0, metavar="N", help="The random seed.")]
@@ -50,10 +50,10 @@ def _reader_option(kind: Any, flags: str, description: str, metavar: str | None 
 
 _READER_OPTIONS = {
     **{
-        role: _reader_option(str, f"--{role}-column", f"The column of {role}s.", "NAME")
+        role: _reader_option(str, f"--{role}-column", "Name, or place from 0.", "COLUMN")
         for role in ("user", "item", "rating", "time")
     },
-    "separator": _reader_option(str, "--separator", "What stands between the columns.", "TEXT"),
+    "separator": _reader_option(str, "--separator", "Such as ; or tab.", "TEXT"),
     "encoding": _reader_option(str, "--encoding", "Such as utf-8 or cp1252.", "NAME"),
     "date_format": _reader_option(str, "--date-format", "Such as %d/%m/%Y.", "FORMAT"),
     "header": _reader_option(bool, "--header/--no-header", "Whether a row names the columns."),
@@ -70,7 +70,7 @@ def reads_ratings(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def gather(**arguments: Any) -> None:
-        given = {name: arguments.pop(name) for name in _READER_OPTIONS}
+        given = {name: arguments.pop(f"read_{name}") for name in _READER_OPTIONS}
         reading = {
             name: value.value if isinstance(value, Repeats) else value
             for name, value in given.items()
@@ -80,7 +80,9 @@ def reads_ratings(command: Callable[..., None]) -> Callable[..., None]:
 
     own = [p for p in inspect.signature(command).parameters.values() if p.name != "reading"]
     added = [
-        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)
+        inspect.Parameter(
+            f"read_{name}", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind
+        )
         for name, kind in _READER_OPTIONS.items()
     ]
     gather.__signature__ = inspect.Signature(own + added)  # type: ignore[attr-defined]

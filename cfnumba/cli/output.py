@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 _ROWS_AT_ONCE = 50_000
 _GAP = "  "
+# A longer cell pushes the rest of its own row along, rather than widening every row.
+_WIDEST = 60
 
 
 def print_message(message: str) -> None:
@@ -59,7 +61,7 @@ def _table(frame: "pd.DataFrame", formats: Mapping[str, str]) -> Iterator[str]:
 
 
 def _table_column(column: "pd.Series", spec: str | None) -> list[str]:
-    """The heading, a rule and the cells, all of one width. Nothing is ever cut short."""
+    """The heading, a rule and the cells, padded to one width. Nothing is ever cut short."""
     is_number = column.dtype.kind in "iuf"
     if spec is None:
         spec = ".4f" if column.dtype.kind == "f" else ""
@@ -74,7 +76,7 @@ def _table_column(column: "pd.Series", spec: str | None) -> list[str]:
         width = max(map(len, [heading, *cells]))
         return [cell.rjust(width) for cell in [heading, "-" * width, *cells]]
     widths = {text: cell_len(text) for text in {heading, *cells}}
-    width = max(widths.values())
+    width = min(max(widths.values()), _WIDEST)
     padded = {text: text + " " * (width - own) for text, own in widths.items()}
     return [padded[heading], "-" * width, *(padded[cell] for cell in cells)]
 

@@ -35,12 +35,12 @@ class Findings:
         theirs = {each.label: "" for each in self.study.published if each.label not in ours}
         return assign_looks(ours | theirs)
 
-    def look(self, label: str) -> dict[str, Any]:
+    def look(self, label: str, **more: Any) -> dict[str, Any]:
         """A model's colour and marker, as keywords for Matplotlib."""
-        return self._looks[label]._asdict()
+        return self._looks[label]._asdict() | more
 
     def published_look(self, label: str) -> dict[str, Any]:
-        return self.look(label) | {"markerfacecolor": "white"}
+        return self.look(label, markerfacecolor="white")
 
     def chart(self, name: str, title: str, caption: str, figure: Figure) -> Chart:
         """Finish a figure. It may travel without its page, so it says what data it shows."""

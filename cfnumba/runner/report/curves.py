@@ -35,7 +35,7 @@ def learning_curves(findings: Findings) -> Iterator[Chart]:
     for panel, (side, title) in zip(panels, sides.items(), strict=True):
         for result, curves in learners.items():
             rmse = _mean_curve(curves, side)
-            look = findings.look(result.label) | {"markevery": [-1] if len(rmse) else None}
+            look = findings.look(result.label, markevery=[-1] if len(rmse) else None)
             (lines[result.name],) = panel.plot(np.arange(len(rmse)) + 1, rmse, **look)
         panel.set(xlabel="Epoch", ylabel=title)
         panel.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
@@ -83,17 +83,20 @@ def rmse_against_time(findings: Findings) -> Iterator[Chart]:
 
 def rmse_by_activity(findings: Findings) -> Iterator[Chart]:
     pooled = {each: _by_activity(each) for each in findings.leaders if each.runs[0].by_activity}
-    bands = np.flatnonzero(np.isfinite(list(pooled.values())).all(axis=0)) if pooled else []
+    bands = np.flatnonzero(np.isfinite(list(pooled.values())).all(axis=0)).tolist()
     if len(bands) < 2:
         return
     best, best_rmse = next(iter(pooled.items()))
     figure, panels = new_figure(3.4, min(len(pooled), 2))
     lines = {}
     for panel, origin, title in zip(
-        panels, (0, best_rmse), ("Test RMSE", "Difference from the best model"), strict=False
+        panels,
+        (0 * best_rmse, best_rmse),
+        ("Test RMSE", "Difference from the best model"),
+        strict=False,
     ):
         for result, rmse in pooled.items():
-            look = findings.look(result.label) | {"markersize": 4, "linewidth": 1.1}
+            look = findings.look(result.label, markersize=4, linewidth=1.1)
             (lines[result.name],) = panel.plot((rmse - origin)[bands], **look)
         names = [_band_name(band) for band in bands]
         panel.set_xticks(range(len(bands)), names, rotation=45, ha="right", rotation_mode="anchor")
@@ -131,7 +134,7 @@ def top_k_curves(findings: Findings) -> Iterator[Chart]:
         curves = [run.top_k for run in result.runs if run.top_k]
         cases += [curve.n_cases for curve in curves if curve.n_cases]
         shares = np.mean([curve.shares for curve in curves], axis=0).tolist()
-        look = findings.look(result.label) | {"markevery": [-1]}
+        look = findings.look(result.label, markevery=[-1])
         lines[result.name] = _draw_head(panels[0], curves[0].ranks, shares, look)
     lines = dict(sorted(lines.items(), key=lambda line: -np.max(line[1].get_ydata())))
     caption = (

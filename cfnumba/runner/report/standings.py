@@ -20,7 +20,7 @@ def rmse_by_model(findings: Findings) -> Iterator[Chart]:
     figure, panels = _rows(leaders, panels=2 if any(differences) else 1)
     panels[0].set_xlabel("Test RMSE")
     for row, (result, difference) in enumerate(zip(leaders, differences, strict=True)):
-        look = findings.look(result.label) | {"capsize": 3}
+        look = findings.look(result.label, capsize=3)
         panels[0].errorbar(result.mean("rmse"), row, xerr=result.spread("rmse"), **look)
         if difference:
             panels[1].errorbar(difference.mean, row, xerr=difference.margin, **look)

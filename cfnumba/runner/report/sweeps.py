@@ -155,7 +155,7 @@ def _draw_series(
             ),
             strict=True,
         )
-        look = findings.look(each.label) | {"linestyle": each.dashes}
+        look = findings.look(each.label, linestyle=each.dashes)
         bars = panel.errorbar(places, means, spreads, elinewidth=0.8, capsize=2, **look)
         lines[each.name] = bars.lines[0]
     return lines

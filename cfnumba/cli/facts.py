@@ -1,0 +1,113 @@
+"""What `cfnumba info` says of ratings, of their file, and of a saved model."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cfnumba.cli.options import Reading
+from cfnumba.data.ids import id_text
+from cfnumba.data.netflix import is_netflix
+from cfnumba.data.ratings import Ratings
+from cfnumba.data.reading.ratings import inspect_ratings
+from cfnumba.data.values import Scale
+from cfnumba.models.base import Model
+from cfnumba.models.storage import is_model_file, load_model
+from cfnumba.runner.naming import parameters_of, short_name
+from cfnumba.runner.records import describe_value
+from cfnumba.runner.sources import load_source
+
+Facts = dict[str, Any]
+"""None is for a fact that does not apply."""
+
+_MOST_RATED = 3
+
+
+def gather_facts(data: str, reading: Reading, titles: dict[str, str]) -> Facts:
+    path = Path(data).expanduser()
+    if is_model_file(path):
+        return _of_model(load_model(path), titles)
+    if not path.is_file() or is_netflix(path):
+        source = load_source(data, **reading)
+        return {"data": source.name, **_of_ratings(source.ratings, titles)}
+    found = inspect_ratings(path, **reading)
+    return {
+        "data": data,
+        "format": found.format,
+        "separator": found.separator,
+        "encoding": found.encoding,
+        "header": found.header,
+        **{f"{role}_column": name for role, name in found.columns.items()},
+        "ignored_columns": ", ".join(found.ignored) or None,
+        **_of_ratings(found.ratings, titles),
+    }
+
+
+def _of_ratings(ratings: Ratings, titles: dict[str, str]) -> Facts:
+    per_user, per_item = np.bincount(ratings.user_codes), np.bincount(ratings.item_codes)
+    mean = float(np.nanmean(ratings.values, dtype=np.float64)) if ratings.n_ratings else None
+    return {
+        "synthetic": ratings.synthetic,
+        **_counts(ratings.n_ratings, len(ratings), ratings.n_users, ratings.n_items, ratings.scale),
+        "mean_rating": mean,
+        "median_per_user": float(np.median(per_user)),
+        "median_per_item": float(np.median(per_item)),
+        **_of_items(ratings.item_ids, per_item, titles),
+        **_of_times(ratings),
+    }
+
+
+def _of_model(model: Model, titles: dict[str, str]) -> Facts:
+    data = model.feedback_
+    settings = (f"{name}={describe_value(value)}" for name, value in parameters_of(model).items())
+    return {
+        "model": short_name(model),
+        **_counts(data.n_ratings, len(data), data.n_users, data.n_items, data.scale),
+        **_of_items(model.item_ids_, model.item_counts_, titles),
+        "epochs": len(model.history_) or None,
+        "parameters": ", ".join(settings) or None,
+    }
+
+
+def _counts(n_ratings: int, n_rows: int, n_users: int, n_items: int, scale: Scale | None) -> Facts:
+    lowest, highest = scale or (None, None)
+    return {
+        "ratings": n_ratings,
+        "implicit_pairs": n_rows - n_ratings,
+        "users": n_users,
+        "items": n_items,
+        "density": n_rows / (n_users * n_items),
+        "scale_low": lowest,
+        "scale_high": highest,
+    }
+
+
+def _of_items(ids: np.ndarray, counts: np.ndarray, titles: dict[str, str]) -> Facts:
+    """Seeing a few items by name shows at a glance whether the right column was read."""
+    texts = [id_text(item) for item in ids[np.argsort(-counts, kind="stable")].tolist()]
+    return {
+        "most_rated": "; ".join(titles.get(text, text) for text in texts[:_MOST_RATED]),
+        "items_with_titles": sum(text in titles for text in texts) if titles else None,
+    }
+
+
+def _of_times(ratings: Ratings) -> Facts:
+    if (problem := ratings.why_no_time()) is not None:
+        has_column = ratings.times is not None or ratings.time_problem is not None
+        return {"time_problem": problem if has_column else None}
+    seconds = ratings.seconds()
+    first, last = (np.datetime64(int(end(seconds)), "s") for end in (np.nanmin, np.nanmax))
+    return {"first_time": f"{first}Z", "last_time": f"{last}Z"}
+
+
+def in_words(name: str, value: Any) -> str:
+    """A fact as the table shows it."""
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if name == "density":
+        return f"{100 * value:.3g}%"
+    if name == "separator":
+        return repr(value)
+    if isinstance(value, str):
+        return value
+    return f"{value:,}" if isinstance(value, int) else f"{value:,.5g}"

@@ -1,0 +1,117 @@
+"""A saved model, opened for one command: with titles, and with any new ratings folded in."""
+
+import inspect
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cfnumba.arrays import UNKNOWN
+from cfnumba.cli.catalogue import Catalogue
+from cfnumba.cli.options import Reading
+from cfnumba.data.ratings import Ratings
+from cfnumba.data.reading.ratings import read_ratings
+from cfnumba.errors import DataError, ParameterError, notify
+from cfnumba.models.base import Model
+from cfnumba.models.ranking import look_up
+from cfnumba.models.storage import load_model
+from cfnumba.progress import batches
+
+_REASONS = 2
+_HOW_TO_ADD = "To add someone's ratings, pass --ratings FILE."
+
+
+class OpenModel:
+    def __init__(self, path: Path, titles: Path | None, jobs: int) -> None:
+        self.model: Model = load_model(path).set_params(n_jobs=jobs)
+        self.catalogue = Catalogue(self.model, titles)
+
+    def fold_in(self, path: Path | None, reading: Reading) -> list[Any] | None:
+        """Add the ratings in a file, whose items may be given by name. Returns their users."""
+        if path is None:
+            return None
+        new = read_ratings(path, **reading)
+        items = np.array(self.catalogue.translate(new.item_ids.tolist()), dtype=object)
+        named = Ratings.from_arrays(
+            new.user_ids[new.user_codes], items[new.item_codes], new.values, new.seconds()
+        )
+        self.model = self.model.fold_in(named)
+        return new.user_ids.tolist()
+
+    def users(self, typed: list[Any], *, otherwise: str | None = None) -> list[Any]:
+        """The users' ids as the model has them. An unknown one is an error, or gets `otherwise`."""
+        known = self.model.feedback_.users
+        _, codes = look_up(known, typed, "user")
+        unknown = [user for user, code in zip(typed, codes, strict=True) if code == UNKNOWN]
+        if unknown:
+            more = f" and {len(unknown) - 1:,} more" * (len(unknown) > 1)
+            problem = f"The model has not seen the user {unknown[0]!r}{more}"
+            if otherwise is None:
+                raise DataError(f"{problem}. Check the spelling against the ratings file.")
+            notify(f"{problem}, so {otherwise}. {_HOW_TO_ADD}")
+        found = zip(typed, codes.tolist(), strict=True)
+        return [user if code == UNKNOWN else known.labels.item(code) for user, code in found]
+
+    def predictions(self, pairs: Ratings, *, clip: bool, with_std: bool) -> pd.DataFrame:
+        """user, item and prediction for each row, and std if it is asked for."""
+        if with_std and "return_std" not in inspect.signature(self.model.predict).parameters:
+            raise ParameterError(
+                f"{type(self.model).__name__} gives no standard deviations. "
+                "Leave out --std, or fit with --model bayesian-svdpp."
+            )
+        located = self.model.locate(pairs)
+        if n_unknown := int(((located.users == UNKNOWN) | (located.items == UNKNOWN)).sum()):
+            notify(
+                f"{n_unknown:,} of the {len(pairs):,} pairs have a user or an item that the model "
+                "has not seen, and are predicted from the part that it knows."
+            )
+        frame = pairs.to_frame()[["user", "item"]]
+        if not with_std:
+            return frame.assign(prediction=self.model.predict_codes(located, clip=clip))
+        means, deviations = self.model.predict(pairs, clip=clip, return_std=True)  # type: ignore[call-arg]
+        return frame.assign(prediction=means, std=deviations)
+
+    def explanation(self, user: Any, item: Any) -> pd.DataFrame:
+        """`Model.explain`, with the user's own rating beside each of their items."""
+        terms = self.model.explain(user, item)
+        ratings = self._ratings_by(user)
+        terms.insert(2, "rating", np.array([ratings.get(each, np.nan) for each in terms["item"]]))
+        return terms
+
+    def reasons(self, recommended: pd.DataFrame) -> list[str]:
+        """For each row, those of the user's own items that raise its score the most."""
+        pairs = list(zip(recommended["user"].tolist(), recommended["item"].tolist(), strict=True))
+        return [self._reason(*pairs[row.start]) for row in batches("Explaining", len(pairs), 1)]
+
+    def _reason(self, user: Any, item: Any) -> str:
+        terms = self.model.explain(user, item)
+        totals = terms.groupby("item", sort=False)["contribution"].sum()
+        ratings = self._ratings_by(user)
+        return "; ".join(
+            self.catalogue.name(source)
+            + ("" if np.isnan(ratings.get(source, np.nan)) else f", rated {ratings[source]:g}")
+            for source in totals[totals > 0].nlargest(_REASONS).index.tolist()
+        )
+
+    def _ratings_by(self, user: Any) -> dict[Any, float]:
+        feedback = self.model.feedback_
+        _, (code,) = look_up(feedback.users, [user], "user")
+        own = feedback.span(code)
+        items = feedback.items.labels[feedback.item_codes[own]].tolist()
+        # By way of their shortest text, so that a rating of 3.7 is not shown as 3.700000047.
+        return dict(zip(items, feedback.values[own].astype(str).astype(float), strict=True))
+
+
+def shorten(terms: pd.DataFrame, n: int) -> pd.DataFrame:
+    """An explanation with only the `n` largest terms that come from items, and the rest as one."""
+    rest = terms[terms["item"].notna()].iloc[n:]
+    if len(rest) < 2:
+        return terms
+    return with_sum(terms.drop(rest.index), f"{len(rest):,} smaller terms", rest)
+
+
+def with_sum(terms: pd.DataFrame, name: str, summed: pd.DataFrame) -> pd.DataFrame:
+    longer = terms.reset_index(drop=True).reindex(range(len(terms) + 1))
+    longer.loc[len(terms), ["term", "contribution"]] = name, summed["contribution"].sum()
+    return longer
