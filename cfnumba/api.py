@@ -36,6 +36,10 @@ from cfnumba.models.svd import SVD
 from cfnumba.models.svdpp import SVDpp
 from cfnumba.models.time_svdpp import TimeSVDpp
 from cfnumba.progress import show_progress
+from cfnumba.runner.comparing import compare
+from cfnumba.runner.profiling import profile
+from cfnumba.runner.studies import run_experiment
+from cfnumba.runner.tuning import tune
 
 __all__ = [
     "SVD",
@@ -57,6 +61,7 @@ __all__ = [
     "Ratings",
     "SVDpp",
     "TimeSVDpp",
+    "compare",
     "cross_validate",
     "evaluate",
     "evaluate_ranking",
@@ -70,13 +75,16 @@ __all__ = [
     "load_model",
     "load_netflix",
     "make_ratings",
+    "profile",
     "random_split",
     "read_ratings",
     "read_titles",
+    "run_experiment",
     "save_model",
     "show_progress",
     "time_split",
     "top_k_ranks",
+    "tune",
     "write_netflix",
     "write_qualifying",
 ]

@@ -94,6 +94,9 @@ class Run(Record):
 
     metrics: dict[str, Figure] = {}
     """rmse and mae; for ranking, precision, recall, ndcg, map, hit_rate and coverage."""
+    n_test: int | None = None
+    n_unknown: int | None = None
+    """How many of the `n_test` ratings were by a user, or of an item, that training never saw."""
     by_bucket: ErrorSums | None = None
     """For paired comparisons: runs on one fold have the same test ratings in each bucket."""
     by_activity: ErrorSums | None = None
@@ -114,6 +117,12 @@ class Run(Record):
     side_by_side: bool = False
     """Other runs may have been using the machine at the same time."""
     machine: Machine
+
+    @property
+    def reused_seconds(self) -> float | None:
+        """The part of `fit_seconds` that an earlier run spent on this one's behalf."""
+        reused = sum(step.seconds for step in self.preparation if step.reused)
+        return None if self.fit_seconds is None else reused
 
 
 class Variant(Record):

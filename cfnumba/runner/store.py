@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,14 +11,19 @@ import pandas as pd
 
 from cfnumba.errors import DataError
 from cfnumba.files import write_text
-from cfnumba.runner.records import FORMAT_VERSION, Run, Study, Variant
+from cfnumba.runner.records import FORMAT_VERSION, Run, Study, Variant, describe_value
 
 STUDY_FILE = "study.json"
 
 R = TypeVar("R", Study, Run)
 
 _ALWAYS_SHOWN = ("rmse", "mae")
-_TIMINGS = ("fit_seconds", "epoch_seconds", "predict_seconds")
+_COSTS = ("fit_seconds", "epoch_seconds", "predict_seconds", "reused_seconds", "peak_memory_mb")
+_CIRCUMSTANCES = ("threads", "side_by_side", "status", "problem", "key")
+
+
+class DamagedRecordError(DataError):
+    """Running the study again replaces the file."""
 
 
 @dataclass(frozen=True)
@@ -45,26 +51,42 @@ class StoredStudy:
         )
         return list(dict.fromkeys(lines))
 
+    @property
+    def swept(self) -> list[str]:
+        """The parameters that some grid varies."""
+        names = (_column(name) for variant in self.study.variants for name in variant.varied)
+        return list(dict.fromkeys(names))
+
     def to_frame(self) -> pd.DataFrame:
-        """A row for each run: model, swept parameters, fold, seed, status, metrics and timings."""
-        variants = self.study.variants
+        """A row for each run: model, swept parameters, fold, seed, metrics, timings and status."""
         rows = [
-            {"model": variant.label, **variant.varied, **_figures(self.runs[key])}
-            for variant in variants
+            _row(variant, self.runs[key])
+            for variant in self.study.variants
             for key in variant.run_keys
             if key in self.runs
         ]
-        swept = dict.fromkeys(name for variant in variants for name in variant.varied)
         measured = (name for run in self.runs.values() for name in run.metrics)
-        numbers = [*dict.fromkeys([*_ALWAYS_SHOWN, *measured]), *_TIMINGS, "peak_memory_mb"]
-        columns = ["model", *swept, "fold", "seed", *numbers, "status", "problem"]
-        frame = pd.DataFrame(rows, columns=list(dict.fromkeys(columns)))
-        return frame.astype(dict.fromkeys(numbers, float))
+        numbers = [*dict.fromkeys([*_ALWAYS_SHOWN, *measured]), *_COSTS]
+        columns = ["model", *self.swept, "fold", "seed", *numbers, *_CIRCUMSTANCES, "variant"]
+        frame = pd.DataFrame(rows, columns=columns, dtype=object)
+        # Left as objects, a swept 50 stays 50 beside the gaps of the models that don't sweep it.
+        gapless = frame.dropna(axis="columns").infer_objects()
+        return frame.assign(**gapless).astype(dict.fromkeys(numbers, float))
 
 
-def _figures(run: Run) -> dict[str, Any]:
-    shown = {"fold", "seed", "peak_memory_mb", "status", "problem", *_TIMINGS}
-    return run.model_dump(include=shown) | run.metrics
+def _row(variant: Variant, run: Run) -> dict[str, Any]:
+    settings = {
+        _column(name): value if isinstance(value, int | float) else describe_value(value)
+        for name, value in variant.varied.items()
+    }
+    fields = {name: getattr(run, name) for name in ("fold", "seed", *_COSTS, *_CIRCUMSTANCES)}
+    return {"model": variant.label, "variant": variant.name} | settings | fields | run.metrics
+
+
+def _column(parameter: str) -> str:
+    """A user's own estimator may have a parameter called `seed`, say."""
+    taken = {"model", "variant", "fold", "seed", *_ALWAYS_SHOWN, *_COSTS, *_CIRCUMSTANCES}
+    return f"parameter_{parameter}" if parameter in taken else parameter
 
 
 def load_study(folder: str | os.PathLike[str]) -> StoredStudy:
@@ -86,6 +108,8 @@ def load_run(folder: Path, key: str) -> Run | None:
 
 
 def save_study(folder: Path, study: Study) -> None:
+    with suppress(FileNotFoundError, DamagedRecordError):
+        _read(folder / STUDY_FILE, Study)  # It refuses a later release's, which must not be lost.
     write_text(folder / STUDY_FILE, study.model_dump_json() + "\n")
 
 
@@ -104,8 +128,8 @@ def _read(path: Path, kind: type[R]) -> R:
         if version <= FORMAT_VERSION:
             return kind.model_validate(content)
     except (ValueError, KeyError, TypeError, RecursionError) as error:
-        raise DataError(
-            f"{path} is damaged, or is not cfnumba's. Delete it and run the study again."
+        raise DamagedRecordError(
+            f"{path} is damaged, or is not cfnumba's. Run the study again to replace it."
         ) from error
     raise DataError(
         f"{path} is in format {version}, and this cfnumba reads formats up to {FORMAT_VERSION}. "

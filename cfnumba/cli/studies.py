@@ -1,0 +1,212 @@
+"""The commands that train and measure many models: compare, run, tune and profile."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from cfnumba.cli.options import Format, OptionalData, OutputFormat, Reading, Seed, reads_ratings
+from cfnumba.cli.output import print_frame, print_message
+from cfnumba.errors import ParameterError
+from cfnumba.text import printable
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+SOME_RUNS_FAILED = 1
+
+
+Models = Annotated[
+    str | None,
+    typer.Option(
+        "--models",
+        "--model",
+        metavar="A,B",
+        help="Names such as svd,item-knn, or file.py:Class, or all. The quick models if left out.",
+    ),
+]
+Test = Annotated[
+    Path | None,
+    typer.Option("--test", metavar="FILE", help="Test ratings; else a random tenth is held out."),
+]
+Out = Annotated[
+    Path | None,
+    typer.Option("--out", metavar="DIR", help="Where the results go; else a folder under runs/."),
+]
+Jobs = Annotated[
+    int | None,
+    typer.Option("--jobs", metavar="N", help="Threads for each fit. Every core if left out."),
+]
+
+_FORMATS = {
+    "compile_seconds": ".2f",
+    "preparation_seconds": ".3f",
+    "fit_seconds": ".3f",
+    "ratings_per_second": ",.0f",
+    "speed_up": ".2f",
+    "peak_memory_mb": ",.0f",
+}
+_ONLY_IN_FILES = ["predict_seconds", "reused_seconds", "peak_memory_mb", "n_runs"]
+
+
+@reads_ratings
+def compare(
+    data: OptionalData = None,
+    test: Test = None,
+    models: Models = None,
+    seed: Seed = 0,
+    jobs: Jobs = None,
+    out: Out = None,
+    form: OutputFormat = Format.TABLE,
+    *,
+    reading: Reading,
+) -> None:
+    """Train the models with their defaults, and compare their accuracy and speed."""
+    from cfnumba.runner import comparing
+
+    runs = comparing.compare(
+        data, models, test=test, seed=seed, jobs=jobs, out=out, reading=reading
+    )
+    _print_study(runs, form)
+
+
+@reads_ratings
+def run(
+    file: Annotated[Path, typer.Argument(metavar="FILE.toml", help="The experiment.")],
+    data: Annotated[
+        str | None, typer.Option(metavar="PATH", help="Data in place of the experiment's own.")
+    ] = None,
+    out: Out = None,
+    jobs: Jobs = None,
+    workers: Annotated[int, typer.Option(metavar="N", help="Runs at once, a process each.")] = 1,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")
+    ] = None,
+    form: OutputFormat = Format.TABLE,
+    *,
+    reading: Reading,
+) -> None:
+    """Run the study in an experiment file. The same command resumes it."""
+    from cfnumba.runner.studies import run_experiment
+
+    runs = run_experiment(
+        file, data, out, jobs=jobs, workers=workers, scheduler=scheduler, reading=reading
+    )
+    _print_study(runs, form)
+
+
+@reads_ratings
+def tune(
+    data: OptionalData = None,
+    models: Annotated[
+        str, typer.Option("--models", "--model", metavar="A,B", help="The models to tune.")
+    ] = "svdpp",
+    trials: Annotated[int, typer.Option(metavar="N", min=1, help="Trials for each model.")] = 50,
+    timeout: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="Start no trial of a model after this.")
+    ] = None,
+    test: Test = None,
+    seed: Seed = 0,
+    jobs: Jobs = None,
+    *,
+    reading: Reading,
+) -> None:
+    """Search for a model's best settings, and print them for an experiment file."""
+    from cfnumba.runner import tuning
+
+    found = tuning.tune(
+        data,
+        models,
+        n_trials=trials,
+        timeout=timeout,
+        test=test,
+        seed=seed,
+        jobs=jobs,
+        reading=reading,
+    )
+    print(f"# {printable(_describe_data(found.attrs['data']))}")
+    for row in found.to_dict("records"):
+        print(
+            f"\n# Validation {row['measure'].upper()} {row['validation']:.4f} after "
+            f"{row['n_trials']} trials ({row['n_pruned']} pruned), and "
+            f"{row['untuned_validation']:.4f} untuned. Test: {row['test']:.4f}.",
+            *map(printable, row["toml"].split("\n")),
+            sep="\n",
+        )
+
+
+@reads_ratings
+def profile(
+    data: OptionalData = None,
+    models: Models = None,
+    factors: Annotated[
+        str | None, typer.Option(metavar="N,N", help="Numbers of factors, such as 50,200.")
+    ] = None,
+    threads: Annotated[
+        str | None, typer.Option(metavar="N,N", help="Numbers of threads; else 1 and every core.")
+    ] = None,
+    epochs: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Epochs; else each model's default.")
+    ] = None,
+    out: Out = None,
+    form: OutputFormat = Format.TABLE,
+    *,
+    reading: Reading,
+) -> None:
+    """Measure where each model's time and memory go, and how it scales with threads."""
+    counts = {"factors": _numbers("--factors", factors), "threads": _numbers("--threads", threads)}
+    from cfnumba.runner import profiling
+
+    fits = profiling.profile(data, models, **counts, n_epochs=epochs, out=out, reading=reading)
+    print_message(_describe_data(fits.attrs["data"]))
+    if form == Format.TABLE:
+        costs, steps = profiling.as_tables(fits)
+        print_frame(costs, form, _FORMATS)
+        print("\nSeconds for each step of the preparation:")
+        print_frame(steps)
+    else:
+        print_frame(fits, form)
+    print_message(f"profile.csv and profile.png are in {fits.attrs['folder']}")
+
+
+def _numbers(option: str, text: str | None) -> list[int] | None:
+    try:
+        return None if text is None else [int(part) for part in text.split(",")]
+    except ValueError:
+        raise ParameterError(f"{option} takes whole numbers such as 1,2, not {text!r}.") from None
+
+
+def _describe_data(data: Mapping[str, Any]) -> str:
+    rows = (
+        f"{data['n_ratings']:,} ratings" if data["n_ratings"] else f"{data['n_implicit']:,} pairs"
+    )
+    size = f"{rows}, {data['n_users']:,} users, {data['n_items']:,} items"
+    return f"{data['name']}: {size}.{' The data is synthetic, not real.' * data['synthetic']}"
+
+
+def _print_study(runs: "pd.DataFrame", form: Format) -> None:
+    from cfnumba.runner.store import load_study
+    from cfnumba.runner.summary import summarise
+
+    stored = load_study(runs.attrs["folder"])
+    summary = summarise(stored)
+    heading = f"{_describe_data(stored.study.data.model_dump())} Split: {stored.study.split}."
+    if form == Format.TABLE:
+        print(printable(heading), end="\n\n")
+        summary = summary.drop(columns=_ONLY_IN_FILES).dropna(axis="columns", how="all")
+    else:
+        print_message(heading)
+    if len(summary):
+        print_frame(summary, form, _FORMATS)
+    if runs["reused_seconds"].any():
+        print_message("Shared preparation was done once, and counts in each fit that uses it.")
+    if runs["side_by_side"].any():
+        print_message(
+            "The timings were taken side by side, so the runs may have slowed each other."
+        )
+    print_message(f"Report: {runs.attrs['report']}")
+    if n_failed := int((runs["status"] == "failed").sum()):
+        print_message(f"{n_failed:,} of {len(runs):,} runs failed. The same command retries them.")
+    if n_failed or summary.empty:
+        raise typer.Exit(SOME_RUNS_FAILED)

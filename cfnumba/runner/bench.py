@@ -1,0 +1,94 @@
+"""`Bench`: where one process does its runs, with the data and the work that they share."""
+
+import traceback
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+from sklearn.base import clone
+
+from cfnumba.data.splits import random_split
+from cfnumba.errors import CfnumbaError, LimitError
+from cfnumba.kernels.runtime import thread_count, use_threads
+from cfnumba.models.sharing import SharedWork
+from cfnumba.runner.fitting import timed_fit
+from cfnumba.runner.folds import Fold, Folds
+from cfnumba.runner.machine import this_machine, watch_memory
+from cfnumba.runner.scoring import score
+from cfnumba.runner.tasks import Outcome, Task
+
+
+class Bench:
+    def __init__(self, folds: Folds) -> None:
+        self._folds = folds
+        self._later: Iterator[Fold] = iter(())
+        self._fold: Fold | None = None
+        self._work = SharedWork()
+
+    def fold(self, number: int) -> Fold:
+        """Only one fold exists at a time, and its shared work goes with it."""
+        at = self._fold.number if self._fold else 0
+        if self._fold is None or at != number:
+            self._fold, self._work = None, SharedWork()
+            if not 0 < at < number:
+                self._later, at = iter(self._folds), 0
+            self._fold = next(islice(self._later, number - at - 1, None))
+        return self._fold
+
+    def run(self, task: Task, default_jobs: int = -1) -> Outcome:
+        """Do one run. Whatever goes wrong in it goes into its record."""
+        try:
+            return self._measure_making_room(task, task.jobs or default_jobs)
+        except Exception as error:
+            if task.optional and isinstance(error, LimitError):
+                return task.left_out(str(error))
+            return task.failed(describe_failure(error))
+
+    def _measure_making_room(self, task: Task, jobs: int) -> Outcome:
+        had_shared_work = bool(self._work.results)
+        try:
+            return self._measure(task, jobs)
+        except (LimitError, MemoryError):
+            if not had_shared_work:
+                raise
+        self._work = SharedWork()
+        return self._measure(task, jobs)
+
+    def _measure(self, task: Task, jobs: int) -> Outcome:
+        fold, scoring = self.fold(task.blank.fold), task.scoring
+        model = clone(task.model).set_params(n_jobs=jobs)
+        train, watched, validation = fold.train, None, None
+        if task.stops_early:
+            train, validation = random_split(train)
+        elif "curves" in scoring.metrics and not fold.cold and "n_epochs" in model.get_params():
+            watched = fold.test
+        with watch_memory() as peak:
+            fit = timed_fit(
+                model,
+                train,
+                self._work,
+                implicit=fold.implicit,
+                watched=watched,
+                validation=validation,
+            )
+            scores = score(model, fold, scoring)
+            asked = self._folds.qualifying if scoring.qualifying else None
+            predictions = model.predict(asked) if asked and model.predicts_ratings else None
+        if not scores["metrics"] and "top_k" not in scores:
+            return task.left_out(
+                "It ranks items and predicts no ratings. To measure it, have "
+                '"ranking" among the metrics of an experiment file.'
+            )
+        with use_threads(jobs):
+            setting = {"threads": thread_count(), "machine": this_machine()}
+        run = task.record(status="done", peak_memory_mb=peak.megabytes, **fit, **scores, **setting)
+        return Outcome(run, predictions)
+
+
+def describe_failure(error: BaseException) -> str:
+    """Our own messages stand alone. Any other gets its type and its place."""
+    if isinstance(error, CfnumbaError):
+        return str(error)
+    frames = traceback.extract_tb(error.__traceback__)[-1:]
+    place = "".join(f" ({Path(frame.filename).name}, line {frame.lineno})" for frame in frames)
+    return f"{type(error).__name__}: {error}{place}"

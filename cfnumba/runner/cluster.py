@@ -1,0 +1,75 @@
+"""Workers in a Dask cluster. Import this module only after `require_extra`."""
+
+import threading
+from concurrent.futures import Future
+from contextlib import suppress
+
+from distributed import Client, KilledWorker, WorkerPlugin, get_worker
+
+from cfnumba.errors import CfnumbaError
+from cfnumba.progress import announce, stage
+from cfnumba.runner.bench import Bench
+from cfnumba.runner.fingerprints import package_hash
+from cfnumba.runner.folds import Folds
+from cfnumba.runner.pools import run_packed
+from cfnumba.runner.tasks import Outcome
+
+# A run has its worker's threads and memory to itself, however many tasks Dask would allow.
+_one_at_a_time = threading.Lock()
+
+
+class _Data(WorkerPlugin):
+    """The scheduler gives a plugin to every worker once, also to one that joins or restarts later.
+
+    Scattered data would be lost with the last worker that held it.
+    """
+
+    def __init__(self, folds: Folds) -> None:
+        self.bench = Bench(folds)
+
+
+class ClusterPool:
+    crash: type[Exception] = KilledWorker
+
+    def __init__(self, folds: Folds, address: str, study_id: str) -> None:
+        """A study that was killed leaves its data behind, until the same `study_id` replaces it."""
+        self._name, self._address = f"cfnumba-{study_id}", address
+        try:
+            with stage("Connecting to the scheduler"):
+                self._client = Client(address, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise CfnumbaError(
+                f"Found no Dask scheduler at {address} ({error}). Start one with "
+                "`dask scheduler`, and give its address, such as tcp://127.0.0.1:8786."
+            ) from None
+        self._executor = self._client.get_executor(pure=False)
+        with stage("Sending the data"):
+            self._client.register_plugin(_Data(folds), name=self._name)
+        if self.size() == 0:
+            announce(f"Waiting for a worker. Start one with `dask worker {address}`.")
+
+    def size(self) -> int:
+        try:
+            return len(self._client.nthreads())
+        except (OSError, RuntimeError, AttributeError):
+            raise CfnumbaError(
+                f"Lost the scheduler at {self._address}. The runs that ended are stored: "
+                "run the same command again to do what is left."
+            ) from None
+
+    def submit(self, packed_task: bytes) -> Future[Outcome]:
+        return self._executor.submit(_run, self._name, packed_task, package_hash())
+
+    def close(self) -> None:
+        if self._client.status == "running":
+            with suppress(OSError):
+                self._client.unregister_worker_plugin(self._name)
+        self._client.close()
+
+
+def _run(plugin_name: str, packed_task: bytes, expected_code: str) -> Outcome:
+    worker = get_worker()
+    data = worker.plugins[plugin_name]
+    assert isinstance(data, _Data)
+    with _one_at_a_time:
+        return run_packed(data.bench, packed_task, expected_code, worker.state.nthreads)

@@ -1,0 +1,202 @@
+"""An experiment file: the keys that it may have, and how a mistake in it is reported."""
+
+import math
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from cfnumba.checks import Count, CountOrZero, Finite
+from cfnumba.data.splits import FoldCount, Share
+from cfnumba.errors import ParameterError
+from cfnumba.runner.records import Published, TopKCurve
+
+NONE = "none"
+"""How a file spells None, which TOML lacks."""
+
+PROBE = "Netflix Probe"
+
+Metric = Literal["rmse", "mae", "curves", "top_k", "ranking"]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+
+_KEYS_OF_SPLIT = {
+    "random": {"test_size", "seed"},
+    "k-fold": {"n_folds", "seed"},
+    "time": {"test_size"},
+    "last-n": {"n"},
+    "file": {"test"},
+    "standard": set(),
+}
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(strict=True, frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, given: Any) -> Any:
+        if isinstance(given, dict) and cls.model_config.get("extra") != "allow":
+            for key in given:
+                if key not in cls.model_fields:
+                    raise ValueError(f"there is no key {key!r}. Use: {', '.join(cls.model_fields)}")
+        return given
+
+
+class DataTable(_Table):
+    source: Any = None
+    """A file, a data set's name or a Netflix download; from Python, also ratings in memory."""
+    reader: dict[str, Any] = {}
+    """Options for `read_ratings`."""
+    generator: dict[str, int] = {}
+    """Options for `make_ratings`, which makes the data when there is no source."""
+    min_user_ratings: CountOrZero = 0
+    min_item_ratings: CountOrZero = 0
+
+
+class SplitTable(_Table):
+    kind: Literal["random", "k-fold", "time", "last-n", "file", "standard"] | None = None
+    """Left out, it is "file" with a `test`, "standard" for Netflix, and otherwise "random"."""
+    test_size: Share = 0.1
+    n_folds: FoldCount = 5
+    n: Count = 1
+    seed: Seed = 0
+    test: Any = None
+    held_out_implicit: bool = False
+    allow_cold: bool = False
+
+    @model_validator(mode="after")
+    def _refuse_idle_keys(self) -> Self:
+        kind = self.kind or ("random" if self.test is None else "file")
+        idle = set().union(*_KEYS_OF_SPLIT.values()) - _KEYS_OF_SPLIT[kind]
+        for key in sorted(idle & self.model_fields_set):
+            kinds = " or ".join(f'"{name}"' for name, keys in _KEYS_OF_SPLIT.items() if key in keys)
+            raise ValueError(f"{key} does nothing in a {kind} split. It goes with kind = {kinds}")
+        if kind == "file" and self.test is None:
+            raise ValueError('kind = "file" needs test, the file of test ratings')
+        return self
+
+
+class ModelTable(_Table):
+    """Any other key is a parameter of the model."""
+
+    model_config = ConfigDict(extra="allow")
+
+    model: Any
+    label: str | None = None
+    grid: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}
+    optional: bool = False
+    """Leave the model out with a note, rather than fail, if the data or the memory rules it out."""
+    top_k_cases: Count | None = None
+    """A smaller sample for the top-K curve, if this model is slow to predict."""
+
+    @property
+    def n_points(self) -> int:
+        return math.prod(map(len, self.grid.values()))
+
+
+class TopKTable(_Table):
+    n_random: Count = 1000
+    max_cases: Count | None = None
+    relevant_from: Finite | None = None
+
+
+class RankingTable(_Table):
+    n: Count = 10
+    relevant_from: Finite | None = None
+
+
+class PublishedTable(_Table):
+    label: str
+    source: str
+    data: str
+    other_data: bool | None = None
+    """Left out, it is true unless `data` is `PROBE` and so is the study's test set."""
+    parameter: str | None = None
+    values: list[float | Literal["none"]] = []
+    rmse: float | list[float] = []
+    ranks: list[float] = []
+    shares: list[float] = []
+
+    @model_validator(mode="after")
+    def _check_lengths(self) -> Self:
+        n_figures = len(self.rmse) if isinstance(self.rmse, list) else 1
+        if n_figures != len(self.values) if self.parameter else self.values or n_figures > 1:
+            raise ValueError("give one rmse, or a parameter with as many values as rmse has")
+        if len(self.ranks) != len(self.shares):
+            raise ValueError("ranks and shares must be equally long")
+        return self
+
+    def record(self, *, on_probe: bool) -> Published:
+        same_data = on_probe and self.data == PROBE
+        return Published(
+            **self.model_dump(include={"label", "source", "data", "parameter"}),
+            other_data=not same_data if self.other_data is None else self.other_data,
+            values=[None if isinstance(value, str) else value for value in self.values],
+            rmse=self.rmse if isinstance(self.rmse, list) else [self.rmse],
+            top_k=TopKCurve(ranks=self.ranks, shares=self.shares) if self.ranks else None,
+        )
+
+
+class Experiment(_Table):
+    title: str | None = None
+    description: str = ""
+    notes: list[str] = []
+    data: DataTable = DataTable()
+    split: SplitTable = SplitTable()
+    seeds: Annotated[list[Seed], Field(min_length=1)] = [0]
+    metrics: Annotated[list[Metric], Field(min_length=1)] | None = None
+    """Left out: rmse, mae and curves, or ranking for data with no rating values."""
+    top_k: TopKTable = TopKTable()
+    ranking: RankingTable = RankingTable()
+    qualifying: bool = False
+    models: Annotated[list[ModelTable], Field(min_length=1)]
+    published: list[PublishedTable] = []
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand_short_forms(cls, given: Any) -> Any:
+        """`data = "ml-1m"` and `models = ["svd"]` stand for tables with one key."""
+        given = dict(given)
+        if "data" in given and not isinstance(given["data"], dict):
+            given["data"] = {"source": given["data"]}
+        if isinstance(given.get("models"), list | tuple):
+            given["models"] = [m if isinstance(m, dict) else {"model": m} for m in given["models"]]
+        return given
+
+    @model_validator(mode="after")
+    def _refuse_idle_tables(self) -> Self:
+        if "top_k" in self.model_fields_set and "top_k" not in (self.metrics or ()):
+            raise ValueError('[top_k] does nothing unless "top_k" is in metrics')
+        if "ranking" in self.model_fields_set and "ranking" not in (self.metrics or ["ranking"]):
+            raise ValueError('[ranking] does nothing unless "ranking" is in metrics')
+        return self
+
+
+def read_experiment(path: Path) -> Experiment:
+    content = _read_toml(path)
+    # Studies that quote the same figures keep them in one file.
+    if isinstance(quoted := content.get("published"), str):
+        content["published"] = _read_toml(path.parent / quoted).get("published")
+    return check_experiment(content, str(path))
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise ParameterError(f"{path} is not TOML in UTF-8: {error}.") from None
+
+
+def check_experiment(content: Mapping[str, Any], origin: str) -> Experiment:
+    try:
+        return Experiment.model_validate(dict(content))
+    except ValidationError as error:
+        problems = (_describe(origin, each["loc"], each["msg"]) for each in error.errors())
+        raise ParameterError("\n".join(problems)) from None
+
+
+def _describe(origin: str, place: tuple[int | str, ...], message: str) -> str:
+    steps = (f" number {step + 1}" if isinstance(step, int) else f", {step}" for step in place)
+    return f"{origin}{''.join(steps)}: {message.removeprefix('Value error, ')}."

@@ -1,0 +1,75 @@
+"""Fitting a model against the clock: where the time went, and what the test split made of it."""
+
+from collections import defaultdict
+from statistics import median
+from typing import Any
+
+from cfnumba.data.ratings import Ratings
+from cfnumba.models.base import Model
+from cfnumba.models.epochs import TRAINING_STAGE
+from cfnumba.models.sharing import SharedWork, sharing
+from cfnumba.progress import StageTime, clock, record_stages
+from cfnumba.runner.records import Curve, Step
+
+
+def without_patience(model: Model) -> Model:
+    """The model, set to watch a validation set without ever acting on it."""
+    return model.set_params(**{name: None for name in model.get_params() if _is_patience(name)})
+
+
+def _is_patience(name: str) -> bool:
+    return name.rpartition("__")[2] == "patience"
+
+
+def timed_fit(
+    model: Model,
+    train: Ratings,
+    work: SharedWork,
+    *,
+    implicit: Ratings | None = None,
+    watched: Ratings | None = None,
+    validation: Ratings | None = None,
+) -> dict[str, Any]:
+    """Fit `model`, and return the fields of its `Run` that tell of the fit.
+
+    `watched` is scored after each epoch, off the clock. `validation` may stop the training.
+    """
+    if validation is None:
+        validation = watched
+        without_patience(model)
+    earlier = {seconds for _, seconds in work.results.values()}
+    work.reused.clear()
+    with sharing(work), record_stages() as recorded:
+        started = clock()
+        model.fit(train, implicit=implicit, validation=validation)
+        seconds = clock() - started
+
+    stages = [each for each in recorded if each.depth == 0]
+    epochs = model.history_["seconds"].tolist()
+    # Models inside this one may have trained too, but before it.
+    own_training = [each for each in stages if each.name == TRAINING_STAGE and epochs][-1:]
+    watching = watched is not None and "validation_rmse" in model.history_
+    if watching and own_training:
+        seconds -= own_training[0].seconds - sum(epochs)
+    steps = _steps([each for each in stages if each not in own_training])
+    # What a fit asks for twice, it would have computed once even if it had run alone.
+    reused = [(name, took) for name, took in dict.fromkeys(work.reused) if took in earlier]
+    steps += [Step(name=name, seconds=took, reused=True) for name, took in reused]
+    curve = Curve(
+        seconds=epochs,
+        train_rmse=model.history_["train_rmse"].tolist(),
+        test_rmse=model.history_["validation_rmse"].tolist() if watching else [],
+    )
+    return {
+        "fit_seconds": seconds + sum(took for _, took in reused),
+        "epoch_seconds": median(epochs) if epochs else None,
+        "preparation": steps,
+        "curve": curve if epochs else None,
+    }
+
+
+def _steps(stages: list[StageTime]) -> list[Step]:
+    totals: dict[str, float] = defaultdict(float)
+    for each in stages:
+        totals[each.name] += each.seconds
+    return [Step(name=name, seconds=seconds) for name, seconds in totals.items()]

@@ -1,0 +1,48 @@
+"""Where results go when the user names no folder, and how a path is written into a record."""
+
+import itertools
+import os
+import re
+import shlex
+from pathlib import Path
+from typing import Any
+
+RUNS = Path("runs")
+
+
+def fresh_folder(stem: str) -> Path:
+    """A new, empty folder such as runs/compare-3."""
+    RUNS.mkdir(exist_ok=True)
+    for number in itertools.count(1):
+        try:
+            (folder := RUNS / f"{stem}-{number}").mkdir()
+        except FileExistsError:
+            continue
+        break
+    return folder
+
+
+def slug(text: str) -> str:
+    """Users' text as a harmless part of a file's name."""
+    return re.sub(r"[^A-Za-z0-9]+", "-", text).strip("-")[:60] or "study"
+
+
+def command_line(*arguments: Any, **options: Any) -> str:
+    """A `cfnumba` command, without the options that are None."""
+    words = [str(argument) for argument in arguments if argument is not None]
+    for name, value in options.items():
+        flag = name.replace("_", "-")
+        if isinstance(value, bool):
+            words.append(f"--{flag}" if value else f"--no-{flag}")
+        elif value is not None:
+            words += [f"--{flag}", *map(str, value if isinstance(value, tuple) else [value])]
+    return shlex.join(["cfnumba", *words])
+
+
+def portable(place: Any) -> str | None:
+    """A path from the working folder or, if it leads outside that, only the name at its end."""
+    if not isinstance(place, str | os.PathLike):
+        return None
+    path, here = Path(os.path.abspath(Path(place).expanduser())), Path.cwd()  # noqa: PTH100
+    inside = path.is_relative_to(here) and here != here.parent
+    return path.relative_to(here).as_posix() if inside else path.name

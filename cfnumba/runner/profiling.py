@@ -1,0 +1,149 @@
+"""`profile`: where each model's time and memory go, and what more threads gain."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import pandas as pd
+from pydantic import Field
+from sklearn.base import clone
+
+from cfnumba.checks import Count, check_value
+from cfnumba.errors import DataError, DivergenceError, LimitError, notify
+from cfnumba.files import write_atomically
+from cfnumba.kernels.runtime import thread_count, use_threads
+from cfnumba.models.base import Model
+from cfnumba.models.sharing import SharedWork
+from cfnumba.progress import compile_time, stage
+from cfnumba.runner.comparing import Models, preset
+from cfnumba.runner.fitting import timed_fit
+from cfnumba.runner.folders import fresh_folder
+from cfnumba.runner.folds import Fold, load_study_data
+from cfnumba.runner.machine import this_machine, watch_memory
+from cfnumba.runner.planning import Point, expand_grids, suited
+from cfnumba.runner.studies import Place
+from cfnumba.runner.summary import write_table
+
+_Counts = Annotated[list[Count], Field(min_length=1)] | None
+
+_STEP = "step: "
+_COLUMNS = [
+    *("model", "n_factors", "threads", "compile_seconds", "preparation_seconds", "n_epochs"),
+    *("epoch_seconds", "epoch_iqr_seconds", "ratings_per_second", "fit_seconds", "speed_up"),
+    "peak_memory_mb",
+]
+
+
+def profile(
+    data: Any = None,
+    models: Models = None,
+    *,
+    factors: Sequence[int] | None = None,
+    threads: Sequence[int] | None = None,
+    n_epochs: int | None = None,
+    out: Place | None = None,
+    reading: Mapping[str, Any] | None = None,
+) -> pd.DataFrame:
+    """Fit each model on `compare`'s training split, for each number of factors and of threads.
+
+    `threads` is 1 and every core if left out. A row a fit; `profile.csv` and `profile.png` go to
+    `out`, or else to a new folder under runs/, and `attrs["folder"]` says where.
+    """
+    for name, counts in ("factors", factors), ("threads", threads):
+        check_value("profile", name, list(counts) if np.iterable(counts) else counts, _Counts)
+    check_value("profile", "n_epochs", n_epochs, Count | None)
+    experiment = preset("profile", data, models, None, 0, reading)
+    points = expand_grids(experiment, "profile", Path())
+    folds = load_study_data(experiment.data, experiment.split)
+    fold, thread_counts = next(iter(folds)), _thread_counts(threads)
+    rows = []
+    for point in suited(points, folds.summary) if models is None else points:
+        for model in _sized(point.model, factors, n_epochs):
+            rows += _profile_one(point, model, fold, thread_counts)
+    if not rows:
+        raise DataError(f"None of these models can be fitted on {folds.summary.name}.")
+    frame = pd.DataFrame(rows)
+    steps = [name for name in frame.columns if name.startswith(_STEP)]
+    frame = frame.reindex(columns=_COLUMNS + steps).astype({"n_factors": "Int64"})
+    about = {"data": folds.summary.name, "synthetic": folds.summary.synthetic}
+    frame = frame.assign(**about, n_rows=len(fold.train), cpu=this_machine().cpu)
+    frame.attrs |= {"folder": str(_write(frame, out)), "data": folds.summary.model_dump()}
+    return frame
+
+
+def as_tables(fits: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """A profile cut in two for a screen: the costs, and the steps of the preparation."""
+    return fits[_COLUMNS], fits[_COLUMNS[:3]].join(_steps(fits))
+
+
+def _steps(fits: pd.DataFrame) -> pd.DataFrame:
+    return fits.filter(like=_STEP).rename(columns=lambda name: name.removeprefix(_STEP))
+
+
+def _thread_counts(asked: Sequence[int] | None) -> list[int]:
+    counts = set()
+    for wanted in asked or (1, -1):
+        with use_threads(wanted):
+            counts.add(granted := thread_count())
+        if granted < wanted:
+            notify(f"Only {granted} threads can run here, not {wanted}.")
+    return sorted(counts)
+
+
+def _sized(model: Model, factors: Sequence[int] | None, n_epochs: int | None) -> list[Model]:
+    takes = model.get_params()
+    epochs = {"n_epochs": n_epochs} if n_epochs and "n_epochs" in takes else {}
+    sizes = [{"n_factors": n} for n in factors] if factors and "n_factors" in takes else [{}]
+    return [clone(model).set_params(**epochs, **size) for size in sizes]
+
+
+def _profile_one(
+    point: Point, model: Model, fold: Fold, threads: list[int]
+) -> list[dict[str, Any]]:
+    """A row for each number of threads, or none and a note."""
+    problem = model.objection_to(fold.train)
+    try:
+        with stage(point.variant.name):
+            rows = [] if problem else [_measure(model, fold, count) for count in threads]
+    except (LimitError, DivergenceError) as error:
+        rows, problem = [], str(error)
+    if problem:
+        notify(f"Left out: {point.variant.name}: {problem}")
+    timed = "epoch_seconds" if rows and rows[0]["n_epochs"] else "fit_seconds"
+    return [
+        {"model": point.variant.name, **row, "speed_up": rows[0][timed] / row[timed]}
+        for row in rows
+    ]
+
+
+def _measure(unfitted: Model, fold: Fold, threads: int) -> dict[str, Any]:
+    model, compiled_before = clone(unfitted).set_params(n_jobs=threads), compile_time.seconds
+    with watch_memory() as peak:
+        fit = timed_fit(model, fold.train, SharedWork())
+    epochs = model.history_["seconds"]
+    factors = model.get_params().get("n_factors")
+    return {
+        "n_factors": factors if isinstance(factors, int | np.integer) else None,
+        "threads": threads,
+        "compile_seconds": compile_time.seconds - compiled_before,
+        "preparation_seconds": fit["fit_seconds"] - epochs.sum(),
+        "n_epochs": len(epochs),
+        "epoch_seconds": epochs.median(),
+        "epoch_iqr_seconds": epochs.quantile(0.75) - epochs.quantile(0.25),
+        "ratings_per_second": (fold.train.n_ratings or len(fold.train))
+        / (fit["epoch_seconds"] or fit["fit_seconds"]),
+        "fit_seconds": fit["fit_seconds"],
+        "peak_memory_mb": peak.megabytes,
+        **{_STEP + step.name: step.seconds for step in fit["preparation"]},
+    }
+
+
+def _write(frame: pd.DataFrame, out: Place | None) -> Path:
+    from cfnumba.runner.profile_figure import draw_profile  # Matplotlib is slow to import.
+
+    folder = fresh_folder("profile") if out is None else Path(out).expanduser()
+    write_table(folder / "profile.csv", frame)
+    with write_atomically(folder / "profile.png") as file:
+        file.write(draw_profile(frame, _steps(frame)))
+    return folder

@@ -1,0 +1,204 @@
+"""Running an experiment from start to finish: check, plan, do what is missing, and report."""
+
+import os
+import platform
+from collections.abc import Iterable, Mapping
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from cfnumba.data.netflix import write_qualifying
+from cfnumba.errors import DataError, notify
+from cfnumba.progress import announce, stage
+from cfnumba.runner import store
+from cfnumba.runner.bench import Bench
+from cfnumba.runner.execution import Resources, carry_out
+from cfnumba.runner.experiment import Experiment, check_experiment, read_experiment
+from cfnumba.runner.fingerprints import digest
+from cfnumba.runner.folders import RUNS, command_line, fresh_folder, portable, slug
+from cfnumba.runner.folds import Folds, load_study_data
+from cfnumba.runner.planning import Plan, Point, choose_scoring, expand_grids, plan_runs, suited
+from cfnumba.runner.records import Run, Study
+from cfnumba.runner.sources import found_from
+from cfnumba.runner.summary import write_tables
+from cfnumba.runner.tasks import Outcome, Task
+
+Place = str | os.PathLike[str]
+
+
+class Request(NamedTuple):
+    """An experiment that has been checked, and all else that its study is made from."""
+
+    experiment: Experiment
+    points: list[Point]
+    name: str
+    command: str
+    resources: Resources
+    out: Place | None
+    resumes: bool = True
+    """Whether, with no `out`, the same request comes back to the same folder."""
+    only_suited: bool = False
+    """Whether to pass over, without a word, the models that are meant for another kind of data."""
+
+
+def run_experiment(
+    experiment: Place | Mapping[str, Any],
+    data: Any = None,
+    out: Place | None = None,
+    *,
+    jobs: int | None = None,
+    workers: int = 1,
+    scheduler: str | None = None,
+    reading: Mapping[str, Any] | None = None,
+) -> pd.DataFrame:
+    """Run a TOML file, or a dict with the same keys, and return a row for each run.
+
+    `data` replaces the experiment's own, and `reading` adds options for `read_ratings`. The
+    results are stored in `out`, or else under runs/; the frame's `attrs["folder"]` says where.
+    Runs that are stored there and still good are not repeated.
+    """
+    if isinstance(experiment, Mapping):
+        origin, folder, name = "The experiment", Path(), "study"
+        checked, command = check_experiment(experiment, origin), "cfnumba.run_experiment({...})"
+    else:
+        file = Path(experiment).expanduser()
+        origin, folder, name = str(file), file.parent, file.stem
+        checked = read_experiment(file)
+        options = {"data": portable(data), **reader_flags(reading), "out": portable(out)}
+        options |= {"jobs": jobs, "workers": workers if workers != 1 else None}
+        command = command_line("run", portable(file), **options)
+    checked = _with_data(checked, folder, data, reading or {})
+    points = expand_grids(checked, origin, folder)
+    return conduct(
+        Request(checked, points, name, command, Resources(jobs, workers, scheduler), out)
+    )
+
+
+def reader_flags(reading: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Options of `read_ratings` under their names on the command line."""
+    columns = ("user", "item", "rating", "time")
+    return {name + "_column" * (name in columns): v for name, v in (reading or {}).items()}
+
+
+def _with_data(
+    experiment: Experiment, folder: Path, data: Any, reading: Mapping[str, Any]
+) -> Experiment:
+    table, split = experiment.data, experiment.split
+    changes = {"source": found_from(folder, table.source), "reader": {**table.reader, **reading}}
+    if data is not None:
+        changes |= {"source": data, "generator": {}}
+    split = split.model_copy(update={"test": found_from(folder, split.test)})
+    return experiment.model_copy(update={"data": table.model_copy(update=changes), "split": split})
+
+
+def conduct(request: Request) -> pd.DataFrame:
+    """The one path that every study takes."""
+    experiment = request.experiment
+    request.resources.check()
+    folds = load_study_data(experiment.data, experiment.split)
+    if experiment.qualifying and folds.qualifying is None:
+        raise DataError(
+            "qualifying = true needs a Netflix download with its probe.txt and qualifying.txt, "
+            "and the standard split. Give such data, or leave the key out."
+        )
+    bench = Bench(folds)
+    scoring = choose_scoring(experiment, bench.fold(1).train)
+    points = suited(request.points, folds.summary) if request.only_suited else request.points
+    plan = plan_runs(points, folds, bench.fold(1).train, scoring, request.resources.jobs)
+    on_probe = folds.netflix is not None and not folds.summary.synthetic
+    study = Study(
+        title=experiment.title or request.name,
+        description=experiment.description,
+        command=request.command,
+        data=folds.summary,
+        split=folds.description,
+        held_out_implicit=folds.held_out_implicit,
+        ranking_n=scoring.ranking.n if "ranking" in scoring.metrics else None,
+        variants=plan.variants,
+        published=[each.record(on_probe=on_probe) for each in experiment.published],
+        notes=experiment.notes,
+    )
+    folder, earlier = _choose_folder(request, study)
+    store.save_study(folder, study)
+    _do_missing(plan, folds, bench, request.resources, folder, earlier)
+    return _finish(folder)
+
+
+def _choose_folder(request: Request, study: Study) -> tuple[Path, list[Path]]:
+    """The study's folder, and those of its earlier versions, which may hold runs that it needs."""
+    if request.out is not None:
+        return Path(request.out).expanduser(), []
+    stem = slug(request.name)
+    if not request.resumes:
+        return fresh_folder(stem), []
+    version = digest(study.model_dump(mode="json", exclude={"command"}))[:8]
+    return RUNS / f"{stem}-{version}", sorted(RUNS.glob(f"{stem}-{'?' * len(version)}"))
+
+
+def _do_missing(
+    plan: Plan, folds: Folds, bench: Bench, resources: Resources, folder: Path, earlier: list[Path]
+) -> None:
+    missing: dict[str, Task] = {}
+    for task in plan.tasks:
+        if objection := plan.objections.get(task.blank.key):
+            store.save_run(folder, task.left_out(objection).run)
+        elif not _recover(task, folder, earlier):
+            missing[task.blank.key] = task
+    if n_stored := len(plan.tasks) - len(plan.objections) - len(missing):
+        announce(f"Runs already stored in {folder}: {n_stored:,}. Left to do: {len(missing):,}.")
+    study_id = digest(platform.node(), str(folder.resolve()))
+    outcomes = carry_out(list(missing.values()), folds, bench, resources, study_id)
+    with stage("Runs", len(missing)) as advance, closing(outcomes):
+        for outcome in outcomes:
+            task = missing[outcome.run.key]
+            _keep(outcome, task, folds, folder)
+            announce(f"{task.name}: {_in_brief(outcome.run)}")
+            advance(1)
+
+
+def _recover(task: Task, folder: Path, earlier: Iterable[Path]) -> bool:
+    """Whether the folder has the task's finished run, if need be from an earlier folder."""
+    if task.scoring.qualifying and not _predictions_path(folder, task).is_file():
+        return False
+    for place in folder, *earlier:
+        with suppress(store.DamagedRecordError):
+            if (run := store.load_run(place, task.blank.key)) and run.status == "done":
+                if place != folder:
+                    store.save_run(folder, run)
+                return True
+    return False
+
+
+def _keep(outcome: Outcome, task: Task, folds: Folds, folder: Path) -> None:
+    if folds.netflix and outcome.qualifying is not None:
+        write_qualifying(_predictions_path(folder, task), folds.netflix, outcome.qualifying)
+    store.save_run(folder, outcome.run)
+
+
+def _predictions_path(folder: Path, task: Task) -> Path:
+    return folder / "qualifying" / f"{slug(task.name)}-{task.blank.key}.txt"
+
+
+def _in_brief(run: Run) -> str:
+    if run.status != "done":
+        return run.status
+    measure = "rmse" if "rmse" in run.metrics else "ndcg"
+    figure = f"{measure.upper()} {run.metrics[measure]:.4f}, " if measure in run.metrics else ""
+    return f"{figure}fitted in {run.fit_seconds:.2f} s"
+
+
+def _finish(folder: Path) -> pd.DataFrame:
+    from cfnumba.runner.report import write_report  # Matplotlib is slow to import.
+
+    stored = store.load_study(folder)
+    write_tables(folder, stored)
+    with stage("Writing the report"):
+        page = write_report(folder)
+    for status in "left out", "failed":
+        for problem in stored.problems(status):
+            notify(f"{status.capitalize()}: {problem}")
+    frame = stored.to_frame()
+    frame.attrs |= {"folder": str(folder), "report": str(page)}
+    return frame
