@@ -28,13 +28,18 @@ from cfnumba.models.base import Model
 from cfnumba.models.baseline import Baseline
 from cfnumba.models.global_neighborhood import GlobalNeighborhood
 from cfnumba.models.integrated import Integrated
+from cfnumba.models.item_knn import ItemKNN
 from cfnumba.models.item_mean import ItemMean
+from cfnumba.models.joint_knn import JointKNN
+from cfnumba.models.neighbors import similarity_matrix
 from cfnumba.models.popularity import Popularity
+from cfnumba.models.slope_one import SlopeOne
 from cfnumba.models.state import learned
 from cfnumba.models.storage import load_model, save_model
 from cfnumba.models.svd import SVD
 from cfnumba.models.svdpp import SVDpp
 from cfnumba.models.time_svdpp import TimeSVDpp
+from cfnumba.models.user_knn import UserKNN
 from cfnumba.progress import show_progress
 from cfnumba.runner.comparing import compare
 from cfnumba.runner.profiling import profile
@@ -50,7 +55,9 @@ __all__ = [
     "DivergenceError",
     "GlobalNeighborhood",
     "Integrated",
+    "ItemKNN",
     "ItemMean",
+    "JointKNN",
     "LimitError",
     "Model",
     "ModelFileError",
@@ -60,7 +67,9 @@ __all__ = [
     "Popularity",
     "Ratings",
     "SVDpp",
+    "SlopeOne",
     "TimeSVDpp",
+    "UserKNN",
     "compare",
     "cross_validate",
     "evaluate",
@@ -82,6 +91,7 @@ __all__ = [
     "run_experiment",
     "save_model",
     "show_progress",
+    "similarity_matrix",
     "time_split",
     "top_k_ranks",
     "tune",

@@ -9,6 +9,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from cfnumba.arrays import Doubles, Floats
+from cfnumba.kernels.keys import Keys, make_key
 from cfnumba.kernels.runtime import helper, inlined, kernel
 from cfnumba.kernels.sparse import Indices, Offsets, Rows
 
@@ -24,7 +25,7 @@ class Rule(NamedTuple):
 
     vector_sizes: Doubles
     candidate_sizes: Doubles
-    """Each one's Σ value²."""
+    """Each one's norm or, for `JACCARD`, its number of entries."""
     form: int
     shrinkage: float
     min_support: int
@@ -37,6 +38,7 @@ class Workspace(NamedTuple):
 
     sums: Doubles
     met: Indices
+    keys: Keys
     weights: Floats
     means: Floats
 
@@ -112,59 +114,57 @@ def _list_met(
 
 
 @inlined
-def _weight(form: int, support: float, total: float, own: float, other: float) -> float:
-    """The unshrunk weight, from the accumulated `total` and the two vectors' Σ value²."""
+def _fraction(form: int, n: float, total: float, own: float, other: float) -> tuple[float, float]:
+    """The unshrunk weight as a numerator and a denominator, given the two vectors' sizes."""
     if form <= CORRELATION:
-        norms = np.sqrt(own * other)
-        return total / norms if abs(total) > _ORTHOGONAL * norms else 0.0
+        return total * (abs(total) > _ORTHOGONAL * own * other), own * other
     if form == EUCLIDEAN:
-        return 1 / (1 + np.sqrt(total))
+        return 1.0, 1 + np.sqrt(total)
     if form == MSD:
-        return 1 / (1 + total / support)
+        return n, n + total
     if form == JACCARD:
-        return support / (own + other - support)
-    return support
+        return n, own + other - n
+    return n, 1.0
+
+
+@inlined
+def _weigh(
+    rule: Rule, form: int, vector: int, met: Indices, sums: Doubles, keys: Keys, means: Floats
+) -> int:
+    """Turn the candidates' sums into keys, clearing the sums. Returns the number that count."""
+    count = np.uint64(0)
+    for candidate in met:
+        n, total = abs(sums[candidate, 0]), sums[candidate, 1]
+        sums[candidate, 0] = sums[candidate, 1] = 0.0
+        if form == CORRELATION:
+            own, other = 1.0, np.sqrt(sums[candidate, 2] * sums[candidate, 3])
+            sums[candidate, 2] = sums[candidate, 3] = 0.0
+        else:
+            own, other = rule.vector_sizes[vector], rule.candidate_sizes[candidate]
+        if form >= MEAN_DIFFERENCE:
+            means[candidate] = total / n
+        numerator, denominator = _fraction(form, n, total, own, other)
+        weight = np.float32(numerator * n / (denominator * (n + rule.shrinkage)))
+        keys[count] = make_key(weight, candidate)
+        above_floor = (weight > np.float32(rule.floor)) & (weight != 0)
+        count += np.uint64(above_floor & (n >= rule.min_support) & (candidate != vector))
+    return np.int64(count)
 
 
 @helper
 def compare(
-    vectors: Rows, candidates: Rows, rule: Rule, vector: int, workspace: Workspace, thread: int
+    vectors: Rows, candidates: Rows, rule: Rule, vector: int, space: Workspace, thread: int
 ) -> int:
-    """Fill a thread's workspace and count the neighbours, which open `met`. `forget` them after.
+    """Put a vector's neighbours at the front of the thread's `keys`, and return their number.
 
     `candidates` is transposed: it has a row for each column of `vectors`. NaN is skipped.
     """
-    sums, met, form = workspace.sums[thread], workspace.met[thread], rule.form
-    steps = _accumulate(vectors, candidates, form, vector, sums)
-    count = 0
-    for candidate in met[: _list_met(vectors, candidates, vector, steps, sums, met)]:
-        support, total = abs(sums[candidate, 0]), sums[candidate, 1]
-        sums[candidate, 0] = sums[candidate, 1] = 0.0
-        if form == CORRELATION:
-            own, other = sums[candidate, 2], sums[candidate, 3]
-            sums[candidate, 2] = sums[candidate, 3] = 0.0
-        else:
-            own, other = rule.vector_sizes[vector], rule.candidate_sizes[candidate]
-        shrunk = support / (support + rule.shrinkage)
-        weight = np.float32(_weight(form, support, total, own, other) * shrunk)
-        counts = (
-            (weight > np.float32(rule.floor))
-            & (weight != 0)
-            & (support >= rule.min_support)
-            & (candidate != vector)
-        )
-        workspace.weights[thread, candidate] = weight * counts
-        if form >= MEAN_DIFFERENCE:
-            workspace.means[thread, candidate] = total / support
-        met[count] = candidate
-        count += counts
-    return count
-
-
-@inlined
-def forget(workspace: Workspace, thread: int, neighbors: Indices) -> None:
-    for neighbor in neighbors:
-        workspace.weights[thread, neighbor] = 0
+    sums, met = space.sums[thread], space.met[thread]
+    steps = _accumulate(vectors, candidates, rule.form, vector, sums)
+    met = met[: _list_met(vectors, candidates, vector, steps, sums, met)]
+    if rule.form == COSINE:  # With a constant form the loop compiles to a much tighter one.
+        return _weigh(rule, COSINE, vector, met, sums, space.keys[thread], space.means[thread])
+    return _weigh(rule, rule.form, vector, met, sums, space.keys[thread], space.means[thread])
 
 
 @kernel

@@ -1,127 +1,69 @@
-"""Searching for neighbours a bounded batch at a time. Memory follows the lists, never n²."""
+"""Similarities as a result in themselves, and as the sets S^k(i) of the learned models."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
+import scipy.sparse
 
-from cfnumba.arrays import UNKNOWN, Codes, Doubles, Floats, Integers
-from cfnumba.kernels.neighbors import Lists, list_neighbors
-from cfnumba.kernels.runtime import thread_count
-from cfnumba.kernels.similarity import CORRELATION, Rule, Workspace, sum_rows
-from cfnumba.kernels.sparse import Offsets, Rows
+from cfnumba.arrays import UNKNOWN, Codes, Floats
+from cfnumba.data.ratings import as_ratings
+from cfnumba.errors import DataError
+from cfnumba.kernels.runtime import use_threads
+from cfnumba.kernels.similarity import CORRELATION
 from cfnumba.memory import require_memory
+from cfnumba.models.base import Side
 from cfnumba.models.baseline import Baseline
 from cfnumba.models.feedback import Feedback
+from cfnumba.models.knn.lists import as_matrix
+from cfnumba.models.knn.measures import FORMS, Similarity, compared_values, objection_without_values
+from cfnumba.models.knn.search import Criteria, Search
+from cfnumba.models.parameters import Count, CountOrZero, Jobs, NonNegative, check_value
 from cfnumba.models.ranking import TopLists
 from cfnumba.models.sharing import shared
-from cfnumba.progress import stage
-
-STEPS_PER_CALL = 1 << 29
-PLACES_PER_CALL = 1 << 22
 
 
-class RowSums(NamedTuple):
-    counts: Doubles
-    totals: Doubles
-    squares: Doubles
-    costs: Doubles
+def similarity_matrix(
+    ratings: Any,
+    *,
+    by: Side = "item",
+    similarity: Similarity = "cosine",
+    k: int | None = None,
+    shrinkage: float = 0.0,
+    min_support: int = 1,
+    n_jobs: int | None = -1,
+) -> scipy.sparse.csr_array:
+    """Items × items in the order of `ratings.item_ids`, or the same for users.
 
-    @classmethod
-    def of(cls, rows: Rows, transposed_starts: Offsets) -> "RowSums":
-        sums = np.empty((4, len(rows.starts) - 1))
-        sum_rows(rows, transposed_starts, sums)
-        return cls(*sums)
-
-
-def calls(name: str, steps: Doubles | Integers, places: Integers) -> Iterator[slice]:
-    """Cut jobs into slices that are each short in time and small in memory, as one stage."""
-    loads = np.concatenate([[0], np.cumsum(steps / STEPS_PER_CALL + places / PLACES_PER_CALL)])
-    start = 0
-    with stage(name, loads[-1]) as advance:
-        while start < len(steps):
-            stop = max(int(np.searchsorted(loads, loads[start] + 1, "right")) - 1, start + 1)
-            yield slice(start, stop)
-            advance(loads[stop] - loads[start])
-            start = stop
-
-
-def empty_lists(lengths: Integers) -> Lists:
-    starts = np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
-    codes, weights, values = (np.zeros(starts[-1], t) for t in (np.int32, np.float32, np.float32))
-    return Lists(starts, codes, weights, values)
-
-
-def owners(lists: Lists) -> Integers:
-    """The list that each place belongs to."""
-    return np.repeat(np.arange(len(lists.starts) - 1), np.diff(lists.starts))
-
-
-def compacted(lists: Lists) -> Lists:
-    """Without the unfilled places."""
-    filled = np.flatnonzero(lists.weights != 0)
-    return Lists(np.searchsorted(filled, lists.starts), *(array[filled] for array in lists[1:]))
-
-
-@dataclass(frozen=True, eq=False)
-class Search:
-    """A `Comparison`, and the number of steps that each of its vectors takes."""
-
-    vectors: Rows
-    candidates: Rows
-    rule: Rule
-    costs: Doubles
-
-    @property
-    def n_candidates(self) -> int:
-        return len(self.rule.candidate_sizes)
-
-    def workspace(self) -> Workspace:
-        shape = (thread_count(), self.n_candidates)
-        return Workspace(
-            np.zeros((*shape, 4 if self.rule.form == CORRELATION else 2)),
-            np.zeros((shape[0], shape[1] + 1), dtype=np.uint32),
-            np.zeros(shape, dtype=np.float32),
-            np.zeros(shape, dtype=np.float32),
+    A row holds its `k` highest similarities, or all of them; zeros and the diagonal are left out.
+    For a pair with n columns in common, each is multiplied by n / (n + `shrinkage`), and is 0
+    where n is below `min_support`. docs/neighborhood.md defines the measures.
+    """
+    for name, value, allowed in (
+        ("by", by, Side),
+        ("similarity", similarity, Similarity),
+        ("k", k, Count | None),
+        ("shrinkage", shrinkage, NonNegative),
+        ("min_support", min_support, CountOrZero),
+        ("n_jobs", n_jobs, Jobs),
+    ):
+        check_value("similarity_matrix", name, value, allowed)
+    rows = as_ratings(ratings)
+    if len(rows) == 0:
+        raise DataError("similarity_matrix was given no rows to compare.")
+    if rows.n_ratings == 0 and (objection := objection_without_values(similarity)):
+        raise DataError(objection)
+    with use_threads(n_jobs):
+        feedback = Feedback.from_ratings(rows)
+        baseline = (
+            Baseline().fitted_on(feedback, n_jobs) if similarity == "pearson_baseline" else None
         )
-
-    def most_neighbors(self, vectors: Codes, k: int | None) -> Integers:
-        longest = min(k or self.n_candidates, self.n_candidates)
-        return np.minimum(self.costs[vectors], longest).astype(np.int64)
-
-    def batches(self, vectors: Codes, k: int | None) -> Iterator[tuple[slice, Lists]]:
-        """The `k` best neighbours of each of `vectors`, best first, a slice of them at a time."""
-        costs, lengths = self.costs[vectors], self.most_neighbors(vectors, k)
-        space = self.workspace()
-        for part in calls("Comparing", costs, lengths):
-            lists = empty_lists(lengths[part])
-            # Threads take jobs in turn, so in order of cost they get equal shares.
-            list_neighbors(
-                self.vectors,
-                self.candidates,
-                self.rule,
-                vectors[part],
-                np.argsort(-costs[part]),
-                space,
-                lists,
-            )
-            yield part, compacted(lists)
-
-    def dense_rows(self, vectors: Codes) -> Floats:
-        """These vectors against every candidate, with −inf for no neighbour."""
-        rows = np.full((len(vectors), self.n_candidates), -np.inf, dtype=np.float32)
-        for part, lists in self.batches(vectors, None):
-            rows[part][owners(lists), lists.codes] = lists.weights
-        return rows
-
-
-def _item_search(feedback: Feedback, baseline: Baseline, shrinkage: float) -> Search:
-    residuals = baseline.residuals()
-    by_item, by_user = feedback.by_item(residuals), feedback.by_user(residuals)
-    sums = RowSums.of(by_item, by_user.starts)
-    rule = (CORRELATION, float(shrinkage), 1, 0.0)
-    return Search(by_item, by_user, Rule(sums.squares, sums.squares, *rule), sums.costs)
+        values = compared_values(similarity, by, feedback, feedback, baseline)
+        criteria = Criteria(FORMS[similarity], shrinkage, min_support, floor=-np.inf)
+        search = Search.among(by, feedback, values, criteria)
+        lists = search.all_lists(k, "Pass a smaller k, or a higher min_support.")
+    matrix = as_matrix(lists, search.n_candidates)
+    matrix.sort_indices()
+    return matrix
 
 
 def nearest_items(feedback: Feedback, baseline: Baseline, k: int, shrinkage: float) -> TopLists:
@@ -133,10 +75,10 @@ def nearest_items(feedback: Feedback, baseline: Baseline, k: int, shrinkage: flo
 
     def find() -> TopLists:
         purpose = f"Keeping {shape[1]:,} neighbours for each of {shape[0]:,} items"
-        require_memory(8 * shape[0] * shape[1] + 16 * len(feedback), purpose, "Use a smaller k.")
-        search = _item_search(feedback, baseline, shrinkage)
+        require_memory(8 * shape[0] * shape[1], purpose, "Use a smaller k.")
         top = TopLists(np.full(shape, UNKNOWN, np.int32), np.full(shape, -np.inf, np.float32))
-        for part, lists in search.batches(np.arange(shape[0], dtype=np.int32), k):
+        search = _item_search(feedback, baseline, shrinkage)
+        for part, lists in search.batches(search.every_vector(), k, best_first=True):
             filled = np.arange(shape[1]) < np.diff(lists.starts)[:, np.newaxis]
             top.codes[part][filled], top.scores[part][filled] = lists.codes, lists.weights
         return top
@@ -149,4 +91,8 @@ def item_similarities(
     feedback: Feedback, baseline: Baseline, items: Codes, shrinkage: float
 ) -> Floats:
     """The similarities behind `nearest_items`, as dense rows with −inf for no neighbour."""
-    return _item_search(feedback, baseline, shrinkage).dense_rows(items)
+    return _item_search(feedback, baseline, shrinkage).dense_rows(items, feedback.n_items)
+
+
+def _item_search(feedback: Feedback, baseline: Baseline, shrinkage: float) -> Search:
+    return Search.among("item", feedback, baseline.residuals(), Criteria(CORRELATION, shrinkage))

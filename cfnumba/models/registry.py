@@ -6,16 +6,24 @@ from cfnumba.models.base import Model
 from cfnumba.models.baseline import Baseline
 from cfnumba.models.global_neighborhood import GlobalNeighborhood
 from cfnumba.models.integrated import Integrated
+from cfnumba.models.item_knn import ItemKNN
 from cfnumba.models.item_mean import ItemMean
+from cfnumba.models.joint_knn import JointKNN
 from cfnumba.models.popularity import Popularity
+from cfnumba.models.slope_one import SlopeOne
 from cfnumba.models.svd import SVD
 from cfnumba.models.svdpp import SVDpp
 from cfnumba.models.time_svdpp import TimeSVDpp
+from cfnumba.models.user_knn import UserKNN
 
 MODELS: dict[str, type[Model]] = {
     "baseline": Baseline,
     "item-mean": ItemMean,
     "popularity": Popularity,
+    "user-knn": UserKNN,
+    "item-knn": ItemKNN,
+    "joint-knn": JointKNN,
+    "slope-one": SlopeOne,
     "svd": SVD,
     "asymmetric-svd": AsymmetricSVD,
     "svdpp": SVDpp,

@@ -1,0 +1,31 @@
+"""`ItemKNN`: a user's ratings of the most similar items."""
+
+from typing import ClassVar
+
+from cfnumba.arrays import Codes, Floats
+from cfnumba.models.knn.classic import ClassicKNN, Matrix, Settings
+from cfnumba.models.knn.lists import as_matrix
+
+
+class ItemKNN(ClassicKNN):
+    """r̂ = c_ui + Σ s_ij (r_uj − c_uj) / (damping + Σ s_ij), over the k items most similar to i
+    among those that u rated. With no damping, this is equation 3 of Koren (2008).
+
+    With `aggregate="sum"`, the default on data with no rating values, the score is Σ s_ij r_uj
+    over the items j that u liked and that have i among their k nearest.
+
+    `predict` is exact. `recommend` looks among each item's `m` nearest.
+    """
+
+    _for_mean: ClassVar[Settings] = Settings(20, "pearson_baseline", 100.0, 0.1)
+    _for_sum: ClassVar[Settings] = Settings(20, "cosine", 0.0, 0.0)
+
+    def _rank_by_mean(self, users: Codes) -> Floats:
+        return self._rank_by_items(users, self.m)
+
+    def _factors(self, users: Codes) -> tuple[Matrix, Matrix]:
+        return self._liked(self.feedback_, users), self._kept("nearest", self._nearest)
+
+    def _nearest(self) -> Matrix:
+        lists = self._search().all_lists(self._settings().k, "Use a smaller k.")
+        return as_matrix(lists, self.feedback_.n_items)

@@ -1,0 +1,1 @@
+"""What the models that compute their neighbours have in common."""

@@ -1,0 +1,139 @@
+"""What `ItemKNN` and `UserKNN` share: their settings, and ranking by summed similarity."""
+
+from typing import Any, ClassVar, Literal, NamedTuple
+
+import numpy as np
+import scipy.sparse
+
+from cfnumba.arrays import UNKNOWN, Codes, Doubles, Floats
+from cfnumba.data.ratings import Ratings
+from cfnumba.kernels.neighbors import Average
+from cfnumba.models.base import Term
+from cfnumba.models.feedback import Feedback, Pairs
+from cfnumba.models.knn.base import EVERY_NEIGHBOR
+from cfnumba.models.knn.lists import PLACES_PER_CALL
+from cfnumba.models.knn.measures import Similarity, objection_without_values
+from cfnumba.models.knn.similar import SimilarityModel
+from cfnumba.models.knn.stored import Stored
+from cfnumba.models.parameters import Count, Finite, NonNegative, Range, SearchSpace
+from cfnumba.progress import batches
+
+Matrix = scipy.sparse.csr_array
+
+# Per rating of an item: too small to pass any real score, but it orders the items that have none.
+_TIE_BREAK = np.float32(1e-30)
+
+
+class Settings(NamedTuple):
+    k: Any
+    similarity: Any
+    shrinkage: Any
+    damping: Any
+
+
+class ClassicKNN(SimilarityModel):
+    k: Count | Literal["auto"] | None = "auto"
+    similarity: Similarity | Literal["auto"] = "auto"
+    shrinkage: NonNegative | Literal["auto"] = "auto"
+    damping: NonNegative | Literal["auto"] = "auto"
+    aggregate: Literal["auto", "mean", "sum"] = "auto"
+    min_rating: Finite | None = None
+    m: Stored = "auto"
+
+    needs_ratings: ClassVar[bool] = False
+    search_space: ClassVar[SearchSpace] = {
+        "k": Range(5, 200),
+        "similarity": ["pearson_baseline", "centered_cosine", "cosine"],
+        "shrinkage": Range(1.0, 1000.0),
+        "damping": Range(0.001, 1.0),
+    }
+    _for_mean: ClassVar[Settings]
+    _for_sum: ClassVar[Settings]
+    """What "auto" stands for."""
+
+    def _rank_by_mean(self, users: Codes) -> Floats:
+        raise NotImplementedError
+
+    def _factors(self, users: Codes) -> tuple[Matrix, Matrix]:
+        """Users × neighbours and neighbours × items, whose product is the summed similarity."""
+        raise NotImplementedError
+
+    @property
+    def predicts_ratings(self) -> bool:
+        if self.aggregate == "auto":
+            return not hasattr(self, "trained_") or self.trained_.n_ratings > 0
+        return self.aggregate == "mean"
+
+    def objection_to(self, ratings: Ratings) -> str | None:
+        if len(ratings) and ratings.n_ratings == 0:
+            if self.aggregate == "mean":
+                return (
+                    "aggregate='mean' needs rating values, and this data has only users and "
+                    "items. Add a rating column, or use aggregate='sum'."
+                )
+            if self.similarity != "auto" and (why := objection_without_values(self.similarity)):
+                return why
+        return super().objection_to(ratings)
+
+    def _settings(self) -> Settings:
+        """The parameters with "auto" filled in."""
+        auto = self._for_mean if self.predicts_ratings else self._for_sum
+        if self.similarity != "auto":
+            # Damping is in units of similarity, so a value for one measure is wrong for another.
+            shrinkage = 100.0 if self.similarity == "pearson_baseline" else 0.0
+            auto = auto._replace(shrinkage=shrinkage, damping=0.0)
+        given = Settings(self.k, self.similarity, self.shrinkage, self.damping)
+        return Settings(*(a if g == "auto" else g for g, a in zip(given, auto, strict=True)))
+
+    def _measure(self) -> tuple[Similarity, float]:
+        settings = self._settings()
+        return settings.similarity, settings.shrinkage
+
+    def _average(self) -> Average:
+        k, _, _, damping = self._settings()
+        return Average(
+            int(k or EVERY_NEIGHBOR), float(damping), self.center in (None, "none"), False
+        )
+
+    def _liked(self, feedback: Feedback, users: Codes) -> Matrix:
+        """These users × items: each rating from `min_rating` up, and 1 where there is no value."""
+        places, entries = feedback.entries_of(users)
+        ratings = feedback.values[entries]
+        liked = ~(ratings < (-np.inf if self.min_rating is None else self.min_rating))
+        cells = places[liked].astype(np.int32), feedback.item_codes[entries[liked]].view(np.int32)
+        return Matrix((np.nan_to_num(ratings[liked], nan=1), cells), (len(users), feedback.n_items))
+
+    def _sums(self, users: Codes) -> Matrix:
+        first, second = self._factors(users)
+        return first @ second
+
+    def _score_pairs(self, pairs: Pairs) -> Doubles:
+        if self.predicts_ratings:
+            return super()._score_pairs(pairs)
+        scores = np.zeros(len(pairs.users))
+        known = np.flatnonzero((pairs.users != UNKNOWN) & (pairs.items != UNKNOWN))
+        known = known[np.argsort(pairs.users[known])]
+        users, firsts, rows = np.unique(pairs.users[known], return_index=True, return_inverse=True)
+        bounds = np.append(firsts, len(known))
+        most_items = self._average().k * int(np.diff(self.feedback_.starts).max())
+        size = PLACES_PER_CALL // min(most_items, self.feedback_.n_items)
+        for part in batches("Predicting", len(users), size):
+            asked = slice(bounds[part.start], bounds[part.stop])
+            sums = self._sums(users[part]).sorted_indices()
+            scores[known[asked]] = sums[rows[asked] - part.start, pairs.items[known[asked]]]
+        return scores
+
+    def _score_users(self, users: Codes) -> Floats:
+        if self.predicts_ratings:
+            return self._rank_by_mean(users)
+        return self._sums(users).toarray() + _TIE_BREAK * self.item_counts_.astype(np.float32)
+
+    def _explain(self, user: int, item: int) -> list[Term]:
+        if self.predicts_ratings:
+            return super()._explain(user, item)
+        terms: list[Term] = []
+        if UNKNOWN not in (user, item):
+            first, second = self._factors(np.array([user], dtype=np.int32))
+            shares = first.data * second[first.indices][:, [item]].toarray().ravel()
+            terms += map(self._neighbor_term, first.indices[shares != 0], shares[shares != 0])
+        return terms or [Term("no neighbors", 0.0)]

@@ -1,0 +1,79 @@
+"""The base of the models whose neighbours are the k most similar."""
+
+from typing import Literal
+
+from cfnumba.arrays import Codes, Floats
+from cfnumba.models.base import Model, Side
+from cfnumba.models.baseline import Baseline
+from cfnumba.models.centers import fit_center
+from cfnumba.models.epochs import Monitor
+from cfnumba.models.feedback import Feedback
+from cfnumba.models.item_mean import ItemMean
+from cfnumba.models.knn.base import NeighborModel
+from cfnumba.models.knn.measures import FORMS, Similarity, compared_values
+from cfnumba.models.knn.search import Criteria, Search
+from cfnumba.models.parameters import CountOrZero, NonNegative
+from cfnumba.models.state import learned
+
+Center = Literal["baseline", "mean", "none"] | Model | None
+
+# A penalty that holds the items' biases at 0.
+_PROHIBITIVE = 1e30
+
+
+class SimilarityModel(NeighborModel):
+    center: Center = "baseline"
+    min_support: CountOrZero = 1
+    min_similarity: NonNegative = 0.0
+
+    baseline_: Baseline = learned()
+    compared_: Floats = learned("trained")
+    """The values that the similarity compares, for each entry of `trained_`."""
+
+    def _measure(self) -> tuple[Similarity, float]:
+        """The similarity and its shrinkage."""
+        raise NotImplementedError
+
+    def _fit(self, feedback: Feedback, monitor: Monitor) -> None:
+        self.trained_ = feedback
+        self.baseline_ = Baseline().fitted_on(feedback, self.n_jobs)
+        center = self._center_model()
+        self.center_ = (
+            self.baseline_ if center is None else fit_center(center, feedback, self.n_jobs)
+        )
+        self.residuals_ = self._residuals()
+        self.compared_ = self._compared_values()
+
+    def _center_model(self) -> Model | None:
+        """None where the baseline serves, as the centre or as the fallback."""
+        if self.center == "mean" and self.side == "user":
+            return Baseline(reg_user=0.0, reg_item=_PROHIBITIVE, n_epochs=1)
+        if self.center == "mean":
+            return ItemMean()
+        return self.center if isinstance(self.center, Model) else None
+
+    def _compared_values(self) -> Floats:
+        similarity, _ = self._measure()
+        if similarity == "pearson_baseline" and self.center == "baseline":
+            return self.residuals_  # One array serves twice.
+        return compared_values(similarity, self.side, self.feedback_, self.trained_, self.baseline_)
+
+    def _fold_in(self, users: Codes) -> None:
+        self.baseline_ = self.baseline_.folded(self.feedback_, users)
+        super()._fold_in(users)
+
+    def _new_search(self) -> Search:
+        similarity, shrinkage = self._measure()
+        criteria = Criteria(FORMS[similarity], shrinkage, self.min_support, self.min_similarity)
+        return Search.among(self.side, self.trained_, self.compared_, criteria)
+
+    def _similarities(self, side: Side, codes: Codes) -> Floats:
+        if side != self.side:
+            return super()._similarities(side, codes)
+        width = self.feedback_.n_items if side == "item" else self.feedback_.n_users
+        return self._search().dense_rows(codes, width)
+
+    def _check_state(self) -> None:
+        super()._check_state()
+        if len(self.compared_) != len(self.trained_):
+            raise ValueError("its compared values do not match its training data")
