@@ -4,6 +4,7 @@ import os
 import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -54,6 +55,7 @@ MOVIELENS = {
     ),
 }
 DATASETS = ("synthetic", *MOVIELENS)
+_FOLDS = [(f"u{number}.base", f"u{number}.test") for number in range(1, 6)]
 
 
 def load_dataset(name: str) -> Ratings:
@@ -77,9 +79,15 @@ def load_folds(name: str = "ml-100k") -> list[Split]:
     """The five pairs of training and test sets, u1 to u5, that come with ML-100K."""
     if name != "ml-100k":
         raise ParameterError(f"Only 'ml-100k' has standard folds, not {name!r}. Use k_fold_split.")
-    folds = [(f"u{number}.base", f"u{number}.test") for number in range(1, 6)]
-    folder = _folder_with(name, [file for fold in folds for file in fold])
-    return [(read_ratings(folder / train), read_ratings(folder / test)) for train, test in folds]
+    return read_folds(_folder_with(name, list(chain(*_FOLDS))))
+
+
+def read_folds(folder: Path) -> list[Split]:
+    """The folds u1 to u5 in a folder laid out as ML-100K's."""
+    for file in chain(*_FOLDS):
+        if not (folder / file).is_file():
+            raise DataError(f"{folder} has no {file}. Give the folder of ML-100K, with its folds.")
+    return [(read_ratings(folder / train), read_ratings(folder / test)) for train, test in _FOLDS]
 
 
 def _folder_with(name: str, files: list[str]) -> Path:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from cfnumba.arrays import Doubles, Floats, Integers
+from cfnumba.arrays import Codes, Doubles, Floats, Integers
 from cfnumba.checks import Count, Seed, check_value
 from cfnumba.data.ids import Vocabulary
 from cfnumba.data.ratings import Ratings
@@ -139,14 +139,14 @@ def _draw_catalogue(rng: Generator, n_items: int) -> _Catalogue:
     # Fame levels off at both ends: no item is rated by everybody, and few by almost nobody.
     popularity = np.exp(_POPULARITY * 4 * np.tanh(fame.astype(np.float64) / 4)) + 0.06
     popularity /= popularity.sum()
-    biases = _ITEM_BIAS * (0.4 * fame + 0.92 * quality)
+    biases = (_ITEM_BIAS * (0.4 * fame + 0.92 * quality)).astype(np.float32)
     drifts = _normal(rng, _ITEM_DRIFT, n_items)
     return _Catalogue(popularity, np.cumsum(popularity), biases, drifts, traits * _TASTES, series)
 
 
 def _draw_rows(
     rng: Generator, degrees: Integers, catalogue: _Catalogue
-) -> tuple[Integers, Floats, Integers]:
+) -> tuple[Codes, Floats, Integers]:
     """Every row's item, hidden score and time."""
     n_ratings, n_items = int(degrees.sum()), len(catalogue.series)
     starts = np.cumsum(degrees) - degrees

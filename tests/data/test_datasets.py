@@ -101,6 +101,11 @@ def test_folds_are_fetched_without_touching_a_copy_that_lacks_them(tmp_path):
     assert cf.load_dataset("ml-100k").user_ids.tolist() == [7]
 
 
+def test_a_folder_without_the_folds_is_an_error(tmp_path):
+    with pytest.raises(cf.DataError, match=r"has no u1\.base"):
+        datasets.read_folds(tmp_path)
+
+
 def test_another_process_may_finish_the_download_first(server, tmp_path):
     server.on_request = lambda: put_copy(tmp_path / "data")
     assert cf.load_dataset("ml-100k").user_ids.tolist() == [7]

@@ -38,6 +38,7 @@ def test_dropping_goes_on_until_both_limits_hold():
     assert pairs_of(kept) == [tuple(pair) for pair in core]
 
 
+@pytest.mark.filterwarnings("ignore::cfnumba.errors.Notice")
 def test_implicit_rows_do_not_count_and_stay_with_their_user_and_item():
     rows = [("a", "x", 1), ("b", "y", 2), ("a", "y", None), ("c", "x", None), ("a", "z", None)]
     assert pairs_of(cf.filter_ratings(rows)) == [("a", "x"), ("b", "y"), ("a", "y")]

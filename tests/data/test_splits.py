@@ -133,17 +133,17 @@ def test_last_n_split_matches_a_literal_version(rows, n):
 
 @pytest.mark.parametrize("split", TIME_SPLITS)
 @pytest.mark.parametrize(
-    ("ratings", "message"),
+    ("values", "times", "message"),
     [
-        (cf.Ratings.from_arrays("aab", "xyx", [1, 2, 3]), "no times"),
-        (numbered(4, times=[7, 7, 7, 7]), "the same"),
-        (numbered(4, times=[1, 2, np.nan, 4]), "Row 2 .* has no time"),
-        (numbered(3, times=[7, 7, 8], values=[1, 2, np.nan]), "same time"),
+        ([1, 2, 3], [np.nan] * 3, "no times"),
+        ([1, 2, 3], [7, 7, 7], "the same"),
+        ([1, 2, 3], [1, 2, np.nan], "Row 2 .* has no time"),
+        ([1, 2, np.nan], [7, 7, 8], "same time"),
     ],
 )
-def test_a_time_split_needs_real_times(split, ratings, message):
+def test_a_time_split_needs_real_times(split, values, times, message):
     with pytest.raises(cf.DataError, match=message):
-        split(ratings)
+        split(numbered(3, values=values, times=times))
 
 
 @pytest.mark.parametrize(

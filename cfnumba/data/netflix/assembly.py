@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from cfnumba.arrays import Codes, Floats, Integers
 from cfnumba.data.ids import Vocabulary
-from cfnumba.data.netflix.parsing import BLANK, LINE, Block
+from cfnumba.data.netflix.parsing import BLANK, LINE, Batch, Place
 from cfnumba.data.ratings import Ratings
 from cfnumba.data.times import SECONDS_PER_DAY
 from cfnumba.errors import DataError
@@ -54,9 +54,7 @@ class Columns(NamedTuple):
 
 
 class _Span(NamedTuple):
-    movie: int
-    file: str
-    first_line: int
+    place: Place
     rows: slice
 
 
@@ -73,17 +71,19 @@ class Lines:
     def __len__(self) -> int:
         return len(self._buffer) // LINE.itemsize
 
-    def add(self, block: Block) -> None:
-        rows = slice(len(self), len(self) + len(block.lines))
-        span = _Span(block.movie, block.file, block.first_line, rows)
-        self._spans.append(span)
-        self._spans_by_movie[block.movie].append(span)
-        self._buffer += block.lines.tobytes()
-        self.n_filled += int(np.count_nonzero(block.lines["customer"] != BLANK))
+    def add(self, batch: Batch) -> None:
+        start = len(self)
+        for place in batch.places:
+            span = _Span(place, slice(start, start + place.n_lines))
+            self._spans.append(span)
+            self._spans_by_movie[place.movie].append(span)
+            start = span.rows.stop
+        self._buffer += batch.lines.tobytes()
+        self.n_filled += int(np.count_nonzero(batch.lines["customer"] != BLANK))
         # Stop as soon as the result can't fit, however much more an archive would unpack to.
         require_memory(
             _BYTES_PER_RATING * len(self),
-            f"The data as far as {block.file}, line {block.first_line},",
+            f"The data as far as {batch.places[-1].file}",
             "Free some memory, or load fewer files.",
         )
 
@@ -92,7 +92,7 @@ class Lines:
         return set(self._spans_by_movie)
 
     def in_file_order(self) -> Iterator[tuple[int, NDArray[Any]]]:
-        return ((span.movie, self._filled([span])) for span in self._spans)
+        return ((span.place.movie, self._filled([span])) for span in self._spans)
 
     def of_movie(self, movie: int) -> tuple[NDArray[Any], pd.Index]:
         """A movie's lines and an index of their customers, none of whom may repeat."""
@@ -110,7 +110,7 @@ class Lines:
     def places_of(self, movie: int, customer: int) -> list[str]:
         customers = np.frombuffer(self._buffer, LINE)["customer"]
         return [
-            f"{span.file}, line {span.first_line + offset}"
+            f"{span.place.file}, line {span.place.first_line + offset}"
             for span in self._spans_by_movie[movie]
             for offset in np.flatnonzero(customers[span.rows] == customer)
         ]

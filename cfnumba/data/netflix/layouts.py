@@ -8,7 +8,8 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path, PurePosixPath
+from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from cfnumba.data.netflix.parsing import Part
@@ -54,7 +55,7 @@ class Member(NamedTuple):
     stream: IO[bytes]
 
     def is_called(self, pattern: str) -> bool:
-        return PurePosixPath(self.name).match(pattern)
+        return fnmatchcase(self.name.rpartition("/")[2], pattern)
 
     @property
     def part(self) -> Part | None:

@@ -1,12 +1,15 @@
 """Loading the Netflix Prize data straight from the download."""
 
 import os
+from collections.abc import Callable, Iterator
 from pathlib import Path
+
+import pyarrow as pa
 
 from cfnumba.data.netflix.assembly import Lines, NetflixData, separate_probe, unrated
 from cfnumba.data.netflix.cache import Cache
 from cfnumba.data.netflix.layouts import SYNTHETIC_MARK, find_files, open_members
-from cfnumba.data.netflix.parsing import Part, read_blocks
+from cfnumba.data.netflix.parsing import Block, Part, parse_blocks, read_blocks
 from cfnumba.errors import DataError
 from cfnumba.progress import stage
 
@@ -31,7 +34,7 @@ def load_netflix(path: str | os.PathLike[str]) -> NetflixData:
 
 def _parse(source: Path, files: list[Path]) -> NetflixData:
     lines, synthetic = _read_lines(files)
-    if len(lines[Part.TRAINING]) == 0:
+    if lines[Part.TRAINING].n_filled == 0:
         problem = "holds no Netflix training files" if source.exists() else "does not exist"
         raise DataError(
             f"{source} {problem}. Give nf_prize_dataset.tar.gz, Kaggle's zip, or the folder with "
@@ -49,12 +52,18 @@ def _parse(source: Path, files: list[Path]) -> NetflixData:
 def _read_lines(files: list[Path]) -> tuple[dict[Part, Lines], bool]:
     """The lines of each kind, and whether the files are marked as generated."""
     lines, synthetic = {part: Lines() for part in Part}, False
-    with stage("Reading Netflix files", sum(file.stat().st_size for file in files)) as advance:
+
+    def blocks(advance: Callable[[float], None]) -> Iterator[Block]:
+        nonlocal synthetic
         for file in files:
             with open_members(file, advance) as members:
                 for member in members:
                     synthetic |= member.is_called(SYNTHETIC_MARK)
                     if part := member.part:
-                        for block in read_blocks(member.stream, member.name, part):
-                            lines[part].add(block)
+                        yield from read_blocks(member.stream, member.name, part)
+
+    with stage("Reading Netflix files", sum(file.stat().st_size for file in files)) as advance:
+        for batch in parse_blocks(blocks(advance)):
+            lines[batch.part].add(batch)
+    pa.default_memory_pool().release_unused()
     return lines, synthetic

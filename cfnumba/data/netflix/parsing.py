@@ -3,8 +3,9 @@
 import io
 import re
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from enum import Enum
+from itertools import groupby
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,8 @@ from cfnumba.errors import DataError
 LARGEST_ID = 9_999_999
 LONGEST_LINE = 1_000
 _CHUNK = 1 << 22
+_HEADING = re.compile(r"[ \t]*([0-9]{1,7}):[ \t]*\n")
+_ONLY_SPACES = re.compile(r"^[ \t]+$", re.MULTILINE)
 
 # One line of a file, at 7 bytes. A line with nothing on it has the customer `BLANK`.
 LINE = np.dtype([("customer", np.int32), ("rating", np.int8), ("day", np.int16)])
@@ -45,61 +48,114 @@ class Part(Enum):
     QUALIFYING = (CUSTOMER, DAY)
 
 
-class Block(NamedTuple):
-    """Consecutive lines about one movie. A long block of a file comes as several of these."""
+class Place(NamedTuple):
+    """Where some consecutive lines about one movie are."""
 
     movie: int
     file: str
     first_line: int
+    n_lines: int
+
+
+class Block(NamedTuple):
+    """The text under a heading. A long one comes as several blocks."""
+
+    part: Part
+    place: Place
+    text: str
+
+
+class Batch(NamedTuple):
+    """The lines of some blocks, end to end."""
+
+    part: Part
+    places: list[Place]
     lines: NDArray[Any]
 
 
 def read_blocks(stream: IO[bytes], file: str, part: Part) -> Iterator[Block]:
     """The blocks of one file, in order. `file` is its name in messages."""
-    movie, first_line, is_empty = None, 1, True
-    for text in _chunks(stream):
-        try:
-            headings, lines = _parse(text, part)
-        except ValueError:
-            offset, expected = _first_fault(text, part), _describe(part)
-            raise _unexpected(file, first_line, text, offset, expected) from None
-        starts = [0, *headings]
-        for start, stop in zip(starts, [*headings, len(lines)], strict=True):
-            movie = headings.get(start, movie)
-            filled = lines["customer"][start:stop] != BLANK
-            if not filled.any():
-                continue
+    movie, line, is_empty = None, 1, True
+    for piece in _pieces(stream):
+        if isinstance(piece, int):
+            movie, line = piece, line + 1
+            continue
+        n_lines = piece.count("\n")
+        if piece[-1] != "\n":
+            raise _unexpected(file, line, piece, n_lines, f"at most {LONGEST_LINE:,} characters")
+        if not piece.isspace():
             if movie is None:
-                expected = "a heading such as '1:' first"
-                raise _unexpected(file, first_line, text, int(filled.argmax()), expected)
+                n_blank = piece.removesuffix(piece.lstrip()).count("\n")
+                raise _unexpected(file, line, piece, n_blank, "a heading such as '1:' first")
             is_empty = False
-            yield Block(movie, file, first_line + start, lines[start:stop])
-        first_line += len(lines)
+            yield Block(part, Place(movie, file, line, n_lines), piece)
+        line += n_lines
     if is_empty:
         raise DataError(f"{file} has no line of data. Restore it from the download.")
 
 
-def _chunks(stream: IO[bytes]) -> Iterator[str]:
-    """Whole lines, a few megabytes at a time. A line far past the limit is cut, and then fails."""
+def _pieces(stream: IO[bytes]) -> Iterator[int | str]:
+    """The movie of each heading, and the lines between. Only an overlong line lacks its end."""
     reader = io.TextIOWrapper(stream, encoding="utf-8-sig", errors="replace")
     while text := reader.read(_CHUNK):
-        yield (text + reader.readline(LONGEST_LINE + 1)).removesuffix("\n") + "\n"
+        text += (rest_of_line := reader.readline(LONGEST_LINE))
+        if len(rest_of_line) < LONGEST_LINE and text[-1] != "\n":
+            text += "\n"
+        yield from filter(lambda piece: piece != "", _cut_at_headings(text))
     reader.detach()
 
 
-def _parse(text: str, part: Part) -> tuple[dict[int, int], NDArray[Any]]:
-    """The movie that each heading names, by line, and every line. `ValueError` at a bad line."""
-    if len(text) - text.rfind("\n", 0, -1) > LONGEST_LINE + 2:
-        raise ValueError("The last line may have been cut.")
-    headings, rest = _take_headings(text)
-    table = pyarrow.csv.read_csv(
-        pa.BufferReader(rest.encode()),
-        pyarrow.csv.ReadOptions(column_names=[f.name for f in part.value], use_threads=False),
-        pyarrow.csv.ParseOptions(quote_char=False, ignore_empty_lines=False),
-        pyarrow.csv.ConvertOptions(
-            column_types={field.name: field.type for field in part.value}, null_values=[""]
-        ),
-    )
+def _cut_at_headings(text: str) -> Iterator[int | str]:
+    # Looking for colons is many times faster than a regular expression over the whole text.
+    done = 0
+    while (colon := text.find(":", done)) >= 0:
+        start = text.rfind("\n", 0, colon) + 1
+        if not (heading := _HEADING.match(text, start)):
+            break  # The line stays in the text, where it is reported.
+        yield text[done:start]
+        yield int(heading[1])
+        done = heading.end()
+    yield text[done:]
+
+
+def parse_blocks(blocks: Iterable[Block]) -> Iterator[Batch]:
+    """Parse a few megabytes at a time: a call to Arrow for each small file would take longer."""
+    for _, alike in groupby(blocks, key=lambda block: block.part):
+        waiting, size = [], 0
+        for block in alike:
+            waiting.append(block)
+            if (size := size + len(block.text)) >= _CHUNK:
+                yield _parse_together(waiting)
+                waiting, size = [], 0
+        if waiting:
+            yield _parse_together(waiting)
+
+
+def _parse_together(blocks: list[Block]) -> Batch:
+    part = blocks[0].part
+    if (lines := _parse([block.text for block in blocks], part)) is not None:
+        return Batch(part, [block.place for block in blocks], lines)
+    _, place, text = blocks[_first_fault([block.text for block in blocks], part)]
+    offset = _first_fault([f"{line}\n" for line in text.split("\n")], part)
+    expected = ", a comma, ".join(field.rule for field in part.value)
+    raise _unexpected(place.file, place.first_line, text, offset, f"a heading or {expected}")
+
+
+def _parse(texts: list[str], part: Part) -> NDArray[Any] | None:
+    """A `LINE` for every line of the texts, or None if any is bad."""
+    text = "".join(texts)
+    if " " in text or "\t" in text:
+        text = _ONLY_SPACES.sub("", text)
+    types = {field.name: field.type for field in part.value}
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(text.encode()),
+            pyarrow.csv.ReadOptions(column_names=list(types), use_threads=False),
+            pyarrow.csv.ParseOptions(quote_char=False, ignore_empty_lines=False),
+            pyarrow.csv.ConvertOptions(column_types=types, null_values=[""]),
+        )
+    except pa.ArrowInvalid:
+        return None
     lines = np.zeros(len(table), dtype=LINE)
     blank = table[CUSTOMER.name].is_null().to_numpy()
     for field in part.value:
@@ -107,45 +163,14 @@ def _parse(text: str, part: Part) -> tuple[dict[int, int], NDArray[Any]]:
         numbers = column.cast(pa.int32()).fill_null(BLANK).to_numpy()
         in_range = (field.low <= numbers) & (numbers <= field.high)
         if not np.where(blank, column.is_null().to_numpy(), in_range).all():
-            raise ValueError(f"A {field.name} is missing or out of range.")
+            return None
         lines[field.name] = numbers
-    return headings, lines
+    return lines
 
 
-_HEADING = re.compile(r"[ \t]*([0-9]{1,7}):[ \t]*")
-
-
-def _take_headings(text: str) -> tuple[dict[int, int], str]:
-    """Leave a blank line for each heading, so that rows and lines keep the same numbers."""
-    headings, pieces = {}, []
-    line = done = 0
-    while (colon := text.find(":", done)) >= 0:
-        start, stop = text.rfind("\n", 0, colon) + 1, text.index("\n", colon)
-        if not (heading := _HEADING.fullmatch(text, start, stop)):
-            raise ValueError("A colon outside a heading.")
-        line += text.count("\n", done, start)
-        headings[line] = int(heading[1])
-        pieces.append(text[done:start])
-        done = stop
-    return headings, "".join([*pieces, text[done:]])
-
-
-def _first_fault(text: str, part: Part) -> int:
-    """The first bad line, from 0. Arrow's messages don't always say, so search by halves."""
-    lines = text.split("\n")
-
-    def fails_by(last: int) -> bool:
-        try:
-            _parse("\n".join(lines[: last + 1]) + "\n", part)
-        except ValueError:
-            return True
-        return False
-
-    return bisect_left(range(len(lines) - 1), True, key=fails_by)
-
-
-def _describe(part: Part) -> str:
-    return f"a heading such as '1:', or {', a comma, '.join(field.rule for field in part.value)}"
+def _first_fault(texts: list[str], part: Part) -> int:
+    """Which text is the first bad one. Arrow's messages don't always say, so search by halves."""
+    return bisect_left(range(len(texts)), True, key=lambda k: _parse(texts[: k + 1], part) is None)
 
 
 def _unexpected(file: str, first_line: int, text: str, offset: int, expected: str) -> DataError:

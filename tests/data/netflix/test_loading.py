@@ -163,5 +163,5 @@ def test_a_tar_cut_between_two_movies_is_an_error(generated, tmp_path):
 def test_data_beyond_the_memory_is_refused_as_it_is_read(tiny, monkeypatch):
     monkeypatch.setattr(memory, "_TOO_SMALL_TO_CHECK", 0)
     monkeypatch.setattr(memory, "available_bytes", lambda: 50)
-    with pytest.raises(cf.LimitError, match=r"combined_data_1.txt"):
+    with pytest.raises(cf.LimitError, match=r"as far as .*combined_data"):
         cf.load_netflix(tiny)

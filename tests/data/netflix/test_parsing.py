@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cfnumba.data.netflix import parsing
-from cfnumba.data.netflix.parsing import BLANK, Part, read_blocks
+from cfnumba.data.netflix.parsing import BLANK, Part, parse_blocks, read_blocks
 from cfnumba.errors import DataError
 
 ids = st.integers(0, parsing.LARGEST_ID)
@@ -27,7 +27,9 @@ def spell(blocks, part):
     for movie, block in blocks:
         lines.append(f"{movie}:")
         for record in block:
-            lines.append(",".join(str(record[k]) for k in COLUMNS[part]) if record else "")
+            lines.append(
+                ",".join(str(record[k]) for k in COLUMNS[part]) if record else " " * (movie % 2)
+            )
             if record:
                 numbers = (*record[:2], (record[2] - date(1970, 1, 1)).days)
                 expected.append((len(lines), movie, *(numbers[k] for k in COLUMNS[part])))
@@ -37,12 +39,15 @@ def spell(blocks, part):
 def parse(content, part=Part.TRAINING, chunk_size=1 << 22):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(parsing, "_CHUNK", chunk_size)
-        return [
-            (block.first_line + offset, block.movie, *(line[k] for k in COLUMNS[part]))
-            for block in read_blocks(io.BytesIO(content), "file.txt", part)
-            for offset, line in enumerate(block.lines.tolist())
-            if line[0] != BLANK
-        ]
+        batches = list(parse_blocks(read_blocks(io.BytesIO(content), "file.txt", part)))
+    places = [place for batch in batches for place in batch.places]
+    where = [(place.first_line + k, place.movie) for place in places for k in range(place.n_lines)]
+    lines = [line for batch in batches for line in batch.lines.tolist()]
+    return [
+        (*place, *(line[k] for k in COLUMNS[part]))
+        for place, line in zip(where, lines, strict=True)
+        if line[0] != BLANK
+    ]
 
 
 @settings(max_examples=100)
@@ -87,7 +92,7 @@ def test_damage_gives_our_error_or_a_literal_reading(blocks, part, start, length
         assert read == {
             number: int(line.split(b",")[0])
             for number, line in enumerate(lines, 1)
-            if line.strip(b",") and b":" not in line
+            if line.strip(b", \t") and b":" not in line
         }
 
 
