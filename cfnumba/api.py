@@ -26,6 +26,8 @@ from cfnumba.evaluation.top_k import top_k_ranks
 from cfnumba.models.asymmetric_svd import AsymmetricSVD
 from cfnumba.models.base import Model
 from cfnumba.models.baseline import Baseline
+from cfnumba.models.bayesian_svdpp import BayesianSVDpp
+from cfnumba.models.blend import Blend
 from cfnumba.models.global_neighborhood import GlobalNeighborhood
 from cfnumba.models.integrated import Integrated
 from cfnumba.models.item_knn import ItemKNN
@@ -50,6 +52,8 @@ __all__ = [
     "SVD",
     "AsymmetricSVD",
     "Baseline",
+    "BayesianSVDpp",
+    "Blend",
     "CfnumbaError",
     "DataError",
     "DivergenceError",

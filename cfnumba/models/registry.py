@@ -4,6 +4,8 @@ from cfnumba.errors import ParameterError
 from cfnumba.models.asymmetric_svd import AsymmetricSVD
 from cfnumba.models.base import Model
 from cfnumba.models.baseline import Baseline
+from cfnumba.models.bayesian_svdpp import BayesianSVDpp
+from cfnumba.models.blend import Blend
 from cfnumba.models.global_neighborhood import GlobalNeighborhood
 from cfnumba.models.integrated import Integrated
 from cfnumba.models.item_knn import ItemKNN
@@ -30,6 +32,8 @@ MODELS: dict[str, type[Model]] = {
     "global-neighborhood": GlobalNeighborhood,
     "integrated": Integrated,
     "time-svdpp": TimeSVDpp,
+    "bayesian-svdpp": BayesianSVDpp,
+    "blend": Blend,
 }
 
 # Left out of `compare` unless they are asked for.

@@ -1,0 +1,1 @@
+"""The Gibbs sampler behind `BayesianSVDpp`, and what is kept of its draws."""

@@ -1,0 +1,134 @@
+"""`Blend`: a weighted sum of other models."""
+
+from contextlib import suppress
+from typing import Annotated, ClassVar
+
+import numpy as np
+from pydantic import Field
+
+from cfnumba.arrays import Codes, Doubles, Flags, Floats
+from cfnumba.errors import ParameterError
+from cfnumba.models.base import Model, Side, Term
+from cfnumba.models.bayesian_svdpp import BayesianSVDpp
+from cfnumba.models.epochs import Monitor
+from cfnumba.models.feedback import Feedback, Pairs
+from cfnumba.models.integrated import Integrated
+from cfnumba.models.parameters import Positive, Range, SearchSpace, Seed
+from cfnumba.models.state import learned
+from cfnumba.progress import stage
+
+Members = (
+    Annotated[list[Model], Field(min_length=1)] | Annotated[tuple[Model, ...], Field(min_length=1)]
+)
+
+# A handful of weights need no more than this, and the members make better use of the rest.
+MOST_HELD_OUT = 200_000
+
+
+class Blend(Model):
+    """r̂ = μ + c + Σ w_m (r̂_m − μ), over the unclipped scores of its members.
+
+    c and w come from a ridge regression on a `holdout` share of the training ratings, which pulls
+    them towards a plain average. The members are then fitted again on all the ratings.
+    """
+
+    members: Members | None = None
+    holdout: Annotated[float, Field(gt=0, le=0.5)] = 0.1
+    reg: Positive = 1.0
+    random_state: Seed = 0
+
+    members_: list[Model] = learned()
+    weights_: Doubles = learned("members", dtype=np.float64)
+    intercept_: float = learned()
+    """All that is constant: r̂ = `intercept_` + Σ w_m r̂_m."""
+
+    search_space: ClassVar[SearchSpace] = {"reg": Range(0.1, 1000.0)}
+
+    def inner_models(self) -> list[Model]:
+        if self.members is not None:
+            return super().inner_models()
+        return [
+            BayesianSVDpp(random_state=self.random_state),
+            Integrated(random_state=self.random_state),
+        ]
+
+    def _fit(self, feedback: Feedback, monitor: Monitor) -> None:
+        held = self._choose_held_out(feedback)
+        scores = np.empty((len(self.inner_models()), int(held.sum())))
+        if held.any():
+            rest, pairs = feedback.select(~held), feedback.pairs().select(held)
+            for row, member in zip(scores, self.inner_models(), strict=True):
+                row[:] = self._fitted(member, rest, "weights").predict_codes(pairs, clip=False)
+        self._solve(scores, feedback.values[held].astype(np.float64))
+        self.members_ = [
+            self._fitted(each, feedback, "all ratings") for each in self.inner_models()
+        ]
+
+    def _choose_held_out(self, feedback: Feedback) -> Flags:
+        rated = np.flatnonzero(~np.isnan(feedback.values))
+        count = min(int(self.holdout * len(rated)), MOST_HELD_OUT)
+        held = np.zeros(len(feedback), dtype=bool)
+        held[np.random.default_rng(self.random_state).choice(rated, count, replace=False)] = True
+        return held
+
+    def _fitted(self, member: Model, feedback: Feedback, purpose: str) -> Model:
+        with stage(f"{type(member).__name__} ({purpose})"):
+            fitted = member.fitted_on(feedback, self.n_jobs)
+        if not fitted.predicts_ratings:
+            raise ParameterError(
+                f"{type(member).__name__} only ranks, so it can't be one of a Blend's members. "
+                "Use models that predict ratings, such as SVDpp or ItemKNN."
+            )
+        return fitted
+
+    def _solve(self, scores: Doubles, ratings: Doubles) -> None:
+        """In standard deviations, so that `reg` is a number of ratings on any scale."""
+        mean, std = self.feedback_.mean, self.feedback_.std or 1.0
+        features = np.vstack([np.ones(len(ratings)), (scores - mean) / std])
+        average = np.array([0.0, *[1 / len(scores)] * len(scores)])
+        # einsum, because the sums that BLAS makes depend on its threads.
+        system = np.einsum("an,bn->ab", features, features) + self.reg * np.eye(len(features))
+        pull = np.einsum("an,n->a", features, (ratings - mean) / std) - np.einsum(
+            "an,bn,b->a", features, features, average
+        )
+        solution = average + np.linalg.lstsq(system, pull)[0]
+        self.weights_ = solution[1:]
+        self.intercept_ = float(mean * (1 - self.weights_.sum()) + std * solution[0])
+
+    def _weighted(self) -> list[tuple[float, Model]]:
+        return list(zip(self.weights_.tolist(), self.members_, strict=True))
+
+    def _check_state(self) -> None:
+        if len(self.members_) != len(self.weights_) or not self.members_:
+            raise ValueError("there is a fault in the number of Blend's members")
+
+    def _score_pairs(self, pairs: Pairs) -> Doubles:
+        scores = np.full(len(pairs.users), self.intercept_)
+        for weight, member in self._weighted():
+            scores += weight * member._score_pairs(pairs).astype(np.float64)
+        return scores
+
+    def _score_users(self, users: Codes) -> Floats:
+        scores = np.full((len(users), self.feedback_.n_items), self.intercept_, dtype=np.float32)
+        for weight, member in self._weighted():
+            own = member._score_users(users)
+            # An item that a member keeps off its list stays off, whatever the sign of its weight.
+            scores += np.multiply(own, weight, out=own, where=own != -np.inf)
+        return scores
+
+    def _explain(self, user: int, item: int) -> list[Term]:
+        return [Term("intercept", self.intercept_)] + [
+            Term(f"{type(member).__name__}: {term.name}", weight * term.contribution, term.item)
+            for weight, member in self._weighted()
+            for term in member._explain(user, item)
+        ]
+
+    def _similarities(self, side: Side, codes: Codes) -> Floats:
+        """Those of the weightiest member that has any."""
+        for _, member in sorted(self._weighted(), key=lambda each: -each[0]):
+            with suppress(ParameterError):
+                return member._similarities(side, codes)
+        return super()._similarities(side, codes)
+
+    def _fold_in(self, users: Codes) -> None:
+        self.members_ = [member.folded(self.feedback_, users) for member in self.members_]
