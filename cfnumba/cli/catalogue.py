@@ -64,7 +64,16 @@ class Catalogue:
 
     def translate(self, items: Iterable[Any]) -> list[Any]:
         """The model's id for each id or name. What names no item, or several, is left as it is."""
-        return [self._translate(item) for item in items]
+        pairs = [(id_text(item), self._translate(item)) for item in items]
+        inexact = [
+            (typed, self.name(item))
+            for typed, item in pairs
+            if typed not in (id_text(item), self.name(item))
+        ]
+        if inexact:
+            more = f", and {len(inexact) - 1:,} more likewise" * (len(inexact) > 1)
+            notify(f"Took {inexact[0][0]!r} to mean {inexact[0][1]!r}{more}.")
+        return [item for _, item in pairs]
 
     def _translate(self, item: Any) -> Any:
         typed = id_text(item)
@@ -73,11 +82,7 @@ class Catalogue:
         # A number is an id: the unknown item 2012 must not become the film of that name.
         matches = [] if typed.isdecimal() else self._by_name.get(_plain(typed), [])
         matches = [text for text in matches if self.name(text) == typed] or matches
-        if len(matches) != 1:
-            return item
-        if self.name(matches[0]) != typed:
-            notify(f"Took {typed!r} to mean {self.name(matches[0])!r}.")
-        return self._ids[matches[0]]
+        return self._ids[matches[0]] if len(matches) == 1 else item
 
     @cached_property
     def _by_name(self) -> dict[str, list[str]]:
@@ -98,7 +103,7 @@ class Catalogue:
         words = wanted.split()
         close = [text for text, name in names.items() if all(word in name for word in words)]
         if not close:
-            spellings = self._by_name or {name: [text] for text, name in names.items()}
+            spellings = {name: [text] for text, name in names.items()} | self._by_name
             alike = difflib.get_close_matches(wanted, spellings, _MOST_SUGGESTIONS, cutoff=0.75)
             close = list(dict.fromkeys(text for name in alike for text in spellings[name]))
         return close[:_MOST_SUGGESTIONS]

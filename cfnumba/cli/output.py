@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _ROWS_AT_ONCE = 50_000
 _GAP = "  "
 # A longer cell pushes the rest of its own row along, rather than widening every row.
-_WIDEST = 60
+_WIDEST = 100
 
 
 def print_message(message: str) -> None:

@@ -12,6 +12,12 @@ from cfnumba.errors import notify
 _TERMS_IN_A_TABLE = 10
 _ITEM_HELP = "An item's id or, with --titles, its name."
 
+
+def _as_text(typed: str) -> str:
+    """An argument as UTF-8, where the locale could not decode it."""
+    return typed.encode(errors="surrogateescape").decode(errors="replace")
+
+
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A file that `fit` wrote.")]
 NewRatings = Annotated[
     Path | None,
@@ -36,7 +42,9 @@ def recommend(
     model: ModelFile,
     users: Annotated[
         list[str] | None,
-        typer.Argument(metavar="USER", help="By default those in --ratings, or else all."),
+        typer.Argument(
+            metavar="USER", parser=_as_text, help="By default those in --ratings, or else all."
+        ),
     ] = None,
     *,
     n: Length = 10,
@@ -78,8 +86,8 @@ def recommend(
 @reads_ratings
 def explain(
     model: ModelFile,
-    user: Annotated[str, typer.Argument(metavar="USER", help="A user's id.")],
-    item: Annotated[str, typer.Argument(metavar="ITEM", help=_ITEM_HELP)],
+    user: Annotated[str, typer.Argument(metavar="USER", parser=_as_text, help="A user's id.")],
+    item: Annotated[str, typer.Argument(metavar="ITEM", parser=_as_text, help=_ITEM_HELP)],
     *,
     n: Annotated[
         int | None,
@@ -113,7 +121,8 @@ def explain(
 def similar(
     model: ModelFile,
     items: Annotated[
-        list[str] | None, typer.Argument(metavar="ITEM", help=f"{_ITEM_HELP} By default all.")
+        list[str] | None,
+        typer.Argument(metavar="ITEM", parser=_as_text, help=f"{_ITEM_HELP} By default all."),
     ] = None,
     *,
     n: Length = 10,

@@ -55,6 +55,19 @@ def describe_data(study: Study) -> str:
     return f"{data.name}: " + ", ".join(f"{n:,} {what}" for what, n in counts.items() if n)
 
 
+def describe_split(stored: StoredStudy) -> str:
+    """With the test ratings that no model could know much about, which weigh on every RMSE."""
+    folds = {run.fold: run for run in stored.runs.values() if run.n_test}.values()
+    n_test = sum(run.n_test or 0 for run in folds)
+    n_unknown = sum(run.n_unknown or 0 for run in folds)
+    if not n_unknown:
+        return stored.study.split
+    return (
+        f"{stored.study.split}; {n_unknown:,} of the {n_test:,} test ratings have a user or an "
+        "item that training never saw"
+    )
+
+
 def provenance(stored: StoredStudy) -> dict[str, str]:
     """Runs may come from several machines, so each line lists every value that occurs."""
     runs = stored.runs.values()

@@ -129,21 +129,18 @@ def top_k_curves(findings: Findings) -> Iterator[Chart]:
         return
     published = [each for each in findings.study.published if each.top_k]
     figure, panels = new_figure(3.6, 2 if published else 1, sharey=True)
-    lines, cases = {}, []
+    lines, cases = {}, {}
     for result in measured:
         curves = [run.top_k for run in result.runs if run.top_k]
-        cases += [curve.n_cases for curve in curves if curve.n_cases]
+        cases[result.label] = sum(curve.n_cases or 0 for curve in curves) // len(curves)
         shares = np.mean([curve.shares for curve in curves], axis=0).tolist()
         look = findings.look(result.label, markevery=[-1])
         lines[result.name] = _draw_head(panels[0], curves[0].ranks, shares, look)
     lines = dict(sorted(lines.items(), key=lambda line: -np.max(line[1].get_ydata())))
     caption = (
         "Koren's test: each top-rated held-out item is ranked among random items that its user "
-        "has not rated. Higher is better."
+        "has not rated. Higher is better." + _about_cases(cases)
     )
-    if cases:
-        fewest = f"{min(cases):,} to " * (min(cases) < max(cases))
-        caption += f" A run has {fewest}{max(cases):,} cases."
     for each in published:
         assert each.top_k
         look = findings.published_look(each.label)
@@ -157,6 +154,13 @@ def top_k_curves(findings: Findings) -> Iterator[Chart]:
     panels[0].set(ylabel="Share of cases at that rank or better", ylim=(0, None))
     add_legend(figure, lines)
     yield findings.chart("top-k", "Top-K recommendation", caption, figure)
+
+
+def _about_cases(cases: dict[str, int]) -> str:
+    """Slow models may have been given a sample of the cases."""
+    most = max(cases.values())
+    fewer = "".join(f"; {label} has {n:,}" for label, n in cases.items() if n < most)
+    return f" A run has {most:,} cases{fewer}." * (most > 0)
 
 
 def _draw_head(

@@ -42,6 +42,7 @@ def write_report(folder: str | os.PathLike[str]) -> Path:
     content = {
         "study": stored.study,
         "data": context.describe_data(stored.study),
+        "split": context.describe_split(stored),
         "caveats": context.caveats(stored),
         "provenance": context.provenance(stored),
         "results": tables.results_table(findings),

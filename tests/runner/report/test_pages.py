@@ -119,7 +119,10 @@ def test_clicks_get_ranking_metrics_in_place_of_rmse(tmp_path):
 
 def test_every_caveat_is_shown(tmp_path):
     shared = [Step(name="Neighbours", seconds=2, reused=True)]
-    kept, lost = make_run(0.9, fit_seconds=3, preparation=shared, side_by_side=True), make_run(0.9)
+    kept = make_run(
+        0.9, fit_seconds=3, preparation=shared, side_by_side=True, n_test=90, n_unknown=4
+    )
+    lost = make_run(0.9)
     results = [
         result("svd", [kept, lost]),
         result("svdpp", [make_run(status="failed", problem="It diverged.")]),
@@ -137,6 +140,7 @@ def test_every_caveat_is_shown(tmp_path):
             "time-svdpp: No times.",
             "Runs still to do: 1",
             "Timed side by side",
+            "4 of the 90 test ratings",
             "shared preparation (Neighbours)",
         ):
             assert words in page
