@@ -8,13 +8,13 @@ from numba import prange
 from cfnumba.arrays import Doubles, Floats
 from cfnumba.kernels.factor_rules import Factors, Taste, factor_score, update_factors
 from cfnumba.kernels.neighbor_rules import (
-    Match,
     Neighborhood,
-    Scratch,
-    match_neighbors,
-    own_scratch,
+    line_up,
+    match_line,
+    prefetch_item,
+    put_back,
     switch_user,
-    update_neighbors,
+    update_line,
 )
 from cfnumba.kernels.rules import Biases, Steps, Terms, Visit, bias_score, update_biases
 from cfnumba.kernels.runtime import helper, inlined, kernel
@@ -61,8 +61,24 @@ def _taste(job: Job, terms: Terms, visit: Visit) -> Taste:
 
 
 @inlined
-def _train_cell(job: Job, terms: Terms, group: int, block: int, scratch: Scratch) -> None:
+def _train_neighbors(
+    job: Job, visit: Visit, user: int, error: np.float32, scratch: Floats
+) -> np.float32:
+    """Take the last term from the error, update its weights, and return the error."""
     schedule, hood = job.schedule, job.neighborhood
+    item = np.uint32(schedule.slot_items[visit.item])
+    line = line_up(hood, job.residuals, user, item, scratch)
+    following = min(np.int64(visit.place) + 1, len(schedule.items) - 1)
+    prefetch_item(hood, schedule.slot_items[schedule.items[following]])
+    match = match_line(line, scratch, hood.normalize)
+    update_line(line, scratch, match, error - match.score, job.steps.neighbor)
+    put_back(hood, job.residuals, user, item, scratch)
+    return error - match.score
+
+
+@inlined
+def _train_cell(job: Job, terms: Terms, group: int, block: int, scratch: Floats) -> None:
+    schedule = job.schedule
     first_slot = (group - group % schedule.n_blocks) * schedule.group_size
     squared_error, held = np.float32(0), -1
     for place in rated_visits(schedule, group, block):
@@ -76,10 +92,7 @@ def _train_cell(job: Job, terms: Terms, group: int, block: int, scratch: Scratch
             error -= time_score(job.times, visit)
         if terms.neighbors:
             held = switch_user(job.residuals, held, schedule.slot_users[visit.user], scratch)
-            item = np.uint32(schedule.slot_items[visit.item])
-            match: Match = match_neighbors(hood, job.residuals, held, item, scratch)
-            error -= match.score
-            update_neighbors(hood, item, scratch, match, error, job.steps.neighbor)
+            error = _train_neighbors(job, visit, held, error, scratch)
 
         update_biases(job.biases, visit, error, job.steps.bias)
         update_factors(job.factors, job.sums, terms, visit, taste, error, job.steps)
@@ -91,9 +104,7 @@ def _train_cell(job: Job, terms: Terms, group: int, block: int, scratch: Scratch
 
 
 @helper
-def _run_diagonal(
-    shared: Reference, wave: int, diagonal: int, block: int, scratch: Scratch
-) -> None:
+def _run_diagonal(shared: Reference, wave: int, diagonal: int, block: int, scratch: Floats) -> None:
     job: Job = dereference(shared)
     terms, n_blocks = job.terms, job.schedule.n_blocks
     group = wave * n_blocks + (block + diagonal) % n_blocks
@@ -109,11 +120,11 @@ def _run_diagonal(
 
 
 @helper
-def _work(shared: Reference, waves: range, board: Board, scratches: Scratch, worker: int) -> None:
+def _work(shared: Reference, waves: range, board: Board, scratches: Floats, worker: int) -> None:
     """Take part in every phase. Starting from its `home` block keeps a worker's items in cache."""
     job: Job = dereference(shared)
     n_blocks, phase = job.schedule.n_blocks, 0
-    home, scratch = worker * n_blocks // len(scratches.columns), own_scratch(scratches, worker)
+    home, scratch = worker * n_blocks // len(scratches), scratches[worker]
     for wave in waves:
         # The sums add a phase before the diagonals, and one after them.
         for diagonal in range(-job.terms.y, n_blocks + job.terms.y):
@@ -133,8 +144,8 @@ def _work(shared: Reference, waves: range, board: Board, scratches: Scratch, wor
 
 
 @kernel
-def train_waves(job: Job, first_wave: int, end_wave: int, board: Board, scratches: Scratch) -> None:
+def train_waves(job: Job, first_wave: int, end_wave: int, board: Board, scratches: Floats) -> None:
     """Train on some waves, with a worker for each row of `scratches`."""
     shared = reference_to(job)
-    for worker in prange(len(scratches.columns)):
+    for worker in prange(len(scratches)):
         _work(shared, range(first_wave, end_wave), board, scratches, worker)

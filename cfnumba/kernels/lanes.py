@@ -121,6 +121,48 @@ def total(typing: Any, lanes: Any) -> Any:
     return types.float32(lanes), generate
 
 
+@intrinsic
+def where_less(typing: Any, lanes: Any, bound: Any, value: Any) -> Any:
+    """`value` in the lanes that are below `bound`, and 0 in the others, which include NaNs."""
+    return _lanes(lanes, bound, value), _select("fcmp_ordered", "<")
+
+
+@intrinsic
+def where_not(typing: Any, lanes: Any, excluded: Any, value: Any) -> Any:
+    """0 in the lanes that equal `excluded`, and `value` in the others, which include NaNs."""
+    return _lanes(lanes, excluded, value), _select("fcmp_unordered", "!=")
+
+
+def _select(instruction: str, comparison: str) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        left, right, value = (
+            _as_vector(context, builder, *each) for each in zip(args, signature.args, strict=True)
+        )
+        chosen = getattr(builder, instruction)(comparison, left, right)
+        return builder.select(chosen, value, _VECTOR(None))
+
+    return generate
+
+
+@intrinsic
+def prefetch(typing: Any, matrix: Any, row: Any) -> Any:
+    """Ask for a row of four-byte numbers to be brought into the cache."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        array = context.make_array(matrix)(context, builder, args[0])
+        width = builder.extract_value(array.shape, 1)
+        first = builder.mul(context.cast(builder, args[1], row, types.intp), width)
+        hint_type = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT32, _INT32, _INT32])
+        hint = cgutils.get_or_insert_function(builder.module, hint_type, "llvm.prefetch.p0")
+        line = width.type(CACHE_LINE // 4)
+        with cgutils.for_range_slice(builder, first, builder.add(first, width), line) as (index, _):
+            address = builder.bitcast(builder.gep(array.data, [index]), cgutils.voidptr_t)
+            for_reading, keep_close, as_data = _INT32(0), _INT32(3), _INT32(1)
+            builder.call(hint, [address, for_reading, keep_close, as_data])
+
+    return types.void(matrix, row), generate
+
+
 def _define(instruction: str, *operators: Callable[..., Any]) -> None:
     @intrinsic
     def apply(typing: Any, left: Any, right: Any) -> Any:

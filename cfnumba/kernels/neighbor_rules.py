@@ -1,152 +1,175 @@
-"""The term |R^k|^-½ Σ d_uj w_ij + |N^k|^-½ Σ c_ij, and the rules that move w and c."""
+"""The term |R^k|^-½ Σ d_uj w_ij + |N^k|^-½ Σ c_ij, and the rules that move w and c.
+
+The user's residuals are lined up with the item's neighbours, and the rules then run over whole
+lanes. In that line a number is a rating's residual, NaN is feedback with no rating, and `ABSENT`
+is no feedback.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 from numba import prange
-from numpy.typing import NDArray
 
 from cfnumba.arrays import Codes, Floats
-from cfnumba.kernels.rules import Step, descend
+from cfnumba.kernels.lanes import (
+    LANES,
+    load,
+    padded,
+    prefetch,
+    splat,
+    store,
+    total,
+    where_less,
+    where_not,
+)
+from cfnumba.kernels.rules import Step
 from cfnumba.kernels.runtime import helper, inlined, kernel
-from cfnumba.kernels.sparse import Indices, Rows
+from cfnumba.kernels.sparse import Rows
+
+ABSENT = np.float32(np.inf)
+
+# The rows of a worker's scratch matrix. `_USER` is by item + 1, so that −1 finds `ABSENT`.
+_USER, _LINE, _W, _C = range(4)
 
 
 class Neighborhood(NamedTuple):
     neighbors: Codes
-    """S^k(i), padded with −1. With no rows, every other item is a neighbour, at its own column."""
+    """S^k(i), padded with −1 to whole lanes. With no rows, every item j is at column j."""
     w: Floats
     c: Floats
     """With no rows, the model has no c."""
     normalize: bool
 
 
-class Scratch(NamedTuple):
-    """A worker's own room. The first two are the user in hand, by item + 1, so −1 finds nothing."""
+class Line(NamedTuple):
+    """Where the weights are that match the line of residuals."""
 
-    has_item: NDArray[np.uint8]
-    item_residuals: Floats
-    columns: Indices
-    """N^k of the pair in hand, as columns of w and c."""
-    residuals: Floats
-    """d_uj for each of `columns`, or NaN."""
+    w: Floats
+    w_row: int
+    c: Floats
+    c_row: int
+    width: int
 
 
 class Match(NamedTuple):
-    """The size of N^k, the two norms, and the term's value."""
-
-    size: int
     w_norm: np.float32
     c_norm: np.float32
     score: np.float32
 
 
-@inlined
-def hold_user(rows: Rows, user: int, scratch: Scratch, held: bool) -> None:
-    for entry in range(rows.starts[user], rows.starts[user + 1]):
-        scratch.has_item[rows.columns[entry] + 1] = held
-        scratch.item_residuals[rows.columns[entry] + 1] = rows.values[entry]
+def new_scratches(n_workers: int, n_items: int) -> Floats:
+    return np.full((n_workers, 4, padded(n_items + LANES)), ABSENT)
 
 
 @inlined
-def _intersect(hood: Neighborhood, rows: Rows, user: int, item: int, scratch: Scratch) -> int:
-    """Fill in N^k and return its size. Each column is written, and kept only if it counts."""
-    size = np.uint32(0)
-    if len(hood.neighbors) == 0:
-        for entry in range(rows.starts[user], rows.starts[user + 1]):
-            scratch.columns[size], scratch.residuals[size] = rows.columns[entry], rows.values[entry]
-            size = np.uint32(size + (rows.columns[entry] != item))
-        return size
-    neighbors = hood.neighbors[item]
-    for column in range(len(neighbors)):
-        scratch.columns[size] = column
-        size = np.uint32(size + scratch.has_item[np.uint32(neighbors[column] + 1)])
-    for n in range(size):
-        scratch.residuals[n] = scratch.item_residuals[np.uint32(neighbors[scratch.columns[n]] + 1)]
-    return size
-
-
-@inlined
-def _norm(size: int, normalize: bool) -> np.float32:
-    return np.float32(1) / np.sqrt(np.float32(max(size, 1) if normalize else 1))
-
-
-@inlined
-def match_neighbors(
-    hood: Neighborhood, rows: Rows, user: int, item: int, scratch: Scratch
-) -> Match:
-    size = _intersect(hood, rows, user, item, scratch)
-    w_sum, c_sum, n_rated = np.float32(0), np.float32(0), 0
-    for n in range(size):
-        if not np.isnan(scratch.residuals[n]):
-            w_sum += scratch.residuals[n] * hood.w[item, scratch.columns[n]]
-            n_rated += 1
-        if len(hood.c):
-            c_sum += hood.c[item, scratch.columns[n]]
-    w_norm, c_norm = _norm(n_rated, hood.normalize), _norm(size, hood.normalize)
-    return Match(size, w_norm, c_norm, w_norm * w_sum + c_norm * c_sum)
-
-
-@inlined
-def update_neighbors(
-    hood: Neighborhood, item: int, scratch: Scratch, match: Match, error: np.float32, step: Step
-) -> None:
-    for n in range(match.size):
-        column, residual = scratch.columns[n], scratch.residuals[n]
-        if not np.isnan(residual):
-            hood.w[item, column] = descend(
-                hood.w[item, column], error * match.w_norm * residual, step
-            )
-        if len(hood.c):
-            hood.c[item, column] = descend(hood.c[item, column], error * match.c_norm, step)
-
-
-@inlined
-def switch_user(rows: Rows, held: int, wanted: int, scratch: Scratch) -> int:
-    """Take `wanted` in hand in place of `held`. −1 is nobody."""
-    if held != wanted:
-        if held >= 0:
-            hold_user(rows, held, scratch, False)
-        if wanted >= 0:
-            hold_user(rows, wanted, scratch, True)
+def switch_user(rows: Rows, held: int, wanted: int, scratch: Floats) -> int:
+    """Take the residuals of `wanted` in hand in place of those of `held`. −1 is nobody."""
+    if held != wanted and held >= 0:
+        for entry in range(rows.starts[held], rows.starts[held + 1]):
+            scratch[_USER, rows.columns[entry] + np.uint64(1)] = ABSENT
+    if held != wanted and wanted >= 0:
+        for entry in range(rows.starts[wanted], rows.starts[wanted + 1]):
+            scratch[_USER, rows.columns[entry] + np.uint64(1)] = rows.values[entry]
     return wanted
 
 
 @inlined
-def own_scratch(scratches: Scratch, worker: int) -> Scratch:
-    """For use in a `helper` only: the views gain no reference count."""
-    has_item, item_residuals, columns, residuals = scratches
-    return Scratch(has_item[worker], item_residuals[worker], columns[worker], residuals[worker])
+def line_up(hood: Neighborhood, rows: Rows, user: int, item: int, scratch: Floats) -> Line:
+    if len(hood.neighbors) == 0:
+        return _copy_out(hood, rows, user, item, scratch)
+    neighbors, width = hood.neighbors[item], 0
+    while width + LANES <= len(neighbors) and neighbors[width] >= 0:
+        for column in range(np.uint64(width), np.uint64(width + LANES)):
+            scratch[_LINE, column] = scratch[_USER, np.uint64(neighbors[column] + 1)]
+        width += LANES
+    return Line(hood.w, np.int64(item), hood.c, np.int64(item), width)
 
 
-def new_scratches(n_workers: int, n_items: int) -> Scratch:
-    """A `Scratch` with one more axis, for `own_scratch` to take a row of."""
-    shape = (n_workers, n_items + 64)  # The margin keeps workers off each other's cache lines.
-    return Scratch(*(np.zeros(shape, dtype) for dtype in ("u1", "f4", "u4", "f4")))  # type: ignore[arg-type]
+@inlined
+def _copy_out(hood: Neighborhood, rows: Rows, user: int, item: int, scratch: Floats) -> Line:
+    """With every item as a neighbour, the line is the user's own items, and weights are copied."""
+    first, size = rows.starts[user], rows.starts[user + 1] - rows.starts[user]
+    for n in range(size):
+        other = rows.columns[first + n]
+        scratch[_LINE, n] = ABSENT if other == item else rows.values[first + n]
+        scratch[_W, n] = hood.w[item, other]
+        scratch[_C, n] = hood.c[item, other] if len(hood.c) else 0
+    store(scratch, _LINE, size, splat(ABSENT))
+    store(scratch, _W, size, splat(0))
+    store(scratch, _C, size, splat(0))
+    return Line(scratch, np.int64(_W), scratch if len(hood.c) else hood.c, np.int64(_C), size)
+
+
+@inlined
+def put_back(hood: Neighborhood, rows: Rows, user: int, item: int, scratch: Floats) -> None:
+    """Return any weights that `line_up` copied."""
+    if len(hood.neighbors) == 0:
+        for n, other in enumerate(rows.columns[rows.starts[user] : rows.starts[user + 1]]):
+            hood.w[item, other] = scratch[_W, n]
+            if len(hood.c):
+                hood.c[item, other] = scratch[_C, n]
+
+
+@inlined
+def prefetch_item(hood: Neighborhood, item: int) -> None:
+    if len(hood.neighbors):
+        prefetch(hood.neighbors, item)
+        prefetch(hood.w, item)
+        prefetch(hood.c, item)
+
+
+@inlined
+def _norm(size: np.float32, normalize: bool) -> np.float32:
+    one = np.float32(1)
+    return one / np.sqrt(max(size, one)) if normalize else one
+
+
+@inlined
+def match_line(line: Line, scratch: Floats, normalize: bool) -> Match:
+    w_sum = c_sum = n_rated = n_known = splat(0)
+    for n in range(0, line.width, LANES):
+        found = load(scratch, _LINE, n)
+        w_sum += where_less(found, ABSENT, found) * load(line.w, line.w_row, n)
+        n_rated += where_less(found, ABSENT, 1)
+        if len(line.c):
+            c_sum += where_not(found, ABSENT, load(line.c, line.c_row, n))
+            n_known += where_not(found, ABSENT, 1)
+    w_norm, c_norm = _norm(total(n_rated), normalize), _norm(total(n_known), normalize)
+    return Match(w_norm, c_norm, w_norm * total(w_sum) + c_norm * total(c_sum))
+
+
+@inlined
+def update_line(line: Line, scratch: Floats, match: Match, error: np.float32, step: Step) -> None:
+    push, decay = step.rate * error, np.float32(1) - step.keep
+    w_push, c_push = push * match.w_norm, push * match.c_norm
+    for n in range(0, line.width, LANES):
+        found, w = load(scratch, _LINE, n), load(line.w, line.w_row, n)
+        store(line.w, line.w_row, n, w + where_less(found, ABSENT, w_push * found - decay * w))
+        if len(line.c):
+            c = load(line.c, line.c_row, n)
+            store(line.c, line.c_row, n, c + where_not(found, ABSENT, c_push - decay * c))
 
 
 @helper
 def _score_share(
-    hood: Neighborhood,
-    rows: Rows,
-    users: Codes,
-    items: Codes,
-    scratches: Scratch,
-    worker: int,
-    scores: Floats,
+    hood: Neighborhood, rows: Rows, users: Codes, items: Codes, scratch: Floats, scores: Floats
 ) -> None:
-    n_workers, scratch, held = len(scratches.columns), own_scratch(scratches, worker), -1
-    for pair in range(worker * len(users) // n_workers, (worker + 1) * len(users) // n_workers):
+    held = -1
+    for pair in range(len(scores)):
         if users[pair] >= 0 and items[pair] >= 0:
             held = switch_user(rows, held, users[pair], scratch)
-            scores[pair] = match_neighbors(hood, rows, held, np.uint32(items[pair]), scratch).score
+            line = line_up(hood, rows, held, np.uint32(items[pair]), scratch)
+            scores[pair] = match_line(line, scratch, hood.normalize).score
     switch_user(rows, held, -1, scratch)
 
 
 @kernel
 def score_neighbors(
-    hood: Neighborhood, rows: Rows, users: Codes, items: Codes, scratches: Scratch, scores: Floats
+    hood: Neighborhood, rows: Rows, users: Codes, items: Codes, scratches: Floats, scores: Floats
 ) -> None:
     """The term for each pair of known ids. It is quickest when a user's pairs are together."""
-    for worker in prange(len(scratches.columns)):
-        _score_share(hood, rows, users, items, scratches, worker, scores)
+    n_workers = len(scratches)
+    for worker in prange(n_workers):
+        first, end = worker * len(users) // n_workers, (worker + 1) * len(users) // n_workers
+        scratch = scratches[worker]
+        _score_share(hood, rows, users[first:end], items[first:end], scratch, scores[first:end])

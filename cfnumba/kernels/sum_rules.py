@@ -108,7 +108,7 @@ def scatter_block(schedule: Schedule, sums: Sums, terms: Terms, wave: int, block
 def add_normalized_sums(
     rows: Rows, users: Codes, vectors: Floats, weighted: bool, sums: Floats
 ) -> None:
-    """Add each user's |N(u)|^-½ Σ vector_j to `sums`; if `weighted`, |R(u)|^-½ Σ value_j vector_j."""
+    """Add each user's |N(u)|^-½ Σ y_j to `sums`, or if `weighted` their |R(u)|^-½ Σ d_uj x_j."""
     for n in prange(len(users)):
         total, count = np.zeros(vectors.shape[1], dtype=np.float32), 0
         for entry in range(rows.starts[users[n]], rows.starts[users[n] + 1]):

@@ -3,6 +3,7 @@
 import numpy as np
 
 from cfnumba.arrays import UNKNOWN, Codes, Floats
+from cfnumba.kernels.lanes import LANES, aligned_zeros
 from cfnumba.kernels.neighbor_rules import Neighborhood, new_scratches, score_neighbors
 from cfnumba.kernels.rules import Terms
 from cfnumba.kernels.runtime import thread_count
@@ -29,7 +30,7 @@ class NeighborhoodModel(SGDModel):
     reg_neighbors: NonNegative = 0.03
 
     neighbors_: Codes = learned("items", "k", dtype=np.int32, indexes="items", optional=True)
-    """S^k, padded with −1. With `k=None` it is empty, and item j has column j of w and c."""
+    """S^k, padded with −1 to a multiple of 8. With `k=None` it is empty, and j is at column j."""
     neighbor_weights_: Floats = learned("items", "k")
     """w"""
     neighbor_offsets_: Floats = learned("items", "k", optional=True)
@@ -64,14 +65,15 @@ class NeighborhoodModel(SGDModel):
         self.neighbors_ = np.empty((0, 0), dtype=np.int32)
         if self.k is not None:
             nearest = nearest_items(self.feedback_, self.baseline_, self.k, self.shrinkage)
-            self.neighbors_ = nearest.codes
+            spare = -nearest.codes.shape[1] % LANES
+            self.neighbors_ = np.pad(nearest.codes, ((0, 0), (0, spare)), constant_values=UNKNOWN)
         self.residuals_ = residuals_of(self._center())
 
     def _prepare(self, training: Training) -> None:
         super()._prepare(training)
         shape = (self.feedback_.n_items, self.neighbors_.shape[1] or self.feedback_.n_items)
-        w = np.zeros(shape, dtype=np.float32)
-        c = np.zeros(shape, dtype=np.float32) if self._has_offsets else NO_VECTORS
+        w = aligned_zeros(*shape)
+        c = aligned_zeros(*shape) if self._has_offsets else NO_VECTORS
         training.neighborhood = Neighborhood(self.neighbors_, w, c, self._normalizes)
         training.residuals = self.residuals_ * self.stretch_
         self._set_step(training, "neighbor", "learning_rate_neighbors", "reg_neighbors")

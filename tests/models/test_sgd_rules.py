@@ -1,0 +1,176 @@
+"""The epoch kernel against the literal rules, from the same start and in the same order."""
+
+import copy
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import cfnumba as cf
+from cfnumba.models.sgd import training
+from tests.reference.sgd import Koren, Time
+
+N_USERS, N_ITEMS, DAY = 14, 21, 86_400
+COMMON = {
+    "n_epochs": 3,
+    "normalize": False,
+    "learning_rate_decay": 0.8,
+    "learning_rate_bias": 0.02,
+    "reg_bias": 0.3,
+}
+FACTORS = COMMON | {"n_factors": 11, "learning_rate": 0.03, "reg": 0.2, "init_std": 0.3}
+SUMS = FACTORS | {"reg_implicit": 0.5}
+NEIGHBORS = {"k": 5, "shrinkage": 2, "learning_rate_neighbors": 0.02, "reg_neighbors": 0.4}
+TIME = {
+    "n_bins": 4,
+    "learning_rate_day": 0.03,
+    "learning_rate_bin": 0.01,
+    "learning_rate_drift": 0.002,
+    "reg_day": 0.1,
+    "reg_bin": 0.6,
+    "reg_drift": 3.0,
+}
+EQUATION_9 = COMMON | NEIGHBORS | {"k": None}
+EQUATION_8 = EQUATION_9 | {"normalize_sums": False}
+EQUATION_7 = EQUATION_8 | {"learn_biases": False}
+MODELS = {
+    "plain factorisation": cf.SVD(**FACTORS, biased=False),
+    "svd": cf.SVD(**FACTORS),
+    "asymmetric": cf.AsymmetricSVD(**SUMS, leave_own_out=False),
+    "asymmetric, own left out": cf.AsymmetricSVD(**SUMS, leave_own_out=True),
+    "svd++": cf.SVDpp(**SUMS),
+    "equation 10": cf.GlobalNeighborhood(**COMMON, **NEIGHBORS),
+    "equation 10, wide": cf.GlobalNeighborhood(**COMMON, **NEIGHBORS | {"k": 100}),
+    "equation 10 without c": cf.GlobalNeighborhood(**COMMON, **NEIGHBORS, use_implicit=False),
+    "equation 9": cf.GlobalNeighborhood(**EQUATION_9),
+    "equation 8": cf.GlobalNeighborhood(**EQUATION_8),
+    "equation 7": cf.GlobalNeighborhood(**EQUATION_7),
+    "equation 6": cf.GlobalNeighborhood(**EQUATION_7, use_implicit=False),
+    "integrated": cf.Integrated(**SUMS, **NEIGHBORS),
+    "integrated, every item": cf.Integrated(**SUMS, **NEIGHBORS | {"k": None}),
+    "time": cf.TimeSVDpp(**SUMS, **TIME),
+}
+
+
+def make_rows(seed):
+    """N(u) is larger than R(u). User 0 and item 0 have no rating, and user 1 has just one row."""
+    rng = np.random.default_rng(seed)
+    present = rng.random((N_USERS, N_ITEMS)) < 0.6
+    present[1], present[1, 3], present[0], present[2] = False, True, True, True
+    users, items = np.nonzero(present)
+    rated = ((rng.random(len(users)) < 0.75) & (users > 0) & (items > 0)) | (users == 1)
+    ratings = np.where(rated, rng.integers(1, 6, len(users)), np.nan)
+    times = DAY * rng.choice([100, 101, 130, 160, 200], len(users))
+    return pd.DataFrame({"user": users, "item": items, "rating": ratings, "time": times})
+
+
+@pytest.fixture
+def starts(monkeypatch):
+    """Each training run as it stood before its first epoch."""
+    recorded, end_preparation = [], training.Training.end_preparation
+
+    def record(run):
+        recorded.append(copy.deepcopy((run.layout, run.factors)))
+        end_preparation(run)
+
+    monkeypatch.setattr(training.Training, "end_preparation", record)
+    return recorded
+
+
+def reference_for(model, rows, layout, factors):
+    settings, baseline = model.get_params(), cf.Baseline().fit(rows)
+    rows = rows.assign(residual=rows.rating - baseline.predict(rows, clip=False))
+    by_user = [rows[rows.user == u] for u in range(N_USERS)]
+    biased = float(settings.get("biased", True))
+    koren = Koren(
+        mean=biased * rows.rating.mean(),
+        user_biases=biased * baseline.user_biases_.astype(float),
+        item_biases=biased * baseline.item_biases_.astype(float),
+        residuals=[dict(own.dropna().set_index("item").residual) for own in by_user],
+        known=[set(own.item) for own in by_user],
+        use_c=settings.get("use_implicit", True),
+        normalize=settings.get("normalize_sums", True),
+    )
+    if n_factors := settings.get("n_factors"):
+        koren.q = factors.q[layout.items.of_code, :n_factors].astype(float)
+        if "leave_own_out" in settings:
+            koren.x = np.zeros_like(koren.q)
+        else:
+            koren.p = factors.p[layout.users.of_code, :n_factors].astype(float)
+        if "reg_implicit" in settings:
+            koren.y = np.zeros_like(koren.q)
+    if settings.get("k"):
+        koren.neighbors = [row[row >= 0].tolist() for row in model.neighbors_]
+    elif "k" in settings:
+        koren.neighbors = [set(range(N_ITEMS)) - {i} for i in range(N_ITEMS)]
+    if "n_bins" in settings:
+        koren.time = Time([list(own.time // DAY) for own in by_user], model.n_bins, n_factors)
+    return koren
+
+
+def rates_for(model, epoch):
+    settings = model.get_params()
+    if not (settings.get("biased", True) and settings.get("learn_biases", True)):
+        settings["learning_rate_bias"] = 0
+    names = {
+        "bias": ("learning_rate_bias", "reg_bias"),
+        "factor": ("learning_rate", "reg"),
+        "implicit": ("learning_rate", "reg_implicit"),
+        "neighbor": ("learning_rate_neighbors", "reg_neighbors"),
+    } | {step: (f"learning_rate_{step}", f"reg_{step}") for step in ("day", "bin", "drift")}
+    pace = model.learning_rate_decay**epoch
+    return {
+        step: (pace * settings[rate], settings[reg])
+        for step, (rate, reg) in names.items()
+        if reg in settings
+    }
+
+
+def visiting_order(layout):
+    schedule, n_blocks = layout.schedule, layout.schedule.n_blocks
+    for wave, diagonal, block in np.ndindex(layout.n_waves, n_blocks, n_blocks):
+        run = 2 * ((wave * n_blocks + (block + diagonal) % n_blocks) * n_blocks + block)
+        for place in range(*schedule.cell_starts[run : run + 2]):
+            user = schedule.slot_users[wave * layout.wave_size + int(schedule.seats[place])]
+            yield user, schedule.slot_items[schedule.items[place]]
+
+
+def assert_matches_reference(model, rows, layout, factors):
+    koren = reference_for(model, rows, layout, factors)
+    rated = rows.dropna().set_index(["user", "item"])
+    order = list(visiting_order(layout))
+    assert sorted(order) == sorted(rated.index)
+    for epoch in range(model.n_epochs):
+        rates, own_out = rates_for(model, epoch), getattr(model, "leave_own_out", False)
+        errors = [
+            koren.learn(*pair, rated.rating[pair], rated.time[pair] // DAY, rates, own_out)
+            for pair in order
+        ]
+        assert model.history_.train_rmse[epoch] == pytest.approx(
+            np.sqrt(np.mean(np.square(errors))), rel=1e-4
+        )
+
+    first = 0 if getattr(model, "biased", True) else 1  # With no factors, that model gives μ.
+    pairs = [(u, i) for u in range(first, N_USERS) for i in range(first, N_ITEMS)]
+    for day in 130, 145, 5000:
+        asked = pd.DataFrame(pairs, columns=["user", "item"]).assign(time=day * DAY)
+        expected = [koren.predict(u, i, day) for u, i in pairs]
+        np.testing.assert_allclose(model.predict(asked, clip=False), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.parametrize("name", MODELS)
+def test_waves_of_one_user_are_the_sequential_rule(name, seed, starts, monkeypatch):
+    monkeypatch.setattr(training, "WAVE_SIZE_WITH_SUMS", 1)
+    rows = make_rows(seed)
+    assert_matches_reference(copy.copy(MODELS[name]).fit(rows), rows, *starts[0])
+
+
+@pytest.mark.parametrize("name", [name for name in MODELS if hasattr(MODELS[name], "reg_implicit")])
+def test_a_wave_departs_from_the_sequential_rule_only_through_shared_items(name, starts):
+    """No two users share an item here, so reading x and y before the wave changes nothing."""
+    rows = make_rows(2).drop_duplicates("item").assign(user=lambda rows: rows.item % N_USERS)
+    rows["rating"] = np.where(rows.item % 9 == 0, np.nan, rows.item % 5 + 1.0)
+    model = copy.copy(MODELS[name]).fit(rows)
+    assert starts[0][0].schedule.n_blocks > 1
+    assert_matches_reference(model, rows, *starts[0])
