@@ -1,0 +1,65 @@
+import json
+import tomllib
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import cfnumba as cf
+from tests.cli import program
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch):
+    """Runs cfnumba beside a ratings.csv, and returns its exit status, output and messages."""
+    monkeypatch.chdir(tmp_path)
+    cf.make_ratings(3000).to_frame().to_csv("ratings.csv", index=False)
+    return lambda line: program.run(*line.split())
+
+
+def test_compare_prints_a_table_and_leaves_a_summary_and_a_report(command):
+    line = "compare ratings.csv --user-column user --models baseline,svd --seed 2 --out mine"
+    status, table, messages = command(line)
+    summary = pd.read_csv("mine/summary.csv")
+    assert status == 0 and {"model", "rmse", "mae", "fit_seconds", "epoch_seconds"} <= {*summary}
+    assert f"{summary['rmse'][1]:.4f}" in table and "synthetic" not in table
+    page = Path(messages.rpartition("Report: ")[2].strip())
+    assert f"cfnumba {line}" in page.read_text(encoding="utf-8")
+
+
+def test_run_labels_generated_data_and_exits_1_when_a_run_fails(command):
+    Path("study.toml").write_text(
+        'data.generator.n_ratings = 3000\n[[models]]\nmodel = "svd"\n'
+        "grid.learning_rate = [10, 0.01]"
+    )
+    status, printed, messages = command("run study.toml --format json")
+    assert status == 1 and "1 of 2 runs failed" in messages and "synthetic, not real" in messages
+    assert [row["learning_rate"] for row in json.loads(printed)] == [0.01]
+
+
+def test_tune_prints_an_experiment_file(command):
+    status, printed, _ = command("tune ratings.csv --model baseline --trials 3")
+    assert status == 0 and tomllib.loads(printed)["models"][0]["model"] == "baseline"
+
+
+def test_profile_prints_costs_and_steps(command):
+    status, printed, _ = command("profile ratings.csv --models svd --threads 1 --epochs 2")
+    assert status == 0 and "ratings_per_second" in printed and "Indexing" in printed
+    assert Path("runs/profile-1/profile.png").is_file()
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("compare absent.csv", "absent.csv does not exist"),
+        ("compare --models svd,sdv", "There is no model 'sdv'"),
+        ("compare --jobs 0", "jobs=0"),
+        ("compare ratings.csv --models baseline --out ratings.csv", "ratings.csv"),
+        ("run absent.toml", "absent.toml: No such file"),
+        ("profile --threads one", "--threads takes whole numbers"),
+    ],
+)
+def test_bad_input_exits_2_and_writes_nothing(command, line, message):
+    status, printed, messages = command(line)
+    assert (status, printed) == (2, "") and message in messages
+    assert [path.name for path in Path().iterdir()] == ["ratings.csv"]

@@ -1,0 +1,98 @@
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+
+import cfnumba as cf
+from cfnumba.runner import studies
+from cfnumba.runner.experiment import read_experiment
+from cfnumba.runner.fingerprints import code_hash
+from cfnumba.runner.naming import build_model
+from cfnumba.runner.own_code import load_class
+from cfnumba.runner.planning import expand_grids
+
+pytestmark = pytest.mark.usefixtures("quick_study")
+
+EXPERIMENTS = Path(__file__).parents[2] / "experiments"
+SVD = '[[models]]\nmodel = "svd"\n'
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("modles = []", "no key 'modles'. Use: title, "),
+        ("title = 'x'", "models: Field required"),
+        ("[[models]\n", "not TOML.*line 1"),
+        ("[split]\nsize = 0.2\n" + SVD, "split: there is no key 'size'. Use: kind, "),
+        ("[split]\nkind = 'kfold'\n" + SVD, "split, kind: .*'k-fold'"),
+        ("[split]\nn_folds = 3\n" + SVD, 'n_folds does nothing.*kind = "k-fold"'),
+        ("[split]\ntest_size = 20\n" + SVD, "test_size: .*less than 1"),
+        ("[split]\nkind = 'file'\n" + SVD, "needs test"),
+        ("metrics = ['rsme']\n" + SVD, "metrics number 1: .*'rmse'"),
+        ("[top_k]\nn_random = 5\n" + SVD, "does nothing unless"),
+        (SVD + '[[models]]\nmodel = "svd++"', "models number 2: There is no model.*svdpp"),
+        (SVD + "n_factor = 5", "no parameter 'n_factor'.*n_factors"),
+        (SVD + "grid.n_factors = [5, -1]", "n_factors=-1"),
+        (SVD + "grid.n_factors = []", "grid, n_factors: .*at least 1"),
+        (SVD + "n_factors = [5, 10]", r"write grid.n_factors = \[...\]"),
+        (SVD + "reg = 1\ngrid.reg = [2]", "reg is both set and in the grid"),
+        (SVD + SVD, "'svd' 2 times"),
+        ('[[models]]\nmodel = "item-knn"\ncenter = { model = "svd", k = 1 }', "SVD has no .*'k'"),
+        ('models = ["absent.py:Mine"]', "Could not load the estimator 'absent.py:Mine'"),
+        ('models = ["json:JSONDecoder"]', "is not a model"),
+        (SVD + "[[published]]\nlabel='a'\nsource='b'\ndata='c'\nrmse=[1.0, 2.0]", "give one rmse"),
+    ],
+)
+def test_a_mistake_is_named_before_any_data_is_read(text, message, monkeypatch):
+    monkeypatch.delattr(studies, "load_study_data")
+    Path("study.toml").write_text(text)
+    with pytest.raises(cf.ParameterError, match=f"study.toml.*{message}"):
+        cf.run_experiment("study.toml")
+    assert not Path("runs").exists()
+
+
+def test_a_huge_grid_is_refused_without_being_expanded():
+    grid = {name: list(range(1, 1001)) for name in ("n_factors", "n_epochs", "reg", "reg_bias")}
+    with pytest.raises(cf.LimitError, match="1,000,000,000,000 runs"):
+        cf.run_experiment({"models": [{"model": "svd", "grid": grid}]})
+
+
+def test_folds_count_towards_the_limit(small):
+    experiment = {"split": {"kind": "k-fold", "n_folds": 2000}, "seeds": list(range(6))}
+    with pytest.raises(cf.LimitError, match="12,000 runs"):
+        cf.run_experiment({**experiment, "models": ["baseline"]}, small)
+
+
+def test_none_and_inner_models_are_built_and_seeded():
+    spec = {"model": "global-neighborhood", "k": "none", "center": {"model": "svd", "n_factors": 3}}
+    model = build_model(spec, seed=7)
+    assert (model.k, model.random_state) == (None, 7)
+    assert (type(model.center), model.center.n_factors, model.center.random_state) == (cf.SVD, 3, 7)
+    assert build_model({"model": cf.SVD(random_state=3)}, seed=7).random_state == 3
+
+
+def test_an_own_module_and_what_it_imports_count_as_code():
+    hashes = set()
+    for own, imported in ("", "1"), ("", "22"), ("# edited", "22"), ("# edited", "22"):
+        Path("own_helper.py").write_text(f"SHIFT = {imported}")
+        Path("own_module.py").write_text(f"from own_helper import SHIFT\nclass Own: ...\n{own}")
+        hashes.add(code_hash([load_class("own_module:Own", Path())]))
+        del sys.modules["own_module"], sys.modules["own_helper"]
+    assert len(hashes) == 3
+
+
+@pytest.mark.parametrize("file", sorted(EXPERIMENTS.glob("*.toml")), ids=lambda file: file.stem)
+def test_each_shipped_experiment_is_valid_and_names_its_command(file):
+    experiment = read_experiment(file)
+    labels = {point.variant.label for point in expand_grids(experiment, file.name, EXPERIMENTS)}
+    assert {each.label for each in experiment.published} <= labels
+    assert file.read_text(encoding="utf-8").startswith(f"# cfnumba run experiments/{file.name} ")
+
+
+def test_the_shipped_script_prints_its_table(small, monkeypatch, capsys):
+    small.to_frame().to_csv("ratings.csv", index=False)
+    monkeypatch.setattr(sys, "argv", ["from_python.py", "ratings.csv"])
+    runpy.run_path(str(EXPERIMENTS / "from_python.py"), run_name="__main__")
+    assert re.search(r"svdpp +\d\.\d+ +\d\.\d+", capsys.readouterr().out)

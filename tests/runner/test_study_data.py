@@ -1,0 +1,114 @@
+from pathlib import Path
+
+import pytest
+
+import cfnumba as cf
+from cfnumba.data.netflix import load_netflix, write_netflix
+from cfnumba.runner.sources import load_source
+from cfnumba.runner.store import load_study
+
+pytestmark = pytest.mark.usefixtures("quick_study")
+
+
+def baseline_rmse(train, test):
+    return pytest.approx(cf.evaluate(cf.Baseline().fit(train), test).rmse, rel=1e-6)
+
+
+def write_tabs(ratings, path):
+    Path(path).parent.mkdir(exist_ok=True)
+    ratings.to_frame().iloc[:, :3].to_csv(path, sep="\t", header=False, index=False)
+
+
+def test_data_is_a_file_a_folder_a_name_or_nothing(small, monkeypatch):
+    write_tabs(small, "sets/u.data")
+    Path("sets").rename("ml-100k")
+    for data in "ml-100k/u.data", Path("ml-100k"):
+        assert load_source(data).name == "ml-100k/u.data"
+    monkeypatch.setenv("CFNUMBA_DATA", str(Path.cwd()))
+    Path("elsewhere/ml-100k").mkdir(parents=True)
+    monkeypatch.chdir("elsewhere")
+    assert len(load_source("ml-100k").ratings) == len(small)
+    assert load_source().ratings.synthetic
+
+
+def test_unusable_data_is_named_with_the_choices(small):
+    with pytest.raises(cf.DataError, match=r"ml-1mm does not exist.*ml-1m,"):
+        load_source("ml-1mm")
+    with pytest.raises(cf.ParameterError, match=r"no parameter 'sep'.*separator"):
+        load_source("any.csv", sep=";")
+    with pytest.raises(cf.ParameterError, match="takes no reading options"):
+        load_source(small, scale=(1, 5))
+
+
+def test_a_file_s_paths_start_at_the_file_and_no_absolute_one_is_stored(small, tmp_path):
+    train, test = cf.random_split(small, random_state=5)
+    Path("study").mkdir()
+    for name, part in ("train", train), ("test", test):
+        part.to_frame().set_axis(list("abcd"), axis=1).to_csv(f"study/{name}.csv", index=False)
+    Path("study/mine.toml").write_text(
+        'models = ["baseline"]\nsplit.test = "test.csv"\n[data]\nsource = "train.csv"\n'
+        'reader = { user = "a", item = "b", rating = "c", scale = [1, 5] }'
+    )
+    runs = cf.run_experiment(tmp_path / "study/mine.toml", out=tmp_path / "my results")
+    assert runs["rmse"][0] == baseline_rmse(train, test)
+    command = load_study("my results").study.command
+    assert command == "cfnumba run study/mine.toml --out 'my results'"
+    stored = [path for path in Path("my results").rglob("*") if path.is_file()]
+    assert not any(tmp_path.name in path.read_text() for path in stored)
+
+
+@pytest.mark.filterwarnings("ignore::cfnumba.Notice")
+@pytest.mark.parametrize(
+    ("split", "by_hand"),
+    [
+        ({"test_size": 0.2, "seed": 4}, lambda data: cf.random_split(data, 0.2, 4)),
+        ({"kind": "time", "test_size": 0.05}, lambda data: cf.time_split(data, 0.05)),
+        ({"kind": "last-n", "n": 2}, lambda data: cf.last_n_split(data, 2)),
+    ],
+)
+def test_the_filter_and_each_split_are_the_library_s(small, split, by_hand):
+    data = {"source": small, "min_user_ratings": 10}
+    runs = cf.run_experiment({"data": data, "split": split, "models": ["baseline"]})
+    assert runs["rmse"][0] == baseline_rmse(*by_hand(cf.filter_ratings(small, 10, 0)))
+
+
+def test_the_standard_folds_are_read_beside_the_ratings(small):
+    folds = list(cf.k_fold_split(small, random_state=9))
+    write_tabs(small, "copy/u.data")
+    for number, (train, test) in enumerate(folds, start=1):
+        write_tabs(train, f"copy/u{number}.base")
+        write_tabs(test, f"copy/u{number}.test")
+    experiment = {"split": {"kind": "standard"}, "models": ["baseline"]}
+    runs = cf.run_experiment(experiment, "copy")
+    assert list(runs["rmse"]) == [baseline_rmse(*fold) for fold in folds]
+    with pytest.raises(cf.DataError, match="no standard split"):
+        cf.run_experiment(experiment, small)
+
+
+def test_a_test_set_of_strangers_is_refused_unless_allowed(small):
+    strangers = small.to_frame().assign(user=lambda rows: rows["user"] + 10**6)
+    with pytest.raises(cf.DataError, match=r"swapped.*allow_cold = true"):
+        cf.compare(small, "svd", test=strangers)
+    split = {"test": strangers, "allow_cold": True}
+    assert list(cf.run_experiment({"split": split, "models": ["svd"]}, small)["status"]) == ["done"]
+
+
+def test_netflix_is_scored_on_probe_and_gets_a_prediction_file(small, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    write_netflix(small, "netflix")
+    published = [{"label": "baseline", "source": "a", "data": "Netflix Probe", "rmse": 1.0}]
+    experiment = {"qualifying": True, "models": ["baseline"], "published": published}
+    runs = cf.run_experiment(experiment, "netflix", "out")
+    data = load_netflix("netflix")
+    assert runs["rmse"][0] == baseline_rmse(data.train, data.probe)
+    study = load_study("out").study
+    assert study.data.synthetic and study.published[0].other_data
+
+    (file,) = Path("out/qualifying").iterdir()
+    file.unlink()
+    cf.run_experiment(experiment, "netflix", "out")
+    written = [float(line) for line in file.read_text().split() if not line.endswith(":")]
+    expected = cf.Baseline().fit(data.train).predict(data.qualifying)
+    assert written == pytest.approx(expected, abs=1e-4)
+    with pytest.raises(cf.DataError, match=r"qualifying\.txt"):
+        cf.run_experiment(experiment, small)

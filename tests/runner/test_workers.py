@@ -1,0 +1,141 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+
+import psutil
+import pytest
+
+from cfnumba import CfnumbaError, Notice, ParameterError
+from cfnumba.runner import extras, pools
+from cfnumba.runner.studies import run_experiment
+from tests.runner.scripted import CFNUMBA, Script, started, wait_until
+
+pytestmark = pytest.mark.usefixtures("quick_study")
+
+OWN_MODEL = """
+import cfnumba as cf
+from own_constants import SHIFT
+
+
+class Shifted(cf.Baseline):
+    weight: float = 1.0
+
+    def _score_pairs(self, pairs):
+        return super()._score_pairs(pairs) + self.weight * SHIFT
+"""
+MORE_MODELS = """
+[[models]]
+model = "own_model.py:Shifted"
+weight = 2.0
+
+[[models]]
+model = "svd"
+n_epochs = 3
+"""
+
+
+@pytest.fixture
+def script(tmp_path):
+    """Its code is in a folder that no worker imports from."""
+    (folder := tmp_path / "code").mkdir()
+    script = Script(folder)
+    (folder / "own_model.py").write_text(OWN_MODEL)
+    (folder / "own_constants.py").write_text("SHIFT = 0.1")
+    script.file.write_text(script.file.read_text() + MORE_MODELS)
+    yield script
+    sys.modules.pop("own_constants", None)
+
+
+def has_ended(pid):
+    with suppress(psutil.NoSuchProcess):
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    return True
+
+
+def test_local_workers_give_the_serial_metrics_and_outlast_a_crash(script):
+    serial = run_experiment(script.file, out="serial")
+    script.take_numbers()
+    script.mark("crash-1")
+    with pytest.warns(Notice, match="number=1: The worker died"):
+        parallel = run_experiment(script.file, out="parallel", workers=2)
+    assert list(parallel["status"]) == ["done", "failed", *["done"] * 5]
+    assert parallel[["rmse", "mae"]].drop(1).equals(serial[["rmse", "mae"]].drop(1))
+    assert parallel["side_by_side"][0] and not serial["side_by_side"].any()
+    workers = {pid for _, pid in script.fits()}
+    assert len(workers) >= 2 and all(map(has_ended, workers))
+
+
+@pytest.mark.parametrize("stop", ["kill", "interrupt"])
+def test_busy_workers_end_with_their_parent(script, stop):
+    script.mark("hold-0")
+    script.mark("hold-1")
+    command = *CFNUMBA, "run", script.file, "--workers", 2
+    with started(*command, stderr=subprocess.PIPE, text=True) as program:
+        workers = [script.wait_for_fit(0), script.wait_for_fit(1)]
+        if stop == "kill":
+            program.kill()
+        else:
+            os.killpg(program.pid, signal.SIGINT)
+        wait_until(lambda: all(map(has_ended, workers)))
+        assert "Traceback" not in program.communicate(timeout=120)[1]
+
+
+@pytest.fixture
+def scheduler(tmp_path):
+    """The address of a real scheduler with two workers, each in a folder of its own."""
+    pytest.importorskip("distributed")
+    file = tmp_path / "scheduler.json"
+    dask = sys.executable, "-m", "dask"
+    loopback = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
+    with ExitStack() as running:
+        running.enter_context(
+            started(*dask, "scheduler", *loopback, "--port", 0, "--scheduler-file", file)
+        )
+        wait_until(lambda: file.exists() and file.read_text().rstrip().endswith("}"))
+        address = json.loads(file.read_text())["address"]
+        for name in "first", "second":
+            (home := tmp_path / name).mkdir()
+            options = "--no-nanny", "--nthreads", 1, "--local-directory", home
+            running.enter_context(started(*dask, "worker", address, *loopback, *options, cwd=home))
+        yield address
+
+
+def test_a_cluster_gives_the_serial_metrics_though_a_worker_is_killed(script, scheduler):
+    def kill_a_busy_worker():
+        try:
+            victim, _ = script.wait_for_fit(1), script.wait_for_fit(2)
+            os.kill(victim, signal.SIGKILL)
+            return victim
+        finally:
+            script.unmark("hold-1")
+
+    serial = run_experiment(script.file, out="serial")
+    script.take_numbers()
+    script.mark("hold-1")
+    with ThreadPoolExecutor(1) as background:
+        killing = background.submit(kill_a_busy_worker)
+        clustered = run_experiment(script.file, out="cluster", scheduler=scheduler)
+    assert clustered[["rmse", "mae"]].equals(serial[["rmse", "mae"]])
+    first, second = (pid for number, pid in script.fits() if number == 1)
+    assert first == killing.result() != second
+    assert clustered["side_by_side"][1]
+
+
+def test_a_worker_with_other_code_refuses_its_task():
+    with pytest.raises(CfnumbaError, match="another version of cfnumba"):
+        pools.run_packed(None, b"", "another hash", 1)
+
+
+def test_a_missing_extra_is_named_with_its_install_command(monkeypatch):
+    monkeypatch.setattr(extras, "find_spec", lambda name: None)
+    with pytest.raises(CfnumbaError, match=r'pip install "\.\[cluster\]"'):
+        run_experiment({"models": ["baseline"]}, scheduler="never used")
+
+
+def test_the_number_of_workers_is_checked():
+    with pytest.raises(ParameterError, match="workers=0"):
+        run_experiment({"models": ["baseline"]}, workers=0)
