@@ -1,5 +1,6 @@
 """What cfnumba raises and what it warns of. A message names the cause, the place and the remedy."""
 
+import inspect
 import warnings
 
 
@@ -32,4 +33,8 @@ class Notice(UserWarning):
 
 
 def notify(message: str) -> None:
-    warnings.warn(message, Notice, stacklevel=2)
+    """Warn with a `Notice`, at the line of the user's code that led here."""
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and frame.f_globals.get("__name__", "").startswith("cfnumba."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, Notice, stacklevel=level)

@@ -8,6 +8,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
+from cfnumba.text import printable
+
 if TYPE_CHECKING:
     from rich.progress import Progress
 
@@ -68,11 +70,19 @@ def _bar(label: str, total: float | None) -> Iterator[Callable[[float], None]]:
     if bars is None:
         yield lambda amount: None
         return
-    task = bars.add_task(label, total=total)
+    task = bars.add_task(printable(label), total=total)
+    bars.start()
     try:
         yield lambda amount: bars.advance(task, amount)
     finally:
         bars.remove_task(task)
+        if not bars.tasks:  # Left running, it would redraw over the results.
+            _stop(bars)
+
+
+def _stop(bars: "Progress") -> None:
+    if bars.live.is_started:
+        bars.stop()
 
 
 def batches(name: str, total: int, size: int) -> Iterator[slice]:
@@ -96,7 +106,7 @@ def record_stages() -> Iterator[list[StageTime]]:
 def announce(message: str) -> None:
     """Print a line of status on standard error, if progress is being shown."""
     if (bars := _bars.get()) is not None:
-        bars.console.print(message, markup=False, highlight=False, emoji=False, soft_wrap=True)
+        bars.console.out(*map(printable, message.split("\n")), sep="\n", highlight=False)
 
 
 @contextmanager
@@ -117,5 +127,8 @@ def show_progress() -> Iterator[None]:
         refresh_per_second=4,
         disable=not (console.is_terminal or console.is_jupyter),
     )
-    with bars, holding(_bars, bars):
-        yield
+    try:
+        with holding(_bars, bars):
+            yield
+    finally:
+        _stop(bars)

@@ -39,4 +39,4 @@ def small_ratings(values=(1.0, 2.0, 3.5, 5.0), n_users=6, n_items=8):
     """A Hypothesis strategy. A value of NaN makes an implicit row."""
     pairs = st.tuples(st.integers(0, n_users - 1), st.integers(0, n_items - 1))
     cells = st.dictionaries(pairs, st.sampled_from(values), min_size=1, max_size=30)
-    return cells.map(lambda cells: rows(*((*pair, value) for pair, value in cells.items())))
+    return cells.map(lambda cells: rows(*((*p, v) for p, v in cells.items()), duplicates="keep"))

@@ -16,6 +16,8 @@ from numpy.typing import NDArray
 from cfnumba.arrays import UNKNOWN, Codes, Flags
 from cfnumba.errors import DataError
 
+_ARRAYS = (np.ndarray, pd.Series, pd.DataFrame, pd.Index, pd.api.extensions.ExtensionArray)
+
 
 def id_text(label: object) -> str:
     if isinstance(label, float | np.floating) and float(label).is_integer():
@@ -64,16 +66,23 @@ class Vocabulary:
 
     @cached_property
     def _by_number(self) -> pd.Index:
-        return pd.Index(self.labels)
+        return _hashed(pd.Index(self.labels))
 
     @cached_property
     def _by_text(self) -> pd.Index:
-        return pd.Index([id_text(label) for label in self.labels.tolist()], dtype=object)
+        return _hashed(pd.Index([id_text(label) for label in self.labels.tolist()], dtype=object))
+
+
+def _hashed(index: pd.Index) -> pd.Index:
+    """pandas fills its table on first use, which is not safe once threads share the index."""
+    if index.is_unique:
+        index.get_indexer(index[:1])
+    return index
 
 
 def encode_ids(column: Iterable[Any], role: str) -> tuple[Vocabulary, Codes]:
     """The distinct ids of a column, sorted, and each row's code. `role` is "user" or "item"."""
-    if not isinstance(column, np.ndarray | pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
+    if not isinstance(column, _ARRAYS):
         # As objects, so that one float among the ids can't round the large integers.
         column = np.fromiter(column, dtype=object)
     if column.ndim != 1:

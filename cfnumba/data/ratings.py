@@ -11,12 +11,15 @@ import scipy.sparse
 from numpy.typing import NDArray
 
 from cfnumba.arrays import Codes, Doubles, Floats, Integers
-from cfnumba.data.columns import frame_columns
+from cfnumba.data.columns import Column, frame_columns
 from cfnumba.data.duplicates import Duplicates, merge_duplicates
 from cfnumba.data.ids import Vocabulary, encode_ids
 from cfnumba.data.times import pack_times, to_seconds, unpack_times
-from cfnumba.data.values import Scale, resolve_scale, to_values
-from cfnumba.errors import DataError
+from cfnumba.data.values import LARGEST_RATING, Scale, resolve_scale, to_values
+from cfnumba.errors import DataError, notify
+
+# Four months into 1970: below any real time, and above any real rating.
+_EARLIEST_QUERY_TIME = 1e7
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -68,17 +71,22 @@ class Ratings:
             raise DataError(f"The columns must be equally long, but their lengths are {lengths}.")
         scale = resolve_scale(values, scale)
         rows = cls(user_ids, item_ids, user_codes, item_codes, values, scale, packed, time_problem)
-        return merge_duplicates(rows, duplicates)
+        rows = merge_duplicates(rows, duplicates)
+        if duplicates != "keep" and rows.n_implicit and rows.n_ratings:
+            notify(
+                f"Found no rating in {rows.n_implicit:,} of the rows: they are implicit feedback."
+            )
+        return rows
 
     @classmethod
     def from_frame(
         cls,
         frame: pd.DataFrame,
         *,
-        user: str | None = None,
-        item: str | None = None,
-        rating: str | None = None,
-        time: str | None = None,
+        user: Column | None = None,
+        item: Column | None = None,
+        rating: Column | None = None,
+        time: Column | None = None,
         scale: Scale | None = None,
         duplicates: Duplicates = "last",
     ) -> "Ratings":
@@ -110,6 +118,10 @@ class Ratings:
             in_range = len(codes) == 0 or 0 <= codes.min() <= codes.max() < len(ids)
             if not in_range or len(codes) != len(self.values):
                 raise DataError("The codes don't match the ids. Use Ratings.from_arrays.")
+        if self.times is not None and len(self.times) != len(self.values):
+            raise DataError("The times don't match the rows. Use Ratings.from_arrays.")
+        if (self.values > LARGEST_RATING).any() or (self.values < -LARGEST_RATING).any():
+            raise DataError("A rating is out of range. Use Ratings.from_arrays, which names it.")
         self.__setstate__({})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -122,8 +134,10 @@ class Ratings:
 
     def __getitem__(self, rows: Any) -> "Ratings":
         """The rows at some positions, or under a slice or mask. They inherit the scale."""
-        if isinstance(rows, tuple):  # scikit-learn writes ratings[rows, ...]
-            rows = rows[0]
+        if isinstance(rows, tuple) and rows[1:] in ((...,), (slice(None),)):
+            rows = rows[0]  # scikit-learn writes ratings[rows, ...]
+        if isinstance(rows, tuple | str):
+            raise DataError("Ratings are indexed by row alone. For a column, use to_frame().")
         if not isinstance(rows, slice):
             rows = np.atleast_1d(rows) if np.size(rows) else slice(0)
         users, user_codes = self.users.compacted(np.ascontiguousarray(self.user_codes[rows]))
@@ -219,6 +233,7 @@ def as_ratings(data: Any, y: Any = None, *, duplicates: Duplicates = "last") -> 
     """`Ratings` from whatever a model accepts: `Ratings`, a frame, a matrix, or rows.
 
     Rows are user, item, rating and time, the last two optional. With `y` they hold no rating.
+    `duplicates="keep"` takes rows as they are, to be scored rather than learned from.
     """
     if isinstance(data, Ratings):
         if y is None:
@@ -231,9 +246,26 @@ def as_ratings(data: Any, y: Any = None, *, duplicates: Duplicates = "last") -> 
     if scipy.sparse.issparse(data):
         return as_ratings(Ratings.from_sparse(data, duplicates=duplicates), y)
     frame = data if isinstance(data, pd.DataFrame) else _rows_to_frame(data)
-    users, items, ratings, times = frame_columns(frame, rated=y is None)
+    users, items, ratings, times = frame_columns(
+        frame, rated=y is None, pairs_only=duplicates == "keep"
+    )
     ratings = ratings if y is None else y
     return Ratings.from_arrays(users, items, ratings, times, duplicates=duplicates)
+
+
+def as_queries(data: Any) -> Ratings:
+    """Rows to predict. Of three unnamed columns, the last is a rating to ignore or a time."""
+    if isinstance(data, Ratings) or scipy.sparse.issparse(data):
+        return as_ratings(data, duplicates="keep")
+    frame = data if isinstance(data, pd.DataFrame) else _rows_to_frame(data)
+    rated = list(frame.columns) != [0, 1, 2] or not _holds_times(frame[2])
+    users, items, _, times = frame_columns(frame, rated=rated, pairs_only=True)
+    return Ratings.from_arrays(users, items, times=times, duplicates="keep")
+
+
+def _holds_times(column: pd.Series) -> bool:
+    numbers = pd.to_numeric(column, errors="coerce")
+    return not numbers.between(-_EARLIEST_QUERY_TIME, _EARLIEST_QUERY_TIME).any()
 
 
 def _rows_to_frame(rows: Any) -> pd.DataFrame:

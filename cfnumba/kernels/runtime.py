@@ -1,20 +1,17 @@
-"""How kernels are compiled, cached and run on threads. No other module decides any of it."""
+"""How kernels are compiled and run on threads. No other module decides any of it."""
 
 import functools
-import hashlib
 import os
-import re
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 import numba
-import platformdirs
 from numba.core import event
 
+from cfnumba.kernels.cache import KernelCache, cache_folder, sources
 from cfnumba.progress import announce, compile_time
 
 P = ParamSpec("P")
@@ -26,6 +23,11 @@ _OPTIONS = {
     "error_model": "numpy",
     "no_cfunc_wrapper": True,
 }
+
+# Parallel array expressions compile slowly and reorder float sums.
+_ONLY_PRANGE = dict.fromkeys(
+    ("comprehension", "reduction", "inplace_binop", "setitem", "numpy", "stencil", "fusion"), False
+)
 
 _workqueue_lock = threading.Lock()
 _forked_from_threads = False
@@ -44,23 +46,15 @@ def inlined(function: Callable[P, R]) -> Callable[P, R]:
 def kernel(function: Callable[P, R]) -> Callable[P, R]:
     """A function that Python calls, cached on disk. Its `prange` loops follow `use_threads`."""
 
+    # Read on import: by the first call, an upgrade may have replaced the files.
+    texts = sources(function.__module__)
+
     @functools.cache
     def dispatcher(parallel: bool) -> Any:
-        # Only explicit loops: parallel array expressions compile slowly and reorder float sums.
-        only_prange = dict.fromkeys(
-            (
-                "comprehension",
-                "reduction",
-                "inplace_binop",
-                "setitem",
-                "numpy",
-                "stencil",
-                "fusion",
-            ),
-            False,
+        compiled = numba.njit(
+            function, nogil=True, parallel=parallel and dict(_ONLY_PRANGE), **_OPTIONS
         )
-        compiled = numba.njit(function, nogil=True, parallel=parallel and only_prange, **_OPTIONS)
-        _enable_cache(compiled, _cache_folder(function.__module__, parallel))
+        compiled._cache = KernelCache(function, cache_folder(texts, parallel))
         return compiled
 
     has_prange = "prange" in function.__code__.co_names
@@ -81,9 +75,11 @@ def use_threads(n_jobs: int | None) -> Iterator[None]:
     if _forked_from_threads:
         yield
         return
-    before = numba.get_num_threads()
-    wanted = 1 if n_jobs is None else n_jobs if n_jobs > 0 else before + 1 + n_jobs
-    numba.set_num_threads(min(max(wanted, 1), numba.config.NUMBA_NUM_THREADS))
+    before, n_cores = numba.get_num_threads(), numba.config.NUMBA_NUM_THREADS
+    wanted = 1 if n_jobs is None else n_jobs
+    if wanted < 0:  # Keep within a limit that the caller, or an outer model, has set.
+        wanted = min(n_cores + 1 + wanted, before)
+    numba.set_num_threads(min(max(wanted, 1), n_cores))
     try:
         yield
     finally:
@@ -106,35 +102,6 @@ def _after_fork() -> None:
     global _forked_from_threads
     with suppress(ValueError):  # Raised when no pool has been started.
         _forked_from_threads = bool(numba.threading_layer())
-
-
-def _cache_folder(module: str, parallel: bool) -> Path:
-    """Numba's cache overlooks compile flags and code in other files, so these name the folder."""
-    flags = (numba.__version__, parallel, numba.config.BOUNDSCHECK)
-    digest = hashlib.sha256(repr((flags, sorted(_sources(module)))).encode()).hexdigest()
-    root = numba.config.CACHE_DIR or platformdirs.user_cache_dir("cfnumba")
-    return Path(root, "kernels", digest[:16])
-
-
-@functools.cache
-def _sources(module: str) -> frozenset[str]:
-    """The text of a kernel module, and of every kernel module that it leans on."""
-    text = Path(__file__).with_name(f"{module.rpartition('.')[2]}.py").read_text(encoding="utf-8")
-    imported = re.findall(r"^from (cfnumba\.kernels\.\w+) import", text, flags=re.MULTILINE)
-    return frozenset({text}).union(*map(_sources, imported))
-
-
-def _enable_cache(dispatcher: Any, folder: Path) -> None:
-    """With nowhere to write, the kernel is compiled in each process instead."""
-    with suppress(OSError):
-        folder.mkdir(parents=True, exist_ok=True)
-    if os.access(folder, os.W_OK):
-        with numba.core.compiler_lock.global_compiler_lock:
-            before, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
-            try:
-                dispatcher.enable_caching()
-            finally:
-                numba.config.CACHE_DIR = before
 
 
 class _CompileTimer(event.Listener, threading.local):

@@ -5,6 +5,7 @@ import math
 import os
 import zipfile
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -27,6 +28,14 @@ def write_archive(file: BinaryIO, document: Any, arrays: Sequence[NDArray[Any]])
             with archive.open(zipfile.ZipInfo(f"{number}.npy"), "w", force_zip64=True) as member:
                 npy.write_array(member, np.ascontiguousarray(array), (1, 0), allow_pickle=False)
             advance(array.nbytes)
+
+
+def has_document(path: Path) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return archive.namelist()[:2] == [_DOCUMENT, "0.npy"]
+    except (OSError, ValueError, NotImplementedError, zipfile.BadZipFile):
+        return False
 
 
 class Archive:

@@ -12,12 +12,13 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 from cfnumba.arrays import UNKNOWN, Codes, Doubles, Flags, Floats, Integers
-from cfnumba.data.ratings import Ratings, as_ratings
-from cfnumba.errors import DataError, ParameterError, notify
+from cfnumba.data.ratings import Ratings, as_queries, as_ratings
+from cfnumba.errors import DataError, DivergenceError, ParameterError, notify
 from cfnumba.kernels.runtime import use_threads
 from cfnumba.models.epochs import UNWATCHED, Callback, Monitor, empty_history
 from cfnumba.models.estimator import Estimator
 from cfnumba.models.feedback import Feedback, Pairs
+from cfnumba.models.newcomers import foldable
 from cfnumba.models.parameters import Count, Jobs, SearchSpace, check_value
 from cfnumba.models.ranking import MinRatings, TopLists, look_up, rated_enough, top_lists
 from cfnumba.models.scoring import HeldOut, refuse_if_cold
@@ -133,8 +134,7 @@ class Model(Estimator):
             held_out = draft.held_out(validation)
             monitor = Monitor(lambda: held_out.rmse(draft.predict_codes(held_out.pairs)), callback)
         draft._learn(feedback, monitor)
-        parameters = self.get_params(deep=False)
-        self.__dict__ = vars(draft) | parameters
+        self._take_state(draft)
         return self
 
     def objection_to(self, ratings: Ratings) -> str | None:
@@ -153,7 +153,8 @@ class Model(Estimator):
 
     def fitted_on(self, feedback: Feedback, n_jobs: int | None) -> Self:
         """A fitted clone that shares the codes of `feedback`, for use inside another model."""
-        return clone(self).set_params(n_jobs=n_jobs)._learn(feedback, UNWATCHED)
+        model = clone(self).set_params(n_jobs=n_jobs)._learn(feedback, UNWATCHED)
+        return model.set_params(n_jobs=-1)  # From now on, whatever threads its owner has.
 
     def _learn(self, feedback: Feedback, monitor: Monitor) -> Self:
         self.feedback_ = feedback
@@ -168,15 +169,8 @@ class Model(Estimator):
         """A new model that also knows these users and ratings. The item side stays as it is."""
         with self._running():
             ratings = as_ratings(new_ratings)
-            known = self.feedback_.locate(ratings, with_times=False).items != UNKNOWN
-            if not known.any():
-                raise DataError(
-                    "The new ratings name no item that the model knows. Check for swapped or "
-                    "mismatched columns; new items need a new fit."
-                )
-            if not known.all():
-                notify(f"Left out {(~known).sum():,} rows with items that the model has not seen.")
-                ratings = ratings[known]
+            self._refuse_unread_times(ratings)
+            ratings = foldable(ratings, self.feedback_)
             feedback = self.feedback_.updated(ratings)
             return self.folded(feedback, feedback.users.find(ratings.users))
 
@@ -197,12 +191,13 @@ class Model(Estimator):
     def locate(self, X: Any) -> Pairs:
         """The rows of `X` in this model's codes."""
         self.check_fitted()
-        rows = as_ratings(X, duplicates="keep")
-        if self.feedback_.times is not None and rows.time_problem is not None:
-            raise DataError(
-                f"{type(self).__name__} uses the time of each pair. {rows.time_problem}"
-            )
+        rows = as_queries(X)
+        self._refuse_unread_times(rows)
         return self.feedback_.locate(rows, with_times=self.feedback_.times is not None)
+
+    def _refuse_unread_times(self, rows: Ratings) -> None:
+        if self.feedback_.times is not None and rows.time_problem is not None:
+            raise DataError(f"{type(self).__name__} uses each row's time. {rows.time_problem}")
 
     def predict_codes(self, pairs: Pairs, *, clip: bool = True) -> Doubles:
         """`predict` for pairs from `locate`."""
@@ -211,6 +206,11 @@ class Model(Estimator):
             self.feedback_.items.check_codes(pairs.items)
             scores = self._score_pairs(pairs) if len(pairs.users) else np.empty(0)
         scores = scores.astype(np.float64)
+        if not np.isfinite(scores).all():
+            raise DivergenceError(
+                f"{type(self).__name__} gave a score that is not finite, for row "
+                f"{np.isfinite(scores).argmin()}. Fit it again with smaller steps."
+            )
         if clip and self.predicts_ratings and self.feedback_.scale is not None:
             return scores.clip(*self.feedback_.scale)
         return scores

@@ -13,6 +13,7 @@ from uuid import UUID
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from sklearn.base import clone
 
 from cfnumba.data.ids import Vocabulary, id_text
 from cfnumba.errors import ModelFileError, notify
@@ -73,10 +74,12 @@ class Encoder:
         raise ValueError(f"it holds a {type(value).__name__}, which a model file can't")
 
     def _describe_model(self, model: Model) -> dict[str, Any]:
+        # A model given as a parameter may have been fitted, on data that doesn't belong here.
+        blank = clone(model)
         described = {
             "kind": "model",
             "class": _class_name(type(model)),
-            "parameters": self._attributes(model, model.get_params(deep=False)),
+            "parameters": self._attributes(blank, blank.get_params(deep=False)),
         }
         if not hasattr(model, "feedback_"):
             return described

@@ -1,6 +1,7 @@
 """A scikit-learn estimator whose parameters are its annotated attributes."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
+from functools import cache, cached_property
 from typing import Any, Self, dataclass_transform
 
 import numpy as np
@@ -9,7 +10,7 @@ from sklearn.base import BaseEstimator
 
 from cfnumba.checks import check_names, check_value
 from cfnumba.errors import ParameterError
-from cfnumba.models.state import learned
+from cfnumba.models.state import declared_types, learned, unlocked
 
 
 @dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(learned,))
@@ -29,10 +30,13 @@ class Estimator(BaseEstimator):
         """As another model's parameter it need only be an instance: it checks its own."""
         return core_schema.is_instance_schema(cls)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(unlocked(state))
+
     def set_params(self, **parameters: Any) -> Self:
         """Change parameters. A fitted model must then be fitted again, unless it was `n_jobs`."""
         names = [key.partition("__")[0] for key in parameters]
-        check_names(type(self).__name__, names, _parameter_types(self))
+        check_names(type(self).__name__, names, _parameter_types(type(self)))
         for name, _, inner in (key.partition("__") for key in parameters):
             if inner and not isinstance(parameters.get(name, getattr(self, name)), Estimator):
                 raise ParameterError(
@@ -42,20 +46,29 @@ class Estimator(BaseEstimator):
 
     def check_parameters(self) -> None:
         """Raise `ParameterError` for a bad value, here or in a model given as a parameter."""
-        for name, allowed in _parameter_types(self).items():
+        for name, allowed in _parameter_types(type(self)).items():
             check_value(type(self).__name__, name, getattr(self, name), allowed)
         for inner in self.inner_models():
             inner.check_parameters()
 
     def inner_models(self) -> list[Any]:
         """The models among this one's parameters."""
-        values = [getattr(self, name) for name in _parameter_types(self)]
+        values = [getattr(self, name) for name in _parameter_types(type(self))]
         groups = [value if isinstance(value, list | tuple) else [value] for value in values]
         return [value for group in groups for value in group if isinstance(value, Estimator)]
 
     def bind_parameters(self) -> None:
         """Note the parameters that the learned state belongs to."""
         self._bound = {name: repr(value) for name, value in _settings(self).items()}
+
+    def _take_state(self, fitted: Self) -> None:
+        """Take what a clone has learned. What scikit-learn has attached here must stay."""
+        kept = {
+            name: value
+            for name, value in vars(self).items()
+            if not isinstance(getattr(type(self), name, None), cached_property)
+        }
+        self.__dict__ = kept | vars(fitted) | self.get_params(deep=False)
 
     def _check_still_bound(self) -> None:
         """Kernels trust that the learned arrays and the parameters agree."""
@@ -67,13 +80,15 @@ class Estimator(BaseEstimator):
                 )
 
 
-def _parameter_types(model: Any) -> dict[str, Any]:
-    return {each.name: each.type for each in fields(model) if each.init}
+@cache
+def _parameter_types(kind: type[Estimator]) -> dict[str, Any]:
+    """A subclass that writes its own `__init__` may leave a parameter with no type."""
+    return {name: declared_types(kind).get(name, Any) for name in kind._get_param_names()}
 
 
 def _settings(model: Estimator) -> dict[str, Any]:
     """The parameters that shape a result, with inner models spelt out in full."""
-    names = [name for name in _parameter_types(model) if name != "n_jobs"]
+    names = [name for name in _parameter_types(type(model)) if name != "n_jobs"]
     return {name: _spelt_out(getattr(model, name)) for name in names}
 
 

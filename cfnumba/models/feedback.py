@@ -3,7 +3,7 @@
 import hashlib
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from cfnumba.data.ratings import Ratings
 from cfnumba.data.values import Scale
 from cfnumba.kernels.sparse import Indices, Offsets, Rows
 from cfnumba.models.sorting import gather, group_by, offsets
+from cfnumba.models.state import unlocked
 from cfnumba.progress import batches
 
 _STRETCH = 1 << 22
@@ -95,6 +96,9 @@ class Feedback:
             seen=self.seen[kept],
             times=None if self.times is None else self.times[kept],
         )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(unlocked(state))
 
     def __len__(self) -> int:
         return len(self.values)

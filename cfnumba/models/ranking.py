@@ -57,7 +57,10 @@ def top_lists(
         np.full((len(queries), n), -np.inf, dtype=np.float32),
     )
     for part in batches("Ranking", len(queries), SCORES_PER_BATCH // len(eligible)):
-        select_best(score_rows(queries[part]), eligible, lists.scores[part], lists.codes[part])
+        scores = np.require(score_rows(queries[part]), np.float32, ["C", "W"])
+        # The kernel trusts the shape, and a user's own model may have got it wrong.
+        scores = scores.reshape(len(queries[part]), len(eligible))
+        select_best(scores, eligible, lists.scores[part], lists.codes[part])
     return lists
 
 

@@ -4,7 +4,6 @@ A fault is a `ValueError` that says which part is wrong.
 """
 
 import math
-from dataclasses import fields
 from types import UnionType
 from typing import Any, Union, get_args, get_origin
 
@@ -17,7 +16,7 @@ from cfnumba.data.times import LARGEST_SECONDS
 from cfnumba.data.values import LARGEST_RATING, check_scale
 from cfnumba.models.base import Model
 from cfnumba.models.feedback import Feedback
-from cfnumba.models.state import Learned, declared_state
+from cfnumba.models.state import Learned, declared_state, declared_types
 
 
 def check_vocabulary(ids: Vocabulary) -> None:
@@ -57,7 +56,7 @@ def check_fitted_model(model: Model) -> None:
     """The learned state against its declarations. Feedback and inner models are checked apart."""
     _require(isinstance(model.feedback_, Feedback), "feedback_")
     sizes = _sizes(model.feedback_)
-    types = {each.name: each.type for each in fields(model)}  # type: ignore[arg-type]
+    types = declared_types(type(model))
     state = declared_state(model)
     for name, declared in state.items():
         value, place = getattr(model, name), f"{type(model).__name__}.{name}"

@@ -1,7 +1,8 @@
 """Declaring what a model learns. Saving, checking a loaded file and fold-in all work from it."""
 
 from dataclasses import field, fields
-from typing import Any, Literal, NamedTuple
+from functools import cache
+from typing import Any, Literal, NamedTuple, get_type_hints
 
 import numpy as np
 
@@ -26,13 +27,29 @@ def learned(
     feedback; any other name must have one size throughout the model. An array of codes says which
     axis it `indexes`, and may hold `UNKNOWN`. An `optional` array has no rows if it isn't used.
 
-    With no axes it is a number, a `Feedback`, a frame, a fitted model, a list of those, or None.
+    With no axes it is what its annotation says: a number, a `Feedback`, a frame, a fitted model
+    with the same users, items and entries as its owner, a list of those, or None.
     """
     return field(init=init, metadata={"learned": Learned(axes, dtype, indexes, optional)})
 
 
 def declared_state(model: Any) -> dict[str, Learned]:
     return {each.name: each.metadata["learned"] for each in fields(model) if not each.init}
+
+
+@cache
+def declared_types(model_class: type) -> dict[str, Any]:
+    """The type of each parameter and learned attribute, also where annotations are strings."""
+    return get_type_hints(model_class, include_extras=True)
+
+
+def unlocked(state: dict[str, Any]) -> dict[str, Any]:
+    """With copies of read-only arrays, such as joblib maps: kernels would compile anew for them."""
+    return state | {
+        name: np.array(value)
+        for name, value in state.items()
+        if isinstance(value, np.ndarray) and not value.flags.writeable
+    }
 
 
 def grow_user_axes(model: Any, n_users: int) -> None:

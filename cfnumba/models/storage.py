@@ -7,7 +7,7 @@ from typing import BinaryIO
 from cfnumba import __version__
 from cfnumba.errors import LimitError, ModelFileError
 from cfnumba.files import write_atomically
-from cfnumba.models.archive import Archive, write_archive
+from cfnumba.models.archive import Archive, has_document, write_archive
 from cfnumba.models.base import Model
 from cfnumba.models.encoding import Decoder, Encoder
 from cfnumba.progress import stage
@@ -47,6 +47,11 @@ def load_model(path: str | os.PathLike[str]) -> Model:
         raise ModelFileError(f"Can't load {path}: {error.strerror}. Check the path.") from error
     except ModelFileError as error:
         raise ModelFileError(f"Can't load {path}: {error}.") from error.__cause__
+
+
+def is_model_file(path: str | os.PathLike[str]) -> bool:
+    """Whether a file is laid out as a model, in any format version. It may still be damaged."""
+    return Path(path).expanduser().is_file() and has_document(Path(path).expanduser())
 
 
 def _read_model(file: BinaryIO) -> Model:

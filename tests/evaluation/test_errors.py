@@ -7,7 +7,7 @@ from cfnumba.evaluation.errors import pair_errors
 from tests.samples import clicks, rows
 
 TRAIN = rows(("a", "x", 4), ("b", "x", 2), ("b", "y", 5), ("c", "y", 5))
-TEST = rows(("c", "x", 1), ("a", "y", 5), ("c", "z", None), ("a", "new", 5))
+TEST = rows(("c", "x", 1), ("a", "y", 5), ("c", "z", None), ("a", "new", 5), duplicates="keep")
 
 
 @pytest.fixture(scope="module")

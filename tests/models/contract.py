@@ -1,0 +1,109 @@
+"""What the suites over every model share. Run as a module, it is their second process."""
+
+import functools
+import hashlib
+import json
+from contextlib import suppress
+from typing import Literal, get_args, get_origin
+
+import numpy as np
+import pytest
+from numba.core import event
+
+import cfnumba as cf
+from cfnumba.checks import check_value
+from cfnumba.models.registry import MODELS
+from cfnumba.models.state import declared_types
+from tests.samples import stars
+
+every_model = pytest.mark.parametrize("name", MODELS)
+
+TRAIN, TEST = stars()[150:], stars()[:150]
+STRANGERS = [("nobody", 100), ("u1", 999), ("nobody", 999)]
+
+# Enough ratings to be cut into many blocks and waves.
+LARGE = stars(n_users=700, n_items=150, n_ratings=30_000)
+
+
+def make(name, **parameters):
+    """A model on one thread, with those of `parameters` that it has."""
+    model = MODELS[name](n_jobs=1)
+    return model.set_params(**{k: v for k, v in parameters.items() if k in model.get_params()})
+
+
+def make_brief(name, **parameters):
+    """The same, trained for only a few epochs."""
+    return make(name, **{"n_epochs": 4} | parameters)
+
+
+@functools.cache
+def fitted(name):
+    """Shared between tests, so leave it as it is."""
+    return make(name).fit(TRAIN)
+
+
+def neighbor_lists(model):
+    """`similar_items` and `similar_users`, where the model has them."""
+    for method in model.similar_items, model.similar_users:
+        with suppress(cf.ParameterError):
+            yield method(n=5)
+
+
+def fingerprint(model):
+    """A hash of every bit of what a model answers."""
+    frames = [model.recommend(n=5), model.explain("u1", 101), *neighbor_lists(model)]
+    scores = [model.predict(pairs, clip=False).tolist() for pairs in (TEST, STRANGERS)]
+    answers = scores, [frame.to_dict("list") for frame in frames]
+    return hashlib.sha256(repr(answers).encode()).hexdigest()
+
+
+def assert_consistent(model, users):
+    """`predict`, `recommend` and `explain` tell one story."""
+    lists = model.recommend(users, n=8)
+    assert len(lists) > 0
+    scores = model.predict(lists[["user", "item"]], clip=False)
+    np.testing.assert_allclose(lists.score, scores, rtol=1e-4, atol=1e-4)
+    for pair in [*zip(lists.user[::5], lists["item"][::5], strict=True), *STRANGERS]:
+        total = model.explain(*pair).contribution.sum()
+        assert total == pytest.approx(model.predict([pair], clip=False)[0], rel=1e-4, abs=1e-4)
+
+
+def switches(name, parameter):
+    """The other values of a parameter that aren't a matter of degree."""
+    values = [True, False, None, cf.ItemMean(), [cf.ItemMean(), cf.Baseline()]]
+    allowed = declared_types(MODELS[name])[parameter]
+    return _others(name, parameter, [*_literals(allowed), *values])
+
+
+def alternatives(name, parameter):
+    """Other values that a parameter allows, found from its type."""
+    numbers = [2, 1, 7, 0.3, 0.01, 0.9, 4.0, 50.0]
+    return _others(name, parameter, numbers) + switches(name, parameter)
+
+
+def _others(name, parameter, values):
+    allowed, default = declared_types(MODELS[name])[parameter], getattr(MODELS[name](), parameter)
+    others = []
+    for value in values:
+        with suppress(cf.ParameterError):
+            check_value(name, parameter, value, allowed)
+            others += [] if value == default else [value]
+    return others
+
+
+def _literals(annotation):
+    if get_origin(annotation) is Literal:
+        return get_args(annotation)
+    return [value for part in get_args(annotation) for value in _literals(part)]
+
+
+def trained_and_folded(name, n_jobs):
+    model = make_brief(name, n_jobs=n_jobs).fit(LARGE[500:])
+    return fingerprint(model) + fingerprint(model.fold_in(LARGE[:20]))
+
+
+if __name__ == "__main__":
+    with event.install_recorder("numba:compile") as compilations:
+        results = {name: [trained_and_folded(name, n) for n in (1, 2, 4)] for name in MODELS}
+    compiled = {repr(each.data["dispatcher"]) for _, each in compilations.buffer}
+    print(json.dumps({"fingerprints": results, "compiled": sorted(compiled)}))
