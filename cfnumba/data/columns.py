@@ -104,10 +104,10 @@ def find_columns(
         if role not in given:
             free = [at for at in range(len(names)) if at not in found.values()]
             matches = _usually_named(names, free, role) if named else free[:1]
-            if len(matches) > 1 and role != "time":
+            if len(matches) > 1 and not (pairs_only and role == "rating"):
                 rivals = " and ".join(repr(names[at]) for at in matches[:2])
                 raise DataError(f"Both {rivals} could be the {role}. Choose with {option(role)}.")
-            if matches:
+            if len(matches) == 1:
                 found[role] = matches[0]
     if missing := [role for role in ("user", "item") if role not in found]:
         raise DataError(

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from cfnumba.arrays import Codes, Flags, Floats
+from cfnumba.data.columns import Positions
 from cfnumba.data.ids import Vocabulary, encode_ids
 from cfnumba.data.reading.numbers import is_missing, may_group_thousands, to_numbers
 from cfnumba.data.reading.table import Table, quoted
 from cfnumba.data.values import LARGEST_RATING, Scale
 from cfnumba.errors import DataError
 
-_PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,19}")
+_PLAIN_INTEGER = r"(?:0|-?[1-9][0-9]{0,19})"
 
 
 @dataclass
@@ -38,7 +38,7 @@ class Column:
 class Cells:
     """The rows of a table, less the blank ones and any repeat of its header."""
 
-    def __init__(self, table: Table, batches: Iterable[pa.Table]) -> None:
+    def __init__(self, table: Table, columns: Positions, batches: Iterable[pa.Table]) -> None:
         rows = pa.concat_tables(batches)
         self._unit = table.unit
         self._lines = rows["line"]
@@ -48,9 +48,10 @@ class Cells:
             for role in rows.column_names
             if role not in ("line", "time")
         }
-        self._drop_rows_of({""})
-        if table.has_header and table.separator:
-            self._drop_rows_of({name for name in table.names if not name.isdecimal()})
+        self._drop_rows_of(dict.fromkeys(self.columns, ""))
+        names = {role: table.names[at] for role, at in columns.items()}
+        if table.separator and not all(map(str.isdecimal, names.values())):
+            self._drop_rows_of(names)
 
     def __len__(self) -> int:
         return len(self._lines)
@@ -62,7 +63,6 @@ class Cells:
         return self.columns[role].texts[self.columns[role].codes[row]]
 
     def ids(self, role: str) -> tuple[Vocabulary, Codes]:
-        """The ids as typed, or as integers if every one is a plain integer."""
         column = self.columns[role]
         if "" in column.texts:
             row = int(column.where(text == "" for text in column.texts).argmax())
@@ -71,10 +71,7 @@ class Cells:
                 f"{self.place(row)} has no {role}: {cells}. Fill it in, or remove the row if it "
                 "is a total or a note."
             )
-        labels: NDArray[Any] = np.array(column.texts, dtype=object)
-        if all(map(_PLAIN_INTEGER.fullmatch, column.texts)):
-            labels = np.array(list(map(int, column.texts)), dtype=object)
-        vocabulary, codes = encode_ids(labels, role)
+        vocabulary, codes = encode_ids(typed_ids(column.texts), role)
         return vocabulary, codes[column.codes]
 
     def values(self, scale: Scale | None) -> Floats:
@@ -108,15 +105,24 @@ class Cells:
             value = quoted(self.text("rating", row))
             raise DataError(f"{self.place(row)} has the rating {value}, {complaint}")
 
-    def _drop_rows_of(self, texts: set[str]) -> None:
-        """Drop the rows that are made of these texts alone."""
-        columns = self.columns.values()
-        if any(texts.isdisjoint(column.texts) for column in columns):
+    def _drop_rows_of(self, texts: dict[str, str]) -> None:
+        """Drop the rows that hold just these texts, by role."""
+        if any(texts[role] not in column.texts for role, column in self.columns.items()):
             return
-        kept = np.any([c.where(text not in texts for text in c.texts) for c in columns], axis=0)
+        kept = np.zeros(len(self), dtype=bool)
+        for role, column in self.columns.items():
+            kept |= column.where(text != texts[role] for text in column.texts)
         self.columns = {role: column[kept] for role, column in self.columns.items()}
         self._lines = self._lines.filter(kept)
         self.times = None if self.times is None else self.times.filter(kept)
+
+
+def typed_ids(texts: list[str]) -> list[int] | list[str]:
+    """Integers if all are plain integers, or all come from a float column (7.0); else as typed."""
+    for ending in "", ".0":
+        if all(map(re.compile(_PLAIN_INTEGER + re.escape(ending)).fullmatch, texts)):
+            return [int(text.removesuffix(ending)) for text in texts]
+    return texts
 
 
 def _to_column(chunks: pa.ChunkedArray, table: Table) -> Column:

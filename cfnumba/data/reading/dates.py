@@ -9,17 +9,19 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cfnumba.arrays import Doubles
+from cfnumba.arrays import Doubles, Flags
 from cfnumba.data.reading.numbers import MISSING
-from cfnumba.data.reading.spellings import CLOCKS, EPOCH, ISO, SPREADSHEET, spellings_of
+from cfnumba.data.reading.spellings import CLOCKS, EPOCH, ISO, SPREADSHEET, UTC_SUFFIX, spellings_of
 from cfnumba.data.reading.table import quoted
 from cfnumba.data.times import SECONDS_PER_DAY, to_seconds
 from cfnumba.errors import DataError, ParameterError
 from cfnumba.progress import batches
 
 _SPREADSHEET_DAY_OF_1970 = 25_569
+_LAST_YEAR = 5000
 _REMEDY = "date_format= (--date-format)"
-_BATCH = 250_000
+_BATCH = 100_000
+_SAMPLE_SIZE, _SAMPLE_SPAN = 100, 10_000
 
 
 def check_date_format(date_format: str) -> None:
@@ -35,36 +37,38 @@ def read_times(
     cells: pa.ChunkedArray, name: str, date_format: str | None, place: Callable[[int], str]
 ) -> Doubles:
     """Seconds, or NaN for no time. One spelling must fit every row, and no other may differ."""
-    readings: dict[str, Doubles] = {}
+    if not (sample := _first_times(cells)):
+        return np.full(len(cells), np.nan)
+    spellings = [date_format] if date_format else spellings_of(sample, name)
+    readings = {spelling: np.empty(len(cells)) for spelling in spellings}
     for rows in batches("Reading times", len(cells), _BATCH):
-        texts = pc.utf8_trim_whitespace(cells[rows].combine_chunks())
-        present = _present(texts)
-        if not present.any():
-            continue
-        if not readings:
-            sample = texts.filter(present)[:100].to_pylist()
-            spellings = [date_format] if date_format else spellings_of(sample, name)
-            readings = {spelling: np.full(len(cells), np.nan) for spelling in spellings}
-        reach = 0
+        texts = cells[rows].combine_chunks()
+        misfit = 0
         for spelling, seconds in list(readings.items()):
-            seconds[rows][present] = _parse(texts.filter(present), spelling)
-            if (unread := present & np.isnan(seconds[rows])).any():
-                reach = max(reach, rows.start + int(unread.argmax()))
+            seconds[rows] = _parse(texts, spelling)
+            unread = np.isnan(seconds[rows])
+            if unread.any() and (unread := unread & _present(texts)).any():
+                misfit = max(misfit, rows.start + int(unread.argmax()))
                 del readings[spelling]
         if not readings:
             raise DataError(
-                f"{place(reach)} has the time {quoted(cells[reach].as_py())}, which is not a date "
-                f"in the column's format. Correct it, or give the format with {_REMEDY}."
+                f"{place(misfit)} has the time {quoted(cells[misfit].as_py())}, which is not a "
+                f"date in the column's format. Correct it, or give the format with {_REMEDY}."
             )
-    return _sole_reading(readings, cells, place) if readings else np.full(len(cells), np.nan)
+    return _sole_reading(readings, cells, place)
 
 
-def _present(texts: pa.Array) -> np.ndarray:
-    present = texts.is_valid().to_numpy(zero_copy_only=False)
-    if (pc.min(pc.binary_length(texts)).as_py() or 0) <= max(map(len, MISSING)):
-        missing = pc.is_in(pc.ascii_lower(texts), pa.array(list(MISSING)))
-        return present & ~missing.to_numpy(zero_copy_only=False)
-    return present
+def _first_times(cells: pa.ChunkedArray) -> list[str]:
+    for start in range(0, len(cells), _SAMPLE_SPAN):
+        texts = cells[start : start + _SAMPLE_SPAN].combine_chunks()
+        if found := texts.filter(_present(texts))[:_SAMPLE_SIZE].to_pylist():
+            return [text.strip() for text in found]
+    return []
+
+
+def _present(texts: pa.Array) -> Flags:
+    missing = pc.is_in(pc.ascii_lower(pc.utf8_trim_whitespace(texts)), pa.array(list(MISSING)))
+    return ~missing.to_numpy(zero_copy_only=False)
 
 
 def _sole_reading(
@@ -72,8 +76,7 @@ def _sole_reading(
 ) -> Doubles:
     (spelling, seconds), *rivals = readings.items()
     for rival, other in rivals:
-        # Numbers that all spell a date, as 20200131 does, don't do so by chance.
-        if rival != EPOCH and (differs := np.abs(seconds - other) > 0).any():
+        if (differs := np.abs(seconds - other) > 0).any():
             row = int(differs.argmax())
             raise DataError(
                 f"{place(row)} has the date {quoted(cells[row].as_py())}, and every row fits both "
@@ -89,9 +92,9 @@ def _parse(texts: pa.Array, spelling: str) -> Doubles:
     if spelling == SPREADSHEET:
         return np.round((_numbers(texts) - _SPREADSHEET_DAY_OF_1970) * SECONDS_PER_DAY)
     encoded = texts.dictionary_encode()
-    distinct = encoded.dictionary.to_pandas()
+    distinct = pc.utf8_trim_whitespace(encoded.dictionary).to_pandas()
     if "%Z" not in spelling:
-        distinct = distinct.str.replace(r" ?(UTC|GMT)$", "", regex=True)
+        distinct = distinct.str.replace(UTC_SUFFIX, "", regex=True)
     # pandas would read "now" and "today" off the clock.
     unread = distinct.str.contains(r"\d").to_numpy(dtype=bool, copy=True)
     seconds = np.full(len(distinct), np.nan)
@@ -99,7 +102,8 @@ def _parse(texts: pa.Array, spelling: str) -> Doubles:
         moments = pd.to_datetime(
             distinct[unread], format=spelling + clock, utc=True, errors="coerce"
         )
-        seconds[unread] = to_seconds(moments)
+        # A date beyond what `Ratings` holds is one more time that doesn't fit.
+        seconds[unread] = to_seconds(moments.where(moments.dt.year < _LAST_YEAR))
         unread &= np.isnan(seconds)
         if not unread.any():
             break
@@ -109,6 +113,6 @@ def _parse(texts: pa.Array, spelling: str) -> Doubles:
 def _numbers(texts: pa.Array) -> Doubles:
     with suppress(pa.ArrowInvalid):
         return texts.cast(pa.int64()).to_numpy().astype(np.float64)
-    points = pc.replace_substring(texts, ",", ".").to_pandas()
+    points = pc.replace_substring(pc.utf8_trim_whitespace(texts), ",", ".").to_pandas()
     numbers = pd.to_numeric(points, errors="coerce").to_numpy(np.float64, na_value=np.nan)
     return np.where(np.isfinite(numbers), numbers, np.nan)

@@ -12,7 +12,7 @@ import pyarrow.csv
 
 from cfnumba.data.columns import Positions
 from cfnumba.data.reading.layout import Layout
-from cfnumba.data.reading.splitting import STAND_IN, split_rows
+from cfnumba.data.reading.splitting import split_rows
 from cfnumba.data.reading.table import Row, Table, cell_type, quoted, to_batch
 from cfnumba.data.reading.text import Cursor, Text, lines_of
 from cfnumba.data.spreadsheet import unescape_cell
@@ -37,14 +37,12 @@ class DelimitedTable(Table):
         return (self._fitted(row, fewest) for row in self.ragged_rows())
 
     def ragged_rows(self) -> Iterator[Row]:
-        cursor = self._at_first_row()
-        for first_line, block in cursor.blocks():
+        for first_line, block, cursor in self._blocks():
             yield from split_rows(lines_of(block), self._shape, first_line, cursor)
 
     def batches(self, columns: Positions) -> Iterator[pa.Table]:
-        cursor = self._at_first_row()
         fewest = max(columns.values()) + 1
-        for first_line, block in cursor.blocks():
+        for first_line, block, cursor in self._blocks():
             batch = self._parse_tidy(block, first_line, columns)
             if batch is None:
                 rows = split_rows(lines_of(block), self._shape, first_line, cursor)
@@ -71,41 +69,44 @@ class DelimitedTable(Table):
             )
         return line, (cells + [""] * width)[:width]
 
-    def _at_first_row(self) -> Cursor:
+    def _blocks(self) -> Iterator[tuple[int, str, Cursor]]:
+        """The blocks below the header that hold anything, with the text that follows them."""
         cursor = self._text.from_start()
         for _ in islice(cursor, self.layout.first_line - 1):
             pass
-        return cursor
+        for first_line, block in cursor.blocks():
+            if block.lstrip(f"{self.separator} \t\r\n"):
+                yield first_line, block, cursor
 
     def _parse_tidy(self, block: str, first_line: int, columns: Positions) -> pa.Table | None:
         """The block, if every line is one row of the right width; otherwise None."""
-        data, mark = block.encode(), self._shape.separator
-        if len(mark.encode()) > 1:
-            if '"' in block or STAND_IN in block:
-                return None
-            data, mark = data.replace(mark.encode(), STAND_IN.encode()), STAND_IN
-        if (mark == " " and _has_spare_spaces(data)) or not _is_plainly_quoted(data, mark):
+        data, separator = block.encode(), self._shape.separator
+        mark, step = separator[0], len(separator)
+        if not mark.isascii() or separator != mark * step or not _is_tidy(data, mark):
             return None
-        types = {str(at): cell_type(role) for role, at in columns.items()}
+        # PyArrow splits on one character, so "::" has a column inside it, which must be empty.
+        names = list(map(str, range((self._shape.width - 1) * step + 1)))
+        types = {names[at * step]: cell_type(role) for role, at in columns.items()}
+        types |= {name: pa.null() for at, name in enumerate(names) if at % step}
         try:
             batch = pyarrow.csv.read_csv(
                 pa.BufferReader(data),
-                pyarrow.csv.ReadOptions(column_names=list(map(str, range(self._shape.width)))),
+                pyarrow.csv.ReadOptions(column_names=names),
                 pyarrow.csv.ParseOptions(delimiter=mark, ignore_empty_lines=False),
-                pyarrow.csv.ConvertOptions(include_columns=list(types), column_types=types),
-            )
+                pyarrow.csv.ConvertOptions(
+                    include_columns=list(types), column_types=types, null_values=[""]
+                ),
+            ).select(range(len(columns)))
         except pa.ArrowInvalid:
             return None
         lines = np.arange(first_line, first_line + len(batch), dtype=np.uint32)
         return batch.rename_columns(list(columns)).append_column("line", pa.array(lines))
 
 
-def _has_spare_spaces(data: bytes) -> bool:
-    return _matches(data, r"  |^ | $|[\r\n] | [\r\n]")
-
-
-def _is_plainly_quoted(data: bytes, mark: str) -> bool:
-    """Whether each cell has no quote, or is wrapped in them from end to end within its line."""
+def _is_tidy(data: bytes, mark: str) -> bool:
+    """No spare spaces, and each cell free of quotes or wrapped in them on one line."""
+    if mark == " " and _matches(data, r"\t|  |^ | $|[\r\n] | [\r\n]"):
+        return False
     if b'"' not in data:
         return True
     ends = rf"{re.escape(mark)}\r\n"

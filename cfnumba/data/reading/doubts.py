@@ -10,10 +10,11 @@ from cfnumba.data.columns import ROLES, Positions, option
 from cfnumba.data.reading.cells import Cells
 from cfnumba.data.reading.numbers import is_missing, is_number, to_numbers
 from cfnumba.data.reading.table import quoted
-from cfnumba.errors import DataError, notify
+from cfnumba.errors import DataError
 
-_TOTAL = re.compile(r"(grand |sub)?totals?:?|(sum|average|avg|mean|count):?", re.IGNORECASE)
-_ROUNDED = re.compile(r"\d[.,]\d+E\+\d\d")
+_TOTAL = re.compile(
+    r"(grand |sub)?totals?( ?[(:].*)?|(sum|average|avg|mean|count):?", re.IGNORECASE
+)
 _DATE = re.compile(r"\d{4}-\d\d-\d\d|\d\d?/\d\d?/\d{4}")
 
 _MOST_STARS = 10
@@ -58,15 +59,6 @@ def totals_error(place: str, label: str) -> DataError:
     )
 
 
-def note_rounded_ids(cells: Cells) -> None:
-    for role in "user", "item":
-        if rounded := next(filter(_ROUNDED.fullmatch, cells.columns[role].texts), None):
-            notify(
-                f"The {role} {rounded!r} looks like a long number that a spreadsheet has rounded, "
-                "which merges distinct ids. Export that column as text."
-            )
-
-
 def _sign_of_another_order(sample: pd.DataFrame, columns: Positions) -> str | None:
     numbers = [to_numbers(list(column)) for column in sample.to_numpy().T]
     stars = [at for at, column in enumerate(numbers) if _is_like_stars(column)]
@@ -96,12 +88,22 @@ def _sign_against_ratings(sample: pd.DataFrame, columns: Positions, stars: list[
     if np.median(values) <= _MOST_STARS:
         return None
     for at in stars:
-        other = item if at == user else user
-        # Ratings taken for ids make many pairs seem to repeat.
-        repeats = _n_pairs(sample, user, item) < 0.9 * _n_pairs(sample, other, rating)
-        if at not in (user, item) or repeats or values.min() > _LARGEST_USUAL_RATING:
+        if (
+            at not in (user, item)
+            or values.min() > _LARGEST_USUAL_RATING
+            or _is_unlike_ids(sample, at, other=user + item - at, rating=rating)
+        ):
             return f"column {at} looks more like ratings than column {rating} does"
     return None
+
+
+def _is_unlike_ids(sample: pd.DataFrame, at: int, other: int, rating: int) -> bool:
+    """Ratings taken for ids make pairs repeat. A handful of real ids are sorted, or much used."""
+    n_pairs = _n_distinct(sample, at, other)
+    if n_pairs < 0.9 * _n_distinct(sample, other, rating):
+        return True
+    is_sparse = n_pairs < 0.5 * _n_distinct(sample, at) * _n_distinct(sample, other)
+    return is_sparse and bool((np.diff(to_numbers(list(sample.iloc[:, at]))) < 0).any())
 
 
 def _is_like_stars(column: Doubles) -> bool:
@@ -113,5 +115,5 @@ def _counts_rows(column: Doubles) -> bool:
     return len(column) >= 5 and column[0] in (0, 1) and bool((np.diff(column) == 1).all())
 
 
-def _n_pairs(sample: pd.DataFrame, first: int, second: int) -> int:
-    return len(sample.iloc[:, [first, second]].drop_duplicates())
+def _n_distinct(sample: pd.DataFrame, *columns: int) -> int:
+    return len(sample.iloc[:, list(columns)].drop_duplicates())

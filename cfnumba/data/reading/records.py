@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 
-from cfnumba.data.columns import ROLES, Positions, role_of
+from cfnumba.data.columns import ROLES, Positions, option, role_of
 from cfnumba.data.ids import id_text
 from cfnumba.data.reading.source import Source
 from cfnumba.data.reading.table import BATCH_ROWS, SAMPLE_ROWS, Row, Table, quoted
@@ -66,6 +66,12 @@ class ParquetTable(Table):
 
     def batches(self, columns: Positions) -> Iterator[pa.Table]:
         names = {role: self.names[at] for role, at in columns.items()}
+        for role, at in columns.items():
+            if pa.types.is_nested(kind := self._file.schema_arrow.types[at]):
+                raise DataError(
+                    f"The column {names[role]!r} holds {kind}, not single values. Flatten it, or "
+                    f"choose another with {option(role)}."
+                )
         done = 0
         for batch in self._file.iter_batches(BATCH_ROWS, None, names.values(), use_threads=False):
             cells = {role: _to_column(batch[name], role) for role, name in names.items()}
@@ -89,6 +95,8 @@ def _parse_record(number: int, line: str) -> dict[str, Any]:
 def _as_text(value: Any) -> str:
     if value is None or value != value:
         return ""
+    if isinstance(value, bool):
+        return str(int(value))
     if isinstance(value, str):
         return value.encode(errors="backslashreplace").decode()  # JSON allows half a surrogate pair
     return value.decode(errors="backslashreplace") if isinstance(value, bytes) else id_text(value)
@@ -102,11 +110,10 @@ def _to_column(column: pa.Array, role: str) -> pa.Array:
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     if role == "time":
-        return column.cast(pa.string())
+        return column.cast(pa.string()).fill_null("")
     encoded = pc.dictionary_encode(column, null_encoding="encode")
     distinct = encoded.dictionary
-    if pa.types.is_integer(distinct.type) or pa.types.is_boolean(distinct.type):
-        distinct = distinct.cast(pa.uint8()) if pa.types.is_boolean(distinct.type) else distinct
+    if pa.types.is_integer(distinct.type):
         texts = distinct.cast(pa.string()).fill_null("")
     else:
         texts = pa.array(_cells(distinct), pa.string())

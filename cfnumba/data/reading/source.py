@@ -70,9 +70,10 @@ def open_source(path: Path, usual_member: str) -> Iterator[Source]:
             source = Source(stack.enter_context(_unpacked(file, usual_member)), size)
             _refuse_other_formats(source.rewound().read(512))
             yield source
-        except MemoryError:
-            raise LimitError("Memory ran out. Read part of the file, or free memory.") from None
-        except _DAMAGE as error:
+        except (MemoryError, *_DAMAGE) as error:
+            # Under `ulimit -v`, a thread's stack may be the first thing not to fit.
+            if isinstance(error, MemoryError) or "launch worker thread" in str(error):
+                raise LimitError("Memory ran out. Read part of the file, or free memory.") from None
             raise DataError(f"The file is damaged ({error!r}). Get a new copy.") from None
 
 

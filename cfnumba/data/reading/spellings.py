@@ -10,6 +10,7 @@ from cfnumba.data.reading.numbers import is_number, to_numbers
 
 EPOCH, ISO, SPREADSHEET = "epoch", "ISO8601", "spreadsheet"
 
+UTC_SUFFIX = " ?(UTC|GMT)$"
 CLOCKS = [
     "",
     *(
@@ -30,7 +31,8 @@ _DAYS = [
     *(day.replace("%b", month) for day, month in product(_DAYS_IN_WORDS, ("%b", "%B"))),
     *("%y-%m-%d", "%m %d, %Y"),
 ]
-_COMPACT = {r"(19|20)\d{6}": "%Y%m%d", r"(19|20)\d{12}": "%Y%m%d%H%M%S"}
+_COMPACT = {8: "%Y%m%d", 14: "%Y%m%d%H%M%S"}
+_COMPACT_DAY = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{6})?")
 
 # A spreadsheet counts days from 1899, and these are 1954 and 2064.
 _EARLIEST_SERIAL, _LATEST_SERIAL = 20_000, 60_000
@@ -44,12 +46,11 @@ def spellings_of(sample: list[str], column_name: str) -> list[str]:
         in_range = _EARLIEST_SERIAL < numbers.min() <= numbers.max() < _LATEST_SERIAL
         if in_range and "date" in plain_name(column_name):
             return [SPREADSHEET]
-        compact = [day for shape, day in _COMPACT.items() if re.fullmatch(shape, first)]
-        return [*compact, EPOCH]
-    iso = [ISO] if re.match(r"\d{4}-\d\d-\d\d", first) else []
-    first = re.sub(" ?(UTC|GMT)$", "", first)
-    days = [day for day in _DAYS if any(_fits(first, day, clock) for clock in CLOCKS)]
-    return iso if iso and not re.search("[AP]M", first) else days or [ISO]
+        return [_COMPACT[len(first)] if all(map(_COMPACT_DAY.fullmatch, sample)) else EPOCH]
+    if re.match(r"\d{4}-\d\d-\d\d(?!.*[AP]M)", first):
+        return [ISO]
+    first = re.sub(UTC_SUFFIX, "", first)
+    return [day for day in _DAYS if any(_fits(first, day, clock) for clock in CLOCKS)] or [ISO]
 
 
 def _fits(text: str, day: str, clock: str) -> bool:

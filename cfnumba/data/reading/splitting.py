@@ -6,10 +6,11 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from cfnumba.data.reading.numbers import is_number
 from cfnumba.data.reading.table import Row
 
-# Both parsers split on one character, so this one stands in for a longer separator.
-STAND_IN = "\x1f"
+# The csv module splits on one character, so this one stands in for a longer separator.
+_STAND_IN = "\x1f"
 
 
 @dataclass(frozen=True)
@@ -26,21 +27,20 @@ def split_rows(
 ) -> Iterator[Row]:
     """The rows that aren't blank, trimmed. A quoted cell may run on into the lines of `more`."""
     pending, later = deque(lines), iter(more)
-    separator, width, number = shape.separator, shape.width, first_line
+    number = tried_until = first_line
     while pending:
         taken = [pending.popleft()]
         cells = None
-        if '"' in taken[0]:
-            cells = _split_quoted(_feed(taken, pending, later), separator)
-            if cells is None or _are_whole_rows(taken, separator, width):
+        if '"' in taken[0] and number >= tried_until:
+            cells = _split_quoted(_feed(taken, pending, later), shape.separator)
+            if cells is None or _are_whole_rows(taken, shape):
+                # Each line is given back only once, which keeps the time linear.
+                cells, tried_until = None, number + len(taken) - 1
                 pending.extendleft(reversed(taken[1:]))
                 del taken[1:]
-                cells = _split_quoted([_without_padding(taken[0], separator)], separator)
-        if cells is None:
-            cells = _split_plain(taken[0], separator)
-        if shape.open_ended and any(cell.strip() for cell in cells[width:]):
-            cells = taken[0].split(separator, width - 1)
-        cells = [cell.strip() for cell in cells]
+        cells = [cell.strip() for cell in cells or _split_line(taken[0], shape.separator)]
+        if shape.open_ended and any(cells[shape.width :]):
+            cells = [cell.strip() for cell in taken[0].split(shape.separator, shape.width - 1)]
         if any(cells):
             yield number, cells
         number += len(taken)
@@ -56,7 +56,7 @@ def _feed(taken: list[str], pending: deque[str], later: Iterator[str]) -> Iterat
 
 def _split_quoted(lines: Iterable[str], separator: str) -> list[str] | None:
     """The first row, or None if its quotes don't pair up, and so are part of the text."""
-    mark = separator if len(separator) == 1 else STAND_IN
+    mark = separator if len(separator) == 1 else _STAND_IN
     marked = (line.replace(separator, mark) for line in lines)
     try:
         cells = next(csv.reader(marked, delimiter=mark, skipinitialspace=True, strict=True))
@@ -65,16 +65,23 @@ def _split_quoted(lines: Iterable[str], separator: str) -> list[str] | None:
     return [cell.replace(mark, separator) for cell in cells]
 
 
+def _split_line(line: str, separator: str) -> list[str]:
+    if '"' in line:
+        unpadded = re.sub(rf'" ++(?={re.escape(separator)}|\s*+$)', '"', line)
+        if cells := _split_quoted([unpadded], separator):
+            return cells
+    return _split_plain(line, separator)
+
+
 def _split_plain(line: str, separator: str) -> list[str]:
-    if separator == " ":
-        return [cell for cell in line.strip().split(" ") if cell]
-    return line.split(separator)
+    return re.split("[ \t]+", line.strip()) if separator == " " else line.split(separator)
 
 
-def _are_whole_rows(lines: list[str], separator: str, width: int) -> bool:
+def _are_whole_rows(lines: list[str], shape: RowShape) -> bool:
     """Two stray quotes can pair up by chance, and would swallow the rows between them."""
-    return len(lines) > 1 and all(len(_split_plain(line, separator)) == width for line in lines)
-
-
-def _without_padding(line: str, separator: str) -> str:
-    return re.sub(rf'"\s+(?={re.escape(separator)}|$)', '"', line)
+    if len(lines) == 1:
+        return False
+    rows = (_split_plain(line, shape.separator) for line in lines if line.strip())
+    patterns = [[is_number(cell.strip()) for cell in cells] for cells in rows]
+    is_whole = all(len(pattern) == shape.width for pattern in patterns)
+    return is_whole and any(map(all, zip(*patterns, strict=True)))

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import islice
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -48,7 +49,11 @@ class Table(ABC):
         """The first rows, as text."""
         n_rows = min(SAMPLE_ROWS, _SAMPLE_CELLS // max(len(self.names), 1) + 1)
         cells = [cells for _, cells in islice(self.rows(), n_rows)]
-        return pd.DataFrame(cells, columns=self.names, dtype=object)
+        return pd.DataFrame(
+            np.array(cells, object).reshape(len(cells), len(self.names)),
+            columns=self.names,
+            dtype=object,
+        )
 
 
 def cell_type(role: str) -> pa.DataType:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 
 import charset_normalizer
+import numpy as np
 
 from cfnumba.data.reading.source import Source
 from cfnumba.errors import DataError, LimitError, ParameterError
@@ -17,6 +18,7 @@ LONGEST_LINE = 4_000_000
 # A line inside a block is then within the limit. The first block is small, for quick samples.
 _FIRST_BLOCK, _BLOCK = 50_000, LONGEST_LINE
 _ENCODING_REMEDY = "Name the encoding with encoding= (--encoding), or save the file as UTF-8 CSV."
+_BOM = "\ufeff"
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
 
 
@@ -29,7 +31,7 @@ class Text:
         evidence = b""
         with stage("Scanning the file"):
             for chunk in source.chunks():
-                self.n_lines += chunk.count(b"\n") or chunk.count(b"\r")
+                self.n_lines += _count(chunk, "\n") or _count(chunk, "\r")
                 if not evidence and not chunk.isascii():
                     evidence = chunk
         self.encoding = encoding or _detect_encoding(evidence)
@@ -75,7 +77,8 @@ class Cursor:
         text += rest
         if ("\0" in text or not text.isascii()) and (bad := _NOT_TEXT.search(text)):
             raise self._not_text(text[: bad.start()])
-        text = text.removeprefix("\ufeff") if self.line == 1 else text
+        if _BOM in text:  # Files that were joined have one each.
+            text = text.removeprefix(_BOM).replace("\n" + _BOM, "\n")
         self.line += _count_lines(text)
         return text
 
@@ -97,7 +100,12 @@ def lines_of(block: str) -> Iterator[str]:
 
 def _count_lines(text: str) -> int:
     bare_returns = text.count("\r") - text.count("\r\n") if "\r" in text else 0
-    return text.count("\n") + bare_returns
+    return _count(text.encode(errors="replace"), "\n") + bare_returns
+
+
+def _count(data: bytes, character: str) -> int:
+    """As `bytes.count`, at several times its speed."""
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(character)))
 
 
 def _detect_encoding(evidence: bytes) -> str:

@@ -7,8 +7,10 @@ from itertools import islice
 
 from cfnumba.data.columns import listing, plain_name, role_of
 from cfnumba.data.ids import id_text
+from cfnumba.data.reading.cells import typed_ids
 from cfnumba.data.reading.delimited import DelimitedTable
 from cfnumba.data.reading.formats import open_table
+from cfnumba.data.reading.numbers import is_number
 from cfnumba.data.reading.table import SAMPLE_ROWS, Row, Table, quoted
 from cfnumba.errors import DataError, notify
 
@@ -33,21 +35,21 @@ def read_titles(path: str | os.PathLike[str]) -> dict[str, str]:
             if title:
                 n_renamed += titles.get(item, title) != title
                 titles[item] = title
+        if not titles:
+            raise DataError("Found no titles. Each row needs an item's id and its title.")
     if n_renamed:
         notify(f"{os.fspath(path)}: {n_renamed:,} rows give an id a second title; kept the last.")
-    return titles
+    return dict(zip(map(str, typed_ids(list(titles))), titles.values(), strict=True))
 
 
 def _locate(table: Table) -> tuple[Iterator[Row], int, int]:
     """The rows, and the positions of the id and the title in them."""
     if not isinstance(table, DelimitedTable):
-        if named := _named_columns(table.names):
-            return table.rows(), *named
-        raise DataError(f"Name two of the columns ({listing(table.names)}) id and title.")
+        return table.rows(), *_named_columns(table.names)
     top = [cells for _, cells in islice(table.ragged_rows(), SAMPLE_ROWS)]
-    named = _named_columns(top[0])
+    named = any(map(_is_id_name, top[0])) and not any(map(is_number, top[0]))
     if named:
-        (id_at, title_at), width = named, len(top[0])
+        (id_at, title_at), width = _named_columns(top[0]), len(top[0])
     else:
         width = max(min(map(len, top)), 2)
         has_years = width > 2 and all(_YEAR.fullmatch(cells[1]) for cells in top)
@@ -57,10 +59,17 @@ def _locate(table: Table) -> tuple[Iterator[Row], int, int]:
     return islice(rows, 1 if named else 0, None), id_at, title_at
 
 
-def _named_columns(names: list[str]) -> tuple[int, int] | None:
+def _named_columns(names: list[str]) -> tuple[int, int]:
     plain = list(map(plain_name, names))
+    ids = [at for at, name in enumerate(names) if _is_id_name(name)]
     titles = [at for word in ("title", "name") for at, n in enumerate(plain) if n.endswith(word)]
     titles.sort(key=lambda at: plain[at] != "title")
-    ids = [at for at, name in enumerate(names) if role_of(name) == "item" and at not in titles]
-    ids += [at for at, name in enumerate(plain) if name == "id"]
-    return (ids[0], titles[0]) if ids and titles else None
+    titles += ids[1:] if len(names) == 2 else []  # as in id,film
+    if not ids or not titles:
+        raise DataError(f"Of the columns ({listing(names)}), name one id and one title.")
+    return min(set(ids) - {titles[0]}, key=lambda at: (plain[at] == "id", at)), titles[0]
+
+
+def _is_id_name(name: str) -> bool:
+    plain = plain_name(name)
+    return plain == "id" or (role_of(name) == "item" and not plain.endswith(("title", "name")))
