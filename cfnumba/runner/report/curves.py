@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from cfnumba.arrays import Doubles
-from cfnumba.runner.records import ACTIVITY_FLOORS, Curve
+from cfnumba.arrays import Doubles, Integers
+from cfnumba.runner.records import ACTIVITY_FLOORS, Curve, TopKCurve
 from cfnumba.runner.report.charts import Chart, Findings
 from cfnumba.runner.report.published import describe_origin
 from cfnumba.runner.report.results import Result, best_of_each
@@ -55,7 +55,7 @@ def _mean_curve(curves: list[Curve], side: str) -> Doubles:
 
 
 def rmse_against_time(findings: Findings) -> Iterator[Chart]:
-    timed = [each for each in findings.results if each.has("rmse") and each.mean("fit_seconds") > 0]
+    timed = [each for each in findings.results if each.has("rmse") and _seconds(each) > 0]
     if len(timed) < 2:
         return
     figure, (panel,) = new_figure()
@@ -63,22 +63,28 @@ def rmse_against_time(findings: Findings) -> Iterator[Chart]:
     for leader in best_of_each(timed):
         grid = [each for each in timed if each.label == leader.label]
         (lines[leader.label],) = panel.plot(
-            [each.mean("fit_seconds") for each in grid],
+            [_seconds(each) for each in grid],
             [each.mean("rmse") for each in grid],
-            linestyle="none",
+            linestyle="-" if len(leader.variant.varied) == 1 else "none",
+            linewidth=0.8,
             markersize=7,
             **findings.look(leader.label),
         )
-    panel.set(xlabel="Fit time (s)", ylabel="Test RMSE")
+    crowded = any(run.side_by_side for each in timed for run in each.runs)
+    panel.set_xlabel("Seconds to fit and predict" + ", in runs side by side" * crowded)
+    panel.set_ylabel("Test RMSE")
     low, high = panel.dataLim.intervalx
     if high > 10 * low:
         panel.set_xscale("log")
         plain_log_ticks(panel.xaxis)
     add_legend(figure, lines)
     caption = "A point for each model and setting; the lower left is better."
-    if any(run.side_by_side for each in timed for run in each.runs):
-        panel.set_xlabel("Fit time (s), of runs side by side")
     yield findings.chart("rmse-against-time", "RMSE against time", caption, figure)
+
+
+def _seconds(result: Result) -> float:
+    """Predicting counts too, since that is when a nearest-neighbour model does its work."""
+    return float(np.nansum([result.mean("fit_seconds"), result.mean("predict_seconds")]))
 
 
 def rmse_by_activity(findings: Findings) -> Iterator[Chart]:
@@ -102,18 +108,24 @@ def rmse_by_activity(findings: Findings) -> Iterator[Chart]:
         panel.set_xticks(range(len(bands)), names, rotation=45, ha="right", rotation_mode="anchor")
         panel.set(xlabel="User's training ratings", ylabel=title)
     add_legend(figure, lines)
-    caption = f"Bands with fewer than {_FEWEST_IN_BAND} test ratings are left out."
-    caption += f" On the right, the RMSE of {best.name} is subtracted." * (len(panels) > 1)
+    sizes = "; ".join(f"{size:,}" for size in _band_sizes(best)[bands])
+    caption = f"Test ratings in each band: {sizes}. One with under {_FEWEST_IN_BAND} is left out."
+    caption += f" The best model is “{best.name}”." * (len(panels) > 1)
     yield findings.chart("rmse-by-activity", "RMSE by how active the user is", caption, figure)
 
 
 def _by_activity(result: Result) -> Doubles:
     """The RMSE of each band over all runs, or NaN where it has too few ratings."""
-    sums = [(run.fold, run.by_activity) for run in result.runs if run.by_activity]
-    squared = np.sum([each.squared_errors for _, each in sums], axis=0)
-    counts = np.sum([each.counts for _, each in sums], axis=0)
-    distinct = np.sum([each.counts for each in dict(sums).values()], axis=0)
-    return np.sqrt(squared / np.where(distinct >= _FEWEST_IN_BAND, counts, np.nan))
+    sums = [run.by_activity for run in result.runs if run.by_activity]
+    squared = np.sum([each.squared_errors for each in sums], axis=0)
+    counts = np.sum([each.counts for each in sums], axis=0)
+    return np.sqrt(squared / np.where(_band_sizes(result) >= _FEWEST_IN_BAND, counts, np.nan))
+
+
+def _band_sizes(result: Result) -> Integers:
+    """Each fold counts once, since its seeds are all scored on the same ratings."""
+    folds = {run.fold: run.by_activity.counts for run in result.runs if run.by_activity}
+    return np.sum(list(folds.values()), axis=0)
 
 
 def _band_name(band: int) -> str:
@@ -124,18 +136,17 @@ def _band_name(band: int) -> str:
 
 
 def top_k_curves(findings: Findings) -> Iterator[Chart]:
-    measured = best_of_each([r for r in findings.results if r.runs[0].top_k], "fit_seconds")
+    measured = best_of_each([each for each in findings.results if each.top_k], measure=None)
     if not measured:
         return
     published = [each for each in findings.study.published if each.top_k]
     figure, panels = new_figure(3.6, 2 if published else 1, sharey=True)
     lines, cases = {}, {}
     for result in measured:
-        curves = [run.top_k for run in result.runs if run.top_k]
-        cases[result.label] = sum(curve.n_cases or 0 for curve in curves) // len(curves)
-        shares = np.mean([curve.shares for curve in curves], axis=0).tolist()
+        assert result.top_k
+        cases[result.label] = result.top_k.n_cases or 0
         look = findings.look(result.label, markevery=[-1])
-        lines[result.name] = _draw_head(panels[0], curves[0].ranks, shares, look)
+        lines[result.name] = _draw_head(panels[0], result.top_k, look)
     lines = dict(sorted(lines.items(), key=lambda line: -np.max(line[1].get_ydata())))
     caption = (
         "Koren's test: each top-rated held-out item is ranked among random items that its user "
@@ -144,7 +155,7 @@ def top_k_curves(findings: Findings) -> Iterator[Chart]:
     for each in published:
         assert each.top_k
         look = findings.published_look(each.label)
-        line = _draw_head(panels[1], each.top_k.ranks, each.top_k.shares, look)
+        line = _draw_head(panels[1], each.top_k, look)
         if all(each.label != result.label for result in measured):
             lines[f"{each.label} (published)"] = line
     if published:
@@ -163,12 +174,10 @@ def _about_cases(cases: dict[str, int]) -> str:
     return f" A run has {most:,} cases{fewer}." * (most > 0)
 
 
-def _draw_head(
-    panel: Axes, ranks: list[float], shares: list[float], look: dict[str, Any]
-) -> Line2D:
+def _draw_head(panel: Axes, curve: TopKCurve, look: dict[str, Any]) -> Line2D:
     """The start of a top-K curve, which is all that a short list can show a user."""
-    head = np.array(ranks) <= _TOP_K_HEAD
-    (line,) = panel.plot(np.array(ranks)[head], np.array(shares)[head], **look)
+    ranks, shares = np.array([curve.ranks, curve.shares])
+    (line,) = panel.plot(ranks[ranks <= _TOP_K_HEAD], shares[ranks <= _TOP_K_HEAD], **look)
     panel.set_xticks(np.linspace(0, _TOP_K_HEAD, 5))
     panel.xaxis.set_major_formatter(PercentFormatter(1, decimals=1))
     panel.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))

@@ -47,6 +47,7 @@ def write_report(folder: str | os.PathLike[str]) -> Path:
         "provenance": context.provenance(stored),
         "results": tables.results_table(findings),
         "published": tables.published_table(findings),
+        "top_k": tables.top_k_table(findings),
         "differences": tables.differences_table(findings),
         "parameters": tables.parameters_table(findings),
         "figures": list(zip(charts, files, strict=True)),

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from cfnumba.runner.records import Run, Variant
+from cfnumba.runner.records import Run, TopKCurve, Variant
 from cfnumba.runner.store import StoredStudy
 
 RANKING_MEASURES = {
@@ -51,6 +51,18 @@ class Result:
         return float(np.std(values, ddof=1)) if len(values) > 1 else math.nan
 
     @cached_property
+    def top_k(self) -> TopKCurve | None:
+        """The mean curve, with the mean number of cases."""
+        curves = [run.top_k for run in self.runs if run.top_k]
+        if not curves:
+            return None
+        return TopKCurve(
+            ranks=curves[0].ranks,
+            shares=np.mean([curve.shares for curve in curves], axis=0).tolist(),
+            n_cases=sum(curve.n_cases or 0 for curve in curves) // len(curves),
+        )
+
+    @cached_property
     def standing(self) -> tuple[float, float]:
         """Sorts the best first: by RMSE, and then those that only rank, by NDCG."""
         rmse, ndcg = np.nan_to_num([self.mean("rmse"), -self.mean("ndcg")], nan=math.inf)
@@ -63,10 +75,10 @@ def gather_results(stored: StoredStudy) -> list[Result]:
     return [Result(variant, runs) for variant, runs in finished if runs]
 
 
-def best_of_each(results: list[Result], measure: str = "rmse") -> list[Result]:
+def best_of_each(results: list[Result], measure: str | None = "rmse") -> list[Result]:
     """The best point of each model's grid, best first, of those that have `measure`."""
     best: dict[str, Result] = {}
     for result in sorted(results, key=lambda result: result.standing):
-        if result.has(measure):
+        if measure is None or result.has(measure):
             best.setdefault(result.label, result)
     return list(best.values())

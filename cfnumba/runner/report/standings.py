@@ -72,7 +72,7 @@ def _rows(results: list[Result], panels: int) -> tuple[Figure, list[Axes]]:
     for panel in axes:
         panel.tick_params(axis="y", length=0)
         panel.spines["left"].set_visible(False)
-        panel.xaxis.set_major_locator(MaxNLocator(max(8 // panels, 2), steps=[1, 2, 5, 10]))
+        panel.xaxis.set_major_locator(MaxNLocator(max(8 // panels, 3), steps=[1, 2, 5, 10]))
     return figure, axes
 
 

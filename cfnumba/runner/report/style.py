@@ -89,10 +89,9 @@ def assign_looks(models: Mapping[str, str]) -> dict[str, Look]:
             owners.setdefault(model, label)
     looks = {label: _LOOKS[model] for model, label in owners.items()}
     colors, markers = zip(*_LOOKS.values(), strict=True)
-    spare = itertools.chain(
-        (look for model, look in reversed(_LOOKS.items()) if model not in owners),
-        map(Look, itertools.cycle(colors), itertools.cycle(markers[1:-2])),
-    )
+    mixed = (Look(color, marker) for marker, color in itertools.product(markers, colors))
+    every = dict.fromkeys([*reversed(_LOOKS.values()), *mixed])
+    spare = itertools.cycle([look for look in every if look not in looks.values()])
     return {label: looks.get(label) or next(spare) for label in models}
 
 

@@ -18,7 +18,7 @@ from cfnumba.runner.report.results import RANKING_MEASURES, Result, best_of_each
 from cfnumba.runner.report.style import add_legend, new_figure, wrapped
 
 _DASHES = ("-", "--", "-.", (0, (6, 1, 1, 1, 1, 1)))
-_CHARACTERS_ACROSS = 64
+_CHARACTERS_ACROSS = 52
 _AXIS_NAMES = {"n_factors": "factors"}
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from cfnumba.runner.records import describe_value
+from cfnumba.runner.records import Published, describe_value
 from cfnumba.runner.report.charts import Findings
 from cfnumba.runner.report.paired import CONFIDENCE, Difference, paired_difference
 from cfnumba.runner.report.published import counterpart, describe_setting
@@ -15,6 +15,7 @@ _TIMINGS = {
     "epoch_seconds": "Epoch (s)",
     "predict_seconds": "Predict (s)",
 }
+_TOP_K_RANKS = (0, 0.002, 0.01, 0.02)
 
 
 class Table(NamedTuple):
@@ -101,9 +102,8 @@ def published_table(findings: Findings) -> Table | None:
             setting = (
                 each.parameter and f", {each.parameter}={describe_setting(each.parameter, value)}"
             )
-            origin = f"{each.source}, {each.data}" + " (other data)" * each.other_data
             measured = _with_spread(ours, "rmse") if ours else ""
-            rows.append((each.label + (setting or ""), origin, _decimals(rmse), measured))
+            rows.append((each.label + (setting or ""), _origin(each), _decimals(rmse), measured))
     if not rows:
         return None
     caption = "The published figures were not measured here."
@@ -112,6 +112,26 @@ def published_table(findings: Findings) -> Table | None:
     headings = ("Model", "Published in", "Published RMSE", "RMSE here")
     columns = dict(zip(headings, map(list, zip(*rows, strict=True)), strict=True))
     return Table("Beside the published figures", caption, columns, n_text_columns=2)
+
+
+def top_k_table(findings: Findings) -> Table | None:
+    curves = {each.name: each.top_k for each in findings.results if each.top_k}
+    if not curves:
+        return None
+    for each in findings.study.published:
+        if each.top_k:
+            curves[f"{each.label}, published in {_origin(each)}"] = each.top_k
+    shares = [dict(zip(curve.ranks, curve.shares, strict=True)) for curve in curves.values()]
+    columns = {
+        f"{100 * rank:g}%": [f"{each[rank]:.3f}" if rank in each else "" for each in shares]
+        for rank in _TOP_K_RANKS
+    }
+    caption = "The share of cases that had at most so many of the random items ranked ahead."
+    return Table("Points on the top-K curve", caption, {"Model": list(curves)} | columns)
+
+
+def _origin(published: Published) -> str:
+    return f"{published.source}, {published.data}" + " (other data)" * published.other_data
 
 
 def parameters_table(findings: Findings) -> Table:
@@ -156,7 +176,8 @@ def _timing(result: Result, measure: str) -> str:
     marks = "†" * (measure == "fit_seconds" and any(step.reused for step in steps))
     marks += "‡" * any(run.side_by_side for run in result.runs)
     seconds = result.mean(measure)
-    return f"{marks} {seconds:,.{3 if seconds < 10 else 1}f}".strip()
+    decimals = 4 if measure == "epoch_seconds" else 3
+    return f"{marks} {seconds:,.{decimals if seconds < 10 else 1}f}".strip()
 
 
 def _count_runs(result: Result) -> str:

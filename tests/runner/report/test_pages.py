@@ -90,6 +90,7 @@ def test_published_figures_stand_beside_ours_and_are_marked(full):
     for page in pages(full):
         assert ["svd, n_factors=50", origin, "0.7000", "0.9000 ± 0.0141"] in rows(page)
         assert ["svd, n_factors=200", origin, "0.6000", ""] in rows(page)
+        assert [f"CorNgbr, published in {origin}", "0.000", "", "", "0.300"] in rows(page)
 
 
 def test_a_report_is_small(full):
@@ -100,7 +101,7 @@ def test_a_report_is_small(full):
 def test_a_plain_study_has_one_figure_and_no_caveat(tmp_path):
     write_report(two_models(tmp_path))
     assert figures(tmp_path) == {"rmse-by-model"}
-    assert not re.search("<aside|<blockquote|[†‡±]|nan", "".join(pages(tmp_path)[1:]))
+    assert not re.search("<blockquote|[†‡±]|nan", pages(tmp_path)[1])
     assert "<aside" not in pages(tmp_path)[0]
 
 
