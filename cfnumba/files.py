@@ -1,5 +1,6 @@
 """Writing files so that a full disk or a kill never damages the earlier version."""
 
+import errno
 import os
 import secrets
 from collections.abc import Iterator
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 _DRAFT = ".partial"
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @contextmanager
@@ -20,7 +22,8 @@ def write_atomically(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         with target.open("wb") if is_special else _replacing(target.resolve()) as file:
             yield file
     except OSError as error:
-        if error.errno and (error.filename is None or str(error.filename).endswith(_DRAFT)):
+        # Name the file that the user asked for.
+        if error.errno in _NO_ROOM or str(error.filename).endswith(_DRAFT):
             raise type(error)(error.errno, error.strerror, str(target)) from None
         raise
 

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import math
+import shutil
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
@@ -56,8 +57,18 @@ def _cells(column: "pd.Series", convert: Callable[[Any], str], missing: str) -> 
 
 def _table(frame: "pd.DataFrame", formats: Mapping[str, str]) -> Iterator[str]:
     columns = [_table_column(frame[name], formats.get(name)) for name in frame.columns]
-    for row in zip(*columns, strict=True):
-        yield _GAP.join(row).rstrip() + "\n"
+    remarks = [""] * (len(frame) + 2)
+    if _too_wide(columns) and frame.iloc[:, -1].dtype.kind == "O":
+        heading, _, *cells = map(str.rstrip, columns.pop())
+        remarks[2:] = (cell and f"{_GAP * 3}{heading}: {cell}\n" for cell in cells)
+    for row, remark in zip(zip(*columns, strict=True), remarks, strict=True):
+        yield _GAP.join(row).rstrip() + "\n" + remark
+
+
+def _too_wide(columns: list[list[str]]) -> bool:
+    """Whether the terminal would break the rows, so that a last column of text is better below."""
+    width = len(_GAP.join(column[1] for column in columns))
+    return len(columns) > 2 and sys.stdout.isatty() and width > shutil.get_terminal_size().columns
 
 
 def _table_column(column: "pd.Series", spec: str | None) -> list[str]:

@@ -1,6 +1,8 @@
 """A saved model, opened for one command: with titles, and with any new ratings folded in."""
 
 import inspect
+from collections import Counter
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -82,17 +84,22 @@ class OpenModel:
     def reasons(self, recommended: pd.DataFrame) -> list[str]:
         """For each row, those of the user's own items that raise its score the most."""
         pairs = list(zip(recommended["user"].tolist(), recommended["item"].tolist(), strict=True))
-        return [self._reason(*pairs[row.start]) for row in batches("Explaining", len(pairs), 1)]
+        ratings_by = lru_cache(1)(self._ratings_by)
+        reasons = []
+        for row in batches("Explaining", len(pairs), 1):
+            user, item = pairs[row.start]
+            terms = self.model.explain(user, item)
+            totals: Counter[Any] = Counter()
+            for source, part in zip(terms["item"], terms["contribution"], strict=True):
+                if source is not None:
+                    totals[source] += part
+            causes = (source for source, total in totals.most_common(_REASONS) if total > 0)
+            reasons.append("; ".join(self._cause(each, ratings_by(user)) for each in causes))
+        return reasons
 
-    def _reason(self, user: Any, item: Any) -> str:
-        terms = self.model.explain(user, item)
-        totals = terms.groupby("item", sort=False)["contribution"].sum()
-        ratings = self._ratings_by(user)
-        return "; ".join(
-            self.catalogue.name(source)
-            + ("" if np.isnan(ratings.get(source, np.nan)) else f", rated {ratings[source]:g}")
-            for source in totals[totals > 0].nlargest(_REASONS).index.tolist()
-        )
+    def _cause(self, item: Any, ratings: dict[Any, float]) -> str:
+        rating = ratings.get(item, np.nan)
+        return self.catalogue.name(item) + ("" if np.isnan(rating) else f", rated {rating:g}")
 
     def _ratings_by(self, user: Any) -> dict[Any, float]:
         feedback = self.model.feedback_

@@ -26,12 +26,12 @@ _FIRST_DAY, _LAST_DAY = np.array(["1999-11-11", "2005-12-31"], "datetime64[D]").
 _DAILY_GROWTH = 0.745 / 365  # Puts 53% of the ratings in the last year.
 
 # Standard deviations: of the logarithms of activity and popularity, then of the score's terms.
-_ACTIVITY, _POPULARITY = 1.25, 2.65
-_USER_BIAS, _ITEM_BIAS, _SERIES = 0.40, 0.40, 0.55
+_ACTIVITY, _POPULARITY = 1.25, 2.8
+_USER_BIAS, _ITEM_BIAS, _SERIES = 0.40, 0.40, 0.40
 _TASTES = 0.27 * 0.85 ** np.arange(12, dtype=np.float32)
 _USER_DRIFT, _ITEM_DRIFT, _MOOD, _NOISE = 0.15, 0.12, 0.20, 0.68
 
-_CHOOSINESS = 1.6  # The log odds of picking an item, for each unit of expected liking.
+_CHOOSINESS = 3.2  # The log odds of picking an item, for each unit of expected liking.
 _SERIES_LENGTH, _SHARE_IN_SERIES = 3, 0.3
 
 # A group of users picks from one sample of the catalogue, which keeps the work linear.

@@ -7,7 +7,7 @@ Its right-hand side is the column after the last unknown, so factorising also so
 import numpy as np
 
 from cfnumba.arrays import Floats
-from cfnumba.kernels.lanes import LANES, load, splat, store, total
+from cfnumba.kernels.lanes import LANES, Lanes, load, splat, store, total
 from cfnumba.kernels.runtime import helper, inlined
 
 
@@ -15,27 +15,34 @@ from cfnumba.kernels.runtime import helper, inlined
 def add_products(system: Floats, design: Floats, n_rows: int) -> None:
     """Add XᵀX, where X is the first rows of `design`."""
     for top in range(0, len(system), LANES):
-        _add_band(system, top, design, n_rows, 1)
+        _add_band(system, top, design, n_rows, np.float32(1))
 
 
 @helper
-def _add_band(system: Floats, top: int, design: Floats, n_rows: int, sign: int) -> None:
-    """Add `sign` × XᵀX to eight rows, a tile at a time, with the tile's sums in registers."""
-    for left in range(top, len(system), LANES):
-        s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = splat(0)
-        for n in range(n_rows):
-            lanes = load(design, n, left)
-            s0 += _at(design, n, top) * lanes
-            s1 += _at(design, n, top + 1) * lanes
-            s2 += _at(design, n, top + 2) * lanes
-            s3 += _at(design, n, top + 3) * lanes
-            s4 += _at(design, n, top + 4) * lanes
-            s5 += _at(design, n, top + 5) * lanes
-            s6 += _at(design, n, top + 6) * lanes
-            s7 += _at(design, n, top + 7) * lanes
-        sums = (s0, s1, s2, s3, s4, s5, s6, s7)
-        for k in range(LANES):
-            store(system, top + k, left, load(system, top + k, left) + sign * sums[k])
+def _add_band(system: Floats, top: int, design: Floats, n_rows: int, sign: np.float32) -> None:
+    """Add `sign` × XᵀX to eight rows, in tiles of four rows by two lanes that fit in registers."""
+    for left in range(top, len(system), 2 * LANES):
+        # A last lane with no partner is paired with itself, and stored twice over.
+        right = min(left + LANES, len(system) - LANES)
+        for row in range(top, top + LANES, 4):
+            a0 = a1 = b0 = b1 = c0 = c1 = d0 = d1 = splat(0)
+            for n in range(n_rows):
+                near, far = load(design, n, left), load(design, n, right)
+                a, b = _at(design, n, row), _at(design, n, row + 1)
+                c, d = _at(design, n, row + 2), _at(design, n, row + 3)
+                a0, a1, b0, b1 = a0 + a * near, a1 + a * far, b0 + b * near, b1 + b * far
+                c0, c1, d0, d1 = c0 + c * near, c1 + c * far, d0 + d * near, d1 + d * far
+            _add_pair(system, row, left, right, sign * a0, sign * a1)
+            _add_pair(system, row + 1, left, right, sign * b0, sign * b1)
+            _add_pair(system, row + 2, left, right, sign * c0, sign * c1)
+            _add_pair(system, row + 3, left, right, sign * d0, sign * d1)
+
+
+@inlined
+def _add_pair(system: Floats, row: int, left: int, right: int, near: Lanes, far: Lanes) -> None:
+    near, far = near + load(system, row, left), far + load(system, row, right)
+    store(system, row, left, near)
+    store(system, row, right, far)
 
 
 @inlined
@@ -51,7 +58,7 @@ def factorize(system: Floats, floors: Floats) -> None:
     There is an unknown for each of `floors`, which rounding may not take its pivot below.
     """
     for top in range(0, len(floors), LANES):
-        _add_band(system, top, system, top, -1)
+        _add_band(system, top, system, top, np.float32(-1))
         for j in range(top, min(top + LANES, len(floors))):
             root = np.sqrt(max(_at(system, j, j), floors[j]))
             inverse = np.float32(1) / root

@@ -92,7 +92,7 @@ def _gather(
             design[count, 0] = weight
             design[count, np.uint32(size)] = weight * (rows.values[entry] - other.values[column, 0])
             count += np.uint32(1)
-    return count
+    return np.int64(count)
 
 
 @kernel

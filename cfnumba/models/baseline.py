@@ -25,8 +25,8 @@ def or_zero(learned_values: Floats, codes: Codes | int) -> Floats:
 class Baseline(Model):
     """r̂ = μ + b_u + b_i, by alternating ridge regressions: equation 1 of Koren (2008)."""
 
-    reg_user: NonNegative = 5.0
-    reg_item: NonNegative = 5.0
+    reg_user: NonNegative = 4.0
+    reg_item: NonNegative = 2.5
     n_epochs: Count = 10
 
     global_mean_: float = learned()

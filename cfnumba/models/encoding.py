@@ -23,8 +23,8 @@ from cfnumba.models.registry import MODELS
 from cfnumba.models.soundness import check_feedback, check_fitted_model, check_vocabulary
 from cfnumba.models.state import declared_state
 
-# Counting a shared object at each use, which is what walking a model's inner models costs.
-MOST_OBJECTS = 100_000
+# Checking a model walks all that is inside it, so a small file could ask for endless work.
+_MOST_VISITS = 100_000
 
 _PLAIN = (type(None), bool, int, float, str)
 _SPELT_OUT = {"uuid": UUID, "decimal": Decimal}
@@ -107,13 +107,22 @@ class Decoder:
     def __init__(self, read_array: Callable[[int], NDArray[Any]]) -> None:
         self._read_array, self._n_arrays = read_array, 0
         self._objects: list[Any] = []
-        self._weights: list[int] = []
+        self._sizes: list[int] = []
+        self._n_visits = 0
 
     def add(self, described: dict[str, Any]) -> Any:
         """Build the next object of the document."""
-        self._weights.append(1)
+        self._sizes.append(0)
+        self._visit(1)
         self._objects.append(self._build(described))
         return self._objects[-1]
+
+    def _visit(self, n_objects: int) -> None:
+        """Count objects as part of the one that is being built."""
+        self._sizes[-1] += n_objects
+        self._n_visits += n_objects
+        if self._n_visits > _MOST_VISITS:
+            raise ValueError(f"it has more than {_MOST_VISITS:,} parts")
 
     def _build(self, described: dict[str, Any]) -> Any:
         match described:
@@ -149,9 +158,7 @@ class Decoder:
             case {"bytes": str(digits)}:
                 return bytes.fromhex(digits)
             case {"object": int(number)} if 0 <= number < len(self._objects):
-                self._weights[-1] += self._weights[number]
-                if self._weights[-1] > MOST_OBJECTS:
-                    raise ValueError(f"it has more than {MOST_OBJECTS:,} parts")
+                self._visit(self._sizes[number])
                 return self._objects[number]
         [(tag, text)] = value.items()
         return _SPELT_OUT[tag](text)
@@ -167,7 +174,8 @@ class Decoder:
 def _restore(model: Model, state: dict[str, Any]) -> None:
     if differing := state.keys() ^ declared_state(model).keys():
         raise ValueError(f"its {type(model).__name__} differs in {sorted(differing)}")
-    vars(model).update(state)
+    for name, value in state.items():
+        setattr(model, name, value)
     model.bind_parameters()
     check_fitted_model(model)
 

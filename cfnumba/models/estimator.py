@@ -22,7 +22,7 @@ class Estimator(BaseEstimator):
         dataclass(cls, kw_only=True, eq=False, repr=False)
 
     def __new__(cls, *_: Any, **parameters: Any) -> Self:
-        check_names(cls.__name__, parameters, _parameter_types(cls))
+        check_names(cls.__name__, parameters, cls._parameter_types())
         return super().__new__(cls)
 
     @classmethod
@@ -30,13 +30,20 @@ class Estimator(BaseEstimator):
         """As another model's parameter it need only be an instance: it checks its own."""
         return core_schema.is_instance_schema(cls)
 
+    @classmethod
+    @cache
+    def _parameter_types(cls: Any) -> dict[str, Any]:
+        """A subclass that writes its own `__init__` may leave a parameter with no type."""
+        types = declared_types(cls)
+        return {name: types.get(name, Any) for name in cls._get_param_names()}
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(unlocked(state))
 
     def set_params(self, **parameters: Any) -> Self:
         """Change parameters. A fitted model must then be fitted again, unless it was `n_jobs`."""
         names = [key.partition("__")[0] for key in parameters]
-        check_names(type(self).__name__, names, _parameter_types(type(self)))
+        check_names(type(self).__name__, names, self._parameter_types())
         for name, _, inner in (key.partition("__") for key in parameters):
             if inner and not isinstance(parameters.get(name, getattr(self, name)), Estimator):
                 raise ParameterError(
@@ -46,14 +53,14 @@ class Estimator(BaseEstimator):
 
     def check_parameters(self) -> None:
         """Raise `ParameterError` for a bad value, here or in a model given as a parameter."""
-        for name, allowed in _parameter_types(type(self)).items():
+        for name, allowed in self._parameter_types().items():
             check_value(type(self).__name__, name, getattr(self, name), allowed)
         for inner in self.inner_models():
             inner.check_parameters()
 
     def inner_models(self) -> list[Any]:
         """The models among this one's parameters."""
-        values = [getattr(self, name) for name in _parameter_types(type(self))]
+        values = [getattr(self, name) for name in self._parameter_types()]
         groups = [value if isinstance(value, list | tuple) else [value] for value in values]
         return [value for group in groups for value in group if isinstance(value, Estimator)]
 
@@ -80,15 +87,9 @@ class Estimator(BaseEstimator):
                 )
 
 
-@cache
-def _parameter_types(kind: type[Estimator]) -> dict[str, Any]:
-    """A subclass that writes its own `__init__` may leave a parameter with no type."""
-    return {name: declared_types(kind).get(name, Any) for name in kind._get_param_names()}
-
-
 def _settings(model: Estimator) -> dict[str, Any]:
     """The parameters that shape a result, with inner models spelt out in full."""
-    names = [name for name in _parameter_types(type(model)) if name != "n_jobs"]
+    names = [name for name in model._parameter_types() if name != "n_jobs"]
     return {name: _spelt_out(getattr(model, name)) for name in names}
 
 

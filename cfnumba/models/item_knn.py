@@ -3,8 +3,9 @@
 from typing import ClassVar
 
 from cfnumba.arrays import Codes, Floats
-from cfnumba.models.knn.classic import ClassicKNN, Matrix, Settings
+from cfnumba.models.knn.classic import ClassicKNN, Matrix
 from cfnumba.models.knn.lists import as_matrix
+from cfnumba.models.knn.similar import Defaults
 
 
 class ItemKNN(ClassicKNN):
@@ -17,8 +18,8 @@ class ItemKNN(ClassicKNN):
     `predict` is exact. `recommend` looks among each item's `m` nearest.
     """
 
-    _for_mean: ClassVar[Settings] = Settings(20, "pearson_baseline", 100.0, 0.1)
-    _for_sum: ClassVar[Settings] = Settings(20, "cosine", 0.0, 0.0)
+    _for_mean: ClassVar[Defaults] = Defaults("centered_cosine", shrinkage=2.0, k=18, damping=0.1)
+    _for_sum: ClassVar[Defaults] = Defaults("cosine", shrinkage=20.0, k=20)
 
     def _rank_by_mean(self, users: Codes) -> Floats:
         return self._rank_by_items(users, self.m)
@@ -27,5 +28,5 @@ class ItemKNN(ClassicKNN):
         return self._liked(self.feedback_, users), self._kept("nearest", self._nearest)
 
     def _nearest(self) -> Matrix:
-        lists = self._search().all_lists(self._settings().k, "Use a smaller k.")
+        lists = self._search().all_lists(self._average().k, "Use a smaller k.")
         return as_matrix(lists, self.feedback_.n_items)

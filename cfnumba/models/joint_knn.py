@@ -1,4 +1,4 @@
-"""`JointKNN`: neighbours whose weights are found together, so that near copies don't count twice."""
+"""`JointKNN`: weights that are found together, so that near copies don't count twice."""
 
 from typing import Annotated, ClassVar, Literal
 
@@ -15,9 +15,8 @@ from cfnumba.models.base import Model
 from cfnumba.models.epochs import Monitor
 from cfnumba.models.feedback import Feedback, Pairs
 from cfnumba.models.knn.lists import owners
-from cfnumba.models.knn.measures import Similarity
 from cfnumba.models.knn.search import Criteria, RowSums, Search
-from cfnumba.models.knn.similar import SimilarityModel
+from cfnumba.models.knn.similar import Defaults, SimilarityModel
 from cfnumba.models.parameters import NonNegative, Range, SearchSpace
 from cfnumba.models.state import learned
 from cfnumba.progress import batches
@@ -37,24 +36,27 @@ class JointKNN(SimilarityModel):
     """
 
     k: Annotated[int, Field(ge=1, le=_MOST_NEIGHBORS)] = 50
-    similarity: Similarity = "pearson_baseline"
-    shrinkage: NonNegative = 100.0
-    beta: NonNegative = 500.0
+    beta: NonNegative | Literal["auto"] = "auto"
     center: Literal["baseline", "mean"] | Model = "baseline"
 
     trained_residuals_: Floats = learned("trained")
 
     search_space: ClassVar[SearchSpace] = {
         "k": Range(10, 100),
-        "shrinkage": Range(10.0, 1000.0),
-        "beta": Range(20.0, 2000.0),
+        "shrinkage": Range(1.0, 1000.0),
+        "beta": Range(50.0, 1000.0),
     }
 
-    def _measure(self) -> tuple[Similarity, float]:
-        return self.similarity, self.shrinkage
+    def _tuned(self) -> Defaults:
+        return Defaults("centered_cosine", shrinkage=2.0, k=int(self.k))
 
     def _average(self) -> Average:
-        return Average(int(self.k), 0.0, False, False)
+        return Average(int(self.k), damping=0.0, uncentered=False, unweighted=False)
+
+    def _beta(self) -> float:
+        if self.beta == "auto":
+            return min(max(3 * self.trained_.n_ratings ** (1 / 3), 100.0), 500.0)
+        return float(self.beta)
 
     def _fit(self, feedback: Feedback, monitor: Monitor) -> None:
         _require_room(feedback.n_items)
@@ -64,7 +66,7 @@ class JointKNN(SimilarityModel):
 
     def _products(self) -> Floats:
         data = self.trained_, self.trained_residuals_
-        return self._kept("products", lambda: _shrunk_products(*data, float(self.beta)))
+        return self._kept("products", lambda: _shrunk_products(*data, self._beta()))
 
     def _score_pairs(self, pairs: Pairs) -> Doubles:
         scores = self.center_._score_pairs(pairs).astype(np.float64)

@@ -41,7 +41,9 @@ class SlopeOne(NeighborModel):
         return Search.among("item", self.trained_, self.trained_.values, criteria)
 
     def _average(self) -> Average:
-        return Average(EVERY_NEIGHBOR, float(self.damping), True, not self.weighted)
+        return Average(
+            EVERY_NEIGHBOR, float(self.damping), uncentered=True, unweighted=not self.weighted
+        )
 
     def _score_users(self, users: Codes) -> Floats:
         return self._rank_by_items(users, self.m)

@@ -1,7 +1,6 @@
 """Declaring what a model learns. Saving, checking a loaded file and fold-in all work from it."""
 
 from dataclasses import field, fields
-from functools import cache
 from typing import Any, Literal, NamedTuple, get_type_hints
 
 import numpy as np
@@ -37,7 +36,6 @@ def declared_state(model: Any) -> dict[str, Learned]:
     return {each.name: each.metadata["learned"] for each in fields(model) if not each.init}
 
 
-@cache
 def declared_types(model_class: type) -> dict[str, Any]:
     """The type of each parameter and learned attribute, also where annotations are strings."""
     return get_type_hints(model_class, include_extras=True)

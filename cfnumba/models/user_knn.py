@@ -11,9 +11,10 @@ from cfnumba.kernels.sparse import Rows
 from cfnumba.models.base import Side, Term
 from cfnumba.models.epochs import Monitor
 from cfnumba.models.feedback import Feedback
-from cfnumba.models.knn.classic import ClassicKNN, Matrix, Settings
+from cfnumba.models.knn.classic import ClassicKNN, Matrix
 from cfnumba.models.knn.lists import as_matrix, joined
 from cfnumba.models.knn.search import Search
+from cfnumba.models.knn.similar import Defaults
 from cfnumba.models.state import learned
 
 _AUTO_M = 10_000
@@ -33,8 +34,8 @@ class UserKNN(ClassicKNN):
     trained_residuals_: Floats = learned("trained")
 
     side: ClassVar[Side] = "user"
-    _for_mean: ClassVar[Settings] = Settings(40, "pearson_baseline", 100.0, 0.1)
-    _for_sum: ClassVar[Settings] = Settings(50, "cosine", 0.0, 0.0)
+    _for_mean: ClassVar[Defaults] = Defaults("pearson_baseline", shrinkage=100.0, k=60, damping=0.3)
+    _for_sum: ClassVar[Defaults] = Defaults("cosine", shrinkage=0.0, k=100)
 
     def _fit(self, feedback: Feedback, monitor: Monitor) -> None:
         super()._fit(feedback, monitor)
@@ -64,7 +65,7 @@ class UserKNN(ClassicKNN):
 
     def _factors(self, users: Codes) -> tuple[Matrix, Matrix]:
         search = self._search()
-        nearest = joined([lists for _, lists in search.batches(users, self._settings().k)])
+        nearest = joined([lists for _, lists in search.batches(users, self._average().k)])
         liked = self._kept("liked", lambda: self._liked(self.trained_, self._trained_users()))
         return as_matrix(nearest, search.n_candidates), liked
 

@@ -11,7 +11,7 @@ from cfnumba.data.splits import random_split
 from cfnumba.errors import CfnumbaError, LimitError
 from cfnumba.kernels.runtime import thread_count, use_threads
 from cfnumba.models.sharing import SharedWork
-from cfnumba.runner.fitting import timed_fit
+from cfnumba.runner.fitting import stops_early, timed_fit
 from cfnumba.runner.folds import Fold, Folds
 from cfnumba.runner.machine import this_machine, watch_memory
 from cfnumba.runner.scoring import score
@@ -58,7 +58,7 @@ class Bench:
         fold, scoring = self.fold(task.blank.fold), task.scoring
         model = clone(task.model).set_params(n_jobs=jobs)
         train, watched, validation = fold.train, None, None
-        if task.stops_early:
+        if stops_early(model):
             train, validation = random_split(train)
         elif "curves" in scoring.metrics and not fold.cold and "n_epochs" in model.get_params():
             watched = fold.test

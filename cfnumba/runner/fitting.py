@@ -12,13 +12,9 @@ from cfnumba.progress import StageTime, clock, record_stages
 from cfnumba.runner.records import Curve, Step
 
 
-def without_patience(model: Model) -> Model:
-    """The model, set to watch a validation set without ever acting on it."""
-    return model.set_params(**{name: None for name in model.get_params() if _is_patience(name)})
-
-
-def _is_patience(name: str) -> bool:
-    return name.rpartition("__")[2] == "patience"
+def stops_early(model: Model) -> bool:
+    """Whether a validation set would steer this model's training."""
+    return getattr(model, "patience", None) is not None
 
 
 def timed_fit(
@@ -32,16 +28,14 @@ def timed_fit(
 ) -> dict[str, Any]:
     """Fit `model`, and return the fields of its `Run` that tell of the fit.
 
-    `watched` is scored after each epoch, off the clock. `validation` may stop the training.
+    `watched` is scored after each epoch, off the clock. A model that `stops_early` must be given
+    `validation` in its place.
     """
-    if validation is None:
-        validation = watched
-        without_patience(model)
     earlier = {seconds for _, seconds in work.results.values()}
     work.reused.clear()
     with sharing(work), record_stages() as recorded:
         started = clock()
-        model.fit(train, implicit=implicit, validation=validation)
+        model.fit(train, implicit=implicit, validation=validation or watched)
         seconds = clock() - started
 
     stages = [each for each in recorded if each.depth == 0]

@@ -3,6 +3,7 @@
 import itertools
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from cfnumba.models.popularity import Popularity
 from cfnumba.runner import naming
 from cfnumba.runner.experiment import NONE, Experiment, Metric, ModelTable
 from cfnumba.runner.fingerprints import code_hash, digest
+from cfnumba.runner.fitting import stops_early
 from cfnumba.runner.folds import Folds
 from cfnumba.runner.machine import this_machine
 from cfnumba.runner.records import DataSummary, Run, Variant
@@ -28,7 +30,6 @@ class Point(NamedTuple):
     variant: Variant
     models: dict[int, Model]
     jobs: int | None
-    stops_early: bool
     table: ModelTable
 
     @property
@@ -87,17 +88,21 @@ def _points(table: ModelTable, seeds: list[int], folder: Path) -> Iterator[Point
         )
         jobs = spec.get("n_jobs")
         check_value(variant.label, "n_jobs", jobs, Jobs)
-        stops_early = spec.get("patience") not in (None, NONE)
-        yield Point(variant, models, jobs, stops_early, table)
+        yield Point(variant, models, jobs, table)
 
 
 def _build(spec: dict[str, Any], folder: Path, seed: int) -> Model:
     try:
-        return naming.build_model(spec, folder, seed)
+        model = naming.build_model(spec, folder, seed)
     except ParameterError as error:
         listed = (n for n, v in spec.items() if isinstance(v, list) and f"{n}=[" in str(error))
         hint = "".join(f" To try each value, write grid.{name} = [...]." for name in listed)
         raise ParameterError(f"{error}{hint}") from None
+    if stops_early(model) and "patience" not in spec:
+        # Stopping early costs a tenth of the training data, so it has to be asked for.
+        with suppress(ParameterError):
+            return naming.build_model({**spec, "patience": None}, folder, seed)
+    return model
 
 
 def _shown(value: Any) -> Any:
@@ -162,7 +167,7 @@ def _tasks(point: Point, folds: Folds, scoring: Scoring, jobs: int | None) -> It
             "data_hash": folds.hash,
             "code_hash": code_hash(naming.classes_in(model)),
         }
-        key = digest(identity, repr(scoring), jobs, point.stops_early, machine.versions)
+        key = digest(identity, repr(scoring), jobs, machine.versions)
         blank = Run(**identity, key=key, status="failed", threads=0, machine=machine)
         name = f"{point.variant.name}, fold {fold}" if folds.count > 1 else point.variant.name
-        yield Task(name, model, blank, scoring, jobs, point.stops_early, point.table.optional)
+        yield Task(name, model, blank, scoring, jobs, point.table.optional)

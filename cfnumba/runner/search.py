@@ -16,7 +16,6 @@ from cfnumba.models.base import Model
 from cfnumba.models.parameters import Range, SearchSpace
 from cfnumba.models.sharing import SharedWork, sharing
 from cfnumba.progress import stage
-from cfnumba.runner.fitting import without_patience
 from cfnumba.runner.naming import unwrapped
 
 # Early epochs favour large steps and little regularisation, which overfit later.
@@ -36,7 +35,7 @@ class Found(NamedTuple):
 def with_settings(model: Model, settings: dict[str, Any]) -> Model:
     changed = clone(model)
     unwrapped(changed).set_params(**settings)
-    return without_patience(changed)
+    return changed
 
 
 def figure_of(model: Model, held_out: Ratings) -> tuple[str, float]:

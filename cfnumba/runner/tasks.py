@@ -38,7 +38,6 @@ class Task:
     scoring: Scoring
     jobs: int | None = None
     """Threads. None leaves it to whatever runs the task."""
-    stops_early: bool = False
     optional: bool = False
 
     def record(self, **fields: Any) -> Run:

@@ -18,6 +18,7 @@ from cfnumba.progress import stage
 from cfnumba.runner.comparing import Models, preset
 from cfnumba.runner.experiment import NONE, ModelTable
 from cfnumba.runner.extras import require_extra
+from cfnumba.runner.fitting import stops_early
 from cfnumba.runner.folds import Fold, load_study_data
 from cfnumba.runner.naming import as_json, full_name, spelt_out, unwrapped
 from cfnumba.runner.planning import Point, expand_grids
@@ -46,9 +47,9 @@ def tune(
     check_value("tune", "timeout", timeout, Positive | None)
     check_value("tune", "jobs", jobs, Jobs)
     experiment = preset("tune", data, models, test, seed, reading)
-    if any(table.grid for table in experiment.models):
-        raise ParameterError("tune takes no grid. Use run_experiment, or leave the grid out.")
     points = expand_grids(experiment, "tune", Path())
+    if any(point.table.grid or stops_early(point.model) for point in points):
+        raise ParameterError("tune takes no grid and no patience. Leave them out.")
     folds = load_study_data(experiment.data, experiment.split)
     fold = next(iter(folds))
     rows = []

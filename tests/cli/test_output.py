@@ -50,6 +50,19 @@ def test_a_table_shows_markup_escapes_and_long_ids_in_full():
     assert cell_len(lines[2]) < 120
 
 
+def test_on_a_narrow_terminal_a_last_column_of_text_goes_below_its_row(capsys, monkeypatch):
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    monkeypatch.setenv("COLUMNS", "20")
+    output.print_frame(
+        pd.DataFrame({"rank": [1, 2], "item": "Up", "because": ["Heat, rated 5", ""]})
+    )
+    assert capsys.readouterr().out.splitlines()[2:] == [
+        "   1  Up",
+        "      because: Heat, rated 5",
+        "   2  Up",
+    ]
+
+
 @given(TEXTS)
 def test_json_is_verbatim_and_safe_to_show(texts):
     text = printed(of_texts(texts), Format.JSON)

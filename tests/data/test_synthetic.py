@@ -77,6 +77,14 @@ def test_ratings_of_one_day_share_a_mood(residuals):
     assert residuals.left.corr(previous) > 0.03
 
 
+def test_items_picked_by_the_same_people_are_rated_alike(residuals):
+    grid = residuals.pivot(index="user", columns="item", values="left")
+    grid = grid[grid.count().nlargest(60).index]
+    pairs = np.triu_indices(60, 1)
+    picked_together, rated_alike = (t.corr().to_numpy()[pairs] for t in (grid.notna(), grid))
+    assert np.corrcoef(picked_together, rated_alike)[0, 1] > 0.3
+
+
 def test_sequels_are_rated_together_and_alike(residuals):
     grid = residuals.pivot(index="user", columns="item", values="left")
     first_of_series = range(1, 300, 3)

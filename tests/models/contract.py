@@ -33,7 +33,8 @@ def make(name, **parameters):
 
 def make_brief(name, **parameters):
     """The same, trained for only a few epochs."""
-    return make(name, **{"n_epochs": 4} | parameters)
+    brief = {"n_epochs": 4, "members": [cf.SVD(n_epochs=4), cf.ItemKNN()]}
+    return make(name, **brief | parameters)
 
 
 @functools.cache

@@ -51,6 +51,7 @@ SWITCHES = [
 # Some parameters act only beside another setting.
 SETTINGS = [
     {},
+    {"k": 3},
     {"aggregate": "sum"},
     {"n_epochs": 60, "learning_rate": 0.1},
     {"n_epochs": 60, "learning_rate_neighbors": 0.1},

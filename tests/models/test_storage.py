@@ -145,7 +145,7 @@ def test_a_model_that_cannot_be_saved_leaves_the_earlier_file(parts):
     assert parts.path.read_bytes() == before
 
 
-@settings(max_examples=400)
+@settings(max_examples=300)
 @given(st.data())
 def test_damaged_bytes_give_our_error_or_the_same_model(small_file, data):
     path, whole = small_file

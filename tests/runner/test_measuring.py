@@ -27,6 +27,7 @@ def test_a_run_records_what_the_model_gives_when_fitted_by_hand(small):
     by_hand = cf.evaluate(cf.SVD(**settings, random_state=3).fit(train), test)
     assert run.metrics == pytest.approx({"rmse": by_hand.rmse, "mae": by_hand.mae}, rel=1e-6)
     assert (run.n_test, run.n_unknown, run.seed) == (len(test), by_hand.n_unknown, 3)
+    assert run.parameters["patience"] is None
     assert len(run.curve.seconds) == len(run.curve.test_rmse) == 20
     assert min(run.curve.test_rmse[:10]) < run.curve.test_rmse[-1] == run.metrics["rmse"]
 

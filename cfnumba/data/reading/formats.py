@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import pyarrow as pa
+
 from cfnumba.data.reading.delimited import DelimitedTable
 from cfnumba.data.reading.layout import find_layout
 from cfnumba.data.reading.records import JsonLinesTable, ParquetTable
@@ -35,10 +37,21 @@ def open_table(
             "For a frame, use Ratings.from_frame."
         )
     try:
-        with open_source(Path(path).expanduser(), usual_member) as source:
+        with _system_allocator(), open_source(Path(path).expanduser(), usual_member) as source:
             yield _as_table(source, separator, encoding, header)
     except (DataError, LimitError) as error:
         raise type(error)(f"{os.fspath(path)}: {error}") from None
+
+
+@contextmanager
+def _system_allocator() -> Iterator[None]:
+    """PyArrow's own reserves up to 1 GB ahead. Under `ulimit -v`, its next thread then aborts."""
+    usual = pa.default_memory_pool()
+    pa.set_memory_pool(pa.system_memory_pool())
+    try:
+        yield
+    finally:
+        pa.set_memory_pool(usual)
 
 
 def _as_table(

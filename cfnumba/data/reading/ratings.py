@@ -28,6 +28,7 @@ from cfnumba.progress import stage
 
 # The peak while reading, with times and numbers for ids.
 BYTES_PER_ROW = 80
+_BYTES_TO_START = 100_000_000
 
 _USUAL_MEMBER = r"u\.data|.*ratings?\.\w+"
 
@@ -83,7 +84,9 @@ def inspect_ratings(path: str | os.PathLike[str], **options: Any) -> Inspection:
         path, _USUAL_MEMBER, separator=given.separator, encoding=given.encoding, header=given.header
     ) as table:
         purpose = f"Reading {table.most_rows:,} rows"
-        require_memory(table.most_rows * BYTES_PER_ROW, purpose, "Read part of the file.")
+        require_memory(
+            _BYTES_TO_START + table.most_rows * BYTES_PER_ROW, purpose, "Read part of the file."
+        )
         columns = {} if given.grid else _choose_columns(table, given)
         rows = _read_rows(table, columns, given)
         ratings = merge_duplicates(rows, given.duplicates)

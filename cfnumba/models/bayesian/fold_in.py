@@ -21,8 +21,7 @@ if TYPE_CHECKING:
 def fold_in_users(model: "BayesianSVDpp", users: Codes) -> None:
     """Set these users' rows. Noise levels and time biases stay as they are."""
     rows, (n_items, n_samples, size) = _rows_of(model, users), model.implicit_vectors_.shape
-    user_precisions = np.exp(-model.user_noise_[users]) / model.noise_variance_
-    item_precisions = np.exp(-model.item_noise_)
+    user_precisions, item_precisions = np.exp(-model.user_noise_[users]), 1 / item_noise(model)
     own = Vectors(aligned_zeros(len(users), width_for(size)), np.sqrt(user_precisions))
     items = Vectors(aligned_zeros(n_items, width_for(size)), np.sqrt(item_precisions))
     items.values[:, 0] = model.item_biases_
@@ -41,6 +40,13 @@ def fold_in_users(model: "BayesianSVDpp", users: Codes) -> None:
     model.user_variances_[users] = _variances(model, rows, precisions * ~np.isnan(rows.values))
 
 
+def item_noise(model: "BayesianSVDpp") -> Floats:
+    """The noise variance of a rating of each item. The doubt about its vector counts as noise."""
+    weights = np.concatenate([[1], 1 / model.user_precisions_[1:]], dtype=np.float32)
+    doubt = np.einsum("ik,k->i", model.item_variances_, weights)
+    return doubt + np.float32(model.noise_variance_) * np.exp(model.item_noise_)
+
+
 def _rows_of(model: "BayesianSVDpp", users: Codes) -> Rows:
     """These users' standardised ratings, less their time biases."""
     feedback = model.feedback_
@@ -55,7 +61,5 @@ def _rows_of(model: "BayesianSVDpp", users: Codes) -> Rows:
 
 def _variances(model: "BayesianSVDpp", rows: Rows, precisions: Floats) -> Floats:
     """Each component's variance given the others, from the noise `precisions` of the entries."""
-    squares = model.item_variances_.copy()
-    squares[:, 0] = 1
-    squares[:, 1:] += mean_squares(model.item_factors_)
+    squares = np.insert(mean_squares(model.item_factors_), 0, 1, axis=1)
     return 1 / (model.user_precisions_ + entry_matrix(rows, len(squares), precisions) @ squares)

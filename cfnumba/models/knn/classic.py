@@ -1,6 +1,6 @@
 """What `ItemKNN` and `UserKNN` share: their settings, and ranking by summed similarity."""
 
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import ClassVar, Literal
 
 import numpy as np
 import scipy.sparse
@@ -12,8 +12,8 @@ from cfnumba.models.base import Term
 from cfnumba.models.feedback import Feedback, Pairs
 from cfnumba.models.knn.base import EVERY_NEIGHBOR
 from cfnumba.models.knn.lists import PLACES_PER_CALL
-from cfnumba.models.knn.measures import Similarity, objection_without_values
-from cfnumba.models.knn.similar import SimilarityModel
+from cfnumba.models.knn.measures import objection_without_values
+from cfnumba.models.knn.similar import Defaults, SimilarityModel
 from cfnumba.models.knn.stored import Stored
 from cfnumba.models.parameters import Count, Finite, NonNegative, Range, SearchSpace
 from cfnumba.progress import batches
@@ -24,17 +24,8 @@ Matrix = scipy.sparse.csr_array
 _TIE_BREAK = np.float32(1e-30)
 
 
-class Settings(NamedTuple):
-    k: Any
-    similarity: Any
-    shrinkage: Any
-    damping: Any
-
-
 class ClassicKNN(SimilarityModel):
     k: Count | Literal["auto"] | None = "auto"
-    similarity: Similarity | Literal["auto"] = "auto"
-    shrinkage: NonNegative | Literal["auto"] = "auto"
     damping: NonNegative | Literal["auto"] = "auto"
     aggregate: Literal["auto", "mean", "sum"] = "auto"
     min_rating: Finite | None = None
@@ -47,9 +38,8 @@ class ClassicKNN(SimilarityModel):
         "shrinkage": Range(1.0, 1000.0),
         "damping": Range(0.001, 1.0),
     }
-    _for_mean: ClassVar[Settings]
-    _for_sum: ClassVar[Settings]
-    """What "auto" stands for."""
+    _for_mean: ClassVar[Defaults]
+    _for_sum: ClassVar[Defaults]
 
     def _rank_by_mean(self, users: Codes) -> Floats:
         raise NotImplementedError
@@ -75,25 +65,14 @@ class ClassicKNN(SimilarityModel):
                 return why
         return super().objection_to(ratings)
 
-    def _settings(self) -> Settings:
-        """The parameters with "auto" filled in."""
-        auto = self._for_mean if self.predicts_ratings else self._for_sum
-        if self.similarity != "auto":
-            # Damping is in units of similarity, so a value for one measure is wrong for another.
-            shrinkage = 100.0 if self.similarity == "pearson_baseline" else 0.0
-            auto = auto._replace(shrinkage=shrinkage, damping=0.0)
-        given = Settings(self.k, self.similarity, self.shrinkage, self.damping)
-        return Settings(*(a if g == "auto" else g for g, a in zip(given, auto, strict=True)))
-
-    def _measure(self) -> tuple[Similarity, float]:
-        settings = self._settings()
-        return settings.similarity, settings.shrinkage
+    def _tuned(self) -> Defaults:
+        return self._for_mean if self.predicts_ratings else self._for_sum
 
     def _average(self) -> Average:
-        k, _, _, damping = self._settings()
-        return Average(
-            int(k or EVERY_NEIGHBOR), float(damping), self.center in (None, "none"), False
-        )
+        k = self._defaults().k if self.k == "auto" else self.k or EVERY_NEIGHBOR
+        damping = self._defaults().damping if self.damping == "auto" else self.damping
+        uncentered = self.center in (None, "none")
+        return Average(int(k), float(damping), uncentered, unweighted=False)
 
     def _liked(self, feedback: Feedback, users: Codes) -> Matrix:
         """These users × items: each rating from `min_rating` up, and 1 where there is no value."""

@@ -1,6 +1,6 @@
 """The base of the models whose neighbours are the k most similar."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from cfnumba.arrays import Codes, Floats
 from cfnumba.models.base import Model, Side
@@ -17,11 +17,23 @@ from cfnumba.models.state import learned
 
 Center = Literal["baseline", "mean", "none"] | Model | None
 
+_KORENS_SHRINKAGE = 100.0
 # A penalty that holds the items' biases at 0.
 _PROHIBITIVE = 1e30
 
 
+class Defaults(NamedTuple):
+    """What "auto" stands for."""
+
+    similarity: Similarity
+    shrinkage: float
+    k: int
+    damping: float = 0.0
+
+
 class SimilarityModel(NeighborModel):
+    similarity: Similarity | Literal["auto"] = "auto"
+    shrinkage: NonNegative | Literal["auto"] = "auto"
     center: Center = "baseline"
     min_support: CountOrZero = 1
     min_similarity: NonNegative = 0.0
@@ -30,9 +42,15 @@ class SimilarityModel(NeighborModel):
     compared_: Floats = learned("trained")
     """The values that the similarity compares, for each entry of `trained_`."""
 
-    def _measure(self) -> tuple[Similarity, float]:
-        """The similarity and its shrinkage."""
+    def _tuned(self) -> Defaults:
         raise NotImplementedError
+
+    def _defaults(self) -> Defaults:
+        """Shrinkage and damping that were tuned for one measure would be wrong for another."""
+        if self.similarity == "auto":
+            return self._tuned()
+        shrinkage = _KORENS_SHRINKAGE if self.similarity == "pearson_baseline" else 0.0
+        return Defaults(self.similarity, shrinkage, self._tuned().k)
 
     def _fit(self, feedback: Feedback, monitor: Monitor) -> None:
         self.trained_ = feedback
@@ -53,7 +71,7 @@ class SimilarityModel(NeighborModel):
         return self.center if isinstance(self.center, Model) else None
 
     def _compared_values(self) -> Floats:
-        similarity, _ = self._measure()
+        similarity = self._defaults().similarity
         if similarity == "pearson_baseline" and self.center == "baseline":
             return self.residuals_  # One array serves twice.
         return compared_values(similarity, self.side, self.feedback_, self.trained_, self.baseline_)
@@ -63,7 +81,8 @@ class SimilarityModel(NeighborModel):
         super()._fold_in(users)
 
     def _new_search(self) -> Search:
-        similarity, shrinkage = self._measure()
+        similarity, shrinkage, *_ = self._defaults()
+        shrinkage = shrinkage if self.shrinkage == "auto" else self.shrinkage
         criteria = Criteria(FORMS[similarity], shrinkage, self.min_support, self.min_similarity)
         return Search.among(self.side, self.trained_, self.compared_, criteria)
 

@@ -27,18 +27,19 @@ def test_an_archive_that_unpacks_too_far(read, pack, monkeypatch):
 
 
 def test_rows_beyond_memory_are_refused_before_they_are_read(read, monkeypatch):
-    monkeypatch.setattr(memory, "available_bytes", lambda: 10_000_000)
+    monkeypatch.setattr(memory, "available_bytes", lambda: 150_000_000)
     for content in "a,x,4\n" * 10**6, parquet(user=[1] * 10**6, item=1):
         with record_stages() as stages, pytest.raises(LimitError, match="rows needs"):
             read(content)
         assert "Reading ratings" not in [stage.name for stage in stages]
 
 
+# The room left is just over the 1 GiB that PyArrow's own allocator would take at once.
 UNDER_A_LIMIT = """
 import resource, sys, psutil
 from cfnumba.data.reading.ratings import read_ratings
 from cfnumba.errors import LimitError
-resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 700_000_000,) * 2)
+resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 1_080_000_000,) * 2)
 for path in sys.argv[1:]:
     try:
         print(len(read_ratings(path)))
@@ -51,7 +52,7 @@ for path in sys.argv[1:]:
 def test_under_a_limit_on_address_space(write):
     paths = [
         write(gzipped(b"0" * 1_000_000) * 1000, "bomb.gz"),
-        write("a,x\n" * 10_000_000, "many.csv"),
+        write("a,x\n" * 15_000_000, "many.csv"),
         write("".join(f"{n},x,4\n" for n in range(200_000)), "fits.csv"),
     ]
     command = [sys.executable, "-c", UNDER_A_LIMIT, *paths]

@@ -1,0 +1,73 @@
+"""What the tests of the neighbourhood methods share."""
+
+from functools import cache
+
+import numpy as np
+from hypothesis import strategies as st
+
+import cfnumba as cf
+from tests.reference import neighborhood as reference
+from tests.samples import triples
+
+MEASURES = [
+    "cosine",
+    "centered_cosine",
+    "adjusted_cosine",
+    "pearson",
+    "pearson_baseline",
+    "euclidean",
+    "msd",
+    "jaccard",
+]
+
+
+@st.composite
+def untied_ratings(draw):
+    """Ratings at any density, some implicit, whose values make chance ties improbable."""
+    rng = np.random.default_rng(draw(st.integers(0, 10**6)))
+    filled = rng.random((draw(st.integers(1, 7)), draw(st.integers(1, 7)))) < draw(
+        st.floats(0.2, 1)
+    )
+    filled[0, 0] = True
+    users, items = np.nonzero(filled)
+    values = rng.uniform(-2, 5, len(users))
+    values[1:][rng.random(len(users) - 1) < 0.15] = np.nan
+    return cf.Ratings.from_arrays(users, items, values)
+
+
+def as_dict(ratings):
+    return {(user, item): None if np.isnan(r) else float(r) for user, item, r in triples(ratings)}
+
+
+def every_pair(ratings):
+    return [
+        (user, item) for user in ratings.user_ids.tolist() for item in ratings.item_ids.tolist()
+    ]
+
+
+def as_function(model, ratings):
+    """A fitted model's unclipped scores, as a centre for the reference formulas."""
+    pairs = every_pair(ratings)
+    scores = dict(zip(pairs, model.predict(pairs, clip=False).tolist(), strict=True))
+    return lambda user, item: scores[user, item]
+
+
+def baseline_of(ratings):
+    """Summed in float64, so that a tiny residual is the same here as in the kernels."""
+    model = cf.Baseline().fit(ratings)
+    users = dict(zip(model.user_ids_.tolist(), model.user_biases_.tolist(), strict=True))
+    items = dict(zip(model.item_ids_.tolist(), model.item_biases_.tolist(), strict=True))
+    return lambda user, item: model.global_mean_ + users[user] + items[item]
+
+
+def mirrored(function):
+    return function and (lambda first, second: function(second, first))
+
+
+def similarity_function(ratings, by, measure, shrinkage=0.0, min_support=1):
+    data = as_dict(ratings)
+    baseline = baseline_of(ratings) if measure == "pearson_baseline" else None
+    if by == "user":
+        data, baseline = reference.flipped(data), mirrored(baseline)
+    settings = (measure, shrinkage, min_support, baseline)
+    return cache(lambda a, b: reference.similarity(data, a, b, *settings))

@@ -1,0 +1,120 @@
+"""The chain against posteriors that are known in closed form, and what is kept of its draws."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from cfnumba.kernels.runtime import use_threads
+from cfnumba.models.bayesian import side
+from cfnumba.models.bayesian.chain import Chain
+from cfnumba.models.bayesian.dice import OVERRELAXATION, Dice
+from cfnumba.models.bayesian.samples import Samples
+from cfnumba.models.feedback import Feedback
+from tests.reference import gibbs as reference
+from tests.samples import stars
+
+
+@pytest.fixture(autouse=True)
+def one_thread():
+    with use_threads(1):
+        yield
+
+
+def start_chain(ratings, implicit=None, n_factors=2):
+    feedback = Feedback.from_ratings(ratings, implicit)
+    return Chain(feedback, feedback.values - np.float32(3), n_factors, seed=0)
+
+
+def dense(chain, values, elsewhere):
+    feedback = chain.feedback
+    matrix = np.full((feedback.n_users, feedback.n_items), elsewhere)
+    matrix[feedback.pairs()[:2]] = values
+    return matrix
+
+
+@pytest.mark.parametrize("carry", [0.0, OVERRELAXATION])
+def test_the_users_follow_their_gaussian_posterior(carry):
+    """With the items and the precisions held, everything about the users is jointly Gaussian."""
+    ratings = stars(n_users=4, n_items=6, n_ratings=15)
+    chain, rng = start_chain(ratings[:12], ratings[12:]), np.random.default_rng(1)
+    users, items = chain.users, chain.items
+    items.vectors[:, :3] = rng.normal(size=(len(items.vectors), 3))
+    for each in users, items:
+        each.reliabilities[:] = rng.uniform(0.5, 2, len(each.vectors))
+    users.prior.precisions[:], users.implicit.precisions[:] = (1, 2, 3), (2, 1, 4)
+    mean, covariance = reference.user_posterior(
+        dense(chain, users.rows.values, np.nan),
+        dense(chain, True, False),
+        1.5 * np.outer(users.reliabilities, items.reliabilities),
+        items.vectors[:, :3],
+        users.prior.precisions,
+        users.implicit.precisions,
+    )
+
+    chain.dice.carry, draws = carry, []
+    for _ in range(6000):
+        users.draw_vectors(items, 1.5)
+        users.draw_prior_means(items)
+        draws.append(users.vectors[:, :3].flatten())
+    whitened = np.linalg.solve(np.linalg.cholesky(covariance), (draws[100:] - mean).T)
+    np.testing.assert_allclose(whitened.mean(axis=1), 0, atol=0.08)
+    np.testing.assert_allclose(np.cov(whitened), np.eye(len(mean)), atol=0.12)
+
+
+@pytest.mark.parametrize("strength", [1.0, 20.0])
+def test_a_precision_follows_its_posterior(strength):
+    values, grid = np.array([0.3, -1.2, 0.5, 0.1]), np.linspace(1e-4, 30, 30_000)
+    prior = stats.gamma.pdf(grid, strength / 2, scale=2 / strength)
+    density = prior * stats.norm.pdf(values[:, np.newaxis], scale=grid**-0.5).prod(axis=0)
+    draws = Dice(0).precision(len(values), np.full(20_000, values @ values), strength)
+    fit = stats.kstest(draws, lambda x: np.interp(x, grid, density.cumsum() / density.sum()))
+    assert fit.statistic < 0.015
+
+
+def test_a_sweep_keeps_its_running_values_true():
+    ratings = stars()
+    chain = start_chain(ratings[:900], ratings[900:])
+    users, items, targets = chain.users, chain.items, chain.users.rows.values.copy()
+    chain.add_time_biases([np.arange(len(targets)) % 7, np.arange(len(targets)) // 50])
+    for _ in range(50):
+        rmse = chain.sweep()
+
+    targets -= sum(groups.biases[groups.of_entry] for groups in chain.time_groups)
+    np.testing.assert_allclose(users.rows.values, targets, atol=1e-4)
+    np.testing.assert_allclose(items.rows.values, chain.feedback.by_item(targets).values, atol=1e-4)
+    errors = reference.errors(dense(chain, targets, np.nan), users.vectors, items.vectors)
+    assert rmse == pytest.approx(np.nanmean(errors**2) ** 0.5, rel=1e-4)
+    touched = dense(chain, True, False)
+    for each, sets in (users, touched), (items, touched.T):
+        means = reference.sum_weights(sets) @ each.implicit.vectors + [each.mean_bias, 0, 0]
+        np.testing.assert_allclose(each.prior.means[:, :3], means, atol=1e-4)
+
+
+def test_cutting_a_sweep_into_short_calls_changes_nothing(monkeypatch):
+    whole = start_chain(stars())
+    monkeypatch.setattr(side, "_WORK_PER_CALL", 2000)
+    cut = start_chain(stars())
+    assert len(whole.users.calls) == 1 and len(cut.users.calls) > 10
+    assert [whole.sweep() for _ in range(5)] == [cut.sweep() for _ in range(5)]
+
+
+def record(n_sweeps, most, stop):
+    """Each draw is its sweep's number."""
+    samples = Samples(n_sweeps, most)
+    for sweep in range(1, stop + 1):
+        draw = np.full((1, 2), sweep, dtype=np.float32)
+        samples.begin_sweep(sweep)
+        samples.add_by_stretch(vectors=draw)
+        samples.add_overall(squares=draw**2)
+    biases, factors, variances = samples.summarize("vectors", "squares")
+    return biases[0], factors.ravel().tolist(), variances[0].tolist()
+
+
+def test_samples_are_the_means_of_stretches_after_the_burn_in():
+    assert record(10, most=2, stop=10) == (6.5, [4.5, 8.5], [5.25, 1.25])
+    assert record(5, most=100, stop=5) == (3.5, [2, 3, 4, 5], [1.25, 0])
+
+
+def test_a_chain_that_stops_early_has_something_to_show():
+    assert record(100, most=4, stop=3) == (3, [3], [0, 0])
+    assert record(100, most=4, stop=41)[1] == [30.5, 41]
