@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+STUDIES := $(patsubst experiments/%.toml,%,$(wildcard experiments/ml-*.toml))
 
-.PHONY: run test lint
+.PHONY: run test test-kernels test-wheel lint bench studies
 
 run: .venv/installed
 	$(BIN)/cfnumba compare
@@ -9,11 +10,30 @@ run: .venv/installed
 test: .venv/installed-dev
 	$(BIN)/pytest
 
+# Each compiles every kernel afresh: first with bounds checks, then for a CPU with no extensions.
+test-kernels: .venv/installed-dev
+	rm -rf build/kernels
+	NUMBA_CACHE_DIR=$(CURDIR)/build/kernels/checked NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -m kernels
+	NUMBA_CACHE_DIR=$(CURDIR)/build/kernels/generic NUMBA_CPU_NAME=generic $(BIN)/pytest -m kernels
+
+test-wheel: .venv/installed-dev
+	rm -rf build/wheel
+	$(BIN)/python -m build --outdir build/wheel
+	$(BIN)/python -m tests.installed build/wheel/*.whl
+
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+bench: .venv-bench/installed
+	.venv-bench/bin/python -m experiments.peers
+
+studies: .venv/installed
+	for study in $(STUDIES); do \
+	  $(BIN)/cfnumba run experiments/$$study.toml --out results/$$study || exit; \
+	done
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -22,4 +42,14 @@ lint: .venv/installed-dev
 
 .venv/installed-dev: .venv/installed
 	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@
+
+# LIBMF's own build leaves out AVX and OpenMP, and is then several times slower.
+LIBMF_FLAGS := -O3 -march=native -DUSEAVX -DUSEOMP -fopenmp
+
+.venv-bench/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-bench
+	CFLAGS="$(LIBMF_FLAGS)" CXXFLAGS="$(LIBMF_FLAGS)" LDFLAGS=-fopenmp \
+	  .venv-bench/bin/pip install --quiet --no-cache-dir --no-binary libmf libmf
+	.venv-bench/bin/pip install --quiet --editable ".[bench]"
 	touch $@

@@ -69,10 +69,13 @@ def load_dataset(name: str) -> Ratings:
             f"There is no data set {name!r}. The names are: {', '.join(DATASETS)}. "
             "For a file, use read_ratings."
         )
-    if name == "synthetic":
-        return make_ratings()
+    return make_ratings() if name == "synthetic" else read_ratings(dataset_file(name))
+
+
+def dataset_file(name: str) -> Path:
+    """The ratings file of one of `MOVIELENS`."""
     file = MOVIELENS[name].ratings
-    return read_ratings(_folder_with(name, [file]) / file)
+    return _folder_with(name, [file]) / file
 
 
 def load_folds(name: str = "ml-100k") -> list[Split]:

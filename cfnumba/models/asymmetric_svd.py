@@ -1,15 +1,24 @@
 """`AsymmetricSVD`: users described only by the items that they rated."""
 
+from typing import ClassVar
+
 import numpy as np
 
 from cfnumba.arrays import Codes, Floats
 from cfnumba.kernels.lanes import aligned_zeros
 from cfnumba.kernels.rules import Terms
 from cfnumba.kernels.sum_rules import add_normalized_sums, weigh_residuals
+from cfnumba.models.automatic import Automatic, ByDensity
 from cfnumba.models.base import Term
+from cfnumba.models.baseline import Baseline
+from cfnumba.models.parameters import Fraction, Positive, Range, SearchSpace
 from cfnumba.models.sgd.sums import ImplicitFactorModel
 from cfnumba.models.sgd.training import NO_VECTORS, Training
 from cfnumba.models.state import learned
+
+# Around a closely fitted b_u, a user's residuals sum to almost 0. The others would then give away
+# the one being predicted, in training only, and a model of few items would learn just that.
+_CENTER_REG_USER = 40.0
 
 
 class AsymmetricSVD(ImplicitFactorModel):
@@ -19,17 +28,34 @@ class AsymmetricSVD(ImplicitFactorModel):
     of the sum that predicts it, as a test rating's always is; the paper leaves it in.
     """
 
+    learning_rate: Positive = 0.016
+    learning_rate_decay: Fraction = 0.9
+    init_std: Positive = 0.03
     leave_own_out: bool = True
 
     explicit_factors_: Floats = learned("items", "factors")
     """x"""
+    center_: Baseline = learned()
+    """What d_uj is taken against."""
+
+    search_space: ClassVar[SearchSpace] = ImplicitFactorModel.search_space | {
+        "reg": Range(0.0003, 0.3)
+    }
+    _automatic: ClassVar[Automatic] = ImplicitFactorModel._automatic | {
+        "reg": ByDensity(0.03, 0.004, 0.002),
+        "reg_implicit": ByDensity(0.015, 0.002, 0.0008),
+    }
 
     def _terms(self) -> Terms:
         return super()._terms()._replace(p=False, x=True, leave_own_out=self.leave_own_out)
 
+    def _fit_fixed_parts(self) -> None:
+        super()._fit_fixed_parts()
+        self.center_ = Baseline(reg_user=_CENTER_REG_USER).fitted_on(self.feedback_, self.n_jobs)
+
     def _prepare(self, training: Training) -> None:
         super()._prepare(training)
-        weights = self.baseline_.residuals()
+        weights = self.center_.residuals()
         gains = np.empty(self.feedback_.n_users, dtype=np.float32)
         weigh_residuals(self.feedback_.starts, weights, training.n_ratings, self.stretch_, gains)
         shape = training.layout.items.count, self.n_factors
@@ -47,13 +73,17 @@ class AsymmetricSVD(ImplicitFactorModel):
 
     def _sums(self, users: Codes) -> Floats:
         sums = super()._sums(users)
-        residuals = self.feedback_.by_user(self.baseline_.residuals())
+        residuals = self.feedback_.by_user(self.center_.residuals())
         add_normalized_sums(residuals, users, self.explicit_factors_, True, sums)
         return sums
 
+    def _forget(self, users: Codes) -> None:
+        self.center_ = self.center_.folded(self.feedback_, users)
+        super()._forget(users)
+
     def _explain(self, user: int, item: int) -> list[Term]:
         span = self.feedback_.span(user)
-        residuals = self.baseline_.residuals()[span]
+        residuals = self.center_.residuals()[span]
         rated = ~np.isnan(residuals)
         sources = self.feedback_.item_codes[span][rated]
         vectors = residuals[rated, np.newaxis] * self.explicit_factors_[sources]

@@ -4,34 +4,24 @@ from typing import ClassVar
 
 import numpy as np
 
-from cfnumba.arrays import UNKNOWN, Codes, Floats
+from cfnumba.arrays import Codes, Floats
 from cfnumba.kernels.baseline import solve_biases, subtract_biases, sum_column_excess
-from cfnumba.models.base import Model, Term
+from cfnumba.models.biases import BiasModel
 from cfnumba.models.epochs import Monitor
-from cfnumba.models.feedback import Feedback, Pairs
+from cfnumba.models.feedback import Feedback
 from cfnumba.models.parameters import Count, NonNegative, Range, SearchSpace
 from cfnumba.models.sharing import shared
-from cfnumba.models.state import learned
 from cfnumba.progress import batches
 
 _PARTS = 8
 
 
-def or_zero(learned_values: Floats, codes: Codes | int) -> Floats:
-    """The values at some codes, with 0 for `UNKNOWN`."""
-    return np.where(codes == UNKNOWN, np.float32(0), learned_values[codes])
-
-
-class Baseline(Model):
+class Baseline(BiasModel):
     """r̂ = μ + b_u + b_i, by alternating ridge regressions: equation 1 of Koren (2008)."""
 
     reg_user: NonNegative = 4.0
     reg_item: NonNegative = 2.5
     n_epochs: Count = 10
-
-    global_mean_: float = learned()
-    user_biases_: Floats = learned("users")
-    item_biases_: Floats = learned("items")
 
     search_space: ClassVar[SearchSpace] = {
         "reg_user": Range(0.1, 100.0),
@@ -67,16 +57,5 @@ class Baseline(Model):
         subtract_biases(rows, self.global_mean_, self.user_biases_, self.item_biases_, residuals)
         return residuals
 
-    def _score_pairs(self, pairs: Pairs) -> Floats:
-        biases = or_zero(self.user_biases_, pairs.users) + or_zero(self.item_biases_, pairs.items)
-        return self.global_mean_ + biases
-
     def _score_users(self, users: Codes) -> Floats:
         return self.global_mean_ + (self.user_biases_[users, np.newaxis] + self.item_biases_)
-
-    def _explain(self, user: int, item: int) -> list[Term]:
-        return [
-            Term("mean", self.global_mean_),
-            Term("user bias", float(or_zero(self.user_biases_, user))),
-            Term("item bias", float(or_zero(self.item_biases_, item))),
-        ]

@@ -6,10 +6,8 @@ import numpy as np
 from pydantic import Field
 
 from cfnumba.arrays import UNKNOWN, Codes, Doubles, Flags, Floats, Integers
-from cfnumba.kernels.products import dot_pairs
 from cfnumba.memory import require_memory
 from cfnumba.models.base import Model, Side, Term
-from cfnumba.models.baseline import or_zero
 from cfnumba.models.bayesian.chain import Chain
 from cfnumba.models.bayesian.fold_in import fold_in_users
 from cfnumba.models.bayesian.periods import TIME_TERMS, period_keys
@@ -17,12 +15,13 @@ from cfnumba.models.bayesian.samples import count_samples
 from cfnumba.models.bayesian.side import width_for
 from cfnumba.models.bayesian.spread import predictive_std
 from cfnumba.models.bayesian.training import Sampling
+from cfnumba.models.biases import or_zero
 from cfnumba.models.epochs import Monitor, run_epochs
 from cfnumba.models.feedback import Feedback, Pairs
 from cfnumba.models.parameters import Count, Range, SearchSpace, Seed
-from cfnumba.models.sgd.biased import FIVE_STAR_STD, item_terms
+from cfnumba.models.sgd.base import FIVE_STAR_STD, item_terms
 from cfnumba.models.state import learned
-from cfnumba.models.vectors import all_dots, cosines
+from cfnumba.models.vectors import all_dots, cosines, paired_dots
 from cfnumba.progress import stage
 
 MOST_FACTORS = 1_000
@@ -160,9 +159,7 @@ class BayesianSVDpp(Model):
         return self.rating_unit_ / self.user_factors_.shape[1]
 
     def _score_pairs(self, pairs: Pairs) -> Doubles:
-        dots = np.empty(len(pairs.users), dtype=np.float32)
-        users, items = _end_to_end(self.user_factors_), _end_to_end(self.item_factors_)
-        dot_pairs(users, pairs.users, items, pairs.items, dots)
+        dots = paired_dots(_end_to_end(self.user_factors_), _end_to_end(self.item_factors_), pairs)
         deviations = self.rating_unit_ * self._biases(pairs) + self._product_unit * dots
         return self.global_mean_ + deviations.astype(np.float64)
 
@@ -205,8 +202,9 @@ class BayesianSVDpp(Model):
 
 
 def _factors_for(feedback: Feedback) -> int:
-    density = feedback.n_ratings / (feedback.n_users + feedback.n_items)
-    return max(n for least, n in _FACTORS_BY_DENSITY.items() if density >= least)
+    """Never more than a handful of users or items could determine."""
+    usual = max(n for least, n in _FACTORS_BY_DENSITY.items() if feedback.density >= least)
+    return max(min(usual, feedback.n_users // 2, feedback.n_items // 2), 1)
 
 
 def _end_to_end(factors: Floats) -> Floats:

@@ -115,6 +115,11 @@ class Feedback:
     def n_ratings(self) -> int:
         return len(self) - int(np.count_nonzero(np.isnan(self.values)))
 
+    @property
+    def density(self) -> float:
+        """Ratings for each user or item."""
+        return self.n_ratings / (self.n_users + self.n_items)
+
     @cached_property
     def mean(self) -> float:
         return self._mean_power(0.0, 1)

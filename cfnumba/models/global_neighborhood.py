@@ -1,16 +1,20 @@
 """`GlobalNeighborhood`: item-to-item weights that are learned, not computed."""
 
-from typing import Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
 from cfnumba.arrays import Codes, Floats
+from cfnumba.models.automatic import Automatic, ByDensity
 from cfnumba.models.base import Model, Side, Term
 from cfnumba.models.centers import fit_center
 from cfnumba.models.feedback import Pairs
 from cfnumba.models.neighbors import item_similarities
+from cfnumba.models.parameters import Count, Fraction
 from cfnumba.models.sgd.neighborhood import NeighborhoodModel
 from cfnumba.models.state import learned
+
+_SAFE_LENGTH = 20
 
 
 class GlobalNeighborhood(NeighborhoodModel):
@@ -23,6 +27,8 @@ class GlobalNeighborhood(NeighborhoodModel):
     from it in place of μ. The biases are then corrections to it.
     """
 
+    n_epochs: Count = 15
+    learning_rate_decay: Fraction = 0.95
     center: Literal["baseline"] | Model = "baseline"
     normalize_sums: bool = True
     learn_biases: bool = True
@@ -30,6 +36,24 @@ class GlobalNeighborhood(NeighborhoodModel):
 
     center_: Model | None = learned()
     """The fitted `center`, if that is a model."""
+
+    _automatic: ClassVar[Automatic] = NeighborhoodModel._automatic | {
+        "learning_rate_bias": ByDensity(0.0003, 0.002, 0.002),
+        "learning_rate_neighbors": ByDensity(0.003, 0.02, 0.009),
+    }
+
+    def setting(self, name: str) -> Any:
+        value = super().setting(name)
+        if name == "learning_rate_neighbors" and getattr(self, name) == "auto":
+            return value * self._step_share()
+        return value
+
+    def _step_share(self) -> float:
+        """Without its norm, a sum of n weights moves n times as far in one step."""
+        if self.normalize_sums:
+            return 1.0
+        longest = int(np.diff(self.feedback_.starts).max())
+        return min(_SAFE_LENGTH / min(longest, self.k or longest), 1.0)
 
     @property
     def _learns_biases(self) -> bool:

@@ -3,9 +3,12 @@
 from typing import ClassVar
 
 from cfnumba.arrays import Codes, Floats
+from cfnumba.models.automatic import ByDensity
 from cfnumba.models.knn.classic import ClassicKNN, Matrix
 from cfnumba.models.knn.lists import as_matrix
 from cfnumba.models.knn.similar import Defaults
+
+_DAMPING = ByDensity(0.4, 0.12, 0.04)
 
 
 class ItemKNN(ClassicKNN):
@@ -18,8 +21,11 @@ class ItemKNN(ClassicKNN):
     `predict` is exact. `recommend` looks among each item's `m` nearest.
     """
 
-    _for_mean: ClassVar[Defaults] = Defaults("centered_cosine", shrinkage=2.0, k=18, damping=0.1)
+    _for_mean: ClassVar[Defaults] = Defaults("centered_cosine", shrinkage=2.0, k=18)
     _for_sum: ClassVar[Defaults] = Defaults("cosine", shrinkage=20.0, k=20)
+
+    def _tuned(self) -> Defaults:
+        return super()._tuned()._replace(damping=_DAMPING.at(self.trained_.density))
 
     def _rank_by_mean(self, users: Codes) -> Floats:
         return self._rank_by_items(users, self.m)

@@ -5,7 +5,7 @@ import numpy as np
 from cfnumba.arrays import Floats
 from cfnumba.kernels.baseline import sum_column_excess
 from cfnumba.models.base import Model, Term
-from cfnumba.models.baseline import or_zero
+from cfnumba.models.biases import or_zero
 from cfnumba.models.epochs import Monitor
 from cfnumba.models.feedback import Feedback, Pairs
 from cfnumba.models.state import learned

@@ -39,7 +39,7 @@ class JointKNN(SimilarityModel):
     beta: NonNegative | Literal["auto"] = "auto"
     center: Literal["baseline", "mean"] | Model = "baseline"
 
-    trained_residuals_: Floats = learned("trained")
+    trained_residuals_: Floats = learned("trained", gaps=True)
 
     search_space: ClassVar[SearchSpace] = {
         "k": Range(10, 100),

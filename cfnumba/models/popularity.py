@@ -6,7 +6,7 @@ import numpy as np
 
 from cfnumba.arrays import Codes, Floats
 from cfnumba.models.base import Model, Term
-from cfnumba.models.baseline import or_zero
+from cfnumba.models.biases import or_zero
 from cfnumba.models.epochs import Monitor
 from cfnumba.models.feedback import Feedback, Pairs
 

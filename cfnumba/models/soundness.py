@@ -82,7 +82,8 @@ def _check_array(array: Any, declared: Learned, sizes: dict[str, int], place: st
         return
     for axis, size in zip(declared.axes, array.shape, strict=True):
         _require(sizes.setdefault(axis, size) == size, f"the number of {axis} in {place}")
-    _require(np.isfinite(array).all(), f"{place}, which is not finite")
+    is_finite = not np.isinf(array).any() if declared.gaps else np.isfinite(array).all()
+    _require(is_finite, f"{place}, which is not finite")
 
 
 def _suits(part: Any, feedback: Feedback) -> bool:

@@ -11,6 +11,7 @@ class Learned(NamedTuple):
     dtype: type[np.generic]
     indexes: str | None
     optional: bool
+    gaps: bool
 
 
 def learned(
@@ -18,6 +19,7 @@ def learned(
     dtype: type[np.generic] = np.float32,
     indexes: str | None = None,
     optional: bool = False,
+    gaps: bool = False,
     init: Literal[False] = False,
 ) -> Any:
     """Declare an attribute that `fit` sets.
@@ -25,11 +27,12 @@ def learned(
     An array names its `axes`. "users", "items" and "entries" have the sizes of the model's
     feedback; any other name must have one size throughout the model. An array of codes says which
     axis it `indexes`, and may hold `UNKNOWN`. An `optional` array has no rows if it isn't used.
+    Numbers must be finite, except that an array with `gaps` holds NaN where there is no rating.
 
     With no axes it is what its annotation says: a number, a `Feedback`, a frame, a fitted model
     with the same users, items and entries as its owner, a list of those, or None.
     """
-    return field(init=init, metadata={"learned": Learned(axes, dtype, indexes, optional)})
+    return field(init=init, metadata={"learned": Learned(axes, dtype, indexes, optional, gaps)})
 
 
 def declared_state(model: Any) -> dict[str, Learned]:

@@ -1,10 +1,14 @@
 """`SVD`: matrix factorisation with biases."""
 
+from typing import ClassVar
+
 import numpy as np
 
 from cfnumba.arrays import UNKNOWN, Codes, Flags, Floats
+from cfnumba.models.automatic import Automatic, ByDensity
 from cfnumba.models.base import Term
 from cfnumba.models.feedback import Pairs
+from cfnumba.models.parameters import Positive
 from cfnumba.models.sgd.factors import FactorModel
 
 _FIVE_STAR_TOP = 5.0
@@ -16,7 +20,13 @@ class SVD(FactorModel):
     With `biased=False` it is q_i · p_u alone (equation 5), and μ for an unknown user or item.
     """
 
+    learning_rate: Positive = 0.03
+    init_std: Positive = 0.008
     biased: bool = True
+
+    _automatic: ClassVar[Automatic] = FactorModel._automatic | {
+        "reg": ByDensity(0.06, 0.055, 0.047)
+    }
 
     @property
     def _learns_biases(self) -> bool:

@@ -6,19 +6,21 @@ import numpy as np
 from pydantic import Field
 
 from cfnumba.arrays import UNKNOWN, Codes, Doubles, Floats, Integers
-from cfnumba.data.times import SECONDS_PER_DAY
+from cfnumba.data.times import LARGEST_SECONDS, SECONDS_PER_DAY
 from cfnumba.kernels.lanes import aligned_zeros
 from cfnumba.kernels.rules import Terms
 from cfnumba.kernels.time_rules import Times
+from cfnumba.models.automatic import Automatic, ByDensity
 from cfnumba.models.base import Term
 from cfnumba.models.feedback import Pairs
-from cfnumba.models.parameters import NonNegative
-from cfnumba.models.sgd.factors import all_dots
+from cfnumba.models.parameters import NonNegative, Range, SearchSpace
 from cfnumba.models.sgd.sums import ImplicitFactorModel
 from cfnumba.models.sgd.training import Training
 from cfnumba.models.state import learned
+from cfnumba.models.vectors import all_dots, paired_dots
 
 _DRIFT_EXPONENT = 0.4
+_LARGEST_DAY = LARGEST_SECONDS // SECONDS_PER_DAY + 1
 
 
 class _Moments(NamedTuple):
@@ -38,12 +40,12 @@ class TimeSVDpp(ImplicitFactorModel):
     """
 
     n_bins: Annotated[int, Field(ge=1, le=1000)] = 30
-    learning_rate_day: NonNegative = 0.005
-    learning_rate_bin: NonNegative = 0.0005
-    learning_rate_drift: NonNegative = 0.0001
-    reg_day: NonNegative = 0.05
+    learning_rate_day: NonNegative = 0.008
+    learning_rate_bin: NonNegative = 0.0003
+    learning_rate_drift: NonNegative = 0.00003
+    reg_day: NonNegative = 0.02
     reg_bin: NonNegative = 0.1
-    reg_drift: NonNegative = 5.0
+    reg_drift: NonNegative = 10.0
 
     first_day_: int = learned()
     last_day_: int = learned()
@@ -57,6 +59,17 @@ class TimeSVDpp(ImplicitFactorModel):
     """α'"""
 
     needs_time: ClassVar[bool] = True
+    search_space: ClassVar[SearchSpace] = ImplicitFactorModel.search_space | {
+        "learning_rate_day": Range(0.0005, 0.03),
+        "learning_rate_bin": Range(0.00003, 0.003),
+        "learning_rate_drift": Range(0.000003, 0.0003),
+        "reg_bias": Range(0.01, 2.0),
+    }
+    # A user's day biases can stand in for their own, which is then better kept small.
+    _automatic: ClassVar[Automatic] = ImplicitFactorModel._automatic | {
+        "reg_bias": ByDensity(0.03, 0.8, 0.1),
+        "reg_implicit": ByDensity(0.02, 0.0045, 0.0007),
+    }
 
     def _terms(self) -> Terms:
         return super()._terms()._replace(time=True)
@@ -74,6 +87,13 @@ class TimeSVDpp(ImplicitFactorModel):
         self.user_days_[active, 0] = np.minimum.reduceat(days, starts)
         self.user_days_[active, 1] = np.add.reduceat(days, starts) / sizes[active]
         self.user_days_[active, 2] = np.maximum.reduceat(days, starts)
+
+    def _check_state(self) -> None:
+        super()._check_state()
+        widths = self.user_days_.shape[1], self.bin_biases_.shape[1]
+        in_order = -_LARGEST_DAY <= self.first_day_ <= self.last_day_ <= _LARGEST_DAY
+        if widths != (3, self.n_bins) or len(self.day_keys_) == 0 or not in_order:
+            raise ValueError("there is a fault in TimeSVDpp's days or bins")
 
     def _days(self, pairs: Pairs) -> Doubles:
         if pairs.times is None:
@@ -121,11 +141,12 @@ class TimeSVDpp(ImplicitFactorModel):
     def _time_terms(self, pairs: Pairs) -> dict[str, Floats]:
         deviations, bins, day_keys = self._moments(pairs)
         days = np.searchsorted(self.day_keys_, day_keys).clip(max=len(self.day_keys_) - 1)
+        drifts = paired_dots(self.factor_drifts_, self.item_factors_, pairs)
         return {
             "day bias": self.day_biases_[days] * (self.day_keys_[days] == day_keys),
             "bias drift": deviations * self.bias_drifts_[pairs.users],
             "item bin bias": self.bin_biases_[pairs.items, bins] * (pairs.items != UNKNOWN),
-            "factor drift": deviations * self._dot_items(self.factor_drifts_, pairs),
+            "factor drift": deviations * drifts,
         }
 
     def _score_pairs(self, pairs: Pairs) -> Floats:

@@ -31,7 +31,7 @@ class UserKNN(ClassicKNN):
     given to `fit` serve as neighbours, so folding in one user changes nothing for another.
     """
 
-    trained_residuals_: Floats = learned("trained")
+    trained_residuals_: Floats = learned("trained", gaps=True)
 
     side: ClassVar[Side] = "user"
     _for_mean: ClassVar[Defaults] = Defaults("pearson_baseline", shrinkage=100.0, k=60, damping=0.3)

@@ -3,7 +3,15 @@
 import numpy as np
 
 from cfnumba.arrays import Codes, Floats
-from cfnumba.kernels.products import dot_all
+from cfnumba.kernels.products import dot_all, dot_pairs
+from cfnumba.models.feedback import Pairs
+
+
+def paired_dots(user_vectors: Floats, item_vectors: Floats, pairs: Pairs) -> Floats:
+    """0 for a pair with an unknown user or item."""
+    dots = np.empty(len(pairs.users), dtype=np.float32)
+    dot_pairs(user_vectors, pairs.users, item_vectors, pairs.items, dots)
+    return dots
 
 
 def all_dots(left: Floats, left_offsets: Floats, right: Floats, right_offsets: Floats) -> Floats:

@@ -9,7 +9,7 @@ import optuna
 from sklearn.base import clone
 
 from cfnumba.data.ratings import Ratings
-from cfnumba.errors import DivergenceError, LimitError
+from cfnumba.errors import DataError, DivergenceError, LimitError
 from cfnumba.evaluation.errors import evaluate
 from cfnumba.evaluation.ranking import evaluate_ranking
 from cfnumba.models.base import Model
@@ -29,7 +29,7 @@ class Found(NamedTuple):
     untuned: float
     n_trials: int
     n_pruned: int
-    """Stopped early because they lagged, diverged or did not fit in memory."""
+    """Stopped early because they lagged, diverged, or did not suit the data or the memory."""
 
 
 def with_settings(model: Model, settings: dict[str, Any]) -> Model:
@@ -90,7 +90,7 @@ class Search:
             # Trials reuse the untuned fit's work. Their own is dropped, or it would pile up.
             with sharing(SharedWork(dict(self._work.results))):
                 model.fit(self.train, **watch)  # type: ignore[arg-type]
-        except (DivergenceError, LimitError) as error:
+        except (DataError, DivergenceError, LimitError) as error:
             raise optuna.TrialPruned from error
         return figure_of(model, self.validation)[1]
 

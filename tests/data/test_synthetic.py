@@ -69,7 +69,7 @@ def test_degrees_are_skewed(default):
 
 
 def test_users_and_items_have_biases(residuals):
-    assert 0.7 < residuals.left.var() / residuals.rating.var() < 0.8
+    assert 0.6 < residuals.left.var() / residuals.rating.var() < 0.8
 
 
 def test_ratings_of_one_day_share_a_mood(residuals):

@@ -36,7 +36,7 @@ def padded_vectors(rng, n_rows, size):
 
 
 def sample(rng):
-    """N(u) and the ratings: an empty row and column, an unrated row, and rows of several gathers."""
+    """N(u) and ratings: an empty row and column, an unrated row, and rows of several gathers."""
     shares = np.array([0, 0.01, 0.1, 0.3, 0.5, 0.9, 1])
     touched = rng.random((N_ROWS, N_COLUMNS)) < shares[:, np.newaxis]
     touched[:, 5] = False

@@ -16,6 +16,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV, KFold
 
 import cfnumba as cf
+from cfnumba.models.parameters import Range
 from cfnumba.models.registry import MODELS
 from tests.models.contract import (
     STRANGERS,
@@ -163,6 +164,21 @@ def test_a_saved_model_gives_the_same_bits(name, tmp_path):
     pd.testing.assert_frame_equal(loaded.history_, fitted(name).history_)
     assert fingerprint(loaded) == fingerprint(fitted(name))
     assert fingerprint(loaded.fold_in(NEWCOMER)) == fingerprint(fitted(name).fold_in(NEWCOMER))
+
+
+@every_model
+def test_a_model_with_unrated_rows_can_be_saved(name, tmp_path):
+    model = make_brief(name).fit(TRAIN, implicit=[*STRANGERS, *(row[:2] for row in triples(TEST))])
+    model.save(tmp_path / "model.cfm")
+    assert fingerprint(cf.load_model(tmp_path / "model.cfm")) == fingerprint(model)
+
+
+@every_model
+def test_its_search_space_holds_only_values_that_it_takes(name):
+    for parameter, values in MODELS[name].search_space.items():
+        for value in values[:2] if isinstance(values, Range) else values:
+            MODELS[name](**{parameter: value}).check_parameters()
+    assert MODELS[name].search_space or name in ("item-mean", "popularity")
 
 
 @every_model

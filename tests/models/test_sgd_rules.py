@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import cfnumba as cf
-from cfnumba.models.sgd import training
+from cfnumba.models.sgd import layout, training
 from tests.reference.sgd import Koren, Time
 
 N_USERS, N_ITEMS, DAY = 14, 21, 86_400
@@ -79,7 +79,8 @@ def starts(monkeypatch):
 
 def reference_for(model, rows, layout, factors):
     settings, baseline = model.get_params(), cf.Baseline().fit(rows)
-    rows = rows.assign(residual=rows.rating - baseline.predict(rows, clip=False))
+    center = cf.Baseline(reg_user=40.0).fit(rows) if "leave_own_out" in settings else baseline
+    rows = rows.assign(residual=rows.rating - center.predict(rows, clip=False))
     by_user = [rows[rows.user == u] for u in range(N_USERS)]
     biased = float(settings.get("biased", True))
     koren = Koren(
@@ -161,7 +162,7 @@ def assert_matches_reference(model, rows, layout, factors):
 @pytest.mark.parametrize("seed", [0, 1])
 @pytest.mark.parametrize("name", MODELS)
 def test_waves_of_one_user_are_the_sequential_rule(name, seed, starts, monkeypatch):
-    monkeypatch.setattr(training, "WAVE_SIZE_WITH_SUMS", 1)
+    monkeypatch.setattr(layout, "WAVE_SIZE_WITH_SUMS", 1)
     rows = make_rows(seed)
     assert_matches_reference(copy.copy(MODELS[name]).fit(rows), rows, *starts[0])
 

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 def fold_in_users(model: "BayesianSVDpp", users: Codes) -> None:
     """Set these users' rows. Noise levels and time biases stay as they are."""
     rows, (n_items, n_samples, size) = _rows_of(model, users), model.implicit_vectors_.shape
-    user_precisions, item_precisions = np.exp(-model.user_noise_[users]), 1 / item_noise(model)
+    user_precisions, item_precisions = np.exp(-model.user_noise_[users]), 1 / _item_noise(model)
     own = Vectors(aligned_zeros(len(users), width_for(size)), np.sqrt(user_precisions))
     items = Vectors(aligned_zeros(n_items, width_for(size)), np.sqrt(item_precisions))
     items.values[:, 0] = model.item_biases_
@@ -40,7 +40,7 @@ def fold_in_users(model: "BayesianSVDpp", users: Codes) -> None:
     model.user_variances_[users] = _variances(model, rows, precisions * ~np.isnan(rows.values))
 
 
-def item_noise(model: "BayesianSVDpp") -> Floats:
+def _item_noise(model: "BayesianSVDpp") -> Floats:
     """The noise variance of a rating of each item. The doubt about its vector counts as noise."""
     weights = np.concatenate([[1], 1 / model.user_precisions_[1:]], dtype=np.float32)
     doubt = np.einsum("ik,k->i", model.item_variances_, weights)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cfnumba.arrays import UNKNOWN, Codes, Doubles, Floats
-from cfnumba.models.baseline import or_zero
+from cfnumba.models.biases import or_zero
 from cfnumba.models.feedback import Pairs
 from cfnumba.progress import batches
 

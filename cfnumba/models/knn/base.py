@@ -40,7 +40,7 @@ class NeighborModel(Model):
     trained_: Feedback = learned()
     """The data given to `fit`. Similarities come from this, whatever has been folded in since."""
     center_: Model = learned()
-    residuals_: Floats = learned("entries")
+    residuals_: Floats = learned("entries", gaps=True)
     """What is averaged: each rating less its centre, or else the rating itself."""
 
     side: ClassVar[Side] = "item"

@@ -39,7 +39,7 @@ class SimilarityModel(NeighborModel):
     min_similarity: NonNegative = 0.0
 
     baseline_: Baseline = learned()
-    compared_: Floats = learned("trained")
+    compared_: Floats = learned("trained", gaps=True)
     """The values that the similarity compares, for each entry of `trained_`."""
 
     def _tuned(self) -> Defaults:

@@ -1,22 +1,23 @@
 """The term q_i · p_u."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from pydantic import Field
 
 from cfnumba.arrays import UNKNOWN, Codes, Flags, Floats
 from cfnumba.kernels.factor_rules import Factors
-from cfnumba.kernels.products import dot_all, dot_pairs
 from cfnumba.kernels.rules import Terms
 from cfnumba.memory import require_memory
+from cfnumba.models.automatic import Auto, Automatic, ByDensity
 from cfnumba.models.base import Side, Term
 from cfnumba.models.feedback import Pairs
-from cfnumba.models.parameters import NonNegative, Positive
-from cfnumba.models.sgd.biased import SGDModel
+from cfnumba.models.parameters import Positive, Range, SearchSpace
+from cfnumba.models.sgd.base import SGDModel
 from cfnumba.models.sgd.layout import Slots
 from cfnumba.models.sgd.training import NO_VECTORS, Training
 from cfnumba.models.state import learned
+from cfnumba.models.vectors import all_dots, cosines, paired_dots
 
 MOST_FACTORS = 10_000
 
@@ -24,15 +25,23 @@ MOST_FACTORS = 10_000
 class FactorModel(SGDModel):
     """A model with a vector for each item, and one for each user to multiply it by."""
 
-    n_factors: Annotated[int, Field(ge=1, le=MOST_FACTORS)] = 50
-    learning_rate: Positive = 0.015
-    reg: NonNegative = 0.05
-    init_std: Positive = 0.02
+    n_factors: Annotated[int, Field(ge=1, le=MOST_FACTORS)] = 64
+    learning_rate: Positive = 0.02
+    reg: Auto = "auto"
+    init_std: Positive = 0.013
 
     item_factors_: Floats = learned("items", "factors")
     """q"""
     user_factors_: Floats = learned("users", "factors")
     """p, or zeros in a model that has none."""
+
+    search_space: ClassVar[SearchSpace] = SGDModel.search_space | {
+        "n_factors": Range(16, 200),
+        "learning_rate": Range(0.005, 0.05),
+        "reg": Range(0.01, 0.2),
+        "init_std": Range(0.003, 0.1),
+    }
+    _automatic: ClassVar[Automatic] = SGDModel._automatic | {"reg": ByDensity(0.06, 0.047, 0.042)}
 
     def _terms(self) -> Terms:
         return super()._terms()._replace(p=True)
@@ -57,7 +66,7 @@ class FactorModel(SGDModel):
     def _random_vectors(self, training: Training, slots: Slots, trained: Flags) -> Floats:
         """A vector that no rating will move starts at zero, so that it adds no noise."""
         vectors = training.rng.standard_normal((len(trained), self.n_factors), dtype=np.float32)
-        vectors *= trained[:, np.newaxis] * np.float32(self.setting("init_std"))
+        vectors *= trained[:, np.newaxis] * np.float32(self.init_std)
         return slots.place_vectors(vectors)
 
     def _publish(self, training: Training) -> None:
@@ -76,12 +85,8 @@ class FactorModel(SGDModel):
         return self.user_factors_[users]
 
     def _score_pairs(self, pairs: Pairs) -> Floats:
-        return super()._score_pairs(pairs) + self._dot_items(self.user_factors_, pairs)
-
-    def _dot_items(self, user_vectors: Floats, pairs: Pairs) -> Floats:
-        dots = np.empty(len(pairs.users), dtype=np.float32)
-        dot_pairs(user_vectors, pairs.users, self.item_factors_, pairs.items, dots)
-        return dots
+        dots = paired_dots(self.user_factors_, self.item_factors_, pairs)
+        return super()._score_pairs(pairs) + dots
 
     def _score_users(self, users: Codes) -> Floats:
         offsets = self.global_mean_ + self.user_biases_[users]
@@ -97,11 +102,7 @@ class FactorModel(SGDModel):
         vectors = self.item_factors_
         if side == "user":
             vectors = self._user_vectors(np.arange(self.feedback_.n_users, dtype=np.int32))
-        norms = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
-        no_neighbor = np.where(norms > 0, np.float32(0), np.float32(-np.inf))
-        norms[norms == 0] = 1
-        queries = vectors[codes] / norms[codes, np.newaxis]
-        return all_dots(queries, no_neighbor[codes], vectors, no_neighbor) / norms
+        return cosines(vectors, codes)
 
     def _forget(self, users: Codes) -> None:
         super()._forget(users)
@@ -118,9 +119,3 @@ class FactorModel(SGDModel):
         solution = np.linalg.solve(design.T @ design + np.diag(ridge), design.T @ left)
         self.user_biases_[user], self.user_factors_[user] = solution[0], root * solution[1:]
         return None
-
-
-def all_dots(left: Floats, left_offsets: Floats, right: Floats, right_offsets: Floats) -> Floats:
-    dots = np.empty((len(left), len(right)), dtype=np.float32)
-    dot_all(left, left_offsets, right, right_offsets, dots)
-    return dots

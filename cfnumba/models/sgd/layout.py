@@ -8,11 +8,16 @@ from numpy.typing import NDArray
 
 from cfnumba.arrays import UNKNOWN, Codes, Floats, Integers
 from cfnumba.kernels.lanes import aligned_zeros
+from cfnumba.kernels.rules import Terms
 from cfnumba.kernels.schedule import Schedule, Source, fill_groups
 from cfnumba.kernels.sparse import Indices
 from cfnumba.models.feedback import Feedback
 from cfnumba.models.sorting import offsets
 from cfnumba.progress import batches
+
+# Without the sums, a wave only has to keep its users' factors in cache.
+WAVE_SIZE = 2048
+WAVE_SIZE_WITH_SUMS = 128
 
 _VISITS_PER_CALL = 1 << 23
 
@@ -61,14 +66,23 @@ def block_count(n_entries: int) -> int:
     return 4 if n_entries < 300_000 else 8 if n_entries < 5_000_000 else 16
 
 
-def lay_out(
-    feedback: Feedback, wave_size: int, users_in_turn: bool, rng: np.random.Generator
-) -> tuple[Layout, Indices]:
+def wave_size_with_sums(item_sizes: Integers, n_users: int) -> int:
+    """The users of a wave all read x and y as they were before it, and each corrects them.
+
+    The more items they share, the further those corrections overshoot together. The overlap is
+    the chance that a random user has the item of a random entry.
+    """
+    overlap = np.square(item_sizes, dtype=np.float64).sum() / item_sizes.sum() / n_users
+    return min(int(2 / overlap**2), WAVE_SIZE_WITH_SUMS)
+
+
+def lay_out(feedback: Feedback, terms: Terms, rng: np.random.Generator) -> tuple[Layout, Indices]:
     """The layout, and the entry of `feedback` that each visit stands for."""
-    n_blocks = min(block_count(len(feedback)), wave_size)
-    n_waves = math.ceil(feedback.n_users / wave_size)
     user_sizes = np.diff(feedback.starts)
     item_sizes = np.diff(offsets(feedback.item_codes.view(np.int32), feedback.n_items))
+    wave_size = wave_size_with_sums(item_sizes, feedback.n_users) if terms.y else WAVE_SIZE
+    n_blocks = min(block_count(len(feedback)), wave_size)
+    n_waves = math.ceil(feedback.n_users / wave_size)
 
     groups, seats = _deal(user_sizes, n_waves * n_blocks, rng)
     groups = rng.permutation(n_waves)[groups // n_blocks] * n_blocks + groups % n_blocks
@@ -95,7 +109,7 @@ def lay_out(
         items.of_code,
         blocks.astype(np.uint32),
         group_starts,
-        users_in_turn,
+        users_in_turn=terms.neighbors,
         seed=rng.integers(2**64, dtype=np.uint64),
     )
     for part in batches("Shuffling", n_groups, n_groups * _VISITS_PER_CALL // len(feedback)):

@@ -1,19 +1,22 @@
 """The term |R^k|^-½ Σ d_uj w_ij + |N^k|^-½ Σ c_ij."""
 
+from typing import ClassVar
+
 import numpy as np
 
 from cfnumba.arrays import UNKNOWN, Codes, Floats
-from cfnumba.kernels.lanes import LANES, aligned_zeros
+from cfnumba.kernels.lanes import LANES, aligned_zeros, padded
 from cfnumba.kernels.neighbor_rules import Neighborhood, new_scratches, score_neighbors
 from cfnumba.kernels.rules import Terms
 from cfnumba.kernels.runtime import thread_count
 from cfnumba.memory import require_memory
+from cfnumba.models.automatic import Auto
 from cfnumba.models.base import Model, Term
 from cfnumba.models.centers import residuals_of
 from cfnumba.models.feedback import Pairs
 from cfnumba.models.neighbors import nearest_items
-from cfnumba.models.parameters import Count, NonNegative, Positive
-from cfnumba.models.sgd.biased import SGDModel, item_terms
+from cfnumba.models.parameters import Count, NonNegative, Range, SearchSpace
+from cfnumba.models.sgd.base import SGDModel, item_terms
 from cfnumba.models.sgd.training import NO_VECTORS, Training
 from cfnumba.models.state import learned
 from cfnumba.progress import batches
@@ -26,8 +29,8 @@ class NeighborhoodModel(SGDModel):
 
     k: Count | None = 300
     shrinkage: NonNegative = 100.0
-    learning_rate_neighbors: Positive = 0.002
-    reg_neighbors: NonNegative = 0.03
+    learning_rate_neighbors: Auto = "auto"
+    reg_neighbors: NonNegative = 0.005
 
     neighbors_: Codes = learned("items", "k", dtype=np.int32, indexes="items", optional=True)
     """S^k, padded with −1 to a multiple of 8. With `k=None` it is empty, and j is at column j."""
@@ -35,8 +38,13 @@ class NeighborhoodModel(SGDModel):
     """w"""
     neighbor_offsets_: Floats = learned("items", "k", optional=True)
     """c"""
-    residuals_: Floats = learned("entries")
+    residuals_: Floats = learned("entries", gaps=True)
     """d"""
+
+    search_space: ClassVar[SearchSpace] = SGDModel.search_space | {
+        "learning_rate_neighbors": Range(0.0003, 0.05),
+        "reg_neighbors": Range(0.001, 0.5),
+    }
 
     def _center(self) -> Model:
         """The fitted model that the residuals are taken against."""
@@ -82,6 +90,14 @@ class NeighborhoodModel(SGDModel):
         super()._publish(training)
         self.neighbor_weights_ = training.neighborhood.w.copy()
         self.neighbor_offsets_ = training.neighborhood.c / self.stretch_
+
+    def _check_state(self) -> None:
+        super()._check_state()
+        width, widest = self.neighbor_weights_.shape[1], padded(self.feedback_.n_items)
+        narrowest = LANES if len(self.neighbors_) else widest
+        has_offsets = len(self.neighbor_offsets_) > 0
+        if width % LANES or not narrowest <= width <= widest or has_offsets != self._has_offsets:
+            raise ValueError("there is a fault in the shape of the neighbours' weights")
 
     def _score_pairs(self, pairs: Pairs) -> Floats:
         return super()._score_pairs(pairs) + self._neighbor_scores(pairs)

@@ -1,29 +1,40 @@
 """The term q_i · |N(u)|^-½ Σ y_j."""
 
+from typing import ClassVar
+
 import numpy as np
 
 from cfnumba.arrays import UNKNOWN, Codes, Floats
 from cfnumba.kernels.lanes import aligned_zeros
 from cfnumba.kernels.rules import Terms
 from cfnumba.kernels.sum_rules import add_normalized_sums
+from cfnumba.models.automatic import Auto, Automatic, ByDensity
 from cfnumba.models.base import Term
 from cfnumba.models.feedback import Pairs
-from cfnumba.models.parameters import NonNegative
-from cfnumba.models.sgd.biased import item_terms
+from cfnumba.models.parameters import Range, SearchSpace
+from cfnumba.models.sgd.base import item_terms
 from cfnumba.models.sgd.factors import FactorModel
 from cfnumba.models.sgd.training import Training
 from cfnumba.models.state import learned
+from cfnumba.models.vectors import paired_dots
 
 
 class ImplicitFactorModel(FactorModel):
     """A factor model that also describes a user by the items that they gave any feedback on."""
 
-    reg_implicit: NonNegative = 0.005
+    reg_implicit: Auto = "auto"
 
     implicit_factors_: Floats = learned("items", "factors")
     """y"""
     user_sums_: Floats = learned("users", "factors")
     """z, the normalised sums."""
+
+    search_space: ClassVar[SearchSpace] = FactorModel.search_space | {
+        "reg_implicit": Range(0.0003, 0.3)
+    }
+    _automatic: ClassVar[Automatic] = FactorModel._automatic | {
+        "reg_implicit": ByDensity(0.02, 0.0035, 0.0007)
+    }
 
     def _terms(self) -> Terms:
         return super()._terms()._replace(y=True)
@@ -57,7 +68,7 @@ class ImplicitFactorModel(FactorModel):
         return super()._user_vectors(users) + self.user_sums_[users]
 
     def _score_pairs(self, pairs: Pairs) -> Floats:
-        return super()._score_pairs(pairs) + self._dot_items(self.user_sums_, pairs)
+        return super()._score_pairs(pairs) + paired_dots(self.user_sums_, self.item_factors_, pairs)
 
     def _explain(self, user: int, item: int) -> list[Term]:
         sources = self.feedback_.item_codes[self.feedback_.span(user)]

@@ -20,11 +20,6 @@ from cfnumba.models.sgd.layout import lay_out
 from cfnumba.models.sorting import gather
 from cfnumba.progress import batches
 
-# The users of a wave all read x and y as they were before it, so those waves must be small.
-# Otherwise a wave only has to keep its users' factors in cache.
-WAVE_SIZE_WITH_SUMS = 128
-WAVE_SIZE = 2048
-
 # Errors this many times those of predicting nothing at all can only come from divergence.
 _RUNAWAY = 10
 _WORK_PER_CALL = 1 << 30
@@ -52,8 +47,7 @@ class Training:
     ) -> None:
         self.feedback, self.terms, self.stretch = feedback, terms, stretch
         self.rng = np.random.default_rng(seed)
-        wave_size = WAVE_SIZE_WITH_SUMS if terms.y else WAVE_SIZE
-        self.layout, self._entries = lay_out(feedback, wave_size, terms.neighbors, self.rng)
+        self.layout, self._entries = lay_out(feedback, terms, self.rng)
         unrated_before = np.searchsorted(np.flatnonzero(np.isnan(feedback.values)), feedback.starts)
         self.n_ratings = np.diff(feedback.starts - unrated_before).astype(np.uint32)
         """|R(u)|, by user."""

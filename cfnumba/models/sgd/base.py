@@ -1,16 +1,18 @@
-"""The first terms of the formula, μ + b_u + b_i, and the training that all its terms share."""
+"""The training that all the terms of Koren's formula share, starting with the biases."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from cfnumba.arrays import Codes, Floats, Integers
 from cfnumba.kernels.rules import Biases, Terms
-from cfnumba.models.base import Model, Term
-from cfnumba.models.baseline import Baseline, or_zero
+from cfnumba.models.automatic import Auto, Automatic, ByDensity
+from cfnumba.models.base import Term
+from cfnumba.models.baseline import Baseline
+from cfnumba.models.biases import BiasModel
 from cfnumba.models.epochs import Monitor, run_epochs
 from cfnumba.models.feedback import Feedback, Pairs
-from cfnumba.models.parameters import Count, Fraction, NonNegative, Seed
+from cfnumba.models.parameters import Count, Fraction, NonNegative, Range, SearchSpace, Seed
 from cfnumba.models.sgd.training import Training
 from cfnumba.models.state import declared_state, learned
 from cfnumba.progress import batches, stage
@@ -25,7 +27,7 @@ def item_terms(name: str, sources: Integers, shares: Floats) -> list[Term]:
     return [Term(name, *each) for each in zip(shares.tolist(), sources.tolist(), strict=True)]
 
 
-class SGDModel(Model):
+class SGDModel(BiasModel):
     """A model that learns by stochastic gradient descent.
 
     Each subclass adds one term. It extends `_terms`, `_prepare` and `_publish` for training, and
@@ -33,23 +35,33 @@ class SGDModel(Model):
     """
 
     n_epochs: Count = 30
-    learning_rate_bias: NonNegative = 0.003
-    learning_rate_decay: Fraction = 0.95
-    reg_bias: NonNegative = 0.05
+    learning_rate_bias: Auto = "auto"
+    learning_rate_decay: Fraction = 0.93
+    reg_bias: Auto = "auto"
     normalize: bool = True
     tol: NonNegative | None = None
     patience: Count | None = 5
     random_state: Seed = 0
 
-    global_mean_: float = learned()
     stretch_: float = learned()
     """What the ratings were multiplied by for training. All else is in the ratings' own units."""
+    density_: float = learned()
+    """That of the training data, which "auto" follows."""
     baseline_: Baseline = learned()
-    user_biases_: Floats = learned("users")
-    item_biases_: Floats = learned("items")
+
+    search_space: ClassVar[SearchSpace] = {
+        "learning_rate_bias": Range(0.0002, 0.02),
+        "learning_rate_decay": Range(0.85, 1.0, log=False),
+        "reg_bias": Range(0.002, 0.3),
+    }
+    _automatic: ClassVar[Automatic] = {
+        # The biases start from `Baseline`, whose shrinkage suits rare ids better than λ · n does.
+        "learning_rate_bias": ByDensity(0.0003, 0.006, 0.006),
+        "reg_bias": ByDensity(0.06, 0.08, 0.04),
+    }
 
     def _fit(self, feedback: Feedback, monitor: Monitor) -> None:
-        self.global_mean_ = feedback.mean
+        self.global_mean_, self.density_ = feedback.mean, feedback.density
         self.stretch_ = self._stretch() if self.normalize else 1.0
         self.baseline_ = Baseline().fitted_on(feedback, self.n_jobs)
         self._fit_fixed_parts()
@@ -109,7 +121,8 @@ class SGDModel(Model):
 
     def setting(self, name: str) -> Any:
         """A parameter's value, with "auto" worked out for the training data."""
-        return getattr(self, name)
+        value = getattr(self, name)
+        return self._automatic[name].at(self.density_) if value == "auto" else value
 
     def _publish(self, training: Training) -> None:
         self.user_biases_ = training.biases.users[training.layout.users.of_code] / self.stretch_
@@ -120,20 +133,12 @@ class SGDModel(Model):
         """The last updates of an epoch can overflow without showing in its loss."""
         self._publish(training)
         for name, declared in declared_state(self).items():
-            is_weights = declared.axes not in ((), ("entries",))
-            if is_weights and not np.isfinite(getattr(self, name).sum()):
+            if declared.axes and not declared.gaps and not np.isfinite(getattr(self, name).sum()):
                 raise training.divergence()
 
-    def _score_pairs(self, pairs: Pairs) -> Floats:
-        biases = or_zero(self.user_biases_, pairs.users) + or_zero(self.item_biases_, pairs.items)
-        return self.global_mean_ + biases
-
-    def _explain(self, user: int, item: int) -> list[Term]:
-        return [
-            Term("mean", self.global_mean_),
-            Term("user bias", float(or_zero(self.user_biases_, user))),
-            Term("item bias", float(or_zero(self.item_biases_, item))),
-        ]
+    def _check_state(self) -> None:
+        if min(self.stretch_, self.density_) <= 0:
+            raise ValueError("there is a fault in stretch_ or density_")
 
     def _fold_in(self, users: Codes) -> None:
         """The sums come straight from the ratings; a ridge regression fits what they leave."""

@@ -1,0 +1,95 @@
+"""Training by gradient descent: stopping, the defaults, and data that is hard for them."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import cfnumba as cf
+from cfnumba.models.automatic import ByDensity
+from tests.samples import stars
+
+DAY = 86_400
+TRAIN, TEST = stars()[150:], stars()[:150]
+KOREN = [cf.SVD, cf.AsymmetricSVD, cf.SVDpp, cf.GlobalNeighborhood, cf.Integrated]
+OVERFITTING = {"n_epochs": 200, "learning_rate_decay": 1.0, "learning_rate": 0.05, "reg": 0.0}
+
+
+def dense_ratings(n_users, n_items, share):
+    """Strong tastes on a scale of −10 to 10, with most of the grid filled."""
+    rng = np.random.default_rng(0)
+    tastes = rng.normal(0, [2, 1.2, 0.8], (n_users, 3)) @ rng.normal(size=(3, n_items))
+    grid = tastes + rng.normal(0, 2, (n_users, 1)) + rng.normal(0, 3, tastes.shape)
+    users, items = np.nonzero(rng.random(grid.shape) < share)
+    return cf.Ratings.from_arrays(users, items, grid[users, items].clip(-10, 10))
+
+
+def test_the_history_has_a_row_an_epoch_and_the_callback_can_stop_it():
+    seen = []
+    model = cf.SVD().fit(TRAIN, callback=lambda row: seen.append(row) or row["epoch"] == 4)
+    assert list(model.history_) == ["epoch", "seconds", "train_rmse"]
+    pd.testing.assert_frame_equal(model.history_, pd.DataFrame(seen))
+    assert np.array_equal(model.predict(TEST), cf.SVD(n_epochs=4).fit(TRAIN).predict(TEST))
+
+
+def test_training_stops_at_the_first_gain_below_tol():
+    gains = -np.diff(cf.SVD(**OVERFITTING, tol=1e-4).fit(TRAIN).history_.train_rmse)
+    assert gains[-1] < 1e-4 <= gains[:-1].min()
+
+
+@pytest.mark.parametrize("kind", [cf.SVD, cf.AsymmetricSVD, cf.Integrated, cf.TimeSVDpp])
+def test_early_stopping_keeps_the_best_epoch(kind):
+    model = kind(**OVERFITTING, patience=3).fit(TRAIN, validation=TEST)
+    best = int(model.history_.validation_rmse.argmin()) + 1
+    assert len(model.history_) == best + 3
+    shorter = kind(**OVERFITTING | {"n_epochs": best}).fit(TRAIN)
+    assert np.array_equal(model.predict(TEST), shorter.predict(TEST))
+
+
+@pytest.mark.parametrize("kind", KOREN)
+def test_the_scale_of_the_ratings_makes_no_difference(kind):
+    frame = TRAIN.to_frame()
+    wide = kind().fit(frame.assign(rating=25 * frame.rating - 70)).predict(TEST)
+    np.testing.assert_allclose((wide + 70) / 25, kind().fit(TRAIN).predict(TEST), atol=2e-3)
+
+
+def test_a_default_by_density_is_interpolated_and_stays_within_its_ends():
+    rule = ByDensity(0.4, 0.1, 0.05)
+    found = [rule.at(density) for density in (0, 3, 90**0.5, 30, 100, 10_000)]
+    assert found == pytest.approx([0.4, 0.4, 0.2, 0.1, 0.05, 0.05])
+
+
+def test_the_settings_that_auto_chose_give_the_same_model():
+    model = cf.Integrated().fit(TRAIN)
+    spelt_out = cf.Integrated(**{name: model.setting(name) for name in model.get_params()})
+    assert "auto" not in spelt_out.get_params().values()
+    assert np.array_equal(spelt_out.fit(TRAIN).predict(TEST), model.predict(TEST))
+
+
+@pytest.mark.parametrize("shape", [(300, 500, 0.9), (3000, 20, 0.5)], ids=["full", "few items"])
+@pytest.mark.parametrize("kind", KOREN)
+def test_the_defaults_beat_the_baseline_when_users_share_most_items(kind, shape):
+    train, test = cf.random_split(dense_ratings(*shape))
+    assert kind().fit(train).score(test) > 0.95 * cf.Baseline().fit(train).score(test)
+
+
+@pytest.mark.parametrize("k", [300, None])
+def test_sums_with_no_norm_get_a_step_that_suits_their_length(k):
+    train, test = cf.random_split(dense_ratings(200, 600, 0.9))
+    model = cf.GlobalNeighborhood(k=k, normalize_sums=False).fit(train)
+    assert model.score(test) > cf.Baseline().fit(train).score(test)
+
+
+def test_a_pair_with_no_time_gets_the_latest_and_drift_stops_with_the_training_data():
+    model, pairs = cf.TimeSVDpp().fit(TRAIN), TEST.to_frame()[["user", "item"]]
+    last = TRAIN.seconds().max()
+    latest, later, much_later = (
+        model.predict(pairs.assign(time=last + days * DAY), clip=False) for days in (0, 1, 30_000)
+    )
+    assert np.array_equal(model.predict(pairs, clip=False), latest)
+    assert np.array_equal(later, much_later) and not np.array_equal(later, latest)
+
+
+def test_time_svdpp_refuses_data_with_no_usable_time():
+    for frame in TRAIN.to_frame().drop(columns="time"), TRAIN.to_frame().assign(time=0):
+        with pytest.raises(cf.DataError, match="needs the time"):
+            cf.TimeSVDpp().fit(frame)
