@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Literal, get_args
 import numpy as np
 from numpy.typing import NDArray
 
+from cfnumba.arrays import Integers
 from cfnumba.errors import DataError, ParameterError, notify
 
 if TYPE_CHECKING:
@@ -48,8 +49,11 @@ def merge_duplicates(ratings: "Ratings", policy: Duplicates) -> "Ratings":
     return ratings[kept]
 
 
-def _pair_keys(ratings: "Ratings") -> NDArray[np.int64]:
-    keys = ratings.user_codes.astype(np.int64)
+def _pair_keys(ratings: "Ratings") -> Integers:
+    """In four bytes where they fit, which sort twice as fast."""
+    keys = ratings.user_codes.astype(
+        np.int32 if ratings.n_users * ratings.n_items < 2**31 else np.int64
+    )
     keys *= ratings.n_items
     keys += ratings.item_codes
     return keys

@@ -25,11 +25,12 @@ def to_seconds(column: Any) -> Doubles:
         with suppress(TypeError, ValueError):
             times = pd.to_numeric(times)
     if pd.api.types.is_numeric_dtype(times):
-        return _from_numbers(times.to_numpy(dtype=np.float64, na_value=np.nan))
+        return from_epoch(times.to_numpy(dtype=np.float64, na_value=np.nan))
     return _from_dates(times)
 
 
-def _from_numbers(numbers: Doubles) -> Doubles:
+def from_epoch(numbers: Doubles) -> Doubles:
+    """Seconds from numbers in seconds or a finer unit, or from dates such as 20200131."""
     if np.isinf(numbers).any():
         raise DataError(f"Row {np.isinf(numbers).argmax()} has an infinite time. Correct it.")
     if not ((numbers < _FIRST_COMPACT_DATE) | (numbers > _LAST_COMPACT_DATE)).any():
@@ -60,7 +61,9 @@ def pack_times(seconds: Doubles) -> Integers | None:
         return None
     narrow = max(np.nanmax(seconds), -np.nanmin(seconds)) < 2**31
     dtype = np.int32 if narrow else np.int64
-    return np.where(missing, np.iinfo(dtype).min, seconds).astype(dtype)
+    packed = np.full(len(seconds), np.iinfo(dtype).min, dtype)
+    np.copyto(packed, seconds, "unsafe", where=~missing)
+    return packed
 
 
 def unpack_times(times: Integers) -> Doubles:

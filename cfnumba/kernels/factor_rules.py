@@ -50,13 +50,12 @@ def _user_vector(
 def factor_score(
     factors: Factors, sums: Sums, terms: Terms, visit: Visit, taste: Taste
 ) -> np.float32:
-    # Two sums take turns, so that an addition need not wait for the one before it.
-    products = other_products = splat(0)
+    # Four sums take turns, so that an addition need not wait for the one before it.
+    a = b = c = d = splat(0)
     for f in range(0, factors.q.shape[1], LANES):
         vector = _user_vector(factors, sums, terms, visit, taste, f)
-        q = load(factors.q, visit.item, f)
-        products, other_products = other_products, products + vector * q
-    return total(products + other_products)
+        a, b, c, d = b, c, d, a + vector * load(factors.q, visit.item, f)
+    return total((a + b) + (c + d))
 
 
 @inlined

@@ -1,6 +1,6 @@
 """Choosing neighbours from rows of similarities, and averaging over them.
 
-Each thread takes every nth of the `jobs`. No result depends on which thread that is.
+No result depends on which thread takes a job.
 """
 
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from cfnumba.kernels.keys import key_code, key_weight, make_key, move_best_to_fr
 from cfnumba.kernels.runtime import helper, inlined, kernel
 from cfnumba.kernels.similarity import Rule, Workspace, compare, span
 from cfnumba.kernels.sparse import Indices, Offsets, Rows
+from cfnumba.kernels.teamwork import Queue, take_job
 
 
 class Lists(NamedTuple):
@@ -47,10 +48,11 @@ class Queries(NamedTuple):
 @helper
 def _list_share(
     vectors: Rows, candidates: Rows, rule: Rule, asked: Codes, best_first: bool,
-    jobs: Offsets, space: Workspace, thread: int, out: Lists,
+    jobs: Queue, space: Workspace, thread: int, out: Lists,
 ) -> None:  # fmt: skip
     keys = space.keys[thread]
-    for job in jobs[thread :: len(space.keys)]:
+    job = take_job(jobs)
+    while job >= 0:
         count = compare(vectors, candidates, rule, asked[job], space, thread)
         start = out.starts[job]
         kept = min(out.starts[job + 1] - start, count)
@@ -60,12 +62,13 @@ def _list_share(
         for place, key in enumerate(keys[:kept], start):
             out.codes[place], out.weights[place] = key_code(key), key_weight(key)
             out.values[place] = space.means[thread, key_code(key)]
+        job = take_job(jobs)
 
 
 @kernel
 def list_neighbors(
     vectors: Rows, candidates: Rows, rule: Rule, asked: Codes, best_first: bool,
-    jobs: Offsets, space: Workspace, out: Lists,
+    jobs: Queue, space: Workspace, out: Lists,
 ) -> None:  # fmt: skip
     """Fill list j with the best neighbours of `asked[j]`, and with the rule's means as values."""
     for thread in prange(len(space.keys)):
@@ -108,10 +111,11 @@ def _average_pair(
 @helper
 def _average_share(
     vectors: Rows, candidates: Rows, rule: Rule, rated: Rows, average: Average, queries: Queries,
-    jobs: Offsets, space: Workspace, thread: int, out: Lists,
+    jobs: Queue, space: Workspace, thread: int, out: Lists,
 ) -> None:  # fmt: skip
     weights, neighbors = space.weights[thread], space.met[thread]
-    for job in jobs[thread :: len(space.keys)]:
+    job = take_job(jobs)
+    while job >= 0:
         count = compare(vectors, candidates, rule, queries.vectors[job], space, thread)
         for place, key in enumerate(space.keys[thread, :count]):
             neighbors[place], weights[key_code(key)] = key_code(key), key_weight(key)
@@ -119,12 +123,13 @@ def _average_share(
             _average_pair(rated, average, queries, pair, space, thread, out)
         for neighbor in neighbors[:count]:
             weights[neighbor] = 0
+        job = take_job(jobs)
 
 
 @kernel
 def average_neighbors(
     vectors: Rows, candidates: Rows, rule: Rule, rated: Rows, average: Average, queries: Queries,
-    jobs: Offsets, space: Workspace, out: Lists,
+    jobs: Queue, space: Workspace, out: Lists,
 ) -> None:  # fmt: skip
     """Score pairs by their exact neighbours, and list those in `out` where it has room.
 

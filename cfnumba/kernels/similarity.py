@@ -13,8 +13,10 @@ from cfnumba.kernels.keys import Keys, make_key
 from cfnumba.kernels.runtime import helper, inlined, kernel
 from cfnumba.kernels.sparse import Indices, Offsets, Rows
 
-# The forms that a comparison takes. The last two weigh a pair by its support and give it a mean.
-COSINE, CORRELATION, EUCLIDEAN, MSD, JACCARD, MEAN_DIFFERENCE, MEAN_PRODUCT = range(7)
+# The forms that a comparison takes. The first is a cosine that needs no support, and so half the
+# room. The last two weigh a pair by its support and give it a mean.
+BARE_COSINE, COSINE, CORRELATION, EUCLIDEAN, MSD, JACCARD, MEAN_DIFFERENCE, MEAN_PRODUCT = range(8)
+SUMS_PER_CANDIDATE = (1, 2, 4, 2, 2, 2, 2, 2)
 
 # Values are float32, so a cosine below this is the rounding error of a true zero.
 _ORTHOGONAL = 2e-7
@@ -66,7 +68,7 @@ def span(rows: Rows, row: int) -> range:
     return range(np.uint64(rows.starts[row]), np.uint64(rows.starts[row + 1]))
 
 
-@helper
+@inlined
 def _accumulate(vectors: Rows, candidates: Rows, form: int, vector: int, sums: Doubles) -> int:
     """Sum over the columns that `vector` shares with each candidate. Returns the steps taken."""
     steps = 0
@@ -79,7 +81,9 @@ def _accumulate(vectors: Rows, candidates: Rows, form: int, vector: int, sums: D
             b, candidate = np.float64(candidates.values[other]), candidates.columns[other]
             if np.isnan(b):
                 continue
-            if form == CORRELATION:
+            if form == BARE_COSINE:
+                _add_to_row(sums, candidate, (a * b,))
+            elif form == CORRELATION:
                 _add_to_row(sums, candidate, (1.0, a * b, a * a, b * b))
             elif form == MEAN_DIFFERENCE:
                 _add_to_row(sums, candidate, (1.0, a - b))
@@ -94,22 +98,21 @@ def _accumulate(vectors: Rows, candidates: Rows, form: int, vector: int, sums: D
 def _list_met(
     vectors: Rows, candidates: Rows, vector: int, steps: int, sums: Doubles, met: Indices
 ) -> int:
-    """List the candidates that share a column, marking each by negating its support.
+    """List the candidates that share a column, perhaps more than once.
 
     Retracing a short walk keeps the cost of a vector independent of the number of candidates.
     """
     count = 0
-    if steps > len(sums):
+    if steps >= len(sums):
         for candidate in range(len(sums)):
             met[count] = candidate
-            count += sums[candidate, 0] > 0
+            count += sums[candidate, 0] != 0
         return count
     for entry in span(vectors, vector):
         if not np.isnan(vectors.values[entry]):
             for other in span(candidates, vectors.columns[entry]):
-                met[count] = code = candidates.columns[other]
-                count += sums[code, 0] > 0
-                sums[code, 0] = -abs(sums[code, 0])
+                met[count] = candidates.columns[other]
+                count += 1
     return count
 
 
@@ -134,8 +137,13 @@ def _weigh(
     """Turn the candidates' sums into keys, clearing the sums. Returns the number that count."""
     count = np.uint64(0)
     for candidate in met:
-        n, total = abs(sums[candidate, 0]), sums[candidate, 1]
-        sums[candidate, 0] = sums[candidate, 1] = 0.0
+        if sums[candidate, 0] == 0:
+            continue
+        if form == BARE_COSINE:
+            n, total, sums[candidate, 0] = 1.0, sums[candidate, 0], 0.0
+        else:
+            n, total = sums[candidate, 0], sums[candidate, 1]
+            sums[candidate, 0] = sums[candidate, 1] = 0.0
         if form == CORRELATION:
             own, other = 1.0, np.sqrt(sums[candidate, 2] * sums[candidate, 3])
             sums[candidate, 2] = sums[candidate, 3] = 0.0
@@ -151,6 +159,22 @@ def _weigh(
     return np.int64(count)
 
 
+@inlined
+def _compare_as(
+    form: int,
+    vectors: Rows,
+    candidates: Rows,
+    rule: Rule,
+    vector: int,
+    space: Workspace,
+    thread: int,
+) -> int:
+    sums, met = space.sums[thread], space.met[thread]
+    steps = _accumulate(vectors, candidates, form, vector, sums)
+    met = met[: _list_met(vectors, candidates, vector, steps, sums, met)]
+    return _weigh(rule, form, vector, met, sums, space.keys[thread], space.means[thread])
+
+
 @helper
 def compare(
     vectors: Rows, candidates: Rows, rule: Rule, vector: int, space: Workspace, thread: int
@@ -159,12 +183,9 @@ def compare(
 
     `candidates` is transposed: it has a row for each column of `vectors`. NaN is skipped.
     """
-    sums, met = space.sums[thread], space.met[thread]
-    steps = _accumulate(vectors, candidates, rule.form, vector, sums)
-    met = met[: _list_met(vectors, candidates, vector, steps, sums, met)]
-    if rule.form == COSINE:  # With a constant form the loop compiles to a much tighter one.
-        return _weigh(rule, COSINE, vector, met, sums, space.keys[thread], space.means[thread])
-    return _weigh(rule, rule.form, vector, met, sums, space.keys[thread], space.means[thread])
+    if rule.form == BARE_COSINE:  # With a constant form the loops compile to much tighter ones.
+        return _compare_as(np.int64(BARE_COSINE), vectors, candidates, rule, vector, space, thread)
+    return _compare_as(rule.form, vectors, candidates, rule, vector, space, thread)
 
 
 @kernel

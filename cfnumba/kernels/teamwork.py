@@ -6,7 +6,7 @@ however few of the workers the threading layer runs at once.
 """
 
 import sys
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
@@ -113,3 +113,21 @@ def wait_for(board: Board, n_finished: int) -> None:
         spins += 1
         if spins > _SPINS_BEFORE_YIELDING:
             _yield_core()
+
+
+class Queue(NamedTuple):
+    """Jobs that need no phases. A worker whose core is slowed just takes fewer of them."""
+
+    jobs: NDArray[np.int64]
+    n_taken: Board
+
+    @classmethod
+    def dearest_first(cls, costs: NDArray[np.float64]) -> "Queue":
+        return cls(np.argsort(-costs), new_board(0))
+
+
+@inlined
+def take_job(queue: Queue) -> int:
+    """The next job, or −1 when all are taken."""
+    place = _increment(queue.n_taken, 0)
+    return queue.jobs[place] if place < len(queue.jobs) else -1

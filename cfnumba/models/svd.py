@@ -10,6 +10,7 @@ from cfnumba.models.base import Term
 from cfnumba.models.feedback import Pairs
 from cfnumba.models.parameters import Positive
 from cfnumba.models.sgd.factors import FactorModel
+from cfnumba.models.vectors import all_dots
 
 _FIVE_STAR_TOP = 5.0
 
@@ -51,10 +52,12 @@ class SVD(FactorModel):
         return scores
 
     def _score_users(self, users: Codes) -> Floats:
-        scores = super()._score_users(users)
-        if not self.biased:
-            items = np.arange(self.feedback_.n_items, dtype=np.int32)
-            scores[self._has_factors(users[:, np.newaxis], items)] -= self.global_mean_
+        if self.biased:
+            return super()._score_users(users)
+        vectors = self.user_factors_[users]
+        offsets = np.where(self.item_counts_ > 0, 0, self.global_mean_).astype(np.float32)
+        scores = all_dots(vectors, self.user_biases_[users], self.item_factors_, offsets)
+        scores[~vectors.any(axis=1)] = self.global_mean_
         return scores
 
     def _explain(self, user: int, item: int) -> list[Term]:

@@ -61,7 +61,7 @@ def _our_reading(file: Path) -> Lap:
 
 
 def _their_reading(file: Path) -> Lap:
-    reader = surprise.Reader("ml-1m")
+    reader = surprise.Reader(line_format="user item rating timestamp", sep="::")
     seconds, ratings = timed(
         lambda: surprise.Dataset.load_from_file(str(file), reader).build_full_trainset()
     )

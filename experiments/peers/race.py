@@ -45,7 +45,7 @@ class Race(NamedTuple):
 
 def timed(function: Callable[..., Any], *arguments: Any, **options: Any) -> tuple[float, Any]:
     # A pause lets the other side's idle threads stop spinning.
-    time.sleep(0.3)
+    time.sleep(0.05)
     started = time.perf_counter()
     result = function(*arguments, **options)
     return time.perf_counter() - started, result

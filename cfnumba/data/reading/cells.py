@@ -72,7 +72,7 @@ class Cells:
                 "is a total or a note."
             )
         vocabulary, codes = encode_ids(typed_ids(column.texts), role)
-        return vocabulary, codes[column.codes]
+        return vocabulary, codes.take(column.codes)
 
     def values(self, scale: Scale | None) -> Floats:
         """The ratings, with NaN where there is none."""
@@ -97,7 +97,7 @@ class Cells:
                 (values < low) | (values > high),
                 f"outside the scale {low:g} to {high:g}. Correct the rating or the scale.",
             )
-        return values[self.columns["rating"].codes]
+        return values.take(self.columns["rating"].codes)
 
     def _refuse_ratings(self, flags: Flags, complaint: str) -> None:
         if flags.any():

@@ -13,7 +13,7 @@ from cfnumba.arrays import Doubles, Flags
 from cfnumba.data.reading.numbers import MISSING
 from cfnumba.data.reading.spellings import CLOCKS, EPOCH, ISO, SPREADSHEET, UTC_SUFFIX, spellings_of
 from cfnumba.data.reading.table import quoted
-from cfnumba.data.times import SECONDS_PER_DAY, to_seconds
+from cfnumba.data.times import SECONDS_PER_DAY, from_epoch, to_seconds
 from cfnumba.errors import DataError, ParameterError
 from cfnumba.progress import batches
 
@@ -88,7 +88,7 @@ def _sole_reading(
 def _parse(texts: pa.Array, spelling: str) -> Doubles:
     """Seconds, or NaN where a text doesn't fit the spelling."""
     if spelling == EPOCH:
-        return to_seconds(_numbers(texts))
+        return from_epoch(_numbers(texts))
     if spelling == SPREADSHEET:
         return np.round((_numbers(texts) - _SPREADSHEET_DAY_OF_1970) * SECONDS_PER_DAY)
     encoded = texts.dictionary_encode()

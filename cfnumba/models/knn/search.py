@@ -10,8 +10,17 @@ from cfnumba.arrays import Codes, Doubles, Floats, Integers
 from cfnumba.kernels.lanes import aligned_zeros
 from cfnumba.kernels.neighbors import Average, Lists, Queries, average_neighbors, list_neighbors
 from cfnumba.kernels.runtime import thread_count
-from cfnumba.kernels.similarity import CORRELATION, JACCARD, Rule, Workspace, sum_rows
+from cfnumba.kernels.similarity import (
+    BARE_COSINE,
+    COSINE,
+    JACCARD,
+    SUMS_PER_CANDIDATE,
+    Rule,
+    Workspace,
+    sum_rows,
+)
 from cfnumba.kernels.sparse import Offsets, Rows
+from cfnumba.kernels.teamwork import Queue
 from cfnumba.memory import require_memory
 from cfnumba.models.base import Side
 from cfnumba.models.feedback import Feedback
@@ -65,6 +74,8 @@ class Search:
         vectors, candidates = (by_user, by_item) if side == "user" else (by_item, by_user)
         sums = RowSums.of(vectors, candidates.starts)
         form, shrinkage, min_support, floor = criteria
+        if form == COSINE and shrinkage == 0 and min_support <= 1:
+            form = BARE_COSINE
         sizes = sums.sizes(form)
         rule = Rule(sizes, sizes, form, float(shrinkage), int(min_support), float(floor))
         return cls(vectors, candidates, rule, sums.costs)
@@ -94,7 +105,8 @@ class Search:
         compared, space = (self.vectors, self.candidates, self.rule), self._workspace()
         for part in calls("Comparing", costs, lengths):
             lists, asked = empty_lists(lengths[part]), np.array(vectors[part], dtype=np.int32)
-            list_neighbors(*compared, asked, best_first, _dearest_first(costs[part]), space, lists)
+            jobs = Queue.dearest_first(costs[part])
+            list_neighbors(*compared, asked, best_first, jobs, space, lists)
             yield part, compacted(lists)
 
     def all_lists(self, k: int | None, remedy: str, *, best_first: bool = False) -> Lists:
@@ -146,7 +158,7 @@ class Search:
             firsts = np.flatnonzero(opens_group[part])
             starts = np.append(firsts, part.stop - part.start)
             queries = Queries(vectors[part][firsts], starts, columns[part], scores[part])
-            jobs = _dearest_first(np.add.reduceat(steps[part], firsts))
+            jobs = Queue.dearest_first(np.add.reduceat(steps[part], firsts))
             lists = empty_lists(lengths[part])
             average_neighbors(*compared, rated, average, queries, jobs, space, lists)
             yield order[part], scores[part], compacted(lists)
@@ -154,15 +166,10 @@ class Search:
     def _workspace(self) -> Workspace:
         # A spare place, as the kernels write each candidate down before they decide to keep it.
         shape = (thread_count(), self.n_candidates + 1)
-        width = 4 if self.rule.form == CORRELATION else 2
+        width = SUMS_PER_CANDIDATE[self.rule.form]
         # Aligned, so that no candidate's sums lie across two cache lines.
         sums = aligned_zeros(1, 2 * shape[0] * shape[1] * width).view(np.float64)
         return Workspace(
             sums[0, : shape[0] * shape[1] * width].reshape(*shape, width),
             *(np.zeros(shape, dtype) for dtype in (np.uint32, np.int64, np.float32, np.float32)),
         )
-
-
-def _dearest_first(costs: Doubles) -> Offsets:
-    """Threads take jobs in turn, so in this order they get nearly equal shares."""
-    return np.argsort(-costs)
