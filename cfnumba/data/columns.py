@@ -53,14 +53,17 @@ _USUAL_NAMES: dict[str, list[set[str]]] = {
     ],
     "rating": [
         {"rating"},
-        _compounds(f"{_ITEMS} user review star overall", "rating score")
+        _compounds(f"{_ITEMS} user my your review star overall", "rating score")
         | {"ratings", "ratingvalue", "stars", "star", "score", "overall", "rate"},
     ],
     "time": [{name} for name in _TIMES.split()],
 }
 _ROLE_OF = {name: role for role, tiers in _USUAL_NAMES.items() for tier in tiers for name in tier}
 _LABELS = re.compile(r"index.*|row|level\d|.*id")
-_MEASURE = r"(?i)[-+]?\d*[.,]?\d+(e[-+]?\d+)?|true|false"
+_MEASURE = (
+    r"(?i)[-+]?\d*[.,]?\d+(e[-+]?\d+| ?(/ ?(5|10|100)|%|stars?))?"
+    r"|[*★☆⭐½]+|true|false|(dis)?liked?|thumbs.?(up|down)"
+)
 _MOST_LISTED = 12
 
 
@@ -103,7 +106,7 @@ def find_columns(
     for role in ROLES:
         if role not in given:
             free = [at for at in range(len(names)) if at not in found.values()]
-            matches = _usually_named(names, free, role) if named else free[:1]
+            matches = usually_named(names, free, role) if named else free[:1]
             if len(matches) > 1 and not (pairs_only and role == "rating"):
                 rivals = " and ".join(repr(names[at]) for at in matches[:2])
                 raise DataError(f"Both {rivals} could be the {role}. Choose with {option(role)}.")
@@ -112,7 +115,8 @@ def find_columns(
     if missing := [role for role in ("user", "item") if role not in found]:
         raise DataError(
             f"Found no {' or '.join(missing)} among the columns ({listing(names)}). "
-            f"Choose by name or position with {' and '.join(map(option, missing))}."
+            f"Choose by name or position with {' and '.join(map(option, missing))}, "
+            "or add what is missing."
         )
     if not pairs_only and "rating" not in found | given:
         _refuse_unnamed_ratings(sample, found)
@@ -151,7 +155,8 @@ def _locate(names: list[Any], role: str, column: Column) -> int | None:
     )
 
 
-def _usually_named(names: list[Any], free: list[int], role: str) -> list[int]:
+def usually_named(names: list[Any], free: list[int], role: str) -> list[int]:
+    """Those of the `free` positions that have the best of the role's usual names."""
     plain = {at: plain_name(names[at]) for at in free}
     tiers = ([at for at in free if plain[at] in tier] for tier in _USUAL_NAMES[role])
     return next(filter(None, tiers), [])
@@ -167,6 +172,7 @@ def _refuse_unnamed_ratings(sample: pd.DataFrame, found: Positions) -> None:
         cells = cells[cells != ""]
         if cells.str.fullmatch(_MEASURE).mean() >= 0.5:
             raise DataError(
-                f"No column has a usual name for ratings, but {name!r} holds numbers. Choose it "
-                f'with {option("rating")}, or give that option "none" for a log with no ratings.'
+                f"No column has a usual name for ratings, but {name!r} holds numbers or marks. "
+                f'Choose it with {option("rating")}, or give that option "none" for a log with no '
+                "ratings."
             )

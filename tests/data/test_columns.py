@@ -17,6 +17,7 @@ def found(names, **options):
         ["CUSTOMER_ID", "asin", "Stars", "Date"],
         ["User-ID", "ISBN", "Book-Rating", "created_at"],
         ["reviewerID", "product id", "overall", "unixReviewTime"],
+        ["Person", "Film", "My rating", "Date rated"],
         ["user_id:token", "item_id:token", "Score (1-10)", "time"],
     ],
 )
@@ -50,7 +51,13 @@ def test_a_wrong_choice_is_refused(options):
         found(["user", "item", "stars"], **options)
 
 
-@pytest.mark.parametrize("values", [[4, 2], [4.5, None], ["4,5", "3"], [True, False]])
+@pytest.mark.parametrize(
+    "values",
+    [
+        *([4, 2], [4.5, None], ["4,5", "3"], [True, False]),
+        *(["4/5", "1/5"], ["4 stars", "1 star"], ["★★", "★"], ["80%", "5%"], ["Like", "Dislike"]),
+    ],
+)
 def test_ratings_under_an_unknown_name_never_become_clicks(values):
     frame = pd.DataFrame({"user": ["a", "b"], "item": "x", "verdict": values})
     with pytest.raises(DataError, match="'verdict' holds numbers"):

@@ -55,7 +55,7 @@ class Member(NamedTuple):
     stream: IO[bytes]
 
     def is_called(self, pattern: str) -> bool:
-        return fnmatchcase(self.name.rpartition("/")[2], pattern)
+        return fnmatchcase(self.name.rpartition("/")[2].lower(), pattern.lower())
 
     @property
     def part(self) -> Part | None:

@@ -13,7 +13,7 @@ from cfnumba.arrays import Doubles, Flags
 from cfnumba.data.reading.numbers import MISSING
 from cfnumba.data.reading.spellings import CLOCKS, EPOCH, ISO, SPREADSHEET, UTC_SUFFIX, spellings_of
 from cfnumba.data.reading.table import quoted
-from cfnumba.data.times import SECONDS_PER_DAY, from_epoch, to_seconds
+from cfnumba.data.times import LARGEST_SECONDS, SECONDS_PER_DAY, from_epoch, to_seconds
 from cfnumba.errors import DataError, ParameterError
 from cfnumba.progress import batches
 
@@ -90,7 +90,8 @@ def _parse(texts: pa.Array, spelling: str) -> Doubles:
     if spelling == EPOCH:
         return from_epoch(_numbers(texts))
     if spelling == SPREADSHEET:
-        return np.round((_numbers(texts) - _SPREADSHEET_DAY_OF_1970) * SECONDS_PER_DAY)
+        serials = np.round((_numbers(texts) - _SPREADSHEET_DAY_OF_1970) * SECONDS_PER_DAY)
+        return np.where(np.abs(serials) < LARGEST_SECONDS, serials, np.nan)
     encoded = texts.dictionary_encode()
     distinct = pc.utf8_trim_whitespace(encoded.dictionary).to_pandas()
     if "%Z" not in spelling:

@@ -27,12 +27,26 @@ def notices(table: Table, options: Options, ratings: Ratings, n_merged: int) -> 
     is_full = len(ratings) == ratings.n_users * ratings.n_items
     if options.grid and is_full and np.any(ratings.values == 0):
         yield "No cell is empty, and 0 is read as a rating. Empty those that stand for no rating."
-    for ids in ratings.users.labels, ratings.items.labels:
-        if ids.dtype == object and (bad := next(filter(_ROUNDED.fullmatch, map(str, ids)), None)):
+    for role, ids in ("user", ratings.users.labels), ("item", ratings.items.labels):
+        if ids.dtype == object:
+            yield from _about_ids(role, list(map(str, ids)))
+
+
+def _about_ids(role: str, ids: list[str]) -> Iterator[str]:
+    if rounded := next(filter(_ROUNDED.fullmatch, ids), None):
+        yield (
+            f"The id {quoted(rounded)} looks like a long number that a spreadsheet has rounded, "
+            "which merges distinct ids. Export that column as text."
+        )
+    first_spellings: dict[str, str] = {}
+    for text in ids:
+        first = first_spellings.setdefault(" ".join(text.casefold().split()), text)
+        if first != text:
             yield (
-                f"The id {quoted(bad)} looks like a long number that a spreadsheet has rounded, "
-                "which merges distinct ids. Export that column as text."
+                f"{quoted(first)} and {quoted(text)} count as two {role}s. If they are one, "
+                f"write each {role} with the same capitals and spaces throughout."
             )
+            return
 
 
 def _about_the_top(table: DelimitedTable, options: Options) -> Iterator[str]:

@@ -43,9 +43,8 @@ def spellings_of(sample: list[str], column_name: str) -> list[str]:
     first = sample[0]
     if is_number(first):
         numbers = to_numbers(sample)
-        in_range = _EARLIEST_SERIAL < numbers.min() <= numbers.max() < _LATEST_SERIAL
-        if in_range and "date" in plain_name(column_name):
-            return [SPREADSHEET]
+        if _EARLIEST_SERIAL < numbers.min() <= numbers.max() < _LATEST_SERIAL:
+            return [SPREADSHEET] if "date" in plain_name(column_name) else [SPREADSHEET, EPOCH]
         return [_COMPACT[len(first)] if all(map(_COMPACT_DAY.fullmatch, sample)) else EPOCH]
     if re.match(r"\d{4}-\d\d-\d\d(?!.*[AP]M)", first):
         return [ISO]

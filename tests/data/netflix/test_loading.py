@@ -165,3 +165,10 @@ def test_data_beyond_the_memory_is_refused_as_it_is_read(tiny, monkeypatch):
     monkeypatch.setattr(memory, "available_bytes", lambda: 50)
     with pytest.raises(cf.LimitError, match=r"as far as .*combined_data"):
         cf.load_netflix(tiny)
+
+
+def test_a_training_file_may_be_named_in_capitals(tmp_path):
+    path = tmp_path / "MV_0000001.TXT"
+    path.write_text("1:\n6,3,2005-09-06\n")
+    assert is_netflix(path)
+    assert len(cf.load_netflix(path).train) == 1

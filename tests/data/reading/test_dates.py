@@ -91,3 +91,14 @@ def test_a_time_that_does_not_fit_is_placed(read, times):
 def test_a_format_that_was_given_must_fit(read):
     with pytest.raises(DataError, match="Line 2 has the time '12/25/2021'"):
         read(dated(["12/25/2021"]), date_format="%d/%m/%Y")
+
+
+def test_day_numbers_under_another_name_are_not_taken_for_1970(read):
+    content = dated([t // 86400 + 25569 for t in SECONDS], name="time")
+    assert "'spreadsheet' and 'epoch'" in read(content).time_problem
+    assert read(content, date_format="spreadsheet").seconds().tolist() == MIDNIGHTS
+
+
+def test_seconds_are_not_read_as_day_numbers(read):
+    with pytest.raises(DataError, match="Line 2 has the time"):
+        read(dated(SECONDS), date_format="spreadsheet")

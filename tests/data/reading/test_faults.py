@@ -164,3 +164,9 @@ def test_a_click_log(read, content):
 @pytest.mark.filterwarnings("error")
 def test_pairs_to_predict_may_have_other_columns(read):
     assert triples(read("user,item,price\na,x,9\n", duplicates="keep")) == [("a", "x", None)]
+
+
+@pytest.mark.parametrize("other", ["pretty woman", "Pretty\u00a0Woman", "Pretty  Woman"])
+def test_ids_that_differ_only_in_capitals_or_spaces_are_reported(read, other):
+    with pytest.warns(Notice, match="count as two items"):
+        assert read(f"user,item,rating\na,Pretty Woman,4\nb,{other},3\n").n_items == 2
