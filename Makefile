@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 STUDIES := $(patsubst experiments/%.toml,%,$(wildcard experiments/ml-*.toml))
+REFERENCE_TESTS := $(patsubst %,tests/models/test_%.py,sgd_rules knn neighbors bayesian_sampler)
 
 .PHONY: run test test-kernels test-wheel lint bench studies
 
@@ -13,12 +14,14 @@ test: .venv/installed-dev
 # Each compiles every kernel afresh: first with bounds checks, then for a CPU with no extensions.
 test-kernels: .venv/installed-dev
 	rm -rf build/kernels
-	NUMBA_CACHE_DIR=$(CURDIR)/build/kernels/checked NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -m kernels
-	NUMBA_CACHE_DIR=$(CURDIR)/build/kernels/generic NUMBA_CPU_NAME=generic $(BIN)/pytest -m kernels
+	NUMBA_CACHE_DIR=$(CURDIR)/build/kernels/checked NUMBA_BOUNDSCHECK=1 \
+	  $(BIN)/pytest tests/kernels tests/models tests/evaluation
+	NUMBA_CACHE_DIR=$(CURDIR)/build/kernels/generic NUMBA_CPU_NAME=generic \
+	  $(BIN)/pytest tests/kernels $(REFERENCE_TESTS)
 
 test-wheel: .venv/installed-dev
 	rm -rf build/wheel
-	$(BIN)/python -m build --outdir build/wheel
+	$(BIN)/python -m build --wheel --outdir build/wheel
 	$(BIN)/python -m tests.installed build/wheel/*.whl
 
 lint: .venv/installed-dev

@@ -51,9 +51,8 @@ def merge_duplicates(ratings: "Ratings", policy: Duplicates) -> "Ratings":
 
 def _pair_keys(ratings: "Ratings") -> Integers:
     """In four bytes where they fit, which sort twice as fast."""
-    keys = ratings.user_codes.astype(
-        np.int32 if ratings.n_users * ratings.n_items < 2**31 else np.int64
-    )
+    fits = ratings.n_users * ratings.n_items < 2**31
+    keys: Integers = ratings.user_codes.astype(np.int32 if fits else np.int64)
     keys *= ratings.n_items
     keys += ratings.item_codes
     return keys

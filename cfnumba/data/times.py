@@ -61,7 +61,7 @@ def pack_times(seconds: Doubles) -> Integers | None:
         return None
     narrow = max(np.nanmax(seconds), -np.nanmin(seconds)) < 2**31
     dtype = np.int32 if narrow else np.int64
-    packed = np.full(len(seconds), np.iinfo(dtype).min, dtype)
+    packed: Integers = np.full(len(seconds), np.iinfo(dtype).min, dtype)
     np.copyto(packed, seconds, "unsafe", where=~missing)
     return packed
 

@@ -27,8 +27,11 @@ def cache_folder(texts: frozenset[str], parallel: bool) -> Path:
     """Numba's cache overlooks compile flags and code in other files, so these name the folder."""
     flags = (__version__, numba.__version__, parallel, numba.config.BOUNDSCHECK)
     digest = hashlib.sha256(repr((flags, sorted(texts))).encode()).hexdigest()
-    root = numba.config.CACHE_DIR or platformdirs.user_cache_dir("cfnumba")
-    return Path(root, "kernels", digest[:16])
+    return kernel_home() / "kernels" / digest[:16]
+
+
+def kernel_home() -> Path:
+    return Path(numba.config.CACHE_DIR or platformdirs.user_cache_dir("cfnumba"))
 
 
 class _Locator(NamedTuple):

@@ -5,6 +5,7 @@ Its right-hand side is the column after the last unknown, so factorising also so
 """
 
 import numpy as np
+from numba import uint64
 
 from cfnumba.arrays import Floats
 from cfnumba.kernels.lanes import LANES, Lanes, load, splat, store, total
@@ -48,7 +49,7 @@ def _add_pair(system: Floats, row: int, left: int, right: int, near: Lanes, far:
 @inlined
 def _at(matrix: Floats, row: int, column: int) -> float:
     """Unsigned, so that Numba adds no test for negative indices."""
-    return matrix[np.uint64(row), np.uint64(column)]
+    return matrix[uint64(row), uint64(column)]
 
 
 @helper

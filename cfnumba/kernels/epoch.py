@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import prange
+from numba import int64, prange, uint32
 
 from cfnumba.arrays import Doubles, Floats
 from cfnumba.kernels.factor_rules import Factors, Taste, factor_score, update_factors
@@ -19,7 +19,7 @@ from cfnumba.kernels.neighbor_rules import (
 from cfnumba.kernels.rules import Biases, Steps, Terms, Visit, bias_score, update_biases
 from cfnumba.kernels.runtime import helper, inlined, kernel
 from cfnumba.kernels.schedule import Schedule, rated_visits
-from cfnumba.kernels.sparse import Rows
+from cfnumba.kernels.sparse import Offsets, Rows
 from cfnumba.kernels.sum_rules import Sums, gather_block, open_group, scatter_block
 from cfnumba.kernels.teamwork import (
     Board,
@@ -66,9 +66,9 @@ def _train_neighbors(
 ) -> np.float32:
     """Take the last term from the error, update its weights, and return the error."""
     schedule, hood = job.schedule, job.neighborhood
-    item = np.uint32(schedule.slot_items[visit.item])
+    item = uint32(schedule.slot_items[visit.item])
     line = line_up(hood, job.residuals, user, item, scratch)
-    following = min(np.int64(visit.place) + 1, len(schedule.items) - 1)
+    following = min(int64(visit.place) + 1, len(schedule.items) - 1)
     prefetch_item(hood, schedule.slot_items[schedule.items[following]])
     match = match_line(line, scratch, hood.normalize)
     update_line(line, scratch, match, error - match.score, job.steps.neighbor)
@@ -83,7 +83,7 @@ def _train_cell(job: Job, terms: Terms, group: int, block: int, scratch: Floats)
     squared_error, held = np.float32(0), -1
     for place in rated_visits(schedule, group, block):
         seat = schedule.seats[place]
-        visit = Visit(place, np.uint32(first_slot + seat), seat, schedule.items[place])
+        visit = Visit(place, uint32(first_slot + seat), seat, schedule.items[place])
         taste = _taste(job, terms, visit)
 
         error = job.targets[place] - bias_score(job.biases, visit)
@@ -120,7 +120,7 @@ def _run_diagonal(shared: Reference, wave: int, diagonal: int, block: int, scrat
 
 
 @helper
-def _work(shared: Reference, waves: range, board: Board, scratches: Floats, worker: int) -> None:
+def _work(shared: Reference, waves: Offsets, board: Board, scratches: Floats, worker: int) -> None:
     """Take part in every phase. Starting from its `home` block keeps a worker's items in cache."""
     job: Job = dereference(shared)
     n_blocks, phase = job.schedule.n_blocks, 0
@@ -144,8 +144,8 @@ def _work(shared: Reference, waves: range, board: Board, scratches: Floats, work
 
 
 @kernel
-def train_waves(job: Job, first_wave: int, end_wave: int, board: Board, scratches: Floats) -> None:
+def train_waves(job: Job, waves: Offsets, board: Board, scratches: Floats) -> None:
     """Train on some waves, with a worker for each row of `scratches`."""
     shared = reference_to(job)
     for worker in prange(len(scratches)):
-        _work(shared, range(first_wave, end_wave), board, scratches, worker)
+        _work(shared, waves, board, scratches, worker)

@@ -7,7 +7,7 @@ factors, padded with at least one zero to whole lanes. Random numbers come from 
 from typing import NamedTuple
 
 import numpy as np
-from numba import prange
+from numba import int64, prange, uint32, uint64
 
 from cfnumba.arrays import Floats
 from cfnumba.kernels.cholesky import add_products, factorize, solve_upper
@@ -82,17 +82,17 @@ def _gather(
     rows: Rows, start: int, stop: int, row_weight: float, other: Vectors, size: int, design: Floats
 ) -> int:
     """Write (1, the column's factors, r − its bias), weighted, for each rating, and count them."""
-    count = np.uint32(0)
-    for entry in range(np.uint64(start), np.uint64(stop)):
+    count = uint32(0)
+    for entry in range(uint64(start), uint64(stop)):
         if not np.isnan(rows.values[entry]):
             column = rows.columns[entry]
             weight = row_weight * other.weights[column]
             for k in range(0, design.shape[1], LANES):
                 store(design, count, k, weight * load(other.values, column, k))
             design[count, 0] = weight
-            design[count, np.uint32(size)] = weight * (rows.values[entry] - other.values[column, 0])
-            count += np.uint32(1)
-    return np.int64(count)
+            design[count, uint32(size)] = weight * (rows.values[entry] - other.values[column, 0])
+            count += uint32(1)
+    return int64(count)
 
 
 @kernel
@@ -104,7 +104,7 @@ def find_errors(rows: Rows, own: Floats, other: Floats, errors: Floats, parts: O
             for k in range(0, own.shape[1], LANES):
                 store(features, 0, k, load(own, row, k))
             features[0, 0] = 1
-            for entry in range(np.uint64(rows.starts[row]), np.uint64(rows.starts[row + 1])):
+            for entry in range(uint64(rows.starts[row]), uint64(rows.starts[row + 1])):
                 products = splat(0)
                 for k in range(0, own.shape[1], LANES):
                     products += load(features, 0, k) * load(other, rows.columns[entry], k)
@@ -138,7 +138,7 @@ def draw_implicit(
     for lane in prange(len(residuals)):
         own, change = residuals[lane], np.zeros((1, LANES), dtype=np.float32)
         for j in range(first, last):
-            entries = range(np.uint64(columns.starts[j]), np.uint64(columns.starts[j + 1]))
+            entries = range(uint64(columns.starts[j]), uint64(columns.starts[j + 1]))
             pull, weight = splat(0), np.float32(0)
             for entry in entries:
                 norm = implicit.norms[columns.columns[entry]]
@@ -157,7 +157,7 @@ def _move_implicit(
     implicit: Implicit,
     j: int,
     start: int,
-    weight: float,
+    weight: np.float32,
     precisions: Floats,
     step: Step,
     change: Floats,

@@ -1,7 +1,7 @@
 """Jointly derived interpolation weights: Bell & Koren (2007)."""
 
 import numpy as np
-from numba import prange
+from numba import prange, uint64
 
 from cfnumba.arrays import Codes, Doubles, Floats
 from cfnumba.kernels.neighbors import Lists
@@ -16,9 +16,9 @@ _FIRST_RIDGE = 2.0**-6
 @helper
 def _is_definite(matrix: Doubles, size: int, ridge: float, factor: Doubles) -> bool:
     """Whether matrix + ridge·I has a Cholesky factor."""
-    for j in range(np.uint64(size)):
+    for j in range(uint64(size)):
         inverse_root = 0.0
-        for i in range(j, np.uint64(size)):
+        for i in range(j, uint64(size)):
             rest = matrix[j, i]
             for earlier in range(j):
                 rest -= factor[i, earlier] * factor[j, earlier]
@@ -36,11 +36,11 @@ def _descend(matrix: Doubles, size: int, slack: Doubles, weights: Doubles) -> No
     """Minimise θᵀAθ − 2bᵀθ over θ ≥ 0, a coordinate at a time. `slack` starts as b, θ as 0."""
     for _ in range(MOST_SWEEPS):
         largest_step = 0.0
-        for j in range(np.uint64(size)):
+        for j in range(uint64(size)):
             if weights[j] > 0 or slack[j] > 0:
                 step = max(slack[j] / matrix[j, j], -weights[j])
                 weights[j] += step
-                for i in range(np.uint64(size)):
+                for i in range(uint64(size)):
                     slack[i] -= step * matrix[j, i]
                 largest_step = max(largest_step, abs(step))
         if largest_step < _TOLERANCE:
@@ -53,7 +53,7 @@ def _solve(products: Floats, item: int, neighbors: Indices, room: Doubles, out: 
     matrix, factor, slack, weights = room[:width], room[width:-2], room[-2], room[-1]
     trace = 0.0
     for j, neighbor in enumerate(neighbors):
-        for i in range(np.uint64(size)):
+        for i in range(uint64(size)):
             matrix[j, i] = products[neighbor, neighbors[i]]
         slack[j], weights[j] = products[item, neighbor], 0.0
         trace += matrix[j, j]

@@ -5,6 +5,7 @@ is several times as fast as a heap, whose comparisons the CPU can't predict.
 """
 
 import numpy as np
+from numba import int32, int64, uint32, uint64
 from numpy.typing import NDArray
 
 from cfnumba.kernels.runtime import helper, inlined
@@ -24,19 +25,19 @@ def _flip_if_negative(bits: int) -> int:
 
 
 @inlined
-def make_key(weight: float, code: int) -> int:
-    bits = np.int64(np.float32(weight).view(np.int32))
-    return _flip_if_negative(bits) << 32 | _CODE_BITS - np.int64(code)
+def make_key(weight: np.float32, code: int) -> int:
+    bits = int64(np.float32(weight).view(np.int32))
+    return _flip_if_negative(bits) << 32 | _CODE_BITS - int64(code)
 
 
 @inlined
-def key_weight(key: int) -> float:
-    return np.int32(_flip_if_negative(key >> 32)).view(np.float32)
+def key_weight(key: int) -> np.float32:
+    return int32(_flip_if_negative(key >> 32)).view(np.float32)
 
 
 @inlined
 def key_code(key: int) -> int:
-    return np.uint32(_CODE_BITS - (key & _CODE_BITS))
+    return uint32(_CODE_BITS - (key & _CODE_BITS))
 
 
 @helper
@@ -49,19 +50,19 @@ def _partition(keys: Keys, start: int, stop: int, wanted: int) -> int:
         if sample == 0 or keys[place] > keys[chosen]:
             chosen = place
     pivot, keys[chosen] = keys[chosen], keys[stop - 1]
-    border = np.uint64(start)
-    for place in range(np.uint64(start), np.uint64(stop - 1)):
+    border = uint64(start)
+    for place in range(uint64(start), uint64(stop - 1)):
         key = keys[place]
         keys[place], keys[border] = keys[border], key
-        border += np.uint64(key > pivot)
+        border += uint64(key > pivot)
     keys[stop - 1], keys[border] = keys[border], pivot
-    return np.int64(border)
+    return int64(border)
 
 
 @helper
 def move_best_to_front(keys: Keys, count: int, k: int) -> None:
     """Quickselect: afterwards the first `k` of the first `count` keys are the highest."""
-    start, stop = np.int64(0), count
+    start, stop = int64(0), count
     while start < k < stop:
         place = _partition(keys, start, stop, k - start)
         start, stop = (place + 1, stop) if place < k else (start, place)
@@ -70,17 +71,17 @@ def move_best_to_front(keys: Keys, count: int, k: int) -> None:
 @helper
 def sort_keys(keys: Keys, count: int, stack: Indices) -> None:
     """Quicksort the first `count` keys, highest first. `stack` has room for as many."""
-    start, depth = np.int64(0), 0
+    start, depth = int64(0), 0
     stack[0] = count
     while start < count:
-        stop = np.int64(stack[depth])
+        stop = int64(stack[depth])
         if stop - start > _SHORT:
             depth += 1
             stack[depth] = _partition(keys, start, stop, stop - start)
             continue
-        for last in range(np.uint64(start + 1), np.uint64(stop)):
+        for last in range(uint64(start + 1), uint64(stop)):
             key = keys[last]
-            for place in range(np.uint64(start), last):
+            for place in range(uint64(start), last):
                 keys[place], key = max(keys[place], key), min(keys[place], key)
             keys[last] = key
         start, depth = stop + 1, depth - 1

@@ -8,7 +8,7 @@ is no feedback.
 from typing import NamedTuple
 
 import numpy as np
-from numba import prange
+from numba import int64, prange, uint32, uint64
 
 from cfnumba.arrays import Codes, Floats
 from cfnumba.kernels.lanes import (
@@ -66,10 +66,10 @@ def switch_user(rows: Rows, held: int, wanted: int, scratch: Floats) -> int:
     """Take the residuals of `wanted` in hand in place of those of `held`. −1 is nobody."""
     if held != wanted and held >= 0:
         for entry in range(rows.starts[held], rows.starts[held + 1]):
-            scratch[_USER, rows.columns[entry] + np.uint64(1)] = ABSENT
+            scratch[_USER, rows.columns[entry] + uint64(1)] = ABSENT
     if held != wanted and wanted >= 0:
         for entry in range(rows.starts[wanted], rows.starts[wanted + 1]):
-            scratch[_USER, rows.columns[entry] + np.uint64(1)] = rows.values[entry]
+            scratch[_USER, rows.columns[entry] + uint64(1)] = rows.values[entry]
     return wanted
 
 
@@ -79,10 +79,10 @@ def line_up(hood: Neighborhood, rows: Rows, user: int, item: int, scratch: Float
         return _copy_out(hood, rows, user, item, scratch)
     neighbors, width = hood.neighbors[item], 0
     while width + LANES <= len(neighbors) and neighbors[width] >= 0:
-        for column in range(np.uint64(width), np.uint64(width + LANES)):
-            scratch[_LINE, column] = scratch[_USER, np.uint64(neighbors[column] + 1)]
+        for column in range(uint64(width), uint64(width + LANES)):
+            scratch[_LINE, column] = scratch[_USER, uint64(neighbors[column] + 1)]
         width += LANES
-    return Line(hood.w, np.int64(item), hood.c, np.int64(item), width)
+    return Line(hood.w, int64(item), hood.c, int64(item), width)
 
 
 @inlined
@@ -97,7 +97,7 @@ def _copy_out(hood: Neighborhood, rows: Rows, user: int, item: int, scratch: Flo
     store(scratch, _LINE, size, splat(ABSENT))
     store(scratch, _W, size, splat(0))
     store(scratch, _C, size, splat(0))
-    return Line(scratch, np.int64(_W), scratch if len(hood.c) else hood.c, np.int64(_C), size)
+    return Line(scratch, int64(_W), scratch if len(hood.c) else hood.c, int64(_C), size)
 
 
 @inlined
@@ -158,7 +158,7 @@ def _score_share(
     for pair in range(len(scores)):
         if users[pair] >= 0 and items[pair] >= 0:
             held = switch_user(rows, held, users[pair], scratch)
-            line = line_up(hood, rows, held, np.uint32(items[pair]), scratch)
+            line = line_up(hood, rows, held, uint32(items[pair]), scratch)
             scores[pair] = match_line(line, scratch, hood.normalize).score
     switch_user(rows, held, -1, scratch)
 

@@ -6,7 +6,7 @@ No result depends on which thread takes a job.
 from typing import NamedTuple
 
 import numpy as np
-from numba import prange
+from numba import int64, prange, uint64
 
 from cfnumba.arrays import Codes, Doubles, Floats
 from cfnumba.kernels.keys import key_code, key_weight, make_key, move_best_to_front, sort_keys
@@ -72,7 +72,7 @@ def list_neighbors(
 ) -> None:  # fmt: skip
     """Fill list j with the best neighbours of `asked[j]`, and with the rule's means as values."""
     for thread in prange(len(space.keys)):
-        share = np.int64(thread)
+        share = int64(thread)
         _list_share(vectors, candidates, rule, asked, best_first, jobs, space, share, out)
 
 
@@ -89,20 +89,20 @@ def _average_pair(
 ) -> None:  # fmt: skip
     """Score a pair by the best neighbours in its column, whose `weights` are in the workspace."""
     keys, weights, means = space.keys[thread], space.weights[thread], space.means[thread]
-    count = np.uint64(0)
+    count = uint64(0)
     for entry in span(rated, queries.columns[pair]):
         weight = weights[rated.columns[entry]]
         keys[count] = make_key(weight, entry)
-        count += np.uint64((weight > 0) & ~np.isnan(rated.values[entry]))
-    kept = min(np.int64(count), average.k)
-    move_best_to_front(keys, np.int64(count), kept)
+        count += uint64((weight > 0) & ~np.isnan(rated.values[entry]))
+    kept = min(int64(count), average.k)
+    move_best_to_front(keys, int64(count), kept)
     total = total_weight = 0.0
     for place, key in enumerate(keys[:kept], out.starts[pair]):
         neighbor = rated.columns[key_code(key)]
         weight = np.float32(1) if average.unweighted else key_weight(key)
         value = np.float64(rated.values[key_code(key)]) + means[neighbor]
         total += weight * value
-        total_weight += weight
+        total_weight += np.float64(weight)
         if place < out.starts[pair + 1]:
             out.codes[place], out.weights[place], out.values[place] = neighbor, weight, value
     queries.scores[pair] = _score(average, queries.scores[pair], total, total_weight)
@@ -136,7 +136,7 @@ def average_neighbors(
     `rated` has a row for each column, holding the candidates' values there.
     """
     for thread in prange(len(space.keys)):
-        share = np.int64(thread)
+        share = int64(thread)
         _average_share(vectors, candidates, rule, rated, average, queries, jobs, space, share, out)
 
 

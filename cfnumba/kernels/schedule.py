@@ -10,7 +10,7 @@ A user's seat is its slot's place within the wave.
 from typing import NamedTuple
 
 import numpy as np
-from numba import prange
+from numba import prange, uint64
 from numpy.typing import NDArray
 
 from cfnumba.arrays import Codes
@@ -36,22 +36,22 @@ class Schedule(NamedTuple):
 @inlined
 def rated_visits(schedule: Schedule, group: int, block: int) -> range:
     run = 2 * (group * schedule.n_blocks + block)
-    return range(np.uint64(schedule.cell_starts[run]), np.uint64(schedule.cell_starts[run + 1]))
+    return range(uint64(schedule.cell_starts[run]), uint64(schedule.cell_starts[run + 1]))
 
 
 @inlined
 def all_visits(schedule: Schedule, group: int, block: int) -> range:
     run = 2 * (group * schedule.n_blocks + block)
-    return range(np.uint64(schedule.cell_starts[run]), np.uint64(schedule.cell_starts[run + 2]))
+    return range(uint64(schedule.cell_starts[run]), uint64(schedule.cell_starts[run + 2]))
 
 
 @inlined
 def _random_below(bound: int, seed: np.uint64, counter: int) -> int:
     """SplitMix64 of a counter, so that the draw does not depend on the thread that makes it."""
-    bits = seed + np.uint64(counter) * np.uint64(0x9E3779B97F4A7C15)
-    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return int(((bits >> np.uint64(32)) * np.uint64(bound)) >> np.uint64(32))
+    bits = seed + uint64(counter) * uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ (bits >> uint64(30))) * uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> uint64(27))) * uint64(0x94D049BB133111EB)
+    return int(((bits >> uint64(32)) * uint64(bound)) >> uint64(32))
 
 
 class Source(NamedTuple):
@@ -75,7 +75,7 @@ def _run_of(source: Source, entry: int) -> int:
 @inlined
 def _entries_of(source: Source, user: int) -> range:
     first, end = (source.rows.starts[user], source.rows.starts[user + 1]) if user >= 0 else (0, 0)
-    return range(np.uint64(first), np.uint64(end))
+    return range(uint64(first), uint64(end))
 
 
 @helper

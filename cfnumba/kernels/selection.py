@@ -1,7 +1,6 @@
 """The best n of many scores, by a small heap. Ties go to the lower index."""
 
-import numpy as np
-from numba import prange
+from numba import int32, prange
 
 from cfnumba.arrays import Codes, Flags, Floats
 from cfnumba.kernels.runtime import helper, inlined, kernel
@@ -50,5 +49,5 @@ def select_best(scores: Floats, eligible: Flags, best_scores: Floats, best: Code
         kept_scores, kept = best_scores[row], best[row]
         for column in range(len(eligible)):
             if scores[row, column] > kept_scores[0] and eligible[column]:
-                offer(kept_scores, kept, scores[row, column], np.int32(column))
+                offer(kept_scores, kept, scores[row, column], int32(column))
         sort_best_first(kept_scores, kept)

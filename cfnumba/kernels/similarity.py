@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import int64, types, uint64
 from numba.core import cgutils
 from numba.extending import intrinsic
 
@@ -65,7 +65,7 @@ def _add_to_row(typing: Any, matrix: Any, row: Any, terms: Any) -> Any:
 
 @inlined
 def span(rows: Rows, row: int) -> range:
-    return range(np.uint64(rows.starts[row]), np.uint64(rows.starts[row + 1]))
+    return range(uint64(rows.starts[row]), uint64(rows.starts[row + 1]))
 
 
 @inlined
@@ -135,7 +135,7 @@ def _weigh(
     rule: Rule, form: int, vector: int, met: Indices, sums: Doubles, keys: Keys, means: Floats
 ) -> int:
     """Turn the candidates' sums into keys, clearing the sums. Returns the number that count."""
-    count = np.uint64(0)
+    count = uint64(0)
     for candidate in met:
         if sums[candidate, 0] == 0:
             continue
@@ -155,8 +155,8 @@ def _weigh(
         weight = np.float32(numerator * n / (denominator * (n + rule.shrinkage)))
         keys[count] = make_key(weight, candidate)
         above_floor = (weight > np.float32(rule.floor)) & (weight != 0)
-        count += np.uint64(above_floor & (n >= rule.min_support) & (candidate != vector))
-    return np.int64(count)
+        count += uint64(above_floor & (n >= rule.min_support) & (candidate != vector))
+    return int64(count)
 
 
 @inlined
@@ -184,7 +184,7 @@ def compare(
     `candidates` is transposed: it has a row for each column of `vectors`. NaN is skipped.
     """
     if rule.form == BARE_COSINE:  # With a constant form the loops compile to much tighter ones.
-        return _compare_as(np.int64(BARE_COSINE), vectors, candidates, rule, vector, space, thread)
+        return _compare_as(int64(BARE_COSINE), vectors, candidates, rule, vector, space, thread)
     return _compare_as(rule.form, vectors, candidates, rule, vector, space, thread)
 
 

@@ -28,7 +28,6 @@ class AsymmetricSVD(ImplicitFactorModel):
     of the sum that predicts it, as a test rating's always is; the paper leaves it in.
     """
 
-    learning_rate: Positive = 0.016
     learning_rate_decay: Fraction = 0.9
     init_std: Positive = 0.03
     leave_own_out: bool = True
@@ -45,6 +44,7 @@ class AsymmetricSVD(ImplicitFactorModel):
         "reg": ByDensity(0.03, 0.004, 0.002),
         "reg_implicit": ByDensity(0.015, 0.002, 0.0008),
     }
+    _usual_rate: ClassVar[float] = 0.016
 
     def _terms(self) -> Terms:
         return super()._terms()._replace(p=False, x=True, leave_own_out=self.leave_own_out)

@@ -1,4 +1,4 @@
-"""Defaults that follow the density of the data. experiments/defaults.py scores them."""
+"""Defaults that follow the density or the size of the data. experiments/defaults.py scores them."""
 
 from typing import Literal, NamedTuple
 
@@ -25,3 +25,11 @@ class ByDensity(NamedTuple):
 
 
 Automatic = dict[str, ByDensity]
+
+
+def caution(n_rows: int) -> float:
+    """1 up to a million rows, and then falling: 0.32 at the size of the Netflix Prize.
+
+    With more rows the factors grow large while the step still is, and the sums would oscillate.
+    """
+    return min(1e6 / n_rows, 1.0) ** 0.25

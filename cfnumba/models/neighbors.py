@@ -36,7 +36,7 @@ def similarity_matrix(
 
     A row holds its `k` highest similarities, or all of them; zeros and the diagonal are left out.
     For a pair with n columns in common, each is multiplied by n / (n + `shrinkage`), and is 0
-    where n is below `min_support`. docs/neighborhood.md defines the measures.
+    where n is below `min_support`. docs/models.md defines the measures.
     """
     for name, value, allowed in (
         ("by", by, Side),

@@ -21,13 +21,13 @@ class SVD(FactorModel):
     With `biased=False` it is q_i · p_u alone (equation 5), and μ for an unknown user or item.
     """
 
-    learning_rate: Positive = 0.03
     init_std: Positive = 0.008
     biased: bool = True
 
     _automatic: ClassVar[Automatic] = FactorModel._automatic | {
         "reg": ByDensity(0.06, 0.055, 0.047)
     }
+    _usual_rate: ClassVar[float] = 0.03
 
     @property
     def _learns_biases(self) -> bool:
@@ -64,10 +64,11 @@ class SVD(FactorModel):
         terms = super()._explain(user, item)
         if self.biased:
             return terms
-        wanted = "factors" if self._has_factors(user, item) else "mean"
+        wanted = "factors" if self._has_factors(np.array(user), np.array(item)) else "mean"
         return [term for term in terms if term.name == wanted]
 
-    def _has_factors(self, users: Codes | int, items: Codes | int) -> Flags:
+    def _has_factors(self, users: Codes, items: Codes) -> Flags:
         """False for ids that are unknown, or known only from implicit pairs."""
         known = (users != UNKNOWN) & (items != UNKNOWN)
-        return known & (self.item_counts_[items] > 0) & self.user_factors_.any(axis=1)[users]
+        is_trained = np.any(self.user_factors_, axis=1, keepdims=True)
+        return known & (self.item_counts_[items] > 0) & is_trained[users, 0]

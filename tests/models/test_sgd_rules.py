@@ -1,6 +1,7 @@
 """The epoch kernel against the literal rules, from the same start and in the same order."""
 
 import copy
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -70,7 +71,7 @@ def starts(monkeypatch):
     recorded, end_preparation = [], training.Training.end_preparation
 
     def record(run):
-        recorded.append(copy.deepcopy((run.layout, run.factors)))
+        recorded.append(copy.deepcopy((run.layout, run.factors, run.rng)))
         end_preparation(run)
 
     monkeypatch.setattr(training.Training, "end_preparation", record)
@@ -127,21 +128,22 @@ def rates_for(model, epoch):
     }
 
 
-def visiting_order(layout):
+def visiting_order(layout, rng):
     schedule, n_blocks = layout.schedule, layout.schedule.n_blocks
-    for wave, diagonal, block in np.ndindex(layout.n_waves, n_blocks, n_blocks):
+    waves = rng.permutation(layout.n_waves)
+    for wave, diagonal, block in product(waves, range(n_blocks), range(n_blocks)):
         run = 2 * ((wave * n_blocks + (block + diagonal) % n_blocks) * n_blocks + block)
         for place in range(*schedule.cell_starts[run : run + 2]):
             user = schedule.slot_users[wave * layout.wave_size + int(schedule.seats[place])]
             yield user, schedule.slot_items[schedule.items[place]]
 
 
-def assert_matches_reference(model, rows, layout, factors):
+def assert_matches_reference(model, rows, layout, factors, rng):
     koren = reference_for(model, rows, layout, factors)
     rated = rows.dropna().set_index(["user", "item"])
-    order = list(visiting_order(layout))
-    assert sorted(order) == sorted(rated.index)
     for epoch in range(model.n_epochs):
+        order = list(visiting_order(layout, rng))
+        assert sorted(order) == sorted(rated.index)
         rates, own_out = rates_for(model, epoch), getattr(model, "leave_own_out", False)
         errors = [
             koren.learn(*pair, rated.rating[pair], rated.time[pair] // DAY, rates, own_out)

@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 
 import cfnumba as cf
-from cfnumba.models.automatic import ByDensity
+from cfnumba.models.automatic import ByDensity, caution
+from cfnumba.models.sgd.layout import wave_size_with_sums
 from tests.samples import stars
 
 DAY = 86_400
@@ -56,6 +57,13 @@ def test_a_default_by_density_is_interpolated_and_stays_within_its_ends():
     rule = ByDensity(0.4, 0.1, 0.05)
     found = [rule.at(density) for density in (0, 3, 90**0.5, 30, 100, 10_000)]
     assert found == pytest.approx([0.4, 0.4, 0.2, 0.1, 0.05, 0.05])
+
+
+def test_large_data_gets_smaller_steps_and_crowded_or_large_data_smaller_waves():
+    assert [caution(n) for n in (10, 10**6, 16 * 10**6)] == [1, 1, 0.5]
+    shapes = [(10_000, 100), (1_000, 500), (10**6, 100_000)]
+    sizes = [wave_size_with_sums(np.full(1000, raters), n_users) for n_users, raters in shapes]
+    assert sizes == [128, 8, 64]
 
 
 def test_the_settings_that_auto_chose_give_the_same_model():

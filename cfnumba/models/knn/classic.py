@@ -1,6 +1,6 @@
 """What `ItemKNN` and `UserKNN` share: their settings, and ranking by summed similarity."""
 
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, TypeAlias
 
 import numpy as np
 import scipy.sparse
@@ -18,7 +18,7 @@ from cfnumba.models.knn.stored import Stored
 from cfnumba.models.parameters import Count, Finite, NonNegative, Range, SearchSpace
 from cfnumba.progress import batches
 
-Matrix = scipy.sparse.csr_array
+Matrix: TypeAlias = scipy.sparse.csr_array
 
 # Per rating of an item: too small to pass any real score, but it orders the items that have none.
 _TIE_BREAK = np.float32(1e-30)

@@ -33,7 +33,8 @@ def owners(lists: Lists) -> Integers:
 def compacted(lists: Lists) -> Lists:
     """Without the unfilled places."""
     filled = np.flatnonzero(lists.weights != 0)
-    return Lists(np.searchsorted(filled, lists.starts), *(array[filled] for array in lists[1:]))
+    starts, codes, weights, values = lists
+    return Lists(np.searchsorted(filled, starts), codes[filled], weights[filled], values[filled])
 
 
 def joined(parts: list[Lists]) -> Lists:

@@ -1,6 +1,6 @@
 """The term q_i · p_u."""
 
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
@@ -9,7 +9,7 @@ from cfnumba.arrays import UNKNOWN, Codes, Flags, Floats
 from cfnumba.kernels.factor_rules import Factors
 from cfnumba.kernels.rules import Terms
 from cfnumba.memory import require_memory
-from cfnumba.models.automatic import Auto, Automatic, ByDensity
+from cfnumba.models.automatic import Auto, Automatic, ByDensity, caution
 from cfnumba.models.base import Side, Term
 from cfnumba.models.feedback import Pairs
 from cfnumba.models.parameters import Positive, Range, SearchSpace
@@ -26,7 +26,7 @@ class FactorModel(SGDModel):
     """A model with a vector for each item, and one for each user to multiply it by."""
 
     n_factors: Annotated[int, Field(ge=1, le=MOST_FACTORS)] = 64
-    learning_rate: Positive = 0.02
+    learning_rate: Positive | Literal["auto"] = "auto"
     reg: Auto = "auto"
     init_std: Positive = 0.013
 
@@ -42,6 +42,12 @@ class FactorModel(SGDModel):
         "init_std": Range(0.003, 0.1),
     }
     _automatic: ClassVar[Automatic] = SGDModel._automatic | {"reg": ByDensity(0.06, 0.047, 0.042)}
+    _usual_rate: ClassVar[float] = 0.02
+
+    def setting(self, name: str) -> Any:
+        if name == "learning_rate" and self.learning_rate == "auto":
+            return self._usual_rate * (caution(len(self.feedback_)) if self._terms().y else 1)
+        return super().setting(name)
 
     def _terms(self) -> Terms:
         return super()._terms()._replace(p=True)

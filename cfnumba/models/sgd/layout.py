@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,9 +12,12 @@ from cfnumba.kernels.lanes import aligned_zeros
 from cfnumba.kernels.rules import Terms
 from cfnumba.kernels.schedule import Schedule, Source, fill_groups
 from cfnumba.kernels.sparse import Indices
+from cfnumba.models.automatic import caution
 from cfnumba.models.feedback import Feedback
 from cfnumba.models.sorting import offsets
 from cfnumba.progress import batches
+
+T = TypeVar("T", bound=np.generic)
 
 # Without the sums, a wave only has to keep its users' factors in cache.
 WAVE_SIZE = 2048
@@ -34,7 +38,7 @@ class Slots:
         codes[self.of_code] = np.arange(len(self.of_code))
         return codes
 
-    def place(self, values: NDArray[np.generic]) -> NDArray[np.generic]:
+    def place(self, values: NDArray[T]) -> NDArray[T]:
         """A value for each code, as a value for each slot."""
         placed = np.zeros(self.count, dtype=values.dtype)
         placed[self.of_code] = values
@@ -72,8 +76,9 @@ def wave_size_with_sums(item_sizes: Integers, n_users: int) -> int:
     The more items they share, the further those corrections overshoot together. The overlap is
     the chance that a random user has the item of a random entry.
     """
-    overlap = np.square(item_sizes, dtype=np.float64).sum() / item_sizes.sum() / n_users
-    return min(int(2 / overlap**2), WAVE_SIZE_WITH_SUMS)
+    n_entries = int(item_sizes.sum())
+    overlap = np.square(item_sizes, dtype=np.float64).sum() / n_entries / n_users
+    return math.ceil(min(2 / overlap**2, WAVE_SIZE_WITH_SUMS * max(caution(n_entries), 0.5)))
 
 
 def lay_out(feedback: Feedback, terms: Terms, rng: np.random.Generator) -> tuple[Layout, Indices]:

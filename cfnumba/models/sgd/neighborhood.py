@@ -4,7 +4,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from cfnumba.arrays import UNKNOWN, Codes, Floats
+from cfnumba.arrays import UNKNOWN, Codes, Floats, Integers
 from cfnumba.kernels.lanes import LANES, aligned_zeros, padded
 from cfnumba.kernels.neighbor_rules import Neighborhood, new_scratches, score_neighbors
 from cfnumba.kernels.rules import Terms
@@ -142,7 +142,7 @@ class NeighborhoodModel(SGDModel):
         items = np.arange(self.feedback_.n_items, dtype=np.int32)
         return np.where(items == item, UNKNOWN, items)
 
-    def _neighbor_shares(self, name: str, sources: Codes, parts: Floats) -> list[Term]:
+    def _neighbor_shares(self, name: str, sources: Integers, parts: Floats) -> list[Term]:
         norm = max(len(sources), 1) ** -0.5 if self._normalizes else 1.0
         return item_terms(name, sources, norm * parts)
 

@@ -4,7 +4,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from cfnumba.arrays import UNKNOWN, Codes, Floats
+from cfnumba.arrays import UNKNOWN, Codes, Floats, Integers
 from cfnumba.kernels.lanes import aligned_zeros
 from cfnumba.kernels.rules import Terms
 from cfnumba.kernels.sum_rules import add_normalized_sums
@@ -75,7 +75,7 @@ class ImplicitFactorModel(FactorModel):
         shares = self._shares("implicit factors", sources, self.implicit_factors_[sources], item)
         return super()._explain(user, item) + shares
 
-    def _shares(self, name: str, sources: Codes, vectors: Floats, item: int) -> list[Term]:
+    def _shares(self, name: str, sources: Integers, vectors: Floats, item: int) -> list[Term]:
         """Each source item's part in a normalised sum."""
         if item == UNKNOWN:
             return []

@@ -92,8 +92,10 @@ class Training:
         n_items = self.feedback.n_items if self.terms.neighbors else 0
         scratches = new_scratches(min(thread_count(), n_blocks), n_items)
         work = len(self.feedback) * (8 + self.factors.q.shape[1] + self.neighborhood.w.shape[1])
-        for waves in batches("Epoch", n_waves, n_waves * _WORK_PER_CALL // work):
-            train_waves(job, waves.start, waves.stop, new_board(n_blocks), scratches)
+        # In a fixed order, p_u would learn to offset what y happens to be at that user's turn.
+        waves = self.rng.permutation(n_waves)
+        for part in batches("Epoch", n_waves, n_waves * _WORK_PER_CALL // work):
+            train_waves(job, waves[part], new_board(n_blocks), scratches)
         rmse = float(np.sqrt(job.squared_errors.sum() / self.feedback.n_ratings)) / self.stretch
         if not rmse <= _RUNAWAY * max(
             np.hypot(self.feedback.mean, self.feedback.std), 1 / self.stretch
