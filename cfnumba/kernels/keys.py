@@ -5,7 +5,7 @@ is several times as fast as a heap, whose comparisons the CPU can't predict.
 """
 
 import numpy as np
-from numba import int32, int64, uint32, uint64
+from numba import int64, uint32, uint64
 from numpy.typing import NDArray
 
 from cfnumba.kernels.runtime import helper, inlined
@@ -32,7 +32,7 @@ def make_key(weight: np.float32, code: int) -> int:
 
 @inlined
 def key_weight(key: int) -> np.float32:
-    return int32(_flip_if_negative(key >> 32)).view(np.float32)
+    return np.int32(_flip_if_negative(key >> 32)).view(np.float32)
 
 
 @inlined
