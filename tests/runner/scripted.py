@@ -1,5 +1,6 @@
 """A study whose runs can be counted, held up and made to fail, and ways to run it as a program."""
 
+import json
 import os
 import signal
 import subprocess
@@ -77,13 +78,20 @@ class Script:
         (self.folder / "fits").unlink(missing_ok=True)
         return numbers
 
-    def wait_for_fit(self, number):
-        """The process that is fitting this number."""
-        wait_until(lambda: number in dict(self.fits()))
+    def wait_for_fit(self, number, program):
+        """The process that is fitting this number, in the study that `program` is running."""
+
+        def has_begun():
+            assert program.poll() is None, "The study ended before this fit."
+            for stored in Path().glob("**/runs/*.json"):
+                assert (problem := json.loads(stored.read_bytes()).get("problem")) is None, problem
+            return number in dict(self.fits())
+
+        wait_until(has_begun)
         return dict(self.fits())[number]
 
 
-def wait_until(condition, seconds=300):
+def wait_until(condition, seconds=120):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "It never happened."

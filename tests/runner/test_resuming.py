@@ -24,7 +24,7 @@ def script(tmp_path):
 def test_a_stopped_study_does_only_what_is_missing_and_ends_the_same(script, stop):
     script.mark("hold-2")
     with started(*CFNUMBA, "run", script.file, stderr=subprocess.PIPE, text=True) as program:
-        script.wait_for_fit(2)
+        script.wait_for_fit(2, program)
         os.killpg(program.pid, stop)
         assert "Traceback" not in program.communicate(timeout=120)[1]
         assert program.returncode != 0

@@ -3,7 +3,6 @@ import os
 import signal
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
 import psutil
@@ -11,6 +10,7 @@ import pytest
 
 from cfnumba import CfnumbaError, Notice, ParameterError
 from cfnumba.runner import extras, pools
+from cfnumba.runner.store import load_study
 from cfnumba.runner.studies import run_experiment
 from tests.runner.scripted import CFNUMBA, Script, started, wait_until
 
@@ -75,7 +75,7 @@ def test_busy_workers_end_with_their_parent(script, stop):
     script.mark("hold-1")
     command = *CFNUMBA, "run", script.file, "--workers", 2
     with started(*command, stderr=subprocess.PIPE, text=True) as program:
-        workers = [script.wait_for_fit(0), script.wait_for_fit(1)]
+        workers = [script.wait_for_fit(number, program) for number in (0, 1)]
         if stop == "kill":
             program.kill()
         else:
@@ -105,23 +105,20 @@ def scheduler(tmp_path):
 
 
 def test_a_cluster_gives_the_serial_metrics_though_a_worker_is_killed(script, scheduler):
-    def kill_a_busy_worker():
-        try:
-            victim, _ = script.wait_for_fit(1), script.wait_for_fit(2)
-            os.kill(victim, signal.SIGKILL)
-            return victim
-        finally:
-            script.unmark("hold-1")
-
     serial = run_experiment(script.file, out="serial")
     script.take_numbers()
     script.mark("hold-1")
-    with ThreadPoolExecutor(1) as background:
-        killing = background.submit(kill_a_busy_worker)
-        clustered = run_experiment(script.file, out="cluster", scheduler=scheduler)
+    command = *CFNUMBA, "run", script.file, "--out", "cluster", "--scheduler", scheduler
+    with started(*command) as program:
+        victim = script.wait_for_fit(1, program)
+        script.wait_for_fit(2, program)
+        os.kill(victim, signal.SIGKILL)
+        script.unmark("hold-1")
+        assert program.wait(timeout=120) == 0
+    clustered = load_study("cluster").to_frame()
     assert clustered[["rmse", "mae"]].equals(serial[["rmse", "mae"]])
     first, second = (pid for number, pid in script.fits() if number == 1)
-    assert first == killing.result() != second
+    assert first == victim != second
     assert clustered["side_by_side"][1]
 
 
