@@ -112,7 +112,8 @@ def tune(
     *,
     reading: Reading,
 ) -> None:
-    """Search for a model's best settings, and print them for an experiment file."""
+    """Search for a model's best settings, and print them for an experiment file and `fit`."""
+    from cfnumba.models.registry import MODELS
     from cfnumba.runner import tuning
 
     found = tuning.tune(
@@ -126,14 +127,21 @@ def tune(
         reading=reading,
     )
     print(f"# {printable(_describe_data(found.attrs['data']))}")
+    # On another split, rows that chose these settings would be among the test rows.
+    for line in tuning.split_as_toml(test, seed):
+        print(printable(line))
     for row in found.to_dict("records"):
-        print(
-            f"\n# Validation {row['measure'].upper()} {row['validation']:.4f} after "
+        lines = [
+            f"# Validation {row['measure'].upper()} {row['validation']:.4f} after "
             f"{row['n_trials']} trials ({row['n_pruned']} pruned), and "
-            f"{row['untuned_validation']:.4f} untuned. Test: {row['test']:.4f}.",
-            *map(printable, row["toml"].split("\n")),
-            sep="\n",
-        )
+            f"{row['untuned_validation']:.4f} untuned. Test: {row['test']:.4f}."
+        ]
+        if not row["parameters"]:
+            lines.append("# No trial beat the defaults.")
+        if row["model"] in MODELS:  # A model file holds only cfnumba's own models.
+            command = tuning.fit_command(data, row["model"], row["parameters"], seed, reading)
+            lines += ["# To train on all the data and save the model:", f"# {command}"]
+        print("", *map(printable, [*lines, *row["toml"].split("\n")]), sep="\n")
 
 
 @reads_ratings
@@ -177,12 +185,11 @@ def _numbers(option: str, text: str | None) -> list[int] | None:
         raise ParameterError(f"{option} takes whole numbers such as 1,2, not {text!r}.") from None
 
 
-def _describe_data(data: Mapping[str, Any]) -> str:
-    rows = (
-        f"{data['n_ratings']:,} ratings" if data["n_ratings"] else f"{data['n_implicit']:,} pairs"
-    )
-    size = f"{rows}, {data['n_users']:,} users, {data['n_items']:,} items"
-    return f"{data['name']}: {size}.{' The data is synthetic, not real.' * data['synthetic']}"
+def _describe_data(fields: Mapping[str, Any]) -> str:
+    from cfnumba.runner.records import DataSummary
+
+    data = DataSummary(**fields)
+    return f"{data.describe()}.{' The data is synthetic, not real.' * data.synthetic}"
 
 
 def _print_study(runs: "pd.DataFrame", form: Format) -> None:

@@ -11,9 +11,9 @@ from cfnumba.errors import ParameterError
 from cfnumba.models.registry import MODELS, SLOW_MODELS
 from cfnumba.runner.execution import Resources
 from cfnumba.runner.experiment import Experiment, Seed, check_experiment
-from cfnumba.runner.folders import command_line, portable
+from cfnumba.runner.folders import command_line, portable, reader_flags
 from cfnumba.runner.planning import expand_grids
-from cfnumba.runner.studies import Place, Request, conduct, reader_flags
+from cfnumba.runner.studies import Place, Request, conduct
 
 ALL = "all"
 

@@ -114,10 +114,10 @@ class PublishedTable(_Table):
     other_data: bool | None = None
     """Left out, it is true unless `data` is `PROBE` and so is the study's test set."""
     parameter: str | None = None
-    values: list[float | Literal["none"]] = []
-    rmse: float | list[float] = []
-    ranks: list[float] = []
-    shares: list[float] = []
+    values: list[Finite | Literal["none"]] = []
+    rmse: Finite | list[Finite] = []
+    ranks: list[Finite] = []
+    shares: list[Finite] = []
 
     @model_validator(mode="after")
     def _check_lengths(self) -> Self:

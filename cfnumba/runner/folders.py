@@ -1,9 +1,10 @@
-"""Where results go when the user names no folder, and how a path is written into a record."""
+"""Where results go when the user names no folder, and how a command is written down."""
 
 import itertools
 import os
 import re
 import shlex
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +38,12 @@ def command_line(*arguments: Any, **options: Any) -> str:
         elif value is not None:
             words += [f"--{flag}", *map(str, value if isinstance(value, tuple) else [value])]
     return shlex.join(["cfnumba", *words])
+
+
+def reader_flags(reading: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Options of `read_ratings` under their names on the command line."""
+    columns = ("user", "item", "rating", "time")
+    return {name + "_column" * (name in columns): v for name, v in (reading or {}).items()}
 
 
 def portable(place: Any) -> str | None:

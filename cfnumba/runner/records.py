@@ -1,7 +1,8 @@
 """What is stored of a study and its runs: format version 1.
 
 Every later release must open these records, so a field may be added with a default, but never
-renamed or given another meaning. They hold no ratings, predictions, ids or absolute paths.
+renamed or given another meaning; the buckets and the bands below are part of the format too.
+They hold no ratings, predictions, ids or absolute paths.
 """
 
 import math
@@ -16,6 +17,16 @@ N_BUCKETS = 40
 
 ACTIVITY_FLOORS = (0, 1, 5, 10, 20, 50, 100, 200, 500, 1000)
 """The fewest training ratings of a user in each band of activity."""
+
+RANKING_MEASURES = {
+    "ndcg": "NDCG",
+    "map": "MAP",
+    "precision": "Precision",
+    "recall": "Recall",
+    "hit_rate": "Hit rate",
+    "coverage": "Coverage",
+}
+"""Their keys in `Run.metrics`, and their names in print."""
 
 Figure = Annotated[float, AfterValidator(lambda value: float(f"{value:.7g}"))]
 Seconds = Annotated[float, AfterValidator(lambda value: float(f"{value:.4g}"))]
@@ -93,7 +104,7 @@ class Run(Record):
     code_hash: str
 
     metrics: dict[str, Figure] = {}
-    """rmse and mae; for ranking, precision, recall, ndcg, map, hit_rate and coverage."""
+    """rmse and mae; for ranking, the `RANKING_MEASURES`."""
     n_test: int | None = None
     n_unknown: int | None = None
     """How many of the `n_test` ratings were by a user, or of an item, that training never saw."""
@@ -101,6 +112,8 @@ class Run(Record):
     """For paired comparisons: runs on one fold have the same test ratings in each bucket."""
     by_activity: ErrorSums | None = None
     """A group for each of `ACTIVITY_FLOORS`."""
+    users_by_activity: list[int] = []
+    """How many test users are in each of those groups."""
     top_k: TopKCurve | None = None
     curve: Curve | None = None
 
@@ -164,6 +177,15 @@ class DataSummary(Record):
     n_implicit: int
     n_users: int
     n_items: int
+
+    def describe(self) -> str:
+        counts = {
+            "ratings": self.n_ratings,
+            "pairs with no rating": self.n_implicit,
+            "users": self.n_users,
+            "items": self.n_items,
+        }
+        return f"{self.name}: " + ", ".join(f"{n:,} {what}" for what, n in counts.items() if n)
 
 
 class Study(Record):

@@ -14,10 +14,14 @@ from cfnumba.evaluation.top_k import top_k_ranks
 from cfnumba.models.base import Model
 from cfnumba.progress import batches, clock
 from cfnumba.runner.folds import Fold
-from cfnumba.runner.records import ACTIVITY_FLOORS, N_BUCKETS, ErrorSums, TopKCurve
+from cfnumba.runner.records import (
+    ACTIVITY_FLOORS,
+    N_BUCKETS,
+    RANKING_MEASURES,
+    ErrorSums,
+    TopKCurve,
+)
 from cfnumba.runner.tasks import Scoring
-
-RANKING_METRICS = ("precision", "recall", "ndcg", "map", "hit_rate", "coverage")
 
 # Finest over the best 2%, which is what Koren plots.
 _TOP_K_RANKS = [step / 1000 for step in (*range(21), 30, 50, 100, 200, 350, 500, 750, 1000)]
@@ -33,7 +37,7 @@ def score(model: Model, fold: Fold, scoring: Scoring) -> dict[str, Any]:
         started = clock()
         found = evaluate_ranking(model, fold.test, **dict(scoring.ranking), allow_cold=True)
         fields.setdefault("predict_seconds", clock() - started)
-        fields["metrics"] |= {name: getattr(found, name) for name in RANKING_METRICS}
+        fields["metrics"] |= {name: getattr(found, name) for name in RANKING_MEASURES}
     if "top_k" in scoring.metrics:
         cases = top_k_ranks(model, fold.test, **dict(scoring.top_k), allow_cold=True)
         shares = cases.curve(_TOP_K_RANKS)["share"].tolist()
@@ -47,13 +51,15 @@ def _errors(model: Model, fold: Fold) -> dict[str, Any]:
     seconds = clock() - started
     summary, squares = found.summary(), found.errors**2
     users = fold.test.user_codes[~np.isnan(fold.test.values)]
+    bands, n_bands = _activity_bands(fold), len(ACTIVITY_FLOORS)
     return {
         "metrics": {"rmse": summary.rmse, "mae": summary.mae},
         "n_test": summary.n_pairs,
         "n_unknown": summary.n_unknown,
         "predict_seconds": seconds,
         "by_bucket": _sums(squares, _buckets(fold.test)[users], N_BUCKETS),
-        "by_activity": _sums(squares, _activity_bands(fold)[users], len(ACTIVITY_FLOORS)),
+        "by_activity": _sums(squares, bands[users], n_bands),
+        "users_by_activity": np.bincount(bands[np.unique(users)], minlength=n_bands).tolist(),
     }
 
 

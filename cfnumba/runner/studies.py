@@ -17,7 +17,7 @@ from cfnumba.runner.bench import Bench
 from cfnumba.runner.execution import Resources, carry_out
 from cfnumba.runner.experiment import Experiment, check_experiment, read_experiment
 from cfnumba.runner.fingerprints import digest
-from cfnumba.runner.folders import RUNS, command_line, fresh_folder, portable, slug
+from cfnumba.runner.folders import RUNS, command_line, fresh_folder, portable, reader_flags, slug
 from cfnumba.runner.folds import Folds, load_study_data
 from cfnumba.runner.planning import Plan, Point, choose_scoring, expand_grids, plan_runs, suited
 from cfnumba.runner.records import Run, Study
@@ -74,12 +74,6 @@ def run_experiment(
     return conduct(
         Request(checked, points, name, command, Resources(jobs, workers, scheduler), out)
     )
-
-
-def reader_flags(reading: Mapping[str, Any] | None) -> dict[str, Any]:
-    """Options of `read_ratings` under their names on the command line."""
-    columns = ("user", "item", "rating", "time")
-    return {name + "_column" * (name in columns): v for name, v in (reading or {}).items()}
 
 
 def _with_data(

@@ -18,9 +18,8 @@ def summarise(stored: StoredStudy) -> pd.DataFrame:
     variants = done.groupby("variant", sort=False)
     summary = done.drop_duplicates("variant").set_index("variant")[["model", *stored.swept]]
     summary = summary.join(variants[list(figures)].mean())
-    return summary.assign(rmse_std=variants["rmse"].std(), n_runs=variants.size()).reset_index(
-        drop=True
-    )
+    summary.insert(list(summary).index("rmse") + 1, "rmse_std", variants["rmse"].std())
+    return summary.assign(n_runs=variants.size()).reset_index(drop=True)
 
 
 def write_tables(folder: Path, stored: StoredStudy) -> None:

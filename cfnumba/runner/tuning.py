@@ -19,9 +19,11 @@ from cfnumba.runner.comparing import Models, preset
 from cfnumba.runner.experiment import NONE, ModelTable
 from cfnumba.runner.extras import require_extra
 from cfnumba.runner.fitting import stops_early
+from cfnumba.runner.folders import command_line, reader_flags
 from cfnumba.runner.folds import Fold, load_study_data
 from cfnumba.runner.naming import as_json, full_name, spelt_out, unwrapped
 from cfnumba.runner.planning import Point, expand_grids
+from cfnumba.runner.sources import SYNTHETIC
 
 
 def tune(
@@ -118,6 +120,27 @@ def as_toml(name: str, parameters: Mapping[str, Any]) -> str:
     """A [[models]] table."""
     settings = {"model": name, **parameters}
     return "\n".join(["[[models]]", *(f"{k} = {_toml(as_json(v))}" for k, v in settings.items())])
+
+
+def split_as_toml(test: Path | None, seed: int) -> list[str]:
+    """The first lines of an experiment file that splits and seeds as `tune` did."""
+    split = {"seed": seed} if test is None else {"test": test.as_posix()}
+    return [f"seeds = [{seed}]", f"split = {_toml(split)}"] if seed or test else []
+
+
+def fit_command(
+    data: str | None,
+    name: str,
+    parameters: Mapping[str, Any],
+    seed: int,
+    reading: Mapping[str, Any],
+) -> str:
+    """The `cfnumba fit` that trains on all of `data` with these settings."""
+    words = ["fit", data or SYNTHETIC, "--model", name]
+    for key, value in parameters.items():
+        text = value if isinstance(value, str) else _toml(as_json(value))
+        words += ["--set", f"{key}={text}"]
+    return command_line(*words, seed=seed or None, **reader_flags(reading))
 
 
 def _toml(value: Any) -> str:

@@ -1,4 +1,5 @@
 import json
+import shlex
 import tomllib
 from pathlib import Path
 
@@ -37,9 +38,26 @@ def test_run_labels_generated_data_and_exits_1_when_a_run_fails(command):
     assert [row["learning_rate"] for row in json.loads(printed)] == [0.01]
 
 
-def test_tune_prints_an_experiment_file(command):
-    status, printed, _ = command("tune ratings.csv --model baseline --trials 3")
-    assert status == 0 and tomllib.loads(printed)["models"][0]["model"] == "baseline"
+@pytest.mark.parametrize("options", ["", "--seed 3", "--seed 3 --test test.csv"])
+def test_tune_prints_an_experiment_file_that_repeats_its_test_figure(command, options):
+    pd.read_csv("ratings.csv").sample(300, random_state=0).to_csv("test.csv", index=False)
+    status, printed, _ = command(f"tune ratings.csv --model baseline --trials 3 {options}")
+    Path("tuned.toml").write_text(printed)
+    (row,) = json.loads(command("run tuned.toml --data ratings.csv --format json")[1])
+    assert status == 0 and f"Test: {row['rmse']:.4f}." in printed
+
+
+@pytest.mark.parametrize("model", ["item-knn", "slope-one", "svd"])
+def test_tune_gives_the_command_that_fits_its_settings(command, model):
+    Path("ratings.csv").rename("my films.csv")
+    options = ["--trials", "6", "--seed", "3", "--user-column", "user", "--scale", "0", "6"]
+    _, printed, _ = program.run("tune", "my films.csv", "--model", model, *options)
+    (line,) = (line for line in printed.splitlines() if line.startswith("# cfnumba fit "))
+    assert "--seed 3 --user-column user --scale 0.0 6.0" in line
+    assert program.run(*shlex.split(line)[2:])[0] == 0
+    (table,) = tomllib.loads(printed)["models"]
+    del table["model"]
+    assert table.items() <= cf.load_model("model.cfm").get_params().items()
 
 
 def test_profile_prints_costs_and_steps(command):

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import cfnumba as cf
+from cfnumba.models.registry import MODELS
 from cfnumba.runner import studies
 from cfnumba.runner.experiment import read_experiment
 from cfnumba.runner.fingerprints import code_hash
@@ -43,6 +44,10 @@ SVD = '[[models]]\nmodel = "svd"\n'
         ('models = ["absent.py:Mine"]', "Could not load the estimator 'absent.py:Mine'"),
         ('models = ["json:JSONDecoder"]', "is not a model"),
         (SVD + "[[published]]\nlabel='a'\nsource='b'\ndata='c'\nrmse=[1.0, 2.0]", "give one rmse"),
+        (
+            SVD + "[[published]]\nlabel='a'\nsource='b'\ndata='c'\nrmse=nan",
+            "published number 1, rmse",
+        ),
     ],
 )
 def test_a_mistake_is_named_before_any_data_is_read(text, message, monkeypatch):
@@ -89,6 +94,21 @@ def test_each_shipped_experiment_is_valid_and_names_its_command(file):
     labels = {point.variant.label for point in expand_grids(experiment, file.name, EXPERIMENTS)}
     assert {each.label for each in experiment.published} <= labels
     assert file.read_text(encoding="utf-8").startswith(f"# cfnumba run experiments/{file.name} ")
+
+
+@pytest.mark.parametrize("file", sorted(EXPERIMENTS.glob("netflix-*.toml")), ids=lambda f: f.stem)
+def test_the_netflix_studies_take_none_of_our_departures_from_the_paper(file):
+    for point in expand_grids(read_experiment(file), file.name, EXPERIMENTS):
+        parameters = point.model.get_params(deep=False)
+        parameters.pop("m", None)  # Only `recommend` reads it.
+        assert "auto" not in parameters.values(), point.variant.name
+        assert not any(map(parameters.get, ("normalize", "leave_own_out", "patience", "damping")))
+
+
+@pytest.mark.parametrize(("data", "lacking"), [("ml-100k", set()), ("ml-1m", {"time-svdpp"})])
+def test_the_accuracy_studies_have_every_rating_model(data, lacking):
+    names = {each.model for each in read_experiment(EXPERIMENTS / f"{data}-accuracy.toml").models}
+    assert MODELS.keys() - names == {"popularity", *lacking}
 
 
 def test_the_shipped_script_prints_its_table(small, monkeypatch, capsys):

@@ -50,3 +50,8 @@ class Findings:
             figure.suptitle(". ".join(marks), x=0.008, ha="left", size="medium", style="italic")
         png = to_png(figure, (look.color for look in self._looks.values()))
         return Chart(name, title, caption, png)
+
+
+def about_whiskers(results: list[Result], measure: str) -> str:
+    repeated = any(len(result.values(measure)) > 1 for result in results)
+    return " Whiskers are one standard deviation over folds and seeds." * repeated

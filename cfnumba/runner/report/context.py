@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from cfnumba.runner.records import Machine, Study
+from cfnumba.runner.records import Machine
 from cfnumba.runner.store import StoredStudy
 
 
@@ -42,17 +42,6 @@ def caveats(stored: StoredStudy) -> list[Caveat]:
         Caveat("Left out", "These models can't run on this data.", left_out): bool(left_out),
     }
     return [caveat for caveat, applies in possible.items() if applies]
-
-
-def describe_data(study: Study) -> str:
-    data = study.data
-    counts = {
-        "ratings": data.n_ratings,
-        "pairs with no rating": data.n_implicit,
-        "users": data.n_users,
-        "items": data.n_items,
-    }
-    return f"{data.name}: " + ", ".join(f"{n:,} {what}" for what, n in counts.items() if n)
 
 
 def describe_split(stored: StoredStudy) -> str:

@@ -15,7 +15,9 @@ from cfnumba.runner.report.published import describe_origin
 from cfnumba.runner.report.results import Result, best_of_each
 from cfnumba.runner.report.style import add_legend, new_figure, plain_log_ticks, wrapped
 
-_FEWEST_IN_BAND = 30
+_FEWEST_RATINGS = 30
+# A band of one or two users shows their habits, and nothing about activity.
+_FEWEST_USERS = 5
 _TOP_K_HEAD = 0.02
 
 
@@ -29,7 +31,7 @@ def learning_curves(findings: Findings) -> Iterator[Chart]:
         return
     watched = any(curves[0].test_rmse for curves in learners.values())
     sides = {"train_rmse": "Training RMSE"} | ({"test_rmse": "Test RMSE"} if watched else {})
-    figure, panels = new_figure(3.2, len(sides))
+    figure, panels = new_figure(2.9, len(sides))
     lines: dict[str, Line2D] = {}
     lengths = [len(curves[0].seconds) for curves in learners.values()]
     for panel, (side, title) in zip(panels, sides.items(), strict=True):
@@ -93,7 +95,7 @@ def rmse_by_activity(findings: Findings) -> Iterator[Chart]:
     if len(bands) < 2:
         return
     best, best_rmse = next(iter(pooled.items()))
-    figure, panels = new_figure(3.4, min(len(pooled), 2))
+    figure, panels = new_figure(3.1, min(len(pooled), 2))
     lines = {}
     for panel, origin, title in zip(
         panels,
@@ -109,17 +111,22 @@ def rmse_by_activity(findings: Findings) -> Iterator[Chart]:
         panel.set(xlabel="User's training ratings", ylabel=title)
     add_legend(figure, lines)
     sizes = "; ".join(f"{size:,}" for size in _band_sizes(best)[bands])
-    caption = f"Test ratings in each band: {sizes}. One with under {_FEWEST_IN_BAND} is left out."
+    caption = (
+        f"Test ratings in each band: {sizes}. One with under {_FEWEST_RATINGS} of them, or under "
+        f"{_FEWEST_USERS} users, is left out."
+    )
     caption += f" The best model is “{best.name}”." * (len(panels) > 1)
     yield findings.chart("rmse-by-activity", "RMSE by how active the user is", caption, figure)
 
 
 def _by_activity(result: Result) -> Doubles:
-    """The RMSE of each band over all runs, or NaN where it has too few ratings."""
+    """The RMSE of each band over all runs, or NaN where it has too few ratings or users."""
     sums = [run.by_activity for run in result.runs if run.by_activity]
     squared = np.sum([each.squared_errors for each in sums], axis=0)
     counts = np.sum([each.counts for each in sums], axis=0)
-    return np.sqrt(squared / np.where(_band_sizes(result) >= _FEWEST_IN_BAND, counts, np.nan))
+    n_users = np.max([run.users_by_activity for run in result.runs if run.by_activity], axis=0)
+    enough = (_band_sizes(result) >= _FEWEST_RATINGS) & (n_users >= _FEWEST_USERS)
+    return np.sqrt(squared / np.where(enough, counts, np.nan))
 
 
 def _band_sizes(result: Result) -> Integers:
@@ -140,7 +147,7 @@ def top_k_curves(findings: Findings) -> Iterator[Chart]:
     if not measured:
         return
     published = [each for each in findings.study.published if each.top_k]
-    figure, panels = new_figure(3.6, 2 if published else 1, sharey=True)
+    figure, panels = new_figure(3.2, 2 if published else 1, sharey=True)
     lines, cases = {}, {}
     for result in measured:
         assert result.top_k

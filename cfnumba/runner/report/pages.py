@@ -41,7 +41,7 @@ def write_report(folder: str | os.PathLike[str]) -> Path:
     files = [write_beside(folder / "figures" / f"{each.name}.png", each.png) for each in charts]
     content = {
         "study": stored.study,
-        "data": context.describe_data(stored.study),
+        "data": stored.study.data.describe(),
         "split": context.describe_split(stored),
         "caveats": context.caveats(stored),
         "provenance": context.provenance(stored),

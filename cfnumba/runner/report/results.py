@@ -9,15 +9,6 @@ import numpy as np
 from cfnumba.runner.records import Run, TopKCurve, Variant
 from cfnumba.runner.store import StoredStudy
 
-RANKING_MEASURES = {
-    "ndcg": "NDCG",
-    "map": "MAP",
-    "precision": "Precision",
-    "recall": "Recall",
-    "hit_rate": "Hit rate",
-    "coverage": "Coverage",
-}
-
 
 @dataclass(frozen=True, eq=False)
 class Result:

@@ -6,9 +6,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from cfnumba.runner.report.charts import Chart, Findings
+from cfnumba.runner.records import RANKING_MEASURES
+from cfnumba.runner.report.charts import Chart, Findings, about_whiskers
 from cfnumba.runner.report.paired import CONFIDENCE, paired_difference
-from cfnumba.runner.report.results import RANKING_MEASURES, Result, best_of_each
+from cfnumba.runner.report.results import Result, best_of_each
 from cfnumba.runner.report.style import INK, new_figure, wrapped
 
 
@@ -24,7 +25,7 @@ def rmse_by_model(findings: Findings) -> Iterator[Chart]:
         panels[0].errorbar(result.mean("rmse"), row, xerr=result.spread("rmse"), **look)
         if difference:
             panels[1].errorbar(difference.mean, row, xerr=difference.margin, **look)
-    caption = f"Lower is better.{_about_bars(leaders, 'rmse')}"
+    caption = f"Lower is better.{about_whiskers(leaders, 'rmse')}"
     if any(differences):
         panels[1].axvline(0, color=INK, linewidth=0.8, zorder=1)
         panels[1].set_xlabel(f"Gap to the model above, {CONFIDENCE:.0%} interval")
@@ -58,7 +59,7 @@ def ranking_by_model(findings: Findings) -> Iterator[Chart]:
         panel.set_xlabel(f"{RANKING_MEASURES[measure]}@{n}")
     caption = (
         f"Each user's top {n} from the whole catalogue, against their held-out items. Higher is "
-        f"better.{_about_bars(rankers, 'ndcg')}"
+        f"better.{about_whiskers(rankers, 'ndcg')}"
     )
     yield findings.chart("ranking", "Ranking", caption, figure)
 
@@ -74,8 +75,3 @@ def _rows(results: list[Result], panels: int) -> tuple[Figure, list[Axes]]:
         panel.spines["left"].set_visible(False)
         panel.xaxis.set_major_locator(MaxNLocator(max(8 // panels, 3), steps=[1, 2, 5, 10]))
     return figure, axes
-
-
-def _about_bars(results: list[Result], measure: str) -> str:
-    repeated = any(len(result.values(measure)) > 1 for result in results)
-    return " Whiskers are one standard deviation over folds and seeds." * repeated

@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import math
 import textwrap
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
@@ -31,6 +32,7 @@ INK = "#222222"
 _LIGHT = "#e6e6e6"
 _LABEL_COLUMNS = 32
 _LEGEND_LINE_INCHES = 0.2
+_LEGEND_CHARACTERS = 118
 _SETTINGS: dict[str, Any] = {
     "figure.dpi": 140,
     "figure.constrained_layout.use": True,
@@ -116,11 +118,18 @@ def wrapped(text: str, columns: int = _LABEL_COLUMNS) -> str:
 
 
 def add_legend(figure: Figure, lines: Mapping[str, Line2D]) -> None:
-    """Name the lines to the right of the panels, and make the figure tall enough for that."""
+    """Name the lines beside one panel or below several, and make the figure tall enough."""
     labels = [wrapped(name) for name in lines]
-    needed = _LEGEND_LINE_INCHES * sum(label.count("\n") + 1 for label in labels) + 0.3
-    figure.set_figheight(max(figure.get_figheight(), needed))
-    figure.legend(list(lines.values()), labels, loc="outside right upper", handlelength=2.6)
+    heights = [_LEGEND_LINE_INCHES * (label.count("\n") + 1) for label in labels]
+    if len(figure.axes) == 1:
+        layout: dict[str, Any] = {"loc": "outside right upper"}
+        figure.set_figheight(max(figure.get_figheight(), sum(heights) + 0.3))
+    else:
+        widest = max(len(line) for label in labels for line in label.split("\n"))
+        layout = {"loc": "outside lower center", "ncols": _LEGEND_CHARACTERS // (widest + 11)}
+        n_rows = math.ceil(len(labels) / layout["ncols"])
+        figure.set_figheight(figure.get_figheight() + n_rows * max(heights))
+    figure.legend(list(lines.values()), labels, handlelength=3.6, **layout)
 
 
 def plain_log_ticks(axis: Axis) -> None:

@@ -7,18 +7,20 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, TypeGuard
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from pydantic import JsonValue
 
-from cfnumba.runner.records import Published, describe_value
-from cfnumba.runner.report.charts import Chart, Findings
+from cfnumba.runner.records import RANKING_MEASURES, Published, describe_value
+from cfnumba.runner.report.charts import Chart, Findings, about_whiskers
 from cfnumba.runner.report.published import describe_origin, describe_setting
-from cfnumba.runner.report.results import RANKING_MEASURES, Result, best_of_each
+from cfnumba.runner.report.results import Result, best_of_each
 from cfnumba.runner.report.style import add_legend, new_figure, wrapped
 
 _DASHES = ("-", "--", "-.", (0, (6, 1, 1, 1, 1, 1)))
-_CHARACTERS_ACROSS = 52
+_CHARACTERS_ACROSS = 72
+_WHISKERS_WIDTH = 0.05
 _AXIS_NAMES = {"n_factors": "factors"}
 
 
@@ -89,21 +91,19 @@ def _sweep(findings: Findings, results: list[Result], parameter: str, measure: s
     if not any(each.parameter == parameter for each in published):
         published = []
     series = _series(results, parameter)
-    figure, panels = new_figure(3.6, 2 if published else 1)
+    figure, panels = new_figure(3.2, 2 if published else 1)
     lines = _draw_series(findings, panels[0], series, parameter, measure, len(panels))
     swept = {each.label for each in series}
     for result in best_of_each([each for each in results if each.label not in swept], measure):
         lines[result.name] = _level(findings, panels[0], result.label, result.mean(measure))
-    caption = "Whiskers are one standard deviation over folds and seeds. " * any(
-        len(result.runs) > 1 for each in series for result in each.points
-    )
-    caption += "A dotted line is a model that does not vary it. " * (len(lines) > len(series))
+    caption = about_whiskers([result for each in series for result in each.points], measure)
+    caption += " A dotted line is a model that does not vary it." * (len(lines) > len(series))
     if published:
         panels[0].set_title(wrapped(f"Measured here: {findings.study.data.name}"))
         theirs = _draw_published(findings, panels[1], published, parameter)
         drawn = {result.label for result in results}
         lines |= {f"{label} (published)": theirs[label] for label in theirs if label not in drawn}
-        caption += f"On the right, on an axis of its own: {describe_origin(published)}."
+        caption += f" On the right, on an axis of its own: {describe_origin(published)}."
     shown = "RMSE" if measure == "rmse" else RANKING_MEASURES[measure]
     panels[0].set_ylabel(f"Test {shown}")
     add_legend(figure, lines)
@@ -116,7 +116,9 @@ def _time_by_k(findings: Findings, results: list[Result]) -> Chart:
     lines = _draw_series(findings, panel, _series(results, "k"), "k", "fit_seconds", 1)
     panel.set(ylabel="Fit time (s)", ylim=(0, None))
     add_legend(figure, lines)
-    caption = "The whole fit, with the search for neighbours."
+    caption = "The whole fit, with the search for neighbours." + about_whiskers(
+        results, "fit_seconds"
+    )
     return findings.chart("time-by-k", "Time by k", caption, figure)
 
 
@@ -147,7 +149,7 @@ def _draw_series(
     ruler = _Ruler(parameter, (r.variant.varied[parameter] for s in series for r in s.points))
     ruler.mark(panel, _CHARACTERS_ACROSS / of)
     lines = {}
-    for each in series:
+    for number, each in enumerate(series):
         places, means, spreads = zip(
             *sorted(
                 (ruler.place(r.variant.varied[parameter]), r.mean(measure), r.spread(measure))
@@ -156,7 +158,10 @@ def _draw_series(
             strict=True,
         )
         look = findings.look(each.label, linestyle=each.dashes)
-        bars = panel.errorbar(places, means, spreads, elinewidth=0.8, capsize=2, **look)
+        # Whiskers at one value would hide each other.
+        shift = _WHISKERS_WIDTH * ((number + 0.5) / len(series) - 0.5)
+        shifted = np.add(places, shift if np.isfinite(spreads).any() else 0)
+        bars = panel.errorbar(shifted, means, spreads, elinewidth=0.8, capsize=2, **look)
         lines[each.name] = bars.lines[0]
     return lines
 

@@ -42,6 +42,7 @@ def full_run(rmse, seconds=1.0, n_epochs=20, **changes):
     measured = {
         "by_bucket": sums(noise.normal(rmse, 0.01, records.N_BUCKETS)),
         "by_activity": sums(noise.normal(rmse + np.linspace(0.1, -0.05, 10), 0.003)),
+        "users_by_activity": [10] * len(records.ACTIVITY_FLOORS),
         "top_k": records.TopKCurve(
             ranks=ranks.tolist(), shares=(ranks**0.6 / rmse**8).tolist(), n_cases=500
         ),

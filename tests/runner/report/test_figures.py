@@ -77,3 +77,16 @@ def test_a_learning_curve_is_the_mean_as_far_as_every_run_went(draw):
     (line,) = draw(curves.learning_curves, [result("svd", runs)]).axes[1].lines
     assert list(line.get_xdata()) == [1, 2, 3, 4]
     assert line.get_ydata()[0] == pytest.approx(0.95)
+
+
+def test_a_band_of_activity_with_one_user_is_left_out(draw):
+    run = full_run(0.8, users_by_activity=[10] * 9 + [1])
+    (panel,) = draw(curves.rmse_by_activity, [result("svd", [run])]).axes
+    assert panel.get_xticklabels()[-1].get_text() == "500–999"
+
+
+def test_whiskers_of_two_models_stand_apart(draw):
+    runs = [full_run(0.8), full_run(0.9, fold=2)]
+    results = [result(name, runs, n_factors=n) for name in ("svd", "svdpp") for n in (10, 50)]
+    one, other = draw(sweeps.sweeps, results).axes[0].containers
+    assert 0 < other.lines[0].get_xdata()[0] - one.lines[0].get_xdata()[0] < 0.05
