@@ -5,22 +5,31 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property
+from itertools import filterfalse, islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from cfnumba.data.ids import id_text
+from cfnumba.data.ids import encode_ids, id_text
+from cfnumba.data.ratings import Ratings
+from cfnumba.data.reading.items import read_items
 from cfnumba.data.reading.titles import read_titles
 from cfnumba.errors import DataError, notify
 from cfnumba.models.base import Model
 
 _MOST_SUGGESTIONS = 8
+_MOST_HINTS, _SUGGESTIONS_IN_A_HINT = 5, 3
+_FOR_NAMES = "For a name, add --titles FILE."
+_DIGIT = re.compile(r"\d")
+_OTHER_TITLE = re.compile(r"\((?!\d{4}\))[^()]*\)")
 _BRACKETED = re.compile(r"\([^()]*\)")
 _LATE_ARTICLE = re.compile(r"(.*), (the|an?)\s*$")
-_ACCENTS = re.compile("[\u0300-\u036f]")
+_SILENT_MARKS = re.compile("[\u0300-\u036f'\u2018\u2019.]")
+_PUNCTUATION = re.compile('[-\u2010-\u2015,:;!?()"\u201c\u201d\u00b7]')
 
 
 class Catalogue:
@@ -52,17 +61,17 @@ class Catalogue:
 
     def require(self, typed: str) -> Any:
         """The id of the item meant, or an error that lists the likely ones."""
-        (item,) = self.translate([typed])
+        (item,) = self._translate_all([typed])
         if id_text(item) in self._ids:
             return item
         close = self._suggest(typed)
         if not close:
-            remedy = "Check its spelling." if self._titles else "For a name, add --titles FILE."
+            remedy = "Check its spelling." if self._titles else _FOR_NAMES
             raise DataError(f"The model has no item {typed!r}. {remedy}")
         lines = (f"  {text}  {self._titles.get(text, '')}".rstrip() for text in close)
         raise DataError(f"The model has no item {typed!r}. Name one of these:\n" + "\n".join(lines))
 
-    def translate(self, items: Iterable[Any]) -> list[Any]:
+    def _translate_all(self, items: Iterable[Any]) -> list[Any]:
         """The model's id for each id or name. What names no item, or several, is left as it is."""
         pairs = [(id_text(item), self._translate(item)) for item in items]
         inexact = [
@@ -75,6 +84,31 @@ class Catalogue:
             notify(f"Took {inexact[0][0]!r} to mean {inexact[0][1]!r}{more}.")
         return [item for _, item in pairs]
 
+    def with_ids(self, rows: Ratings) -> Ratings:
+        """The same rows, with the model's ids for the items that are given by name."""
+        items, codes = encode_ids(self._translate_file(rows.item_ids.tolist()), "item")
+        return replace(rows, items=items, item_codes=codes[rows.item_codes])
+
+    def listed_in(self, path: Path) -> list[Any]:
+        """The items that a file lists, by id or by name."""
+        items = self._translate_file(read_items(path, self._ids))
+        if not any(id_text(item) in self._ids for item in items):
+            raise DataError(
+                f"{path} names none of the model's items. Write one on each line, or head their "
+                f"column 'item'.{'' if self._titles else ' ' + _FOR_NAMES}"
+            )
+        return items
+
+    def _translate_file(self, typed: list[Any]) -> list[Any]:
+        """Also says what the first few names that are left may have meant."""
+        items = self._translate_all(typed)
+        left = (text for text in map(id_text, items) if text not in self._ids)
+        for name in islice(filterfalse(str.isdecimal, left), _MOST_HINTS):
+            if self._by_name and (close := self._suggest(name)[:_SUGGESTIONS_IN_A_HINT]):
+                options = " or ".join(repr(self.name(text)) for text in close)
+                notify(f"{name!r} names no one item. Did you mean {options}?")
+        return items
+
     def _translate(self, item: Any) -> Any:
         typed = id_text(item)
         if typed in self._ids:
@@ -86,31 +120,38 @@ class Catalogue:
 
     @cached_property
     def _by_name(self) -> dict[str, list[str]]:
-        """Items under their name, with and without its year. Ids such as "a-1" are not names."""
+        """Items under each spelling of their name. Codes such as "a-1" must be typed exactly."""
+        ids_are_names = any(" " in text for text in self._ids)
         index = defaultdict(list)
         for text in self._ids:
-            name = self.name(text)
-            if text in self._titles or " " in name:
-                for spelling in {_plain(name), _plain(_BRACKETED.sub("", name))}:
+            if text in self._titles or " " in text or (ids_are_names and not _DIGIT.search(text)):
+                name = self.name(text)
+                forms = name, _OTHER_TITLE.sub("", name), _BRACKETED.sub("", name)
+                for spelling in set(map(_plain, set(forms))) - {""}:
                     index[spelling].append(text)
         return index
 
+    @cached_property
+    def _plain_names(self) -> dict[str, str]:
+        return {text: _plain(self.name(text)) for text in self._ids}
+
     def _suggest(self, typed: str) -> list[str]:
-        if typed.isdecimal() and not self._titles:
+        wanted, names = _plain(typed), self._plain_names
+        if not wanted or (typed.isdecimal() and not self._titles):
             return []
-        wanted = _plain(typed)
-        names = {text: _plain(self.name(text)) for text in self._ids}
         words = wanted.split()
-        close = [text for text, name in names.items() if all(word in name for word in words)]
+        partial = [text for text, name in names.items() if all(word in name for word in words)]
+        close = self._by_name.get(wanted, []) + partial
         if not close:
             spellings = {name: [text] for text, name in names.items()} | self._by_name
             alike = difflib.get_close_matches(wanted, spellings, _MOST_SUGGESTIONS, cutoff=0.75)
-            close = list(dict.fromkeys(text for name in alike for text in spellings[name]))
-        return close[:_MOST_SUGGESTIONS]
+            close = [text for name in alike for text in spellings[name]]
+        return list(dict.fromkeys(close))[:_MOST_SUGGESTIONS]
 
 
 def _plain(name: str) -> str:
-    """Without case or accents, and with "Godfather, The (1972)" as "the godfather (1972)"."""
-    title, bracket, rest = _ACCENTS.sub("", unicodedata.normalize("NFKD", name)).partition("(")
-    title = _LATE_ARTICLE.sub(r"\2 \1 ", title.casefold())
-    return " ".join(f"{title}{bracket}{rest.casefold()}".split())
+    """Without case, accents or punctuation: "Godfather, The (1972)" is "the godfather 1972"."""
+    bare = _SILENT_MARKS.sub("", unicodedata.normalize("NFKD", name)).casefold()
+    title, _, rest = bare.partition("(")
+    title = _LATE_ARTICLE.sub(r"\2 \1", title)
+    return " ".join(_PUNCTUATION.sub(" ", f"{title} {rest}").split())

@@ -71,7 +71,7 @@ def recommend(
     lists = opened.model.recommend(
         asked and opened.users(asked, otherwise="the list is of popular items"),
         n,
-        candidates=candidates and opened.catalogue.translate(_lines(candidates)),
+        candidates=candidates and opened.catalogue.listed_in(candidates),
         min_ratings=_or_auto(min_ratings),
     )
     if lists.empty:
@@ -176,15 +176,10 @@ def predict(
     opened = OpenModel(model, titles, jobs)
     opened.fold_in(ratings, reading)
     every_row: Reading = {**reading, "duplicates": "keep"}
-    rows = read_ratings(pairs, **every_row)
+    rows = opened.catalogue.with_ids(read_ratings(pairs, **every_row))
     predictions = opened.predictions(rows, clip=clip, with_std=std)
     print_frame(opened.catalogue.with_titles(predictions, title="item"), form)
 
 
 def _or_auto(min_ratings: int | None) -> int | Literal["auto"]:
     return "auto" if min_ratings is None else min_ratings
-
-
-def _lines(path: Path) -> list[str]:
-    text = path.expanduser().read_text(encoding="utf-8-sig", errors="replace")
-    return [line.strip() for line in text.split("\n") if line.strip()]

@@ -12,6 +12,7 @@ import pandas as pd
 from cfnumba.arrays import UNKNOWN
 from cfnumba.cli.catalogue import Catalogue
 from cfnumba.cli.options import Reading
+from cfnumba.data.duplicates import merge_duplicates
 from cfnumba.data.ratings import Ratings
 from cfnumba.data.reading.ratings import read_ratings
 from cfnumba.errors import DataError, ParameterError, notify
@@ -33,12 +34,9 @@ class OpenModel:
         """Add the ratings in a file, whose items may be given by name. Returns their users."""
         if path is None:
             return None
-        new = read_ratings(path, **reading)
-        items = np.array(self.catalogue.translate(new.item_ids.tolist()), dtype=object)
-        named = Ratings.from_arrays(
-            new.user_ids[new.user_codes], items[new.item_codes], new.values, new.seconds()
-        )
-        self.model = self.model.fold_in(named)
+        new = self.catalogue.with_ids(read_ratings(path, **reading))
+        # Two spellings of a name may have become one item.
+        self.model = self.model.fold_in(merge_duplicates(new, reading.get("duplicates", "last")))
         return new.user_ids.tolist()
 
     def users(self, typed: list[Any], *, otherwise: str | None = None) -> list[Any]:

@@ -30,6 +30,12 @@ def open_table(
     encoding: str | None = None,
     header: bool | None = None,
 ) -> Iterator[Table]:
+    with open_file(path, usual_member) as source:
+        yield _as_table(source, separator, encoding, header)
+
+
+@contextmanager
+def open_file(path: str | os.PathLike[str], usual_member: str) -> Iterator[Source]:
     """Any complaint about the data that is raised inside the block gains the file's name."""
     if not isinstance(path, str | os.PathLike):
         raise ParameterError(
@@ -38,7 +44,7 @@ def open_table(
         )
     try:
         with _system_allocator(), open_source(Path(path).expanduser(), usual_member) as source:
-            yield _as_table(source, separator, encoding, header)
+            yield source
     except (DataError, LimitError) as error:
         raise type(error)(f"{os.fspath(path)}: {error}") from None
 
@@ -65,7 +71,10 @@ def _as_table(
     if re.match(r'\[?\s*\{\s*"', start):
         return JsonLinesTable(text)
     if re.match(r"\d+:[ \t]*[\r\n]", start):
-        raise DataError("This is in the block format of the Netflix Prize. Use load_netflix.")
+        raise DataError(
+            "This is in the block format of the Netflix Prize. Use load_netflix or, in the shell, "
+            "give its folder. Training files must be named mv_*.txt or combined_data_*.txt."
+        )
     return DelimitedTable(text, find_layout(head, separator, header))
 
 

@@ -1,0 +1,85 @@
+"""Items given by name, on the command line and in files."""
+
+from pathlib import Path
+
+import pytest
+
+import cfnumba as cf
+from tests.cli.program import records, refusal, run
+
+FILMS = ["Alien", "Aliens", "Ocean's Eleven", "WALL-E", "The Matrix", "Seven (Se7en) (1995)", "A-1"]
+
+
+def write(name, *lines):
+    Path(name).write_text("\n".join(lines) + "\n", encoding="utf-8")
+    return name
+
+
+@pytest.fixture(autouse=True)
+def ratings(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows = (
+        f"{user},{film},{1 + (user + at * at) % 5},2020-01-{1 + user + at:02}"
+        for user in range(12)
+        for at, film in enumerate(FILMS)
+    )
+    ratings = cf.read_ratings(write("films.csv", "user,title,rating,date", *rows))
+    cf.Baseline().fit(ratings).save("m.cfm")
+    return ratings
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("alien", "Alien"),
+        ("oceans eleven", "Ocean's Eleven"),
+        ("Ocean\u2019s Eleven", "Ocean's Eleven"),
+        ("wall e", "WALL-E"),
+        ("Seven 1995", "Seven (Se7en) (1995)"),
+        ("Matrix", "Matrix"),
+        ("a-1", "a-1"),
+        ("?", "?"),
+    ],
+)
+def test_predict_finds_an_item_by_name(typed, meant):
+    write("pairs.csv", "user,title", f"1,{typed}", f"1,{meant}")
+    first, second = records("predict", "m.cfm", "pairs.csv")
+    assert first == second
+    assert first["item"] == meant
+
+
+def test_a_film_rated_in_small_letters_is_not_recommended():
+    write("new.csv", "user,title,rating", "zoe,alien,5")
+    offered = {row["item"] for row in records("recommend", "m.cfm", "--ratings", "new.csv")}
+    assert offered == set(FILMS) - {"Alien"}
+
+
+def test_a_row_that_is_left_out_comes_with_a_likely_name():
+    write("new.csv", "user,title,rating", "zoe,Alien,5", "zoe,Matrix,5")
+    assert "Did you mean 'The Matrix'?" in run("recommend", "m.cfm", "--ratings", "new.csv").err
+
+
+def test_two_spellings_of_a_film_are_a_repeated_pair():
+    write("both.csv", "user,title,rating", "zoe,Alien,5", "zoe,alien,1")
+    write("mean.csv", "user,title,rating", "zoe,Alien,3")
+    command = ("recommend", "m.cfm", "--duplicates", "mean", "--ratings")
+    assert records(*command, "both.csv") == records(*command, "mean.csv")
+
+
+def test_ambiguous_dates_in_new_ratings_stop_a_model_that_uses_time(ratings):
+    cf.TimeSVDpp(n_epochs=1).fit(ratings).save("time.cfm")
+    write("new.csv", "user,title,rating,date", "zoe,Alien,5,03/04/2020")
+    assert "--date-format" in refusal("recommend", "time.cfm", "--ratings", "new.csv")
+    assert records("recommend", "m.cfm", "--ratings", "new.csv")
+
+
+def test_candidates_in_a_column_of_a_table():
+    write("shelf.csv", "stock;title", "3;aliens", '1;"The Matrix"')
+    rows = records("recommend", "m.cfm", "nobody", "--candidates", "shelf.csv")
+    assert {row["item"] for row in rows} == {"Aliens", "The Matrix"}
+
+
+@pytest.mark.parametrize("lines", [[], ["title"], ["Heat", "Up"]])
+def test_candidates_that_name_no_item_are_refused(lines):
+    shelf = write("shelf.txt", *lines)
+    assert "shelf.txt names none" in refusal("recommend", "m.cfm", 1, "--candidates", shelf)
