@@ -88,6 +88,8 @@ def _describe(error: Exception) -> str:
     if isinstance(error, OSError) and error.strerror:
         place = error.filename2 or error.filename
         return f"{place}: {error.strerror}." if place else f"{error.strerror}."
+    if isinstance(error, MemoryError):
+        return "Memory ran out. Use less data or a smaller model, or free memory."
     return str(error)
 
 
@@ -98,6 +100,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         with _plain_notices():
             app(arguments, prog_name="cfnumba")
-    except (CfnumbaError, OSError) as error:
+    except (CfnumbaError, OSError, MemoryError) as error:
         print_message(_describe(error))
         sys.exit(BAD_INPUT)

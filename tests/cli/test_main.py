@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -42,6 +43,7 @@ def fail_with(monkeypatch, error):
     [
         (cf.DataError("[red]Bad\x1b[2J.\n  Mend it."), "[red]Bad\\x1b[2J.\n  Mend it.\n"),
         (OSError(28, "No space left on device", "m.cfm"), "m.cfm: No space left on device.\n"),
+        (MemoryError(), "Memory ran out. Use less data or a smaller model, or free memory.\n"),
     ],
 )
 def test_an_error_is_its_message_alone(monkeypatch, error, message):
@@ -86,3 +88,10 @@ def test_an_ascii_locale(accented, form, shown):
     done = subprocess.run(command, capture_output=True, env=ascii_only, check=True)
     assert shown in done.stdout
     assert b"has not seen" not in done.stderr
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+def test_output_to_a_full_disk_is_an_error(accented):
+    with Path("/dev/full").open("w") as full:
+        done = subprocess.run([*PROGRAM, "info", accented], stdout=full, stderr=subprocess.PIPE)
+    assert (done.returncode, done.stderr) == (2, b"No space left on device.\n")
