@@ -20,10 +20,10 @@ pytestmark = pytest.mark.filterwarnings("ignore::cfnumba.Notice")
 reusing_a_file = settings(max_examples=80, suppress_health_check=list(HealthCheck))
 
 ids = st.text("abZ07é€ß ,;|:\t\n\"'=+-@#", min_size=1, max_size=6)
+# The gap holds what could be a spreadsheet's day numbers.
+times = st.integers(0, 20_000) | st.integers(60_000, 2**32)
 rows = st.lists(
-    st.tuples(
-        ids, ids, st.none() | st.integers(-40, 400).map(lambda n: n / 4), st.integers(0, 2**32)
-    ),
+    st.tuples(ids, ids, st.none() | st.integers(-40, 400).map(lambda n: n / 4), times),
     min_size=1,
     max_size=8,
 )
@@ -68,7 +68,7 @@ def test_delimited_text_comes_back(read, written, pack, data):
 @settings(reusing_a_file, max_examples=60)
 @given(
     st.lists(
-        st.tuples(*[st.integers(1, 10**18)] * 2, st.integers(1, 5), st.integers(0, 2**32)),
+        st.tuples(*[st.integers(1, 10**18)] * 2, st.integers(1, 5), times),
         min_size=1,
         max_size=4,
     ),
