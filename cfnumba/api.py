@@ -34,6 +34,7 @@ from cfnumba.models.item_knn import ItemKNN
 from cfnumba.models.item_mean import ItemMean
 from cfnumba.models.joint_knn import JointKNN
 from cfnumba.models.neighbors import similarity_matrix
+from cfnumba.models.parameters import Range
 from cfnumba.models.popularity import Popularity
 from cfnumba.models.slope_one import SlopeOne
 from cfnumba.models.state import learned
@@ -69,6 +70,7 @@ __all__ = [
     "Notice",
     "ParameterError",
     "Popularity",
+    "Range",
     "Ratings",
     "SVDpp",
     "SlopeOne",

@@ -49,6 +49,12 @@ def test_no_learned_model_loses_to_the_baseline_on_sparse_ratings(real_data, fil
     assert max(rmse(kind, split) for kind in KOREN) < rmse(cf.Baseline, split)
 
 
+def test_early_stopping_outlasts_the_flat_start(real_data):
+    train, validation = cf.random_split(cf.read_ratings(real_data / "ml-latest-small/ratings.csv"))
+    stopped = cf.SVD().fit(train, validation=validation)
+    assert stopped.score(validation) >= cf.SVD().fit(train).score(validation)
+
+
 def test_time_helps(ml_100k):
     assert rmse(cf.TimeSVDpp, *ml_100k) <= rmse(cf.SVDpp, *ml_100k) - 0.005
 

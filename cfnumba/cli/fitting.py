@@ -54,6 +54,11 @@ def fit(
     from cfnumba.runner.naming import build_model
     from cfnumba.runner.sources import load_source
 
+    if name and ":" in name:
+        raise ParameterError(
+            "The other commands could not open a model of your own, since a model file never runs "
+            "code. Import the class in Python, and use its fit and save there."
+        )
     target = _target(out)
     parameters = {"n_jobs": jobs, **dict(map(_parse_setting, settings or []))}
     # A named model is checked before the data is read, which may take minutes.

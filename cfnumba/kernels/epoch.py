@@ -7,6 +7,7 @@ from numba import int64, prange, uint32
 
 from cfnumba.arrays import Doubles, Floats
 from cfnumba.kernels.factor_rules import Factors, Taste, factor_score, update_factors
+from cfnumba.kernels.lanes import prefetch
 from cfnumba.kernels.neighbor_rules import (
     Neighborhood,
     line_up,
@@ -18,7 +19,7 @@ from cfnumba.kernels.neighbor_rules import (
 )
 from cfnumba.kernels.rules import Biases, Steps, Terms, Visit, bias_score, update_biases
 from cfnumba.kernels.runtime import helper, inlined, kernel
-from cfnumba.kernels.schedule import Schedule, rated_visits
+from cfnumba.kernels.schedule import Schedule, item_ahead, rated_visits
 from cfnumba.kernels.sparse import Offsets, Rows
 from cfnumba.kernels.sum_rules import Sums, gather_block, open_group, scatter_block
 from cfnumba.kernels.teamwork import (
@@ -68,8 +69,7 @@ def _train_neighbors(
     schedule, hood = job.schedule, job.neighborhood
     item = uint32(schedule.slot_items[visit.item])
     line = line_up(hood, job.residuals, user, item, scratch)
-    following = min(int64(visit.place) + 1, len(schedule.items) - 1)
-    prefetch_item(hood, schedule.slot_items[schedule.items[following]])
+    prefetch_item(hood, schedule.slot_items[item_ahead(schedule, visit.place, 1)])
     match = match_line(line, scratch, hood.normalize)
     update_line(line, scratch, match, error - match.score, job.steps.neighbor)
     put_back(hood, job.residuals, user, item, scratch)
@@ -85,6 +85,7 @@ def _train_cell(job: Job, terms: Terms, group: int, block: int, scratch: Floats)
         seat = schedule.seats[place]
         visit = Visit(place, uint32(first_slot + seat), seat, schedule.items[place])
         taste = _taste(job, terms, visit)
+        prefetch(job.factors.q, item_ahead(schedule, place, 3))
 
         error = job.targets[place] - bias_score(job.biases, visit)
         error -= factor_score(job.factors, job.sums, terms, visit, taste)

@@ -46,6 +46,12 @@ def all_visits(schedule: Schedule, group: int, block: int) -> range:
 
 
 @inlined
+def item_ahead(schedule: Schedule, place: int, distance: int) -> int:
+    """The item of a visit that is soon to come, so that its weights can be fetched meanwhile."""
+    return schedule.items[min(place + uint64(distance), uint64(len(schedule.items) - 1))]
+
+
+@inlined
 def _random_below(bound: int, seed: np.uint64, counter: int) -> int:
     """SplitMix64 of a counter, so that the draw does not depend on the thread that makes it."""
     bits = seed + uint64(counter) * uint64(0x9E3779B97F4A7C15)

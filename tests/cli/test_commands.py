@@ -74,6 +74,7 @@ def test_fit_takes_implicit_pairs_and_a_validation_file():
     ("options", "words"),
     [
         (("--model", "svdd"), "svdpp"),
+        (("--model", "mine.py:Mine"), "model of your own"),
         (("--model", "svd", "--set", "n_factor=5"), "n_factors"),
         (("--model", "svd", "--set", "n_factors=many"), "integer"),
         (("--set", "n_factors"), "--set n_factors=100"),

@@ -40,7 +40,8 @@ class SGDModel(BiasModel):
     reg_bias: Auto = "auto"
     normalize: bool = True
     tol: NonNegative | None = None
-    patience: Count | None = 5
+    # Small factors take a while to grow, and on sparse data nothing improves until they have.
+    patience: Count | None = 20
     random_state: Seed = 0
 
     stretch_: float = learned()

@@ -65,9 +65,11 @@ class Layout:
         return self.users.count // self.wave_size
 
 
-def block_count(n_entries: int) -> int:
+def block_count(n_entries: int, wave_size: int) -> int:
     """B, which caps the threads that can help. More blocks mean more waiting between diagonals."""
-    return 4 if n_entries < 300_000 else 8 if n_entries < 5_000_000 else 16
+    by_size = 4 if n_entries < 300_000 else 8 if n_entries < 5_000_000 else 16
+    with_eight_users_a_group = 2 ** int(math.log2(max(wave_size / 8, 2)))
+    return min(by_size, with_eight_users_a_group, wave_size)
 
 
 def wave_size_with_sums(item_sizes: Integers, n_users: int) -> int:
@@ -86,7 +88,7 @@ def lay_out(feedback: Feedback, terms: Terms, rng: np.random.Generator) -> tuple
     user_sizes = np.diff(feedback.starts)
     item_sizes = np.diff(offsets(feedback.item_codes.view(np.int32), feedback.n_items))
     wave_size = wave_size_with_sums(item_sizes, feedback.n_users) if terms.y else WAVE_SIZE
-    n_blocks = min(block_count(len(feedback)), wave_size)
+    n_blocks = block_count(len(feedback), wave_size)
     n_waves = math.ceil(feedback.n_users / wave_size)
 
     groups, seats = _deal(user_sizes, n_waves * n_blocks, rng)

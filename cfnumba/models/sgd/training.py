@@ -22,7 +22,7 @@ from cfnumba.progress import batches
 
 # Errors this many times those of predicting nothing at all can only come from divergence.
 _RUNAWAY = 10
-_WORK_PER_CALL = 1 << 30
+_WORK_PER_CALL = 1 << 28
 _NEGLIGIBLE = 1e-20
 
 NO_VALUES = np.empty(0, dtype=np.float32)
