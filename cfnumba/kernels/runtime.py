@@ -18,8 +18,9 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 # These flags vectorise sums but, unlike fastmath=True, leave tests for NaN and infinity alone.
+# With "arcp" too, a kernel loaded from the cache could round differently from a fresh one.
 _OPTIONS = {
-    "fastmath": {"reassoc", "contract", "nsz", "arcp"},
+    "fastmath": {"reassoc", "contract", "nsz"},
     "error_model": "numpy",
     "no_cfunc_wrapper": True,
 }

@@ -11,7 +11,7 @@ from cfnumba.data.reading.source import Source
 from cfnumba.errors import DataError, LimitError, ParameterError
 from cfnumba.progress import stage
 
-# Left free to choose, charset-normalizer misreads the MovieLens titles.
+# Left free to choose, charset-normalizer misreads the MovieLens titles. The first that fits wins.
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 LONGEST_LINE = 4_000_000
 
@@ -110,9 +110,9 @@ def _count(data: bytes, character: str) -> int:
 
 def _detect_encoding(evidence: bytes) -> str:
     # Ids look like noise to a judge of prose, so no amount of it may rule an encoding out.
-    match = charset_normalizer.from_bytes(
+    matches = charset_normalizer.from_bytes(
         evidence, cp_isolation=ENCODINGS, threshold=float("inf"), preemptive_behaviour=False
-    ).best()
-    if match is None:
+    )
+    if not matches:
         raise DataError(f"This is not UTF-8, UTF-16 or Windows-1252 text. {_ENCODING_REMEDY}")
-    return match.encoding.replace("_", "-")
+    return min((match.encoding for match in matches), key=ENCODINGS.index).replace("_", "-")
