@@ -33,6 +33,8 @@ from cfnumba.kernels.teamwork import (
 )
 from cfnumba.kernels.time_rules import Times, time_score, update_times
 
+_FLOATS_IN_CACHE = 1 << 18
+
 
 class Job(NamedTuple):
     """All that an epoch reads and writes. The arrays of a term that is off are empty."""
@@ -81,11 +83,14 @@ def _train_cell(job: Job, terms: Terms, group: int, block: int, scratch: Floats)
     schedule = job.schedule
     first_slot = (group - group % schedule.n_blocks) * schedule.group_size
     squared_error, held = np.float32(0), -1
+    # In the small waves of the sums, a large catalogue's q_i leaves the cache between two uses.
+    q_is_far = terms.y and job.factors.q.size > _FLOATS_IN_CACHE
     for place in rated_visits(schedule, group, block):
         seat = schedule.seats[place]
         visit = Visit(place, uint32(first_slot + seat), seat, schedule.items[place])
         taste = _taste(job, terms, visit)
-        prefetch(job.factors.q, item_ahead(schedule, place, 3))
+        if q_is_far:
+            prefetch(job.factors.q, item_ahead(schedule, place, 3))
 
         error = job.targets[place] - bias_score(job.biases, visit)
         error -= factor_score(job.factors, job.sums, terms, visit, taste)
