@@ -24,17 +24,17 @@ import pyarrow as pa
 import pyarrow.csv
 
 import cfnumba as cf
+from cfnumba.kernels.cache import kernel_home
 from cfnumba.progress import clock, record_stages
 from experiments.pages import duration, write_page
 
 SIZES = (1_000_000, 10_000_000, 100_480_507)
-EPOCHS = 10
 MODELS = (
-    cf.SVD(n_factors=50, n_epochs=EPOCHS),
-    cf.AsymmetricSVD(n_factors=50, n_epochs=EPOCHS),
-    cf.SVDpp(n_factors=50, n_epochs=EPOCHS),
-    cf.GlobalNeighborhood(k=300, n_epochs=EPOCHS),
-    cf.Integrated(n_factors=50, k=300, n_epochs=EPOCHS),
+    cf.SVD(n_factors=50, n_epochs=10),
+    cf.AsymmetricSVD(n_factors=50, n_epochs=5),
+    cf.SVDpp(n_factors=50, n_epochs=30),
+    cf.GlobalNeighborhood(k=300, n_epochs=3),
+    cf.Integrated(n_factors=50, k=300, n_epochs=3),
 )
 
 
@@ -78,6 +78,7 @@ def train(model: cf.Model, folder: Path, cache: str) -> dict[str, Any]:
         "Loaded from": "text" if "Reading Netflix files" in seconds else "binary copy",
         "Loading": duration(loading),
         "Neighbour search": duration(seconds["Neighbours"]) if "Neighbours" in seconds else "",
+        "Epochs": len(model.history_),
         "Epoch": duration(epoch),
         "Epoch per rating": f"{1e9 * epoch / len(data.train):.1f} ns",
         "In all": duration(whole),
@@ -104,7 +105,7 @@ def training_table(home: Path) -> pd.DataFrame:
 
 def activity_row(per_user: int) -> dict[str, Any]:
     ratings = cf.make_ratings(20_000 * per_user, n_users=20_000, n_items=17_770)
-    epochs = cf.SVDpp(n_factors=50, n_epochs=EPOCHS).fit(ratings).history_["seconds"]
+    epochs = cf.SVDpp(n_factors=50, n_epochs=10).fit(ratings).history_["seconds"]
     return {"Ratings per user": per_user, "SVD++ epoch": duration(epochs.median())}
 
 
@@ -128,7 +129,7 @@ def reading_table(home: Path) -> pd.DataFrame:
 
 if __name__ == "__main__":
     home = Path(sys.argv[1])
-    os.environ.setdefault("NUMBA_CACHE_DIR", str(home / "kernels"))
+    os.environ["NUMBA_CACHE_DIR"] = str(kernel_home())  # It would move with the binary copy.
     for model in MODELS:  # Compiling would add to the first peak.
         in_new_process(model.fit, cf.make_ratings(5_000))
     write_page(
@@ -137,7 +138,7 @@ if __name__ == "__main__":
         "python -m experiments.scale FOLDER",
         "**All of these ratings are synthetic**, so the RMSEs say nothing about Netflix.",
         "## From the files to a Probe score",
-        f"Each row is one process on every core, with 50 factors, k = 300 and {EPOCHS} epochs. "
+        "Each row is one process on every core, with 50 factors and k = 300. "
         "The largest set is generated with Netflix's 100,480,507 ratings, 480,189 users and 17,770 "
         "items, and Probe and the qualifying pairs are then held out. The epoch is the median, and "
         "the memory is the process's highest resident size.",

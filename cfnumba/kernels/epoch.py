@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import int64, prange, uint32
+from numba import prange, uint32, uint64
 
 from cfnumba.arrays import Doubles, Floats
-from cfnumba.kernels.factor_rules import Factors, Taste, factor_score, update_factors
+from cfnumba.kernels.factor_rules import Factors, factor_score, update_factors
 from cfnumba.kernels.lanes import prefetch
 from cfnumba.kernels.neighbor_rules import (
     Neighborhood,
@@ -55,12 +55,15 @@ class Job(NamedTuple):
 
 
 @inlined
-def _taste(job: Job, terms: Terms, visit: Visit) -> Taste:
-    deviation = job.times.deviations[visit.place] if terms.time else np.float32(0)
-    if not terms.leave_own_out:
-        return Taste(deviation, np.float32(0), np.float32(0))
-    own_keep = job.sums.keep_powers[job.sums.n_visited[visit.seat]]
-    return Taste(deviation, job.sums.x_weights[visit.place], own_keep)
+def _visit(job: Job, terms: Terms, first_slot: int, place: int) -> Visit:
+    seat, item = job.schedule.seats[place], job.schedule.items[place]
+    deviation = own_weight = own_keep = np.float32(0)
+    if terms.time:
+        deviation = job.times.deviations[place]
+    if terms.leave_own_out:
+        own_weight = job.sums.x_weights[place]
+        own_keep = job.sums.keep_powers[job.sums.n_visited[seat]]
+    return Visit(place, uint32(first_slot + seat), seat, item, deviation, own_weight, own_keep)
 
 
 @inlined
@@ -80,31 +83,34 @@ def _train_neighbors(
 
 @inlined
 def _train_cell(job: Job, terms: Terms, group: int, block: int, scratch: Floats) -> None:
-    schedule = job.schedule
+    schedule, places = job.schedule, rated_visits(job.schedule, group, block)
+    if places.start == places.stop:
+        return
     first_slot = (group - group % schedule.n_blocks) * schedule.group_size
-    squared_error, held = np.float32(0), -1
     # In the small waves of the sums, a large catalogue's q_i leaves the cache between two uses.
     q_is_far = terms.y and job.factors.q.size > _FLOATS_IN_CACHE
-    for place in rated_visits(schedule, group, block):
-        seat = schedule.seats[place]
-        visit = Visit(place, uint32(first_slot + seat), seat, schedule.items[place])
-        taste = _taste(job, terms, visit)
+    visit = _visit(job, terms, first_slot, places.start)
+    score = factor_score(job.factors, job.sums, terms, visit)
+    squared_error, held, last = np.float32(0), -1, places.stop - uint64(1)
+    for place in places:
         if q_is_far:
-            prefetch(job.factors.q, item_ahead(schedule, place, 3))
-
-        error = job.targets[place] - bias_score(job.biases, visit)
-        error -= factor_score(job.factors, job.sums, terms, visit, taste)
+            prefetch(job.factors.q, item_ahead(schedule, place, 4))
+        error = job.targets[place] - bias_score(job.biases, visit) - score
         if terms.time:
             error -= time_score(job.times, visit)
         if terms.neighbors:
             held = switch_user(job.residuals, held, schedule.slot_users[visit.user], scratch)
             error = _train_neighbors(job, visit, held, error, scratch)
+        squared_error += error * error
 
         update_biases(job.biases, visit, error, job.steps.bias)
-        update_factors(job.factors, job.sums, terms, visit, taste, error, job.steps)
         if terms.time:
             update_times(job.times, visit, error, job.steps)
-        squared_error += error * error
+        if terms.leave_own_out:
+            job.sums.n_visited[visit.seat] += 1
+        following = _visit(job, terms, first_slot, min(place + uint64(1), last))
+        score = update_factors(job.factors, job.sums, terms, visit, error, job.steps, following)
+        visit = following
     switch_user(job.residuals, held, -1, scratch)
     job.squared_errors[block] += squared_error
 

@@ -15,6 +15,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
 from cfnumba.arrays import Floats
+from cfnumba.kernels.runtime import inlined
 
 LANES = 8
 CACHE_LINE = 64
@@ -161,6 +162,12 @@ def prefetch(typing: Any, matrix: Any, row: Any) -> Any:
             builder.call(hint, [address, for_reading, keep_close, as_data])
 
     return types.void(matrix, row), generate
+
+
+@inlined
+def next_column(matrix: Floats, column: int) -> int:
+    """`column + LANES`, hidden from the compiler, whose unrolling only slows a short row."""
+    return column + LANES // 4 * matrix.itemsize
 
 
 def _define(instruction: str, *operators: Callable[..., Any]) -> None:

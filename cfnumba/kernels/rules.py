@@ -43,6 +43,12 @@ class Visit(NamedTuple):
     user: int
     seat: int
     item: int
+    deviation: np.float32
+    """dev_u(t)."""
+    own_weight: np.float32
+    """The weight of x_i in z, which `leave_own_out` takes out again."""
+    own_keep: np.float32
+    """How much of x_i has survived the user's ratings so far."""
 
 
 class Biases(NamedTuple):

@@ -11,7 +11,7 @@ import numpy as np
 from numba import prange
 
 from cfnumba.arrays import Codes, Floats
-from cfnumba.kernels.lanes import LANES, load, splat, store
+from cfnumba.kernels.lanes import LANES, load, next_column, splat, store
 from cfnumba.kernels.rules import Terms
 from cfnumba.kernels.runtime import helper, inlined, kernel
 from cfnumba.kernels.schedule import Schedule, all_visits, rated_visits
@@ -45,8 +45,10 @@ class Sums(NamedTuple):
 def _mix_rows(
     keep: float, target: Floats, row: int, weight: float, source: Floats, source_row: int
 ) -> None:
-    for f in range(0, target.shape[1], LANES):
+    f = 0
+    while f < target.shape[1]:
         store(target, row, f, keep * load(target, row, f) + weight * load(source, source_row, f))
+        f = next_column(target, f)
 
 
 @inlined

@@ -28,14 +28,14 @@ def time_score(times: Times, visit: Visit) -> np.float32:
     return (
         times.day_biases[times.user_days[visit.place]]
         + times.bin_biases[times.item_bins[visit.place]]
-        + times.bias_drifts[visit.user] * times.deviations[visit.place]
+        + times.bias_drifts[visit.user] * visit.deviation
     )
 
 
 @inlined
 def update_times(times: Times, visit: Visit, error: np.float32, steps: Steps) -> None:
     day, item_bin = times.user_days[visit.place], times.item_bins[visit.place]
-    drift_gradient = error * times.deviations[visit.place]
+    drift_gradient = error * visit.deviation
     times.day_biases[day] = descend(times.day_biases[day], error, steps.day)
     times.bin_biases[item_bin] = descend(times.bin_biases[item_bin], error, steps.bin)
     times.bias_drifts[visit.user] = descend(
