@@ -59,6 +59,11 @@ def test_time_helps(ml_100k):
     assert rmse(cf.TimeSVDpp, *ml_100k) <= rmse(cf.SVDpp, *ml_100k) - 0.005
 
 
+def test_time_does_no_harm_in_a_forecast(real_data):
+    split = cf.time_split(cf.read_ratings(real_data / "ml-100k/u.data"))
+    assert rmse(cf.TimeSVDpp, split) <= rmse(cf.SVDpp, split) + 0.005
+
+
 def test_bayesian_accuracy_and_intervals_on_a_fold(ml_100k):
     train, test = ml_100k[0]
     means, stds = cf.BayesianSVDpp().fit(train).predict(test, return_std=True)

@@ -19,6 +19,7 @@ from cfnumba.models.state import learned
 # Around a closely fitted b_u, a user's residuals sum to almost 0. The others would then give away
 # the one being predicted, in training only, and a model of few items would learn just that.
 _CENTER_REG_USER = 40.0
+_FOLD_IN_RIDGE = 25.0
 
 
 class AsymmetricSVD(ImplicitFactorModel):
@@ -80,6 +81,10 @@ class AsymmetricSVD(ImplicitFactorModel):
     def _forget(self, users: Codes) -> None:
         self.center_ = self.center_.folded(self.feedback_, users)
         super()._forget(users)
+
+    def _ridge(self, reg: str, n_ratings: int) -> float:
+        """A newcomer gets a small p_u, for the mark that training would have left on their y_j."""
+        return _FOLD_IN_RIDGE if reg == "reg" else super()._ridge(reg, n_ratings)
 
     def _explain(self, user: int, item: int) -> list[Term]:
         span = self.feedback_.span(user)

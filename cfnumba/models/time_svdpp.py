@@ -95,6 +95,10 @@ class TimeSVDpp(ImplicitFactorModel):
         if widths != (3, self.n_bins) or len(self.day_keys_) == 0 or not in_order:
             raise ValueError("there is a fault in TimeSVDpp's days or bins")
 
+    @property
+    def _n_days(self) -> int:
+        return self.last_day_ - self.first_day_ + 1
+
     def _days(self, pairs: Pairs) -> Doubles:
         if pairs.times is None:
             return np.full(len(pairs.users), float(self.last_day_))
@@ -105,7 +109,7 @@ class TimeSVDpp(ImplicitFactorModel):
         first, mean, last = (column[pairs.users] for column in self.user_days_.T)
         offsets = np.where(pairs.users == UNKNOWN, 0, days.clip(first, last) - mean)
         deviations = np.sign(offsets) * np.abs(offsets) ** _DRIFT_EXPONENT
-        n_days = self.last_day_ - self.first_day_ + 1
+        n_days = self._n_days
         elapsed = (days - self.first_day_).astype(np.int64)
         within = elapsed.clip(0, n_days - 1)
         day_keys = np.where(elapsed == within, pairs.users.astype(np.int64) * n_days + within, -1)
@@ -137,6 +141,24 @@ class TimeSVDpp(ImplicitFactorModel):
         self.bin_biases_ = times.bin_biases.reshape(-1, self.n_bins)[items.of_code] / self.stretch_
         self.bias_drifts_ = times.bias_drifts[users.of_code] / self.stretch_
         self.factor_drifts_ = self._published(training.factors.drifts, users)
+        self._center_day_biases()
+
+    def _center_day_biases(self) -> None:
+        """Move each user's mean day bias into b_u, which is all that a new day gets."""
+        owners, n_users = self.day_keys_ // self._n_days, self.feedback_.n_users
+        counts = np.maximum(np.bincount(owners, minlength=n_users), 1)
+        means = (np.bincount(owners, self.day_biases_, n_users) / counts).astype(np.float32)
+        self.user_biases_ += means
+        self.day_biases_ -= means[owners]
+
+    def _typical_taste(self, pairs: Pairs) -> Floats:
+        """q_i · the mean user, for unknown users. It holds the part of b_i that was shrunk away."""
+        scores = np.zeros(len(pairs.users), dtype=np.float32)
+        if (unknown := pairs.users == UNKNOWN).any():
+            typical = (self.user_factors_ + self.user_sums_).mean(axis=0, keepdims=True)
+            as_typical = Pairs(np.zeros(unknown.sum(), dtype=np.int32), pairs.items[unknown])
+            scores[unknown] = paired_dots(typical, self.item_factors_, as_typical)
+        return scores
 
     def _time_terms(self, pairs: Pairs) -> dict[str, Floats]:
         deviations, bins, day_keys = self._moments(pairs)
@@ -147,6 +169,7 @@ class TimeSVDpp(ImplicitFactorModel):
             "bias drift": deviations * self.bias_drifts_[pairs.users],
             "item bin bias": self.bin_biases_[pairs.items, bins] * (pairs.items != UNKNOWN),
             "factor drift": deviations * drifts,
+            "typical taste": self._typical_taste(pairs),
         }
 
     def _score_pairs(self, pairs: Pairs) -> Floats:

@@ -124,4 +124,6 @@ class Time:
 
     def biases(self, u, i, day):
         drift = self.bias_drifts[u] * self.deviation(u, day)
-        return self.day_biases[u, day] + self.bin_biases[i, self.bin(day)] + drift
+        own_days = [day] if day in self.days[u] else set(self.days[u])
+        day_bias = np.mean([self.day_biases[u, each] for each in own_days])
+        return day_bias + self.bin_biases[i, self.bin(day)] + drift

@@ -33,7 +33,7 @@ class FactorModel(SGDModel):
     item_factors_: Floats = learned("items", "factors")
     """q"""
     user_factors_: Floats = learned("users", "factors")
-    """p, or zeros in a model that has none."""
+    """p. In a model that has none, it is zero for every user who was not folded in."""
 
     search_space: ClassVar[SearchSpace] = SGDModel.search_space | {
         "n_factors": Range(16, 200),
@@ -100,7 +100,7 @@ class FactorModel(SGDModel):
 
     def _explain(self, user: int, item: int) -> list[Term]:
         terms = super()._explain(user, item)
-        if self._terms().p and UNKNOWN not in (user, item):
+        if UNKNOWN not in (user, item) and (self._terms().p or self.user_factors_[user].any()):
             terms.append(Term("factors", self.user_factors_[user] @ self.item_factors_[item]))
         return terms
 
@@ -115,8 +115,6 @@ class FactorModel(SGDModel):
         self.user_factors_[users] = 0
 
     def _solve_user(self, user: int, items: Codes, left: Any) -> None:
-        if not self._terms().p:
-            return super()._solve_user(user, items, left)
         root = self.stretch_**0.5
         bias_column = np.full((len(items), 1), float(self._learns_biases))
         design = np.hstack([bias_column, root * self.item_factors_[items]])
@@ -124,4 +122,3 @@ class FactorModel(SGDModel):
         ridge[0] = self._ridge("reg_bias", len(items))
         solution = np.linalg.solve(design.T @ design + np.diag(ridge), design.T @ left)
         self.user_biases_[user], self.user_factors_[user] = solution[0], root * solution[1:]
-        return None
