@@ -13,7 +13,7 @@ from tests.processes import ROOT, run_python
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
-@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path):
     (tmp_path / "example.py").write_text("\n".join([*examples(page), "print('ran')"]), "utf-8")
     caches = {"XDG_CACHE_HOME": tmp_path, "NUMBA_CACHE_DIR": kernel_home()}
