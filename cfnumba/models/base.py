@@ -12,6 +12,7 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 from cfnumba.arrays import UNKNOWN, Codes, Doubles, Flags, Floats, Integers
+from cfnumba.checks import check_value
 from cfnumba.data.ratings import Ratings, as_queries, as_ratings
 from cfnumba.errors import DataError, DivergenceError, ParameterError, notify
 from cfnumba.kernels.runtime import use_threads
@@ -19,7 +20,7 @@ from cfnumba.models.epochs import UNWATCHED, Callback, Monitor, empty_history
 from cfnumba.models.estimator import Estimator
 from cfnumba.models.feedback import Feedback, Pairs
 from cfnumba.models.newcomers import foldable
-from cfnumba.models.parameters import Count, Jobs, SearchSpace, check_value
+from cfnumba.models.parameters import Count, Jobs, SearchSpace
 from cfnumba.models.ranking import MinRatings, TopLists, look_up, rated_enough, top_lists
 from cfnumba.models.scoring import HeldOut, refuse_if_cold
 from cfnumba.models.state import grow_user_axes, learned

@@ -6,6 +6,7 @@ import numpy as np
 import scipy.sparse
 
 from cfnumba.arrays import UNKNOWN, Codes, Floats
+from cfnumba.checks import check_value
 from cfnumba.data.ratings import as_ratings
 from cfnumba.errors import DataError
 from cfnumba.kernels.runtime import use_threads
@@ -17,7 +18,7 @@ from cfnumba.models.feedback import Feedback
 from cfnumba.models.knn.lists import as_matrix
 from cfnumba.models.knn.measures import FORMS, Similarity, compared_values, objection_without_values
 from cfnumba.models.knn.search import Criteria, Search
-from cfnumba.models.parameters import Count, CountOrZero, Jobs, NonNegative, check_value
+from cfnumba.models.parameters import Count, CountOrZero, Jobs, NonNegative
 from cfnumba.models.ranking import TopLists
 from cfnumba.models.sharing import shared
 

@@ -11,8 +11,6 @@ from cfnumba.checks import (
     NonNegative,
     Positive,
     Seed,
-    check_names,
-    check_value,
 )
 
 __all__ = [
@@ -26,8 +24,6 @@ __all__ = [
     "Range",
     "SearchSpace",
     "Seed",
-    "check_names",
-    "check_value",
 ]
 
 
