@@ -15,9 +15,9 @@ test: .venv/installed-dev
 test-kernels: .venv/installed-dev
 	rm -rf build/kernels
 	NUMBA_CACHE_DIR=$(CURDIR)/build/kernels/checked NUMBA_BOUNDSCHECK=1 \
-	  $(BIN)/pytest tests/kernels tests/models tests/evaluation
+	  $(BIN)/pytest tests/jit tests/models tests/evaluation
 	NUMBA_CACHE_DIR=$(CURDIR)/build/kernels/generic NUMBA_CPU_NAME=generic \
-	  $(BIN)/pytest tests/kernels $(REFERENCE_TESTS)
+	  $(BIN)/pytest tests/jit $(REFERENCE_TESTS)
 
 test-wheel: .venv/installed-dev
 	rm -rf build/wheel

@@ -1,13 +1,7 @@
 """Every public name. `import cfnumba` offers them all, and imports this module on first use."""
 
-from cfnumba.data.datasets import load_dataset, load_folds
 from cfnumba.data.filters import filter_ratings
-from cfnumba.data.netflix.assembly import NetflixData
-from cfnumba.data.netflix.loading import load_netflix
-from cfnumba.data.netflix.writing import write_netflix, write_qualifying
 from cfnumba.data.ratings import Ratings
-from cfnumba.data.reading.ratings import inspect_ratings, read_ratings
-from cfnumba.data.reading.titles import read_titles
 from cfnumba.data.splits import k_fold_split, last_n_split, random_split, time_split
 from cfnumba.data.synthetic import make_ratings
 from cfnumba.errors import (
@@ -23,26 +17,33 @@ from cfnumba.evaluation.cross_validation import cross_validate
 from cfnumba.evaluation.errors import evaluate
 from cfnumba.evaluation.ranking import evaluate_ranking
 from cfnumba.evaluation.top_k import top_k_ranks
-from cfnumba.models.asymmetric_svd import AsymmetricSVD
-from cfnumba.models.base import Model
-from cfnumba.models.baseline import Baseline
-from cfnumba.models.bayesian_svdpp import BayesianSVDpp
+from cfnumba.files.datasets import load_dataset, load_folds
+from cfnumba.files.netflix.assembly import NetflixData
+from cfnumba.files.netflix.loading import load_netflix
+from cfnumba.files.netflix.writing import write_netflix, write_qualifying
+from cfnumba.files.tables.ratings import inspect_ratings, read_ratings
+from cfnumba.files.tables.titles import read_titles
+from cfnumba.jit.compiling import kernel
+from cfnumba.models.baselines.baseline import Baseline
+from cfnumba.models.baselines.item_mean import ItemMean
+from cfnumba.models.baselines.popularity import Popularity
+from cfnumba.models.bayesian.bayesian_svdpp import BayesianSVDpp
 from cfnumba.models.blend import Blend
-from cfnumba.models.global_neighborhood import GlobalNeighborhood
-from cfnumba.models.integrated import Integrated
-from cfnumba.models.item_knn import ItemKNN
-from cfnumba.models.item_mean import ItemMean
-from cfnumba.models.joint_knn import JointKNN
-from cfnumba.models.neighbors import similarity_matrix
-from cfnumba.models.parameters import Range
-from cfnumba.models.popularity import Popularity
-from cfnumba.models.slope_one import SlopeOne
-from cfnumba.models.state import learned
-from cfnumba.models.storage import load_model, save_model
-from cfnumba.models.svd import SVD
-from cfnumba.models.svdpp import SVDpp
-from cfnumba.models.time_svdpp import TimeSVDpp
-from cfnumba.models.user_knn import UserKNN
+from cfnumba.models.core.model import Model
+from cfnumba.models.core.parameters import Range
+from cfnumba.models.core.state import learned
+from cfnumba.models.core.storage import load_model, save_model
+from cfnumba.models.koren.asymmetric_svd import AsymmetricSVD
+from cfnumba.models.koren.global_neighborhood import GlobalNeighborhood
+from cfnumba.models.koren.integrated import Integrated
+from cfnumba.models.koren.svd import SVD
+from cfnumba.models.koren.svdpp import SVDpp
+from cfnumba.models.koren.time_svdpp import TimeSVDpp
+from cfnumba.models.neighbors.item_knn import ItemKNN
+from cfnumba.models.neighbors.joint_knn import JointKNN
+from cfnumba.models.neighbors.similarities import similarity_matrix
+from cfnumba.models.neighbors.slope_one import SlopeOne
+from cfnumba.models.neighbors.user_knn import UserKNN
 from cfnumba.progress import show_progress
 from cfnumba.runner.comparing import compare
 from cfnumba.runner.profiling import profile
@@ -83,6 +84,7 @@ __all__ = [
     "filter_ratings",
     "inspect_ratings",
     "k_fold_split",
+    "kernel",
     "last_n_split",
     "learned",
     "load_dataset",

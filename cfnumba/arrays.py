@@ -13,3 +13,12 @@ Integers = NDArray[np.integer[Any]]
 # Positions in a vocabulary of ids.
 Codes = NDArray[np.int32]
 UNKNOWN = -1
+
+
+def unlocked(state: dict[str, Any]) -> dict[str, Any]:
+    """With copies of read-only arrays, such as joblib maps: kernels would compile anew for them."""
+    return state | {
+        name: np.array(value)
+        for name, value in state.items()
+        if isinstance(value, np.ndarray) and not value.flags.writeable
+    }

@@ -11,7 +11,7 @@ import pandas as pd
 from scipy.stats import norm
 
 import cfnumba as cf
-from cfnumba.models.sgd import layout
+from cfnumba.models.koren import layout
 from experiments.pages import write_page
 
 Split = tuple[cf.Ratings, cf.Ratings]

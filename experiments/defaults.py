@@ -11,8 +11,8 @@ from pathlib import Path
 import pandas as pd
 
 import cfnumba as cf
+from cfnumba.models.core.sharing import SharedWork, sharing
 from cfnumba.models.registry import MODELS
-from cfnumba.models.sharing import SharedWork, sharing
 from experiments.pages import write_page
 
 FILES = {
@@ -33,7 +33,7 @@ def validation_split(file: Path) -> tuple[cf.Ratings, cf.Ratings]:
 
 
 def rmse_of(model: cf.Model, train: cf.Ratings, validation: cf.Ratings) -> float | str:
-    if model.objection_to(train):
+    if model._data_problem(train):
         return "no times"
     try:
         return cf.evaluate(model.fit(train), validation).rmse

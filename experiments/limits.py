@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 import cfnumba as cf
-from cfnumba.kernels.lanes import LANES, aligned_zeros, load, padded, splat, store, total
+from cfnumba.jit.simd import LANES, aligned_zeros, load, padded, splat, store, total
 from experiments.pages import write_page
 
 FACTORS, K = 50, 300

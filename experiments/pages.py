@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from cfnumba.files import write_text
+from cfnumba.files.writing import write_text
 from cfnumba.runner.machine import this_machine
 
 RESULTS = Path(__file__).parents[1] / "results"

@@ -24,7 +24,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 import cfnumba as cf
-from cfnumba.kernels.cache import kernel_home
+from cfnumba.jit.cache import kernel_home
 from cfnumba.progress import clock, record_stages
 from experiments.pages import duration, write_page
 

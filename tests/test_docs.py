@@ -5,7 +5,7 @@ import re
 import pytest
 
 import cfnumba as cf
-from cfnumba.kernels.cache import kernel_home
+from cfnumba.jit.cache import kernel_home
 from cfnumba.models.registry import MODELS
 from tests.manual import PAGES, examples
 from tests.processes import ROOT, run_python
@@ -27,7 +27,7 @@ def test_links_lead_somewhere(page):
 
 
 def test_every_model_and_parameter_is_described():
-    words = set(re.findall(r"[\w-]+", (ROOT / "docs/models.md").read_text("utf-8")))
+    words = set(re.findall(r"[\w-]+", " ".join(page.read_text("utf-8") for page in PAGES)))
     for name, kind in MODELS.items():
         assert {name, kind.__name__, *kind().get_params(deep=False)} <= words
 

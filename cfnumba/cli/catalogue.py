@@ -16,10 +16,10 @@ import pandas as pd
 
 from cfnumba.data.ids import encode_ids, id_text
 from cfnumba.data.ratings import Ratings
-from cfnumba.data.reading.items import read_items
-from cfnumba.data.reading.titles import read_titles
 from cfnumba.errors import DataError, notify
-from cfnumba.models.base import Model
+from cfnumba.files.tables.items import read_items
+from cfnumba.files.tables.titles import read_titles
+from cfnumba.models.core.model import Model
 
 _MOST_SUGGESTIONS = 8
 _MOST_HINTS, _SUGGESTIONS_IN_A_HINT = 5, 3

@@ -21,7 +21,7 @@ def info(
     import pandas as pd
 
     from cfnumba.cli.facts import gather_facts, in_words
-    from cfnumba.data.reading.titles import read_titles
+    from cfnumba.files.tables.titles import read_titles
 
     facts = gather_facts(data, reading, read_titles(titles) if titles else {})
     if form != Format.TABLE:

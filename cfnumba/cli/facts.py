@@ -7,12 +7,12 @@ import numpy as np
 
 from cfnumba.cli.options import Reading
 from cfnumba.data.ids import id_text
-from cfnumba.data.netflix import is_netflix
 from cfnumba.data.ratings import Ratings
-from cfnumba.data.reading.ratings import inspect_ratings
 from cfnumba.data.values import Scale
-from cfnumba.models.base import Model
-from cfnumba.models.storage import is_model_file, load_model
+from cfnumba.files.netflix import is_netflix
+from cfnumba.files.tables.ratings import inspect_ratings
+from cfnumba.models.core.model import Model
+from cfnumba.models.core.storage import is_model_file, load_model
 from cfnumba.runner.naming import parameters_of, short_name
 from cfnumba.runner.records import describe_value
 from cfnumba.runner.sources import load_source

@@ -50,7 +50,7 @@ def fit(
     reading: Reading,
 ) -> None:
     """Train a model on all of DATA and save it."""
-    from cfnumba.data.reading.ratings import read_ratings
+    from cfnumba.files.tables.ratings import read_ratings
     from cfnumba.runner.naming import build_model
     from cfnumba.runner.sources import load_source
 
@@ -84,7 +84,7 @@ def fit(
 
 def _target(out: Path | None) -> Path:
     """Only an earlier model is ever replaced, and only when --out names it."""
-    from cfnumba.models.storage import is_model_file
+    from cfnumba.models.core.storage import is_model_file
 
     target = (out or _USUAL_FILE).expanduser()
     if not target.exists():

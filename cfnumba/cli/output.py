@@ -93,7 +93,7 @@ def _table_column(column: "pd.Series", spec: str | None) -> list[str]:
 
 
 def _csv(frame: "pd.DataFrame") -> Iterator[str]:
-    from cfnumba.data.spreadsheet import escape_cell
+    from cfnumba.files.spreadsheet import escape_cell
 
     on_screen = sys.stdout.isatty()
 

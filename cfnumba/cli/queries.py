@@ -171,7 +171,7 @@ def predict(
 ) -> None:
     """Predict a rating for every row of a file, in order."""
     from cfnumba.cli.serving import OpenModel
-    from cfnumba.data.reading.ratings import read_ratings
+    from cfnumba.files.tables.ratings import read_ratings
 
     opened = OpenModel(model, titles, jobs)
     opened.fold_in(ratings, reading)

@@ -14,11 +14,11 @@ from cfnumba.cli.catalogue import Catalogue
 from cfnumba.cli.options import Reading
 from cfnumba.data.duplicates import merge_duplicates
 from cfnumba.data.ratings import Ratings
-from cfnumba.data.reading.ratings import read_ratings
 from cfnumba.errors import DataError, ParameterError, notify
-from cfnumba.models.base import Model
-from cfnumba.models.ranking import look_up
-from cfnumba.models.storage import load_model
+from cfnumba.files.tables.ratings import read_ratings
+from cfnumba.models.core.model import Model
+from cfnumba.models.core.ranking import look_up
+from cfnumba.models.core.storage import load_model
 from cfnumba.progress import batches
 
 _REASONS = 2
@@ -60,7 +60,7 @@ class OpenModel:
                 f"{type(self.model).__name__} gives no standard deviations. "
                 "Leave out --std, or fit with --model bayesian-svdpp."
             )
-        located = self.model.locate(pairs)
+        located = self.model._locate(pairs)
         if n_unknown := int(((located.users == UNKNOWN) | (located.items == UNKNOWN)).sum()):
             notify(
                 f"{n_unknown:,} of the {len(pairs):,} pairs have a user or an item that the model "
@@ -68,7 +68,7 @@ class OpenModel:
             )
         frame = pairs.to_frame()[["user", "item"]]
         if not with_std:
-            return frame.assign(prediction=self.model.predict_codes(located, clip=clip))
+            return frame.assign(prediction=self.model._predict_codes(located, clip=clip))
         means, deviations = self.model.predict(pairs, clip=clip, return_std=True)  # type: ignore[call-arg]
         return frame.assign(prediction=means, std=deviations)
 

@@ -43,6 +43,8 @@ class Ratings:
     time_problem: str | None = None
     """Why a time column could not be read. It stops only the work that uses time."""
     synthetic: bool = False
+    weights: Floats | None = None
+    """How much each row counts, such as a quantity or a number of plays. None if all count once."""
 
     @classmethod
     def from_arrays(

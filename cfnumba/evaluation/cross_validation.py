@@ -11,7 +11,7 @@ from cfnumba.data.ratings import Ratings, as_ratings
 from cfnumba.data.splits import k_fold_split
 from cfnumba.evaluation.errors import evaluate
 from cfnumba.evaluation.ranking import evaluate_ranking
-from cfnumba.models.base import Model
+from cfnumba.models.core.model import Model
 from cfnumba.progress import clock, stage
 
 
@@ -29,7 +29,7 @@ def cross_validate(
     no rating values, and the seconds taken to fit and to score.
     """
     check_value("cross_validate", "model", model, Model)
-    model.check_parameters()
+    model._check_parameters()
     folds = k_fold_split(as_ratings(ratings), n_folds=n_folds, random_state=random_state)
     rows = []
     with stage("Cross-validating", n_folds) as advance:

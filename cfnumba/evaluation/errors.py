@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from cfnumba.arrays import Doubles
-from cfnumba.models.base import Model
-from cfnumba.models.scoring import HeldOut
+from cfnumba.models.core.model import Model
+from cfnumba.models.core.scoring import HeldOut
 
 
 @dataclass(frozen=True)
@@ -42,8 +42,8 @@ class PairErrors:
 
 def pair_errors(model: Model, test: Any, *, allow_cold: bool = False) -> PairErrors:
     """What `evaluate` sums up, pair by pair."""
-    held_out = model.held_out(test, allow_cold=allow_cold)
-    return PairErrors(held_out, model.predict_codes(held_out.pairs))
+    held_out = model._held_out(test, allow_cold=allow_cold)
+    return PairErrors(held_out, model._predict_codes(held_out.pairs))
 
 
 def evaluate(model: Model, test: Any, *, allow_cold: bool = False) -> Evaluation:

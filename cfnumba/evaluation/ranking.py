@@ -8,13 +8,13 @@ import numpy as np
 from cfnumba.arrays import UNKNOWN, Codes, Doubles, Flags, Integers
 from cfnumba.checks import Count, check_value
 from cfnumba.data.duplicates import merge_duplicates
+from cfnumba.data.feedback import Feedback, Pairs
 from cfnumba.data.ratings import as_ratings
 from cfnumba.errors import DataError
 from cfnumba.evaluation.relevance import relevant_rows
-from cfnumba.models.base import Model
-from cfnumba.models.feedback import Feedback, Pairs
-from cfnumba.models.ranking import SCORES_PER_BATCH, MinRatings
-from cfnumba.models.scoring import count_unknown, refuse_if_cold
+from cfnumba.models.core.model import Model
+from cfnumba.models.core.ranking import SCORES_PER_BATCH, MinRatings
+from cfnumba.models.core.scoring import count_unknown, refuse_if_cold
 from cfnumba.progress import batches
 
 
@@ -58,8 +58,8 @@ def evaluate_ranking(
     check_value("evaluate_ranking", "n", n, Count)
     rows = merge_duplicates(as_ratings(test), "last")
     rows = rows[relevant_rows(rows, relevant_from)]
-    rows = rows[_unseen(model.locate(rows), model.feedback_)]
-    pairs = model.locate(rows)
+    rows = rows[_unseen(model._locate(rows), model.feedback_)]
+    pairs = model._locate(rows)
     if not allow_cold:
         refuse_if_cold(pairs)
 
@@ -67,10 +67,10 @@ def evaluate_ranking(
     users = model.feedback_.users.find(rows.users)
     n_relevant = np.bincount(rows.user_codes)
     relevant_keys = np.sort(_keys(rows.user_codes, pairs.items, n_items)[pairs.items != UNKNOWN])
-    eligible = model.eligible_items(None, min_ratings)
+    eligible = model._eligible_items(None, min_ratings)
     totals, offered = np.zeros(5), np.zeros(n_items, dtype=bool)
     for part in batches("Scoring lists", len(users), SCORES_PER_BATCH // min(n, n_items)):
-        lists = model.recommend_codes(users[part], n, eligible).codes
+        lists = model._recommend_codes(users[part], n, eligible).codes
         keys = _keys(np.arange(part.start, part.stop)[:, np.newaxis], lists, n_items)
         hits = _among(keys, relevant_keys) & (lists != UNKNOWN)
         totals += _user_metrics(hits, n_relevant[part], n).sum(axis=1)

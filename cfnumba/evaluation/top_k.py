@@ -9,13 +9,13 @@ from numpy.typing import ArrayLike
 
 from cfnumba.arrays import UNKNOWN, Codes, Doubles, Integers
 from cfnumba.checks import Count, Seed, check_value
+from cfnumba.data.feedback import Feedback, Pairs
 from cfnumba.data.ratings import Ratings, as_ratings
 from cfnumba.errors import DataError
 from cfnumba.evaluation.relevance import relevant_rows
-from cfnumba.models.base import Model
-from cfnumba.models.feedback import Feedback, Pairs
-from cfnumba.models.ranking import SCORES_PER_BATCH
-from cfnumba.models.scoring import refuse_if_cold
+from cfnumba.models.core.model import Model
+from cfnumba.models.core.ranking import SCORES_PER_BATCH
+from cfnumba.models.core.scoring import refuse_if_cold
 from cfnumba.progress import batches
 
 
@@ -61,7 +61,7 @@ def top_k_ranks(
     if relevant_from is None and rows.n_ratings:
         relevant_from = float(np.nanmax(rows.values))
     cases = np.flatnonzero(relevant_rows(rows, relevant_from))
-    pairs = model.locate(rows)
+    pairs = model._locate(rows)
     if not allow_cold:
         refuse_if_cold(pairs)
 
@@ -109,6 +109,6 @@ def _ranks(model: Model, cases: Pairs, rivals: list[Codes]) -> Doubles:
     sizes = np.array([len(items) for items in rivals])
     owners = np.repeat(np.arange(len(sizes)), sizes)
     contests = cases.select(owners)._replace(items=np.concatenate(rivals))
-    own_scores = model.predict_codes(cases, clip=False)
-    ahead = (1 + np.sign(model.predict_codes(contests, clip=False) - own_scores[owners])) / 2
+    own_scores = model._predict_codes(cases, clip=False)
+    ahead = (1 + np.sign(model._predict_codes(contests, clip=False) - own_scores[owners])) / 2
     return np.bincount(owners, ahead, len(sizes))[sizes > 0] / sizes[sizes > 0]

@@ -7,14 +7,14 @@ import numpy as np
 from pydantic import Field
 
 from cfnumba.arrays import Codes, Doubles, Flags, Floats
+from cfnumba.data.feedback import Feedback, Pairs
 from cfnumba.errors import ParameterError
-from cfnumba.models.base import Model, Side, Term
-from cfnumba.models.bayesian_svdpp import BayesianSVDpp
-from cfnumba.models.epochs import Monitor
-from cfnumba.models.feedback import Feedback, Pairs
-from cfnumba.models.integrated import Integrated
-from cfnumba.models.parameters import Positive, Range, SearchSpace, Seed
-from cfnumba.models.state import learned
+from cfnumba.models.bayesian.bayesian_svdpp import BayesianSVDpp
+from cfnumba.models.core.epochs import Monitor
+from cfnumba.models.core.model import Contribution, Model, Side
+from cfnumba.models.core.parameters import Positive, Range, SearchSpace, Seed
+from cfnumba.models.core.state import learned
+from cfnumba.models.koren.integrated import Integrated
 from cfnumba.progress import stage
 
 Members = (
@@ -44,9 +44,9 @@ class Blend(Model):
 
     search_space: ClassVar[SearchSpace] = {"reg": Range(0.1, 1000.0)}
 
-    def inner_models(self) -> list[Model]:
+    def _inner_models(self) -> list[Model]:
         if self.members is not None:
-            return super().inner_models()
+            return super()._inner_models()
         return [
             BayesianSVDpp(random_state=self.random_state),
             Integrated(random_state=self.random_state),
@@ -54,14 +54,14 @@ class Blend(Model):
 
     def _fit(self, feedback: Feedback, monitor: Monitor) -> None:
         held = self._choose_held_out(feedback)
-        scores = np.empty((len(self.inner_models()), int(held.sum())))
+        scores = np.empty((len(self._inner_models()), int(held.sum())))
         if held.any():
             rest, pairs = feedback.select(~held), feedback.pairs().select(held)
-            for row, member in zip(scores, self.inner_models(), strict=True):
-                row[:] = self._fitted(member, rest, "weights").predict_codes(pairs, clip=False)
+            for row, member in zip(scores, self._inner_models(), strict=True):
+                row[:] = self._fitted(member, rest, "weights")._predict_codes(pairs, clip=False)
         self._solve(scores, feedback.values[held].astype(np.float64))
         self.members_ = [
-            self._fitted(each, feedback, "all ratings") for each in self.inner_models()
+            self._fitted(each, feedback, "all ratings") for each in self._inner_models()
         ]
 
     def _choose_held_out(self, feedback: Feedback) -> Flags:
@@ -73,7 +73,7 @@ class Blend(Model):
 
     def _fitted(self, member: Model, feedback: Feedback, purpose: str) -> Model:
         with stage(f"{type(member).__name__} ({purpose})"):
-            fitted = member.fitted_on(feedback, self.n_jobs)
+            fitted = member._fitted_on(feedback, self.n_jobs)
         if not fitted.predicts_ratings:
             raise ParameterError(
                 f"{type(member).__name__} only ranks, so it can't be one of a Blend's members. "
@@ -116,9 +116,11 @@ class Blend(Model):
             scores += np.multiply(own, weight, out=own, where=own != -np.inf)
         return scores
 
-    def _explain(self, user: int, item: int) -> list[Term]:
-        return [Term("intercept", self.intercept_)] + [
-            Term(f"{type(member).__name__}: {term.name}", weight * term.contribution, term.item)
+    def _explain(self, user: int, item: int) -> list[Contribution]:
+        return [Contribution("intercept", self.intercept_)] + [
+            Contribution(
+                f"{type(member).__name__}: {term.name}", weight * term.contribution, term.item
+            )
             for weight, member in self._weighted()
             for term in member._explain(user, item)
         ]
@@ -131,4 +133,4 @@ class Blend(Model):
         return super()._similarities(side, codes)
 
     def _fold_in(self, users: Codes) -> None:
-        self.members_ = [member.folded(self.feedback_, users) for member in self.members_]
+        self.members_ = [member._folded(self.feedback_, users) for member in self.members_]

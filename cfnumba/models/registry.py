@@ -1,22 +1,22 @@
 """The list of models. A class that is named here shows up in every command and shared test."""
 
 from cfnumba.errors import ParameterError
-from cfnumba.models.asymmetric_svd import AsymmetricSVD
-from cfnumba.models.base import Model
-from cfnumba.models.baseline import Baseline
-from cfnumba.models.bayesian_svdpp import BayesianSVDpp
+from cfnumba.models.baselines.baseline import Baseline
+from cfnumba.models.baselines.item_mean import ItemMean
+from cfnumba.models.baselines.popularity import Popularity
+from cfnumba.models.bayesian.bayesian_svdpp import BayesianSVDpp
 from cfnumba.models.blend import Blend
-from cfnumba.models.global_neighborhood import GlobalNeighborhood
-from cfnumba.models.integrated import Integrated
-from cfnumba.models.item_knn import ItemKNN
-from cfnumba.models.item_mean import ItemMean
-from cfnumba.models.joint_knn import JointKNN
-from cfnumba.models.popularity import Popularity
-from cfnumba.models.slope_one import SlopeOne
-from cfnumba.models.svd import SVD
-from cfnumba.models.svdpp import SVDpp
-from cfnumba.models.time_svdpp import TimeSVDpp
-from cfnumba.models.user_knn import UserKNN
+from cfnumba.models.core.model import Model
+from cfnumba.models.koren.asymmetric_svd import AsymmetricSVD
+from cfnumba.models.koren.global_neighborhood import GlobalNeighborhood
+from cfnumba.models.koren.integrated import Integrated
+from cfnumba.models.koren.svd import SVD
+from cfnumba.models.koren.svdpp import SVDpp
+from cfnumba.models.koren.time_svdpp import TimeSVDpp
+from cfnumba.models.neighbors.item_knn import ItemKNN
+from cfnumba.models.neighbors.joint_knn import JointKNN
+from cfnumba.models.neighbors.slope_one import SlopeOne
+from cfnumba.models.neighbors.user_knn import UserKNN
 
 MODELS: dict[str, type[Model]] = {
     "baseline": Baseline,

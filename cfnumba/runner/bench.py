@@ -9,8 +9,8 @@ from sklearn.base import clone
 
 from cfnumba.data.splits import random_split
 from cfnumba.errors import CfnumbaError, LimitError
-from cfnumba.kernels.runtime import thread_count, use_threads
-from cfnumba.models.sharing import SharedWork
+from cfnumba.jit.threads import thread_count, use_threads
+from cfnumba.models.core.sharing import SharedWork
 from cfnumba.runner.fitting import stops_early, timed_fit
 from cfnumba.runner.folds import Fold, Folds
 from cfnumba.runner.machine import this_machine, watch_memory

@@ -5,9 +5,9 @@ from statistics import median
 from typing import Any
 
 from cfnumba.data.ratings import Ratings
-from cfnumba.models.base import Model
-from cfnumba.models.epochs import TRAINING_STAGE
-from cfnumba.models.sharing import SharedWork, sharing
+from cfnumba.models.core.epochs import TRAINING_STAGE
+from cfnumba.models.core.model import Model
+from cfnumba.models.core.sharing import SharedWork, sharing
 from cfnumba.progress import StageTime, clock, record_stages
 from cfnumba.runner.records import Curve, Step
 

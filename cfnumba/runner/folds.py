@@ -8,14 +8,14 @@ from typing import NamedTuple
 import pandas as pd
 
 from cfnumba.data import splits
-from cfnumba.data.datasets import load_folds, read_folds
+from cfnumba.data.feedback import Pairs
 from cfnumba.data.filters import filter_ratings
-from cfnumba.data.netflix import NetflixData
 from cfnumba.data.ratings import Ratings, as_ratings
 from cfnumba.data.splits import Split
 from cfnumba.errors import DataError, ParameterError
-from cfnumba.models.feedback import Pairs
-from cfnumba.models.scoring import refuse_if_cold
+from cfnumba.files.datasets import load_folds, read_folds
+from cfnumba.files.netflix import NetflixData
+from cfnumba.models.core.scoring import refuse_if_cold
 from cfnumba.progress import stage
 from cfnumba.runner.experiment import DataTable, SplitTable
 from cfnumba.runner.fingerprints import digest, ratings_hash

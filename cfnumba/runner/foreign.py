@@ -7,12 +7,12 @@ import pandas as pd
 from sklearn.base import clone
 
 from cfnumba.arrays import UNKNOWN, Codes, Doubles
+from cfnumba.data.feedback import Feedback, Pairs
 from cfnumba.data.ids import Vocabulary
 from cfnumba.errors import DataError
-from cfnumba.models.base import Model
-from cfnumba.models.epochs import Monitor
-from cfnumba.models.feedback import Feedback, Pairs
-from cfnumba.models.state import learned
+from cfnumba.models.core.epochs import Monitor
+from cfnumba.models.core.model import Model
+from cfnumba.models.core.state import learned
 
 
 class Foreign(Model):

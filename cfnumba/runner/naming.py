@@ -13,7 +13,7 @@ from sklearn.base import BaseEstimator
 
 from cfnumba.checks import check_names
 from cfnumba.errors import ParameterError
-from cfnumba.models.base import Model
+from cfnumba.models.core.model import Model
 from cfnumba.models.registry import MODELS, model_class
 from cfnumba.runner.experiment import NONE
 from cfnumba.runner.foreign import Foreign
@@ -40,7 +40,7 @@ def build_model(spec: Mapping[str, Any], folder: Path = Path(), seed: int | None
     except TypeError as error:
         raise ParameterError(f"{error}. Give it beside the model's name.") from None
     model = estimator if isinstance(estimator, Model) else Foreign(estimator=estimator)
-    model.check_parameters()
+    model._check_parameters()
     return model
 
 
@@ -86,7 +86,7 @@ def unwrapped(model: Any) -> Any:
 def classes_in(model: Model) -> Iterator[type]:
     """The class of a model, and those of the models inside it."""
     yield type(unwrapped(model))
-    for inner in model.inner_models():
+    for inner in model._inner_models():
         yield from classes_in(inner)
 
 

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from cfnumba.checks import Jobs, check_value
 from cfnumba.data.ratings import Ratings
 from cfnumba.errors import DataError, LimitError, ParameterError
-from cfnumba.models.base import Model
-from cfnumba.models.popularity import Popularity
+from cfnumba.models.baselines.popularity import Popularity
+from cfnumba.models.core.model import Model
 from cfnumba.runner import naming
 from cfnumba.runner.experiment import NONE, Experiment, Metric, ModelTable
 from cfnumba.runner.fingerprints import code_hash, digest
@@ -145,7 +145,7 @@ def plan_runs(
         keys = [task.blank.key for task in own]
         variants.append(point.variant.model_copy(update={"run_keys": keys}))
         tasks.update(zip(keys, own, strict=True))
-        if objection := point.model.objection_to(train):
+        if objection := point.model._data_problem(train):
             if not point.table.optional:
                 raise DataError(objection)
             objections.update(dict.fromkeys(keys, objection))

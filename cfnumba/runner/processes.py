@@ -10,7 +10,7 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 
 from cfnumba.errors import CfnumbaError
-from cfnumba.kernels.runtime import thread_count
+from cfnumba.jit.threads import thread_count
 from cfnumba.runner.bench import Bench
 from cfnumba.runner.fingerprints import package_hash
 from cfnumba.runner.folds import Folds

@@ -11,10 +11,10 @@ from sklearn.base import clone
 
 from cfnumba.checks import Count, check_value
 from cfnumba.errors import DataError, DivergenceError, LimitError, notify
-from cfnumba.files import write_atomically
-from cfnumba.kernels.runtime import thread_count, use_threads
-from cfnumba.models.base import Model
-from cfnumba.models.sharing import SharedWork
+from cfnumba.files.writing import write_atomically
+from cfnumba.jit.threads import thread_count, use_threads
+from cfnumba.models.core.model import Model
+from cfnumba.models.core.sharing import SharedWork
 from cfnumba.progress import compile_time, stage
 from cfnumba.runner.comparing import Models, preset
 from cfnumba.runner.fitting import timed_fit
@@ -102,7 +102,7 @@ def _profile_one(
     point: Point, model: Model, fold: Fold, threads: list[int]
 ) -> list[dict[str, Any]]:
     """A row for each number of threads, or none and a note."""
-    problem = model.objection_to(fold.train)
+    problem = model._data_problem(fold.train)
     try:
         with stage(point.variant.name):
             rows = [] if problem else [_measure(model, fold, count) for count in threads]

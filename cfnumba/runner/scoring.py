@@ -11,7 +11,7 @@ from cfnumba.data.ratings import Ratings
 from cfnumba.evaluation.errors import pair_errors
 from cfnumba.evaluation.ranking import evaluate_ranking
 from cfnumba.evaluation.top_k import top_k_ranks
-from cfnumba.models.base import Model
+from cfnumba.models.core.model import Model
 from cfnumba.progress import batches, clock
 from cfnumba.runner.folds import Fold
 from cfnumba.runner.records import (

@@ -12,9 +12,9 @@ from cfnumba.data.ratings import Ratings
 from cfnumba.errors import DataError, DivergenceError, LimitError
 from cfnumba.evaluation.errors import evaluate
 from cfnumba.evaluation.ranking import evaluate_ranking
-from cfnumba.models.base import Model
-from cfnumba.models.parameters import Range, SearchSpace
-from cfnumba.models.sharing import SharedWork, sharing
+from cfnumba.models.core.model import Model
+from cfnumba.models.core.parameters import Range, SearchSpace
+from cfnumba.models.core.sharing import SharedWork, sharing
 from cfnumba.progress import stage
 from cfnumba.runner.naming import unwrapped
 

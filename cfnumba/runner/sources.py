@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from cfnumba.checks import check_names
-from cfnumba.data.datasets import DATASETS, MOVIELENS, load_dataset
-from cfnumba.data.netflix import NetflixData, is_netflix, load_netflix
 from cfnumba.data.ratings import Ratings, as_ratings
-from cfnumba.data.reading.ratings import read_ratings
 from cfnumba.data.synthetic import make_ratings
 from cfnumba.errors import DataError, ParameterError
+from cfnumba.files.datasets import DATASETS, MOVIELENS, load_dataset
+from cfnumba.files.netflix import NetflixData, is_netflix, load_netflix
+from cfnumba.files.tables.ratings import read_ratings
 
 SYNTHETIC = "synthetic"
 

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import pandas as pd
 
 from cfnumba.errors import DataError
-from cfnumba.files import write_text
+from cfnumba.files.writing import write_text
 from cfnumba.runner.records import FORMAT_VERSION, Run, Study, Variant, describe_value
 
 STUDY_FILE = "study.json"

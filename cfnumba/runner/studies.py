@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from cfnumba.data.netflix import write_qualifying
 from cfnumba.errors import DataError, notify
+from cfnumba.files.netflix import write_qualifying
 from cfnumba.progress import announce, stage
 from cfnumba.runner import store
 from cfnumba.runner.bench import Bench

@@ -5,8 +5,8 @@ from typing import Any
 
 import pandas as pd
 
-from cfnumba.data.spreadsheet import escape_cell
-from cfnumba.files import write_text
+from cfnumba.files.spreadsheet import escape_cell
+from cfnumba.files.writing import write_text
 from cfnumba.runner.store import StoredStudy
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import cloudpickle
 
 from cfnumba.arrays import Doubles
-from cfnumba.models.base import Model
+from cfnumba.models.core.model import Model
 from cfnumba.runner.experiment import Metric, RankingTable, TopKTable
 from cfnumba.runner.naming import classes_in
 from cfnumba.runner.own_code import is_local, own_modules

@@ -12,8 +12,8 @@ from cfnumba.checks import Count, Jobs, Positive, check_value
 from cfnumba.data.ratings import Ratings
 from cfnumba.data.splits import random_split
 from cfnumba.errors import DataError, ParameterError, notify
-from cfnumba.models.base import Model
-from cfnumba.models.parameters import SearchSpace
+from cfnumba.models.core.model import Model
+from cfnumba.models.core.parameters import SearchSpace
 from cfnumba.progress import stage
 from cfnumba.runner.comparing import Models, preset
 from cfnumba.runner.experiment import NONE, ModelTable
@@ -68,7 +68,7 @@ def tune(
 def _tunable(points: list[Point], train: Ratings) -> list[Point]:
     kept, reasons = [], []
     for point in points:
-        reason = point.model.objection_to(train)
+        reason = point.model._data_problem(train)
         if not _free_space(point.model, point.table):
             reason = f"{point.variant.name} has nothing to tune: its search_space is empty or set."
         if reason:

@@ -7,7 +7,7 @@ from pathlib import Path
 import surprise
 
 import cfnumba as cf
-from cfnumba.data.datasets import dataset_file
+from cfnumba.files.datasets import dataset_file
 from experiments.peers.race import THREADS, Lap, Race, Split, mean_epoch, timed
 
 SIMILARITY = {"name": "pearson_baseline", "shrinkage": 100, "user_based": False}

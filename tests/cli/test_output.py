@@ -13,7 +13,7 @@ from rich.cells import cell_len
 
 from cfnumba.cli import output
 from cfnumba.cli.options import Format
-from cfnumba.data.spreadsheet import unescape_cell
+from cfnumba.files.spreadsheet import unescape_cell
 from cfnumba.text import CONTROLS
 
 TEXTS = st.lists(st.text(min_size=1) | st.text("=+-@'\", \r\n\x1b\x9b1", min_size=1), min_size=1)

@@ -9,8 +9,8 @@ from pathlib import Path
 import pandas as pd
 
 import cfnumba as cf
+from cfnumba.models.core.storage import FORMAT_VERSION
 from cfnumba.models.registry import MODELS
-from cfnumba.models.storage import FORMAT_VERSION
 from cfnumba.runner.store import load_study
 
 HOME = Path(__file__).parent

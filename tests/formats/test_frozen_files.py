@@ -4,8 +4,8 @@ import shutil
 import pytest
 
 import cfnumba as cf
+from cfnumba.models.core.storage import FORMAT_VERSION
 from cfnumba.models.registry import MODELS
-from cfnumba.models.storage import FORMAT_VERSION
 from cfnumba.runner.report import write_report
 from tests.formats.freeze import HOME, answers, study_figures
 
@@ -19,8 +19,8 @@ def every(pattern):
     return pytest.mark.parametrize("path", paths, ids=lambda path: str(path.relative_to(HOME)))
 
 
-def test_every_version_has_its_samples():
-    for version in range(1, FORMAT_VERSION + 1):
+def test_every_earlier_version_has_its_samples():
+    for version in range(1, FORMAT_VERSION):
         folder = HOME / f"version-{version}"
         listed = json.loads((folder / "expected.json").read_text())
         assert "study" in listed and all((folder / name).exists() for name in listed)

@@ -12,8 +12,8 @@ from numba.core import event
 
 import cfnumba as cf
 from cfnumba.checks import check_value
+from cfnumba.models.core.state import declared_types
 from cfnumba.models.registry import MODELS
-from cfnumba.models.state import declared_types
 from tests.samples import stars
 
 every_model = pytest.mark.parametrize("name", MODELS)

@@ -10,9 +10,9 @@ import pytest
 from sklearn.model_selection import KFold, cross_val_score
 
 import cfnumba as cf
-from cfnumba.kernels.runtime import thread_count
-from cfnumba.models.feedback import Pairs
-from cfnumba.models.parameters import Finite
+from cfnumba.data.feedback import Pairs
+from cfnumba.jit.threads import thread_count
+from cfnumba.models.core.parameters import Finite
 from tests.samples import clicks, rows, stars
 
 RATINGS = stars()
@@ -25,10 +25,10 @@ class Shifted(cf.Model):
     inner_: cf.Model = cf.learned()
 
     def _fit(self, feedback, monitor):
-        self.inner_ = (self.inner or cf.Baseline()).fitted_on(feedback, self.n_jobs)
+        self.inner_ = (self.inner or cf.Baseline())._fitted_on(feedback, self.n_jobs)
 
     def _score_pairs(self, pairs):
-        return self.inner_.predict_codes(pairs, clip=False) + self.shift
+        return self.inner_._predict_codes(pairs, clip=False) + self.shift
 
 
 class Clock(cf.Model):
@@ -148,9 +148,9 @@ def test_a_faulty_subclass_gets_an_error_and_not_a_wrong_answer():
 def test_foreign_codes_never_reach_a_kernel(code):
     model, codes = cf.Baseline().fit(RATINGS), np.array([code], dtype=np.int32)
     with pytest.raises(cf.DataError, match="codes"):
-        model.predict_codes(Pairs(codes, np.zeros_like(codes)))
+        model._predict_codes(Pairs(codes, np.zeros_like(codes)))
     with pytest.raises(cf.DataError, match="codes"):
-        model.recommend_codes(codes, 1, model.eligible_items(None, 1))
+        model._recommend_codes(codes, 1, model._eligible_items(None, 1))
 
 
 def test_fold_in_says_what_it_leaves_out_or_doubts():

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from cfnumba.kernels.runtime import use_threads
+from cfnumba.data.feedback import Feedback
+from cfnumba.jit.threads import use_threads
 from cfnumba.models.bayesian import side
 from cfnumba.models.bayesian.chain import Chain
-from cfnumba.models.bayesian.dice import OVERRELAXATION, Dice
+from cfnumba.models.bayesian.sampler import OVERRELAXATION, Sampler
 from cfnumba.models.bayesian.samples import Samples
-from cfnumba.models.feedback import Feedback
 from tests.reference import gibbs as reference
 from tests.samples import stars
 
@@ -66,7 +66,7 @@ def test_a_precision_follows_its_posterior(strength):
     values, grid = np.array([0.3, -1.2, 0.5, 0.1]), np.linspace(1e-4, 30, 30_000)
     prior = stats.gamma.pdf(grid, strength / 2, scale=2 / strength)
     density = prior * stats.norm.pdf(values[:, np.newaxis], scale=grid**-0.5).prod(axis=0)
-    draws = Dice(0).precision(len(values), np.full(20_000, values @ values), strength)
+    draws = Sampler(0).precision(len(values), np.full(20_000, values @ values), strength)
     fit = stats.kstest(draws, lambda x: np.interp(x, grid, density.cumsum() / density.sum()))
     assert fit.statistic < 0.015
 

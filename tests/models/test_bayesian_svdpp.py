@@ -3,8 +3,8 @@ import pytest
 
 import cfnumba as cf
 from cfnumba import memory
-from cfnumba.models.bayesian_svdpp import _factors_for
-from cfnumba.models.feedback import Feedback
+from cfnumba.data.feedback import Feedback
+from cfnumba.models.bayesian.bayesian_svdpp import _factors_for
 from tests.reference import gibbs as reference
 from tests.samples import rows, stars
 

@@ -47,8 +47,8 @@ def test_the_weights_are_a_ridge_regression_on_ratings_that_the_members_had_not_
     assert (len(part), len(whole)) == (595, 850)
 
     held = part.find(whole.pairs()) < 0
-    members = [member.fitted_on(part, 1) for member in model.members]
-    scores = [each.predict_codes(whole.pairs().select(held), clip=False) for each in members]
+    members = [member._fitted_on(part, 1) for member in model.members]
+    scores = [each._predict_codes(whole.pairs().select(held), clip=False) for each in members]
     X = np.column_stack([np.full(held.sum(), whole.std), np.transpose(scores) - whole.mean])
     y = whole.values[held] - np.mean(scores, axis=0)
     offset, *changes = Ridge(2 * whole.std**2, fit_intercept=False).fit(X, y).coef_

@@ -16,7 +16,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV, KFold
 
 import cfnumba as cf
-from cfnumba.models.parameters import Range
+from cfnumba.models.core.parameters import Range
 from cfnumba.models.registry import MODELS
 from tests.models.contract import (
     STRANGERS,
@@ -177,7 +177,7 @@ def test_a_model_with_unrated_rows_can_be_saved(name, tmp_path):
 def test_its_search_space_holds_only_values_that_it_takes(name):
     for parameter, values in MODELS[name].search_space.items():
         for value in values[:2] if isinstance(values, Range) else values:
-            MODELS[name](**{parameter: value}).check_parameters()
+            MODELS[name](**{parameter: value})._check_parameters()
     assert MODELS[name].search_space or name in ("item-mean", "popularity")
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import cfnumba as cf
 from cfnumba import memory
-from cfnumba.models.knn import stored
+from cfnumba.models.neighbors import stored
 from tests.models.neighborhood import (
     MEASURES,
     as_dict,

@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 import cfnumba as cf
 from cfnumba import memory
 from cfnumba.arrays import UNKNOWN
-from cfnumba.models.knn import lists
-from cfnumba.models.neighbors import item_similarities, nearest_items
-from cfnumba.models.sharing import SharedWork, sharing
+from cfnumba.models.core.sharing import SharedWork, sharing
+from cfnumba.models.neighbors import lists
+from cfnumba.models.neighbors.similarities import item_similarities, nearest_items
 from tests.models.neighborhood import MEASURES, similarity_function
 from tests.reference.neighborhood import nearest
 from tests.samples import clicks, rows, small_ratings, stars

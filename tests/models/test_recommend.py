@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import cfnumba as cf
-from cfnumba.models.ranking import rated_enough
+from cfnumba.models.core.ranking import rated_enough
 from tests.samples import rows, stars
 
 RATINGS = rows(
@@ -63,7 +63,7 @@ def test_scores_above_the_scale_still_rank():
 def test_the_size_of_a_batch_changes_nothing(monkeypatch):
     model = cf.Baseline().fit(stars())
     whole = model.recommend()
-    monkeypatch.setattr("cfnumba.models.ranking.SCORES_PER_BATCH", 1)
+    monkeypatch.setattr("cfnumba.models.core.ranking.SCORES_PER_BATCH", 1)
     assert model.recommend().equals(whole)
 
 

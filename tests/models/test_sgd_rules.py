@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import cfnumba as cf
-from cfnumba.models.sgd import layout, training
+from cfnumba.models.koren import layout, training
 from tests.reference.sgd import Koren, Time
 
 N_USERS, N_ITEMS, DAY = 14, 21, 86_400

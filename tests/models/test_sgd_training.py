@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import cfnumba as cf
-from cfnumba.models.automatic import ByDensity, caution
-from cfnumba.models.sgd.layout import wave_size_with_sums
+from cfnumba.models.core.defaults import ByDensity, caution
+from cfnumba.models.koren.layout import wave_size_with_sums
 from tests.samples import stars
 
 DAY = 86_400

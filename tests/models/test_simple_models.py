@@ -6,7 +6,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import cfnumba as cf
-from cfnumba.models.sharing import SharedWork, sharing
+from cfnumba.models.core.sharing import SharedWork, sharing
 from tests.reference.baseline import baseline
 from tests.samples import clicks, rows, small_ratings, stars, triples
 

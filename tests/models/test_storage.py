@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cfnumba as cf
-from cfnumba.models.storage import is_model_file
+from cfnumba.models.core.storage import is_model_file
 from tests.models.contract import TEST, TRAIN, alternatives, every_model, fingerprint, fitted
 from tests.samples import rows
 
@@ -32,14 +32,14 @@ class Committee(cf.Model):
     weight_: float = cf.learned()
 
     def _fit(self, feedback, monitor):
-        self.members_ = [member.fitted_on(feedback, 1) for member in self.members]
+        self.members_ = [member._fitted_on(feedback, 1) for member in self.members]
         self.favourites_ = np.full(feedback.n_users, -1, dtype=np.int32)
         self.unused_ = np.empty((0, 0), dtype=np.float32)
         self.summary_ = pd.DataFrame({"name": ["first", "second"], "share": [0.5, 0.5]})
         self.weight_ = np.float32(0.5)
 
     def _score_pairs(self, pairs):
-        return self.weight_ * sum(member.predict_codes(pairs) for member in self.members_)
+        return self.weight_ * sum(member._predict_codes(pairs) for member in self.members_)
 
 
 class Parts:

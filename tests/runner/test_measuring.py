@@ -7,7 +7,7 @@ import pytest
 import cfnumba as cf
 from cfnumba import progress
 from cfnumba.evaluation.top_k import top_k_ranks
-from cfnumba.models.scoring import HeldOut
+from cfnumba.models.core.scoring import HeldOut
 from cfnumba.runner.records import ACTIVITY_FLOORS
 from cfnumba.runner.store import load_study
 

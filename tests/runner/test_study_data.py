@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 import cfnumba as cf
-from cfnumba.data.netflix import load_netflix, write_netflix
+from cfnumba.files.netflix import load_netflix, write_netflix
 from cfnumba.runner.sources import load_source
 from cfnumba.runner.store import load_study
 

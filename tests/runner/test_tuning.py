@@ -4,7 +4,7 @@ from typing import ClassVar
 import pytest
 
 import cfnumba as cf
-from cfnumba.models.parameters import Range
+from cfnumba.models.core.parameters import Range
 from cfnumba.runner import extras
 from cfnumba.runner.tuning import as_toml
 

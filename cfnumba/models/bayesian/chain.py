@@ -4,12 +4,12 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from cfnumba.arrays import Floats, Integers
-from cfnumba.kernels.gibbs import Groups, draw_group_biases, find_errors
-from cfnumba.kernels.sparse import Rows
-from cfnumba.models.bayesian.dice import OVERRELAXATION, Dice
+from cfnumba.data.feedback import Feedback
+from cfnumba.jit.sorting import group_by
+from cfnumba.jit.sparse import Rows
+from cfnumba.models.bayesian.gibbs_kernels import Groups, draw_group_biases, find_errors
+from cfnumba.models.bayesian.sampler import OVERRELAXATION, Sampler
 from cfnumba.models.bayesian.side import Side
-from cfnumba.models.feedback import Feedback
-from cfnumba.models.sorting import group_by
 
 # The priors on a user's and an item's reliability are worth this many ratings.
 USER_STRENGTH, ITEM_STRENGTH = 20.0, 60.0
@@ -23,7 +23,7 @@ class Chain:
     """A draw from the posterior, given `targets`: the standardised rating of each entry."""
 
     def __init__(self, feedback: Feedback, targets: Floats, n_factors: int, seed: int | None):
-        self.feedback, self.dice, self.n_sweeps = feedback, Dice(seed), 0
+        self.feedback, self.dice, self.n_sweeps = feedback, Sampler(seed), 0
         self.users = Side(feedback.by_user(targets), feedback.n_items, n_factors + 1, self.dice)
         self.items = Side(feedback.by_item(targets), feedback.n_users, n_factors + 1, self.dice)
         self.noise_precision = 1.0

@@ -5,17 +5,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cfnumba.arrays import Codes, Floats
-from cfnumba.kernels.gibbs import Prior, Step, Vectors, draw_vectors
-from cfnumba.kernels.lanes import aligned_zeros
-from cfnumba.kernels.sparse import Rows
+from cfnumba.data.feedback import Pairs
+from cfnumba.jit.simd import aligned_zeros
+from cfnumba.jit.sparse import Rows
 from cfnumba.models.bayesian.chain import entry_matrix
+from cfnumba.models.bayesian.gibbs_kernels import Prior, Step, Vectors, draw_vectors
 from cfnumba.models.bayesian.side import share_out, sum_norms, width_for
 from cfnumba.models.bayesian.spread import mean_squares
-from cfnumba.models.feedback import Pairs
 from cfnumba.progress import batches
 
 if TYPE_CHECKING:
-    from cfnumba.models.bayesian_svdpp import BayesianSVDpp
+    from cfnumba.models.bayesian.bayesian_svdpp import BayesianSVDpp
 
 
 def fold_in_users(model: "BayesianSVDpp", users: Codes) -> None:

@@ -3,8 +3,8 @@
 import numpy as np
 
 from cfnumba.arrays import Doubles, Integers
+from cfnumba.data.feedback import Pairs
 from cfnumba.data.times import SECONDS_PER_DAY
-from cfnumba.models.feedback import Pairs
 
 TIME_TERMS = ("day bias", "session bias", "item bin bias")
 

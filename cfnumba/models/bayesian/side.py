@@ -5,11 +5,17 @@ from itertools import pairwise
 import numpy as np
 
 from cfnumba.arrays import Floats
-from cfnumba.kernels.gibbs import Implicit, Prior, Vectors, draw_implicit, draw_vectors
-from cfnumba.kernels.lanes import LANES, aligned_zeros, padded
-from cfnumba.kernels.runtime import thread_count
-from cfnumba.kernels.sparse import Offsets, Rows
-from cfnumba.models.bayesian.dice import Dice
+from cfnumba.jit.simd import LANES, aligned_zeros, padded
+from cfnumba.jit.sparse import Offsets, Rows
+from cfnumba.jit.threads import thread_count
+from cfnumba.models.bayesian.gibbs_kernels import (
+    Implicit,
+    Prior,
+    Vectors,
+    draw_implicit,
+    draw_vectors,
+)
+from cfnumba.models.bayesian.sampler import Sampler
 
 _FIRST_STD = 0.1
 _FIRST_PRECISION = 10.0
@@ -40,7 +46,7 @@ def sum_norms(starts: Offsets) -> Floats:
 class Side:
     """Each row's vector, which is its bias and then its factors, and the prior that they share."""
 
-    def __init__(self, rows: Rows, n_columns: int, size: int, dice: Dice) -> None:
+    def __init__(self, rows: Rows, n_columns: int, size: int, dice: Sampler) -> None:
         n_rows = len(rows.starts) - 1
         self.rows, self.size, self.dice = rows, size, dice
         self.calls = share_out(rows.starts, size)

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cfnumba.arrays import UNKNOWN, Codes, Doubles, Floats
-from cfnumba.models.biases import or_zero
-from cfnumba.models.feedback import Pairs
+from cfnumba.data.feedback import Pairs
+from cfnumba.models.baselines.biases import or_zero
 from cfnumba.progress import batches
 
 if TYPE_CHECKING:
-    from cfnumba.models.bayesian_svdpp import BayesianSVDpp
+    from cfnumba.models.bayesian.bayesian_svdpp import BayesianSVDpp
 
 _FACTORS_PER_BATCH = 1 << 21
 

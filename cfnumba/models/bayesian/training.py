@@ -8,7 +8,7 @@ from cfnumba.models.bayesian.chain import ITEM_STRENGTH, USER_STRENGTH, Chain
 from cfnumba.models.bayesian.samples import Samples
 
 if TYPE_CHECKING:
-    from cfnumba.models.bayesian_svdpp import BayesianSVDpp
+    from cfnumba.models.bayesian.bayesian_svdpp import BayesianSVDpp
 
 
 class Sampling:

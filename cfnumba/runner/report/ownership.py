@@ -10,7 +10,7 @@ from pathlib import Path
 from PIL import Image
 
 from cfnumba.errors import notify
-from cfnumba.files import write_atomically
+from cfnumba.files.writing import write_atomically
 from cfnumba.runner.report.style import SOFTWARE
 
 

@@ -1,0 +1,249 @@
+"""What a model keeps of its training data: each user's items, once each and in order."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cfnumba.arrays import UNKNOWN, Codes, Doubles, Flags, Floats, Integers, unlocked
+from cfnumba.data.ids import Vocabulary
+from cfnumba.data.ratings import Ratings
+from cfnumba.data.values import Scale
+from cfnumba.jit.sorting import gather, group_by, offsets
+from cfnumba.jit.sparse import Indices, Offsets, Rows
+from cfnumba.progress import batches
+
+_STRETCH = 1 << 22
+
+
+class Pairs(NamedTuple):
+    """Pairs to score, in a model's codes: `UNKNOWN` for an id that it has not met."""
+
+    users: Codes
+    items: Codes
+    times: Doubles | None = None
+    """Seconds since 1970, or NaN. None if no pair has a time, or the model uses none."""
+
+    def select(self, rows: slice | Flags | Integers) -> "Pairs":
+        times = None if self.times is None else self.times[rows]
+        return Pairs(self.users[rows], self.items[rows], times)
+
+
+class _Entries(NamedTuple):
+    """Feedback in any order, in which a pair may repeat."""
+
+    users: Codes
+    items: Codes
+    values: Floats
+    seen: Flags
+    times: Doubles | None
+
+
+@dataclass(frozen=True, eq=False)
+class Feedback:
+    """N(u) for every user, at 9 bytes an entry. R(u) is the entries whose value is not NaN.
+
+    A user or an item may have no rating, and even no entry.
+    """
+
+    users: Vocabulary
+    items: Vocabulary
+    starts: Offsets
+    item_codes: Indices
+    values: Floats
+    seen: Flags
+    """False for a pair that came only through `fit(implicit=...)`, which may be recommended."""
+    times: Doubles | None
+    """Seconds since 1970, or NaN. Kept only for a model that uses time, from data that has it."""
+    scale: Scale | None
+    weights: Floats | None = None
+    """How much each entry counts in training. None if all count once."""
+
+    @classmethod
+    def from_ratings(
+        cls, ratings: Ratings, implicit: Ratings | None = None, *, with_times: bool = False
+    ) -> "Feedback":
+        times = ratings.seconds() if with_times and ratings.why_no_time() is None else None
+        users, items = ratings.users, ratings.items
+        seen = np.ones(len(ratings), dtype=bool)
+        entries = _Entries(ratings.user_codes, ratings.item_codes, ratings.values, seen, times)
+        if implicit is not None:
+            users, items = users.extended(implicit.users), items.extended(implicit.items)
+            unrated = np.full(len(implicit), np.nan, dtype=np.float32)
+            extra = _recode(implicit, users, items)._replace(
+                values=unrated, seen=np.zeros(len(implicit), dtype=bool)
+            )
+            entries = _join(entries, extra)
+        return _collect(users, items, entries, ratings.scale)
+
+    def updated(self, ratings: Ratings) -> "Feedback":
+        """With more rows, all of known items. A new rating replaces an old one."""
+        users = self.users.extended(ratings.users)
+        old = _Entries(*self.pairs()[:2], self.values, self.seen, self.times)
+        return _collect(
+            users, self.items, _join(old, _recode(ratings, users, self.items)), self.scale
+        )
+
+    def select(self, kept: Flags) -> "Feedback":
+        """Some of the entries, under the same codes."""
+        dropped_before = np.searchsorted(np.flatnonzero(~kept), self.starts)
+        return replace(
+            self,
+            starts=self.starts - dropped_before,
+            item_codes=self.item_codes[kept],
+            values=self.values[kept],
+            seen=self.seen[kept],
+            times=None if self.times is None else self.times[kept],
+        )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(unlocked(state))
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @property
+    def n_users(self) -> int:
+        return len(self.users)
+
+    @property
+    def n_items(self) -> int:
+        return len(self.items)
+
+    @cached_property
+    def n_ratings(self) -> int:
+        return len(self) - int(np.count_nonzero(np.isnan(self.values)))
+
+    @property
+    def density(self) -> float:
+        """Ratings for each user or item."""
+        return self.n_ratings / (self.n_users + self.n_items)
+
+    @cached_property
+    def mean(self) -> float:
+        return self._mean_power(0.0, 1)
+
+    @cached_property
+    def std(self) -> float:
+        return self._mean_power(self.mean, 2) ** 0.5
+
+    def _mean_power(self, center: float, power: int) -> float:
+        total = 0.0
+        for part in batches("Summarising", len(self), _STRETCH):
+            deviations = self.values[part].astype(np.float64) - center
+            total += float(np.sum(deviations**power, where=~np.isnan(deviations)))
+        return total / max(self.n_ratings, 1)
+
+    @cached_property
+    def digest(self) -> str:
+        hashed = hashlib.sha256(repr((self.n_items, self.scale)).encode())
+        for array in self.starts, self.item_codes, self.values:
+            hashed.update(array.data)
+        return hashed.hexdigest()
+
+    def by_user(self, values: Floats | None = None) -> Rows:
+        """Users as rows, holding the ratings or any other `values` with one for each entry."""
+        return Rows(self.starts, self.item_codes, self.values if values is None else values)
+
+    def by_item(self, values: Floats | None = None) -> Rows:
+        """Items as rows. This is a new copy, so keep it no longer than you must."""
+        starts, order = group_by(self.item_codes.view(np.int32), self.n_items)
+        users = gather(self.user_codes(), order).view(np.uint32)
+        return Rows(starts, users, gather(self.values if values is None else values, order))
+
+    def user_codes(self) -> Codes:
+        """The user of each entry."""
+        return np.repeat(np.arange(self.n_users, dtype=np.int32), np.diff(self.starts))
+
+    def pairs(self) -> Pairs:
+        return Pairs(self.user_codes(), self.item_codes.view(np.int32), self.times)
+
+    def span(self, user: int) -> slice:
+        """Where one user's entries are: nowhere, for an unknown user."""
+        return slice(self.starts[user], self.starts[user + 1]) if user >= 0 else slice(0, 0)
+
+    def entries_of(self, users: Codes) -> tuple[Integers, Integers]:
+        """The entries of some known users: each one's place in `users`, and its position here."""
+        sizes = self.starts[users + 1] - self.starts[users]
+        owners = np.repeat(np.arange(len(users)), sizes)
+        shifts = self.starts[users] - (np.cumsum(sizes) - sizes)
+        return owners, np.arange(len(owners)) + shifts[owners]
+
+    def find(self, pairs: Pairs) -> Integers:
+        """The position of each pair's entry, or `UNKNOWN`: all the binary searches in step."""
+        ends = self.starts[pairs.users + 1]
+        low, high = np.where(pairs.users == UNKNOWN, 0, self.starts[pairs.users]), ends.copy()
+        while len(searching := np.flatnonzero(low < high)):
+            middle = (low[searching] + high[searching]) // 2
+            before = self.item_codes[middle] < pairs.items[searching]
+            low[searching[before]] = middle[before] + 1
+            high[searching[~before]] = middle[~before]
+        found = low < ends
+        found[found] = self.item_codes[low[found]] == pairs.items[found]
+        return np.where(found, low, UNKNOWN)
+
+    def item_counts(self) -> Offsets:
+        """Each item's ratings or, in data with no rating values, its training rows."""
+        counted = ~np.isnan(self.values) if self.n_ratings else self.seen
+        codes = self.item_codes if counted.all() else self.item_codes[counted]
+        return np.diff(offsets(codes.view(np.int32), self.n_items))
+
+    def locate(self, rows: Ratings, *, with_times: bool) -> Pairs:
+        users, items = self.users.find(rows.users), self.items.find(rows.items)
+        times = rows.seconds() if with_times and rows.times is not None else None
+        return Pairs(users[rows.user_codes], items[rows.item_codes], times)
+
+
+def _recode(rows: Ratings, users: Vocabulary, items: Vocabulary) -> _Entries:
+    return _Entries(
+        users.find(rows.users)[rows.user_codes],
+        items.find(rows.items)[rows.item_codes],
+        rows.values,
+        np.ones(len(rows), dtype=bool),
+        rows.seconds(),
+    )
+
+
+def _join(first: _Entries, second: _Entries) -> _Entries:
+    users, items, values, seen, times = (
+        None if own is None else np.concatenate([own, other])
+        for own, other in zip(first, second, strict=True)
+    )
+    return _Entries(users, items, values, seen, times)  # type: ignore[arg-type]
+
+
+def _collect(
+    users: Vocabulary, items: Vocabulary, entries: _Entries, scale: Scale | None
+) -> Feedback:
+    _, order = group_by(entries.items, len(items))
+    starts, order = group_by(entries.users, len(users), order)
+    feedback = Feedback(
+        users,
+        items,
+        starts,
+        gather(entries.items, order).view(np.uint32),
+        gather(entries.values, order),
+        gather(entries.seen, order),
+        None if entries.times is None else gather(entries.times, order),
+        scale,
+    )
+    return _without_repeats(feedback)
+
+
+def _without_repeats(feedback: Feedback) -> Feedback:
+    """Of a pair's entries keep the last that is rated, else the last that was seen."""
+    repeats_previous = np.zeros(len(feedback) + 1, dtype=bool)
+    repeats_previous[1:-1] = feedback.item_codes[1:] == feedback.item_codes[:-1]
+    repeats_previous[feedback.starts] = False
+    involved = np.flatnonzero(repeats_previous[:-1] | repeats_previous[1:])
+    if len(involved) == 0:
+        return feedback
+    pair = np.cumsum(~repeats_previous[involved])
+    ranked = involved[
+        np.lexsort((feedback.seen[involved], ~np.isnan(feedback.values[involved]), pair))
+    ]
+    kept = np.ones(len(feedback), dtype=bool)
+    kept[ranked[:-1][pair[:-1] == pair[1:]]] = False
+    return feedback.select(kept)

@@ -1,0 +1,1 @@
+"""Compiling and running kernels, and their building blocks. No model's mathematics is here."""

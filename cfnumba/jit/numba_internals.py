@@ -1,0 +1,99 @@
+"""All our use of Numba's private API. If Numba changes it, that costs time and never a result."""
+
+import hashlib
+import io
+import pickle
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+import numba
+
+from cfnumba.jit.cache import kernel_home, source_digest
+
+_CHECKSUM_SIZE = hashlib.sha256().digest_size
+
+WITHOUT_REFERENCE_COUNTS: dict[str, bool] = {}
+with suppress(Exception):
+    if hasattr(numba.core.cpu.CPUTargetOptions, "_nrt"):
+        WITHOUT_REFERENCE_COUNTS["_nrt"] = False
+
+
+class KernelCache:
+    """Stands in for a dispatcher's own cache, which overlooks compile flags, code in other files
+    and damage. Each signature of a kernel is one file, which starts with its checksum."""
+
+    def __init__(self, kernel_key: str) -> None:
+        self._kernel_key = kernel_key
+
+    def attach_to(self, dispatcher: Any) -> None:
+        with suppress(Exception):
+            dispatcher._cache.load_overload = self._load
+            dispatcher._cache.save_overload = self._save
+
+    def _load(self, signature: Any, context: Any) -> Any:
+        with suppress(Exception):
+            context.refresh()
+            stored = self._path(signature, context.codegen()).read_bytes()
+            checksum, payload = stored[:_CHECKSUM_SIZE], stored[_CHECKSUM_SIZE:]
+            if hashlib.sha256(payload).digest() == checksum:
+                parts = _Unpickler(payload, _tuple_classes(signature)).load()
+                return numba.core.compiler.CompileResult._rebuild(context, *parts)
+        return None
+
+    def _save(self, signature: Any, compiled: Any) -> None:
+        with suppress(Exception):  # Such as a read-only folder, or a full disk.
+            if not compiled.library.has_dynamic_globals and not compiled.lifted:
+                _Pickler(payload := io.BytesIO(), _tuple_classes(signature)).dump(
+                    compiled._reduce()
+                )
+                path = self._path(signature, compiled.codegen)
+                path.parent.mkdir(parents=True, exist_ok=True)
+                # A file that is cut short, or that two processes wrote at once, fails its checksum.
+                path.write_bytes(hashlib.sha256(payload.getvalue()).digest() + payload.getvalue())
+
+    def _path(self, signature: Any, codegen: Any) -> Path:
+        classes = _tuple_classes(signature)
+        if not all(getattr(each, "has_source", True) for each in classes):
+            raise LookupError("Code that has no file can't be told from a later edit of it.")
+        versions = numba.__version__, sys.version, codegen.magic_tuple(), numba.config.BOUNDSCHECK
+        layout = str(signature), [each._fields for each in classes]
+        key = repr((self._kernel_key, _OWN_DIGEST, versions, layout))
+        return kernel_home() / f"kernels/{hashlib.sha256(key.encode()).hexdigest()[:32]}.kernel"
+
+
+_OWN_DIGEST = source_digest(__name__)
+
+
+def _tuple_classes(numba_types: Any) -> list[Any]:
+    def walk(types: Any) -> Iterator[Any]:
+        for each in types:
+            if isinstance(each, numba.types.BaseNamedTuple):
+                yield each.instance_class
+            if isinstance(each, numba.types.BaseTuple):
+                yield from walk(each)
+
+    return list(walk(numba_types))
+
+
+class _Pickler(cloudpickle.Pickler):
+    """A signature's classes go by their place in it, since some are made at run time."""
+
+    def __init__(self, file: io.BytesIO, classes: list[Any]) -> None:
+        super().__init__(file)
+        self._places = {id(each): place for place, each in enumerate(classes)}
+
+    def persistent_id(self, value: Any) -> int | None:
+        return self._places.get(id(value))
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, payload: bytes, classes: list[Any]) -> None:
+        super().__init__(io.BytesIO(payload))
+        self._classes = classes
+
+    def persistent_load(self, place: int) -> Any:
+        return self._classes[place]

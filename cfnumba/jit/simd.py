@@ -1,0 +1,192 @@
+"""Eight float32 values as one Numba value, so that a vectorised rule reads like its formula.
+
+`load` takes them from a row of a matrix; `+`, `-` and `*` work lane by lane, also with a plain
+number; `store` puts them back. They are portable LLVM vectors, which compile for any CPU.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+from cfnumba.arrays import Floats
+from cfnumba.jit.compiling import inlined
+
+LANES = 8
+CACHE_LINE = 64
+
+Lanes = Any
+
+_INT32 = ir.IntType(32)
+_VECTOR = ir.VectorType(ir.FloatType(), LANES)
+
+
+def padded(width: int) -> int:
+    return -(-width // LANES) * LANES
+
+
+def aligned_zeros(n_rows: int, width: int) -> Floats:
+    """A matrix that starts on a cache line, with its rows padded to whole lanes."""
+    n_bytes = 4 * n_rows * padded(width)
+    memory = np.zeros(n_bytes + CACHE_LINE, dtype=np.uint8)
+    start = -memory.ctypes.data % CACHE_LINE
+    return memory[start : start + n_bytes].view(np.float32).reshape(n_rows, padded(width))
+
+
+def aligned_copy(matrix: Floats) -> Floats:
+    copy = aligned_zeros(*matrix.shape)
+    copy[:, : matrix.shape[1]] = matrix
+    return copy
+
+
+class _LanesType(types.Type):
+    pass
+
+
+_lanes = _LanesType("Lanes")
+
+
+@register_model(_LanesType)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, numba_type: Any) -> None:
+        super().__init__(manager, numba_type, _VECTOR)
+
+
+def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    """Where the lanes at (matrix, row, column) begin."""
+    matrix_type = signature.args[0]
+    assert (matrix_type.dtype, matrix_type.ndim, matrix_type.layout) == (types.float32, 2, "C")
+    matrix = context.make_array(matrix_type)(context, builder, args[0])
+    row, column = (context.cast(builder, args[n], signature.args[n], types.intp) for n in (1, 2))
+    n_rows, width = cgutils.unpack_tuple(builder, matrix.shape)
+    if context.enable_boundscheck:
+        cgutils.do_boundscheck(context, builder, row, n_rows)
+        cgutils.do_boundscheck(context, builder, builder.add(column, column.type(LANES - 1)), width)
+    row_start = builder.gep(matrix.data, [builder.mul(row, width)])
+    return builder.bitcast(builder.gep(row_start, [column]), _VECTOR.as_pointer())
+
+
+def _as_vector(context: Any, builder: Any, value: Any, numba_type: Any) -> Any:
+    if numba_type == _lanes:
+        return value
+    number = context.cast(builder, value, numba_type, types.float32)
+    first = builder.insert_element(_VECTOR(ir.Undefined), number, _INT32(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_INT32, LANES)(None))
+
+
+@intrinsic
+def load(typing: Any, matrix: Any, row: Any, column: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_address(context, builder, signature, args), align=4)
+
+    return _lanes(matrix, row, column), generate
+
+
+@intrinsic
+def store(typing: Any, matrix: Any, row: Any, column: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = _as_vector(context, builder, args[3], value)
+        builder.store(vector, _address(context, builder, signature, args), align=4)
+
+    return types.void(matrix, row, column, value), generate
+
+
+@intrinsic
+def splat(typing: Any, number: Any) -> Any:
+    """One number in every lane."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _as_vector(context, builder, args[0], number)
+
+    return _lanes(number), generate
+
+
+@intrinsic
+def total(typing: Any, lanes: Any) -> Any:
+    """The sum of the lanes, always added in the same order."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector, half = args[0], LANES // 2
+        while half:
+            picks = ir.VectorType(_INT32, half)
+            low = builder.shuffle_vector(vector, vector, picks(list(range(half))))
+            high = builder.shuffle_vector(vector, vector, picks(list(range(half, 2 * half))))
+            vector, half = builder.fadd(low, high), half // 2
+        return builder.extract_element(vector, _INT32(0))
+
+    return types.float32(lanes), generate
+
+
+@intrinsic
+def where_less(typing: Any, lanes: Any, bound: Any, value: Any) -> Any:
+    """`value` in the lanes that are below `bound`, and 0 in the others, which include NaNs."""
+    return _lanes(lanes, bound, value), _select("fcmp_ordered", "<")
+
+
+@intrinsic
+def where_not(typing: Any, lanes: Any, excluded: Any, value: Any) -> Any:
+    """0 in the lanes that equal `excluded`, and `value` in the others, which include NaNs."""
+    return _lanes(lanes, excluded, value), _select("fcmp_unordered", "!=")
+
+
+def _select(instruction: str, comparison: str) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        left, right, value = (
+            _as_vector(context, builder, *each) for each in zip(args, signature.args, strict=True)
+        )
+        chosen = getattr(builder, instruction)(comparison, left, right)
+        return builder.select(chosen, value, _VECTOR(None))
+
+    return generate
+
+
+@intrinsic
+def prefetch(typing: Any, matrix: Any, row: Any) -> Any:
+    """Ask for a row of four-byte numbers to be brought into the cache."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        array = context.make_array(matrix)(context, builder, args[0])
+        width = builder.extract_value(array.shape, 1)
+        first = builder.mul(context.cast(builder, args[1], row, types.intp), width)
+        hint_type = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT32, _INT32, _INT32])
+        hint = cgutils.get_or_insert_function(builder.module, hint_type, "llvm.prefetch.p0")
+        line = width.type(CACHE_LINE // 4)
+        with cgutils.for_range_slice(builder, first, builder.add(first, width), line) as (index, _):
+            address = builder.bitcast(builder.gep(array.data, [index]), cgutils.voidptr_t)
+            for_reading, keep_close, as_data = _INT32(0), _INT32(3), _INT32(1)
+            builder.call(hint, [address, for_reading, keep_close, as_data])
+
+    return types.void(matrix, row), generate
+
+
+@inlined
+def next_column(matrix: Floats, column: int) -> int:
+    """`column + LANES`, hidden from the compiler, whose unrolling only slows a short row."""
+    return column + LANES // 4 * matrix.itemsize
+
+
+def _define(instruction: str, *operators: Callable[..., Any]) -> None:
+    @intrinsic
+    def apply(typing: Any, left: Any, right: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            first = _as_vector(context, builder, args[0], left)
+            second = _as_vector(context, builder, args[1], right)
+            return getattr(builder, instruction)(first, second, flags=("contract",))
+
+        return _lanes(left, right), generate
+
+    def choose(left, right):  # type: ignore[no-untyped-def]  # Numba compares it with the lambda.
+        return (lambda left, right: apply(left, right)) if _lanes in (left, right) else None
+
+    for each in operators:
+        overload(each, jit_options={"forceinline": True})(choose)
+
+
+_define("fadd", operator.add, operator.iadd)
+_define("fsub", operator.sub, operator.isub)
+_define("fmul", operator.mul, operator.imul)

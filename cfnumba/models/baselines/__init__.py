@@ -1,0 +1,1 @@
+"""The simplest models, which the others start from and are measured against."""

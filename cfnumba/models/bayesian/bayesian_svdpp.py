@@ -1,0 +1,214 @@
+"""`BayesianSVDpp`: SVD++ on both sides, with time biases, fitted by Gibbs sampling."""
+
+from typing import Annotated, Any, ClassVar, Literal, overload
+
+import numpy as np
+from pydantic import Field
+
+from cfnumba.arrays import UNKNOWN, Codes, Doubles, Flags, Floats, Integers
+from cfnumba.data.feedback import Feedback, Pairs
+from cfnumba.memory import require_memory
+from cfnumba.models.baselines.biases import or_zero
+from cfnumba.models.bayesian.chain import Chain
+from cfnumba.models.bayesian.fold_in import fold_in_users
+from cfnumba.models.bayesian.periods import TIME_TERMS, period_keys
+from cfnumba.models.bayesian.samples import count_samples
+from cfnumba.models.bayesian.side import width_for
+from cfnumba.models.bayesian.spread import predictive_std
+from cfnumba.models.bayesian.training import Sampling
+from cfnumba.models.core.epochs import Monitor, run_epochs
+from cfnumba.models.core.model import Contribution, Model, Side
+from cfnumba.models.core.parameters import Count, Range, SearchSpace, Seed
+from cfnumba.models.core.state import learned
+from cfnumba.models.core.vectors import all_dots, cosines, paired_dots
+from cfnumba.models.koren.base import FIVE_STAR_STD, item_terms
+from cfnumba.progress import stage
+
+MOST_FACTORS = 1_000
+
+# From so many ratings for each user or item, so many factors. Each is two short of whole lanes.
+_FACTORS_BY_DENSITY = {0: 6, 5: 14, 20: 30, 60: 46}
+
+
+class BayesianSVDpp(Model):
+    """r̂ = μ + b_u + b_i + p_u · q_i + time biases, averaged over the posterior.
+
+    The prior mean of (b_u, p_u) is |N(u)|^-½ Σ y_j, and that of (b_i, q_i) is its mirror image: the
+    "flipped" SVD++ of Rendle, Zhang & Koren (2019). Every precision is sampled too, so there is no
+    step size or λ. An epoch is one sweep. Arrays are in units of `rating_unit_`.
+    """
+
+    n_factors: Annotated[int, Field(ge=1, le=MOST_FACTORS)] | Literal["auto"] = "auto"
+    n_epochs: Count = 200
+    n_samples: Count = 8
+    random_state: Seed = 0
+
+    global_mean_: float = learned()
+    rating_unit_: float = learned()
+    """The ratings' standard deviation over 1.1, which is 0 if they are all the same."""
+    user_biases_: Floats = learned("users")
+    item_biases_: Floats = learned("items")
+    user_factors_: Floats = learned("users", "samples", "factors")
+    item_factors_: Floats = learned("items", "samples", "factors")
+    implicit_vectors_: Floats = learned("items", "samples", "components")
+    """y. The components of a vector are the bias and then the factors."""
+    user_precisions_: Floats = learned("components")
+    user_variances_: Floats = learned("users", "components")
+    item_variances_: Floats = learned("items", "components")
+    noise_variance_: float = learned()
+    user_noise_: Floats = learned("users")
+    """The logarithm of what the user multiplies `noise_variance_` by."""
+    item_noise_: Floats = learned("items")
+    time_range_: Doubles = learned("first, last", dtype=np.float64)
+    time_keys_: Integers = learned("time biases", dtype=np.int64)
+    time_biases_: Floats = learned("time biases")
+    time_variances_: Doubles = learned("time terms", dtype=np.float64)
+
+    search_space: ClassVar[SearchSpace] = {
+        "n_factors": [6, 14, 22, 30, 46, 62],
+        "n_epochs": Range(50, 400),
+    }
+
+    @property
+    def _uses_time(self) -> bool:
+        return True
+
+    def _fit(self, feedback: Feedback, monitor: Monitor) -> None:
+        n_factors = _factors_for(feedback) if self.n_factors == "auto" else int(self.n_factors)
+        self._require_memory(n_factors)
+        self.global_mean_, self.rating_unit_ = feedback.mean, feedback.std / FIVE_STAR_STD
+        self.time_range_, self.time_keys_ = np.zeros(2), np.empty(0, dtype=np.int64)
+        with stage("Starting the chain"):
+            targets = self._standardized(feedback.values)
+            chain = Chain(feedback, targets, n_factors, self.random_state)
+            if feedback.times is not None:
+                self.time_range_[:] = np.nanmin(feedback.times), np.nanmax(feedback.times)
+                keys = period_keys(feedback.pairs(), self.time_range_)
+                self.time_keys_ = chain.add_time_biases(keys)
+                del keys
+        self.history_ = run_epochs(self, Sampling(self, chain), monitor, n_epochs=self.n_epochs)
+
+    def _require_memory(self, n_factors: int) -> None:
+        feedback, n_samples = self.feedback_, count_samples(self.n_epochs, self.n_samples)
+        # The samples exist as sums, as means, and while they are split; the chain needs 8 more.
+        n_vectors = (3 * n_samples + 8) * (feedback.n_users + 2 * feedback.n_items)
+        bytes_per_entry = 40 if feedback.times is None else 140
+        require_memory(
+            4 * n_vectors * width_for(n_factors + 1) + bytes_per_entry * len(feedback),
+            f"BayesianSVDpp with {n_samples:,} samples of {n_factors:,} factors",
+            "Lower n_factors or n_samples, or use SVDpp.",
+        )
+
+    def _standardized(self, ratings: Floats) -> Floats:
+        centered = ratings.astype(np.float64) - self.global_mean_
+        return (centered / (self.rating_unit_ or 1.0)).astype(np.float32)
+
+    def _check_state(self) -> None:
+        _, n_samples, n_factors = self.user_factors_.shape
+        if (
+            min(n_samples, n_factors) < 1
+            or len(self.user_precisions_) != n_factors + 1
+            or self.time_range_.shape != (2,)
+            or len(self.time_variances_) != (len(TIME_TERMS) if len(self.time_keys_) else 0)
+        ):
+            raise ValueError("there is a fault in the sizes of BayesianSVDpp's arrays")
+        variances = self.user_variances_, self.item_variances_, self.time_variances_
+        if (
+            min(self.noise_variance_, self.user_precisions_.min()) <= 0
+            or any((each < 0).any() for each in variances)
+            or self.time_range_[0] > self.time_range_[1]
+        ):
+            raise ValueError("there is a fault in BayesianSVDpp's variances or times")
+
+    @overload
+    def predict(
+        self, X: Any, *, clip: bool = True, return_std: Literal[False] = False
+    ) -> Doubles: ...
+
+    @overload
+    def predict(
+        self, X: Any, *, clip: bool = True, return_std: Literal[True]
+    ) -> tuple[Doubles, Doubles]: ...
+
+    def predict(
+        self, X: Any, *, clip: bool = True, return_std: bool = False
+    ) -> Doubles | tuple[Doubles, Doubles]:
+        """A score for each row and, if asked, the standard deviation of its rating around it."""
+        pairs = self._locate(X)
+        scores = self._predict_codes(pairs, clip=clip)
+        return (scores, predictive_std(self, pairs)) if return_std else scores
+
+    def _time_terms(self, pairs: Pairs) -> list[tuple[Floats, Flags]]:
+        """For each of `TIME_TERMS`, every pair's bias, and whether training met its period."""
+        if len(self.time_keys_) == 0:
+            return []
+        terms = []
+        for keys in period_keys(pairs, self.time_range_):
+            places = np.searchsorted(self.time_keys_, keys).clip(max=len(self.time_keys_) - 1)
+            met = self.time_keys_[places] == keys
+            terms.append((self.time_biases_[places] * met, met))
+        return terms
+
+    def _biases(self, pairs: Pairs) -> Floats:
+        fixed = or_zero(self.user_biases_, pairs.users) + or_zero(self.item_biases_, pairs.items)
+        return sum((biases for biases, _ in self._time_terms(pairs)), fixed)
+
+    @property
+    def _product_unit(self) -> float:
+        """Turns a product summed over the samples into its mean, as a rating."""
+        return self.rating_unit_ / self.user_factors_.shape[1]
+
+    def _score_pairs(self, pairs: Pairs) -> Doubles:
+        dots = paired_dots(_end_to_end(self.user_factors_), _end_to_end(self.item_factors_), pairs)
+        deviations = self.rating_unit_ * self._biases(pairs) + self._product_unit * dots
+        return self.global_mean_ + deviations.astype(np.float64)
+
+    def _score_users(self, users: Codes) -> Floats:
+        items = np.arange(self.feedback_.n_items, dtype=np.int32)
+        user_biases = self._biases(Pairs(users, np.full_like(users, UNKNOWN)))
+        item_biases = self._biases(Pairs(np.full_like(items, UNKNOWN), items))
+        return all_dots(
+            self._product_unit * _end_to_end(self.user_factors_)[users],
+            self.global_mean_ + self.rating_unit_ * user_biases,
+            _end_to_end(self.item_factors_),
+            self.rating_unit_ * item_biases,
+        )
+
+    def _explain(self, user: int, item: int) -> list[Contribution]:
+        pair = Pairs(np.array([user], dtype=np.int32), np.array([item], dtype=np.int32))
+        biases = {
+            "user bias": or_zero(self.user_biases_, pair.users),
+            "item bias": or_zero(self.item_biases_, pair.items),
+        } | {name: b for name, (b, _) in zip(TIME_TERMS, self._time_terms(pair), strict=False)}
+        terms = [Contribution("mean", self.global_mean_)]
+        terms += [
+            Contribution(name, self.rating_unit_ * float(bias[0])) for name, bias in biases.items()
+        ]
+        return terms if UNKNOWN in (user, item) else terms + self._explain_factors(user, item)
+
+    def _explain_factors(self, user: int, item: int) -> list[Contribution]:
+        """p_u · q_i, as the share of each y_j in the prior mean of p_u, and the rest."""
+        q = self._product_unit * self.item_factors_[item].astype(np.float64)
+        sources = self.feedback_.item_codes[self.feedback_.span(user)]
+        shares = np.einsum("jsk,sk->j", self.implicit_vectors_[sources, :, 1:], q)
+        shares /= max(len(sources), 1) ** 0.5
+        rest = np.sum(self.user_factors_[user] * q) - shares.sum()
+        return [Contribution("factors", rest), *item_terms("implicit factors", sources, shares)]
+
+    def _similarities(self, side: Side, codes: Codes) -> Floats:
+        factors = self.item_factors_ if side == "item" else self.user_factors_
+        return cosines(_end_to_end(factors), codes)
+
+    def _fold_in(self, users: Codes) -> None:
+        fold_in_users(self, users)
+
+
+def _factors_for(feedback: Feedback) -> int:
+    """Never more than a handful of users or items could determine."""
+    usual = max(n for least, n in _FACTORS_BY_DENSITY.items() if feedback.density >= least)
+    return max(min(usual, feedback.n_users // 2, feedback.n_items // 2), 1)
+
+
+def _end_to_end(factors: Floats) -> Floats:
+    """Each row's samples as one vector, whose products are sums over the samples."""
+    return factors.reshape(len(factors), -1)

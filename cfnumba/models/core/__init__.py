@@ -1,0 +1,1 @@
+"""What every model shares: parameters, learned state, lists, fold-in and saving."""

@@ -1,0 +1,109 @@
+"""A scikit-learn estimator whose parameters are its annotated attributes."""
+
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any, Self, dataclass_transform
+
+import numpy as np
+from pydantic_core import core_schema
+from sklearn.base import BaseEstimator
+
+from cfnumba.arrays import unlocked
+from cfnumba.checks import check_names, check_value
+from cfnumba.errors import ParameterError
+from cfnumba.models.core.state import Learned, declared_types, learned
+
+
+@dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(learned,))
+class Estimator(BaseEstimator):
+    """Makes a subclass's annotated attributes its keyword-only parameters, and checks them."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        dataclass(cls, kw_only=True, eq=False, repr=False)
+
+    def __new__(cls, *_: Any, **parameters: Any) -> Self:
+        check_names(cls.__name__, parameters, cls._parameter_types())
+        return super().__new__(cls)
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, *_: Any) -> Any:
+        """As another model's parameter it need only be an instance: it checks its own."""
+        return core_schema.is_instance_schema(cls)
+
+    @classmethod
+    @cache
+    def _parameter_types(cls: Any) -> dict[str, Any]:
+        """A subclass that writes its own `__init__` may leave a parameter with no type."""
+        types = declared_types(cls)
+        return {name: types.get(name, Any) for name in cls._get_param_names()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(unlocked(state))
+
+    def set_params(self, **parameters: Any) -> Self:
+        """Change parameters. A fitted model must then be fitted again, unless it was `n_jobs`."""
+        names = [key.partition("__")[0] for key in parameters]
+        check_names(type(self).__name__, names, self._parameter_types())
+        for name, _, inner in (key.partition("__") for key in parameters):
+            if inner and not isinstance(parameters.get(name, getattr(self, name)), Estimator):
+                raise ParameterError(
+                    f"{type(self).__name__}: {name} is not a model, so it has no {inner!r}."
+                )
+        return super().set_params(**parameters)
+
+    def _check_parameters(self) -> None:
+        """Raise `ParameterError` for a bad value, here or in a model given as a parameter."""
+        for name, allowed in self._parameter_types().items():
+            check_value(type(self).__name__, name, getattr(self, name), allowed)
+        for inner in self._inner_models():
+            inner._check_parameters()
+
+    def _inner_models(self) -> list[Any]:
+        """The models among this one's parameters."""
+        values = [getattr(self, name) for name in self._parameter_types()]
+        groups = [value if isinstance(value, list | tuple) else [value] for value in values]
+        return [value for group in groups for value in group if isinstance(value, Estimator)]
+
+    def _state_of_parts(self) -> dict[str, Learned]:
+        """Learned arrays that the model's parts declare, and not its class."""
+        return {}
+
+    def _bind_parameters(self) -> None:
+        """Note the parameters that the learned state belongs to."""
+        self._bound = {name: repr(value) for name, value in _settings(self).items()}
+
+    def _take_state(self, fitted: Self) -> None:
+        """Take what a clone has learned. What scikit-learn has attached here must stay."""
+        kept = {
+            name: value
+            for name, value in vars(self).items()
+            if not isinstance(getattr(type(self), name, None), cached_property)
+        }
+        self.__dict__ = kept | vars(fitted) | self.get_params(deep=False)
+
+    def _check_still_bound(self) -> None:
+        """Kernels trust that the learned arrays and the parameters agree."""
+        for name, value in _settings(self).items():
+            if repr(value) != self._bound[name]:
+                raise ParameterError(
+                    f"{type(self).__name__}: {name} has changed since the model was fitted. "
+                    "Call fit again, or set it back."
+                )
+
+
+def _settings(model: Estimator) -> dict[str, Any]:
+    """The parameters that shape a result, with inner models spelt out in full."""
+    names = [name for name in model._parameter_types() if name != "n_jobs"]
+    return {name: _spelt_out(getattr(model, name)) for name in names}
+
+
+def _spelt_out(value: Any) -> Any:
+    if isinstance(value, Estimator):
+        return type(value).__name__, _settings(value)
+    if isinstance(value, list | tuple):
+        return [_spelt_out(each) for each in value]
+    if isinstance(value, np.generic):
+        return value.item()
+    # Any other object's repr may hold its address, which pickling changes.
+    return value if isinstance(value, int | float | str | None) else type(value).__name__

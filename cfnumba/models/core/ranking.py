@@ -1,0 +1,87 @@
+"""Turning rows of scores into top-n lists, a bounded batch at a time."""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from cfnumba.arrays import UNKNOWN, Codes, Flags, Floats, Integers
+from cfnumba.checks import CountOrZero
+from cfnumba.data.ids import Vocabulary, encode_ids
+from cfnumba.jit.selection import select_best
+from cfnumba.memory import require_memory
+from cfnumba.progress import batches
+
+MinRatings = CountOrZero | Literal["auto"]
+
+SCORES_PER_BATCH = 1 << 21
+_ALWAYS_ELIGIBLE = 100
+_BYTES_PER_RESULT = 64
+
+
+class TopLists(NamedTuple):
+    """A row for each query, best first. A short list ends in `UNKNOWN`."""
+
+    codes: Codes
+    scores: Floats
+
+    def to_frame(self, **columns: NDArray[Any]) -> pd.DataFrame:
+        """A row a result. The two `columns` are the queries' ids, and the id of each code."""
+        (query_name, query_ids), (result_name, result_ids) = columns.items()
+        queries, places = np.nonzero(self.codes != UNKNOWN)
+        return pd.DataFrame(
+            {
+                query_name: query_ids[queries],
+                "rank": places + 1,
+                result_name: result_ids[self.codes[queries, places]],
+                "score": self.scores[queries, places].astype(np.float64),
+            }
+        )
+
+
+def top_lists(
+    queries: Codes, score_rows: Callable[[Codes], Floats], eligible: Flags, n: int
+) -> TopLists:
+    """The best `n` eligible columns of each query's row of scores."""
+    n = max(min(n, int(eligible.sum())), 1)
+    require_memory(
+        len(queries) * n * _BYTES_PER_RESULT,
+        f"Making {len(queries):,} lists of {n:,}",
+        "Ask for fewer at a time.",
+    )
+    lists = TopLists(
+        np.full((len(queries), n), UNKNOWN, dtype=np.int32),
+        np.full((len(queries), n), -np.inf, dtype=np.float32),
+    )
+    for part in batches("Ranking", len(queries), SCORES_PER_BATCH // len(eligible)):
+        scores = np.require(score_rows(queries[part]), np.float32, ["C", "W"])
+        # The kernel trusts the shape, and a user's own model may have got it wrong.
+        scores = scores.reshape(len(queries[part]), len(eligible))
+        select_best(scores, eligible, lists.scores[part], lists.codes[part])
+    return lists
+
+
+def rated_enough(counts: Integers, min_ratings: MinRatings) -> Flags:
+    """Which users or items may appear in a list.
+
+    "auto" is the square root of the highest count, lowered until 100 of them pass. With no more
+    than 100 in all it is 1.
+    """
+    if min_ratings != "auto":
+        return counts >= min_ratings
+    if len(counts) <= _ALWAYS_ELIGIBLE:
+        return counts >= 1
+    ranked = np.sort(counts)
+    return counts >= max(min(math.isqrt(ranked[-1]), ranked[-_ALWAYS_ELIGIBLE]), 1)
+
+
+def look_up(known: Vocabulary, ids: Any, role: str) -> tuple[NDArray[Any], Codes]:
+    """One id, several, or None for all: the ids as given, and their codes in `known`."""
+    if ids is None:
+        return known.labels, np.arange(len(known), dtype=np.int32)
+    several = isinstance(ids, Iterable) and not isinstance(ids, str | bytes)
+    asked, positions = encode_ids(ids if several else [ids], role)
+    return asked.labels[positions], known.find(asked)[positions]

@@ -1,0 +1,125 @@
+"""Everything that kernels take on trust about a model, checked as it is saved and loaded.
+
+A fault is a `ValueError` that says which part is wrong.
+"""
+
+import math
+from types import UnionType
+from typing import Any, Union, get_args, get_origin
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cfnumba.arrays import UNKNOWN
+from cfnumba.data.feedback import Feedback
+from cfnumba.data.ids import Vocabulary
+from cfnumba.data.times import LARGEST_SECONDS
+from cfnumba.data.values import LARGEST_RATING, check_scale
+from cfnumba.models.core.model import Model
+from cfnumba.models.core.state import Learned, declared_state, declared_types
+
+
+def check_vocabulary(ids: Vocabulary) -> None:
+    labels = ids.labels
+    _require(labels.ndim == 1 and labels.dtype in (np.int64, np.float64, object), "a list of ids")
+    _require(len(ids) > 0 and ids.is_distinct, "a list of ids, which is empty or repeats one")
+
+
+def check_feedback(feedback: Feedback) -> None:
+    ids = feedback.users, feedback.items
+    _require(all(isinstance(each, Vocabulary) for each in ids), "the ids of the ratings")
+    size = len(feedback)
+    _check_column(feedback.starts, np.int64, feedback.n_users + 1, "starts")
+    _check_column(feedback.item_codes, np.uint32, size, "item_codes")
+    _check_column(feedback.values, np.float32, size, "values")
+    _check_column(feedback.seen, np.bool_, size, "seen")
+    _require(size > 0 and _within(feedback.values, LARGEST_RATING), "values")
+    if feedback.times is not None:
+        _check_column(feedback.times, np.float64, size, "times")
+        _require(_within(feedback.times, LARGEST_SECONDS), "times")
+    if feedback.scale is not None:
+        _require(feedback.scale == check_scale(feedback.scale), "scale")
+    check_rows(feedback.starts, feedback.item_codes, feedback.n_items)
+
+
+def check_rows(starts: NDArray[Any], columns: NDArray[Any], n_columns: int) -> None:
+    """Sparse rows that cover `columns` exactly, each in rising order and within range."""
+    _require(starts[0] == 0 and starts[-1] == len(columns), "the ends of the sparse rows")
+    _require((starts[1:] >= starts[:-1]).all(), "the order of the sparse rows")
+    rises = np.ones(len(columns) + 1, dtype=bool)
+    rises[1:-1] = columns[1:] > columns[:-1]
+    rises[starts] = True
+    _require(rises.all() and columns.max(initial=0) < n_columns, "the columns of the sparse rows")
+
+
+def check_fitted_model(model: Model) -> None:
+    """The learned state against its declarations. Feedback and inner models are checked apart."""
+    _require(isinstance(model.feedback_, Feedback), "feedback_")
+    sizes = _sizes(model.feedback_)
+    types = declared_types(type(model))
+    state = declared_state(model)
+    for name, declared in state.items():
+        value, place = getattr(model, name), f"{type(model).__name__}.{name}"
+        if declared.axes:
+            _check_array(value, declared, sizes, place)
+        else:
+            _require(_is_of_type(value, types[name]), place)
+            for part in value if isinstance(value, list | tuple) else [value]:
+                _require(_suits(part, model.feedback_), place)
+    for name, declared in state.items():
+        if declared.indexes is not None and (codes := getattr(model, name)).size:
+            in_range = int(codes.min()) >= UNKNOWN and codes.max() < sizes[declared.indexes]
+            _require(in_range, f"the range of {type(model).__name__}.{name}")
+    _require((model.item_counts_ >= 0).all(), "item_counts_")
+    model._check_state()
+
+
+def _check_array(array: Any, declared: Learned, sizes: dict[str, int], place: str) -> None:
+    _require(isinstance(array, np.ndarray), place)
+    _require(array.dtype == declared.dtype, f"the type of {place}")
+    _require(array.ndim == len(declared.axes), f"the shape of {place}")
+    if declared.optional and len(array) == 0:
+        return
+    for axis, size in zip(declared.axes, array.shape, strict=True):
+        _require(sizes.setdefault(axis, size) == size, f"the number of {axis} in {place}")
+    is_finite = not np.isinf(array).any() if declared.gaps else np.isfinite(array).all()
+    _require(is_finite, f"{place}, which is not finite")
+
+
+def _suits(part: Any, feedback: Feedback) -> bool:
+    if isinstance(part, Model):
+        return hasattr(part, "feedback_") and _sizes(part.feedback_) == _sizes(feedback)
+    return math.isfinite(part) if isinstance(part, float | np.floating) else True
+
+
+def _sizes(feedback: Feedback) -> dict[str, int]:
+    return {"users": feedback.n_users, "items": feedback.n_items, "entries": len(feedback)}
+
+
+def _is_of_type(value: Any, annotation: Any) -> bool:
+    origin, parts = get_origin(annotation), get_args(annotation)
+    if origin in (Union, UnionType):
+        return any(_is_of_type(value, part) for part in parts)
+    if origin is list:
+        return isinstance(value, list) and all(_is_of_type(each, parts[0]) for each in value)
+    if annotation in (int, float):
+        return isinstance(
+            value.item() if isinstance(value, np.generic) else value, int | annotation
+        )
+    kind = origin or annotation
+    return kind is Any or not isinstance(kind, type) or isinstance(value, kind)
+
+
+def _check_column(column: Any, dtype: type, size: int, name: str) -> None:
+    is_array = isinstance(column, np.ndarray)
+    _require(is_array and column.dtype == dtype and column.shape == (size,), name)
+
+
+def _within(numbers: NDArray[Any], largest: float) -> bool:
+    """NaN passes."""
+    return not ((numbers > largest).any() or (numbers < -largest).any())
+
+
+def _require(holds: Any, part: str) -> None:
+    if not holds:
+        raise ValueError(f"there is a fault in {part}")

@@ -1,0 +1,1 @@
+"""Koren's models, which learn by stochastic gradient descent."""

@@ -1,0 +1,135 @@
+"""Dealing users into waves and groups, and items into blocks: see `kernels/schedule.py`."""
+
+import math
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cfnumba.arrays import UNKNOWN, Codes, Floats, Integers
+from cfnumba.data.feedback import Feedback
+from cfnumba.jit.simd import aligned_zeros
+from cfnumba.jit.sorting import offsets
+from cfnumba.jit.sparse import Indices
+from cfnumba.models.core.defaults import caution
+from cfnumba.models.koren.rules import Terms
+from cfnumba.models.koren.schedule import Schedule, Source, fill_groups
+from cfnumba.progress import batches
+
+T = TypeVar("T", bound=np.generic)
+
+# Without the sums, a wave only has to keep its users' factors in cache.
+WAVE_SIZE = 2048
+WAVE_SIZE_WITH_SUMS = 128
+
+_VISITS_PER_CALL = 1 << 23
+
+
+@dataclass(frozen=True)
+class Slots:
+    """Where each user, or each item, is kept during training."""
+
+    of_code: Indices
+    count: int
+
+    def codes(self) -> Codes:
+        codes = np.full(self.count, UNKNOWN, dtype=np.int32)
+        codes[self.of_code] = np.arange(len(self.of_code))
+        return codes
+
+    def place(self, values: NDArray[T]) -> NDArray[T]:
+        """A value for each code, as a value for each slot."""
+        placed = np.zeros(self.count, dtype=values.dtype)
+        placed[self.of_code] = values
+        return placed
+
+    def place_vectors(self, vectors: Floats) -> Floats:
+        placed = aligned_zeros(self.count, vectors.shape[1])
+        placed[self.of_code, : vectors.shape[1]] = vectors
+        return placed
+
+
+@dataclass(frozen=True)
+class Layout:
+    schedule: Schedule
+    users: Slots
+    items: Slots
+
+    @property
+    def wave_size(self) -> int:
+        return self.schedule.n_blocks * self.schedule.group_size
+
+    @property
+    def n_waves(self) -> int:
+        return self.users.count // self.wave_size
+
+
+def block_count(n_entries: int, wave_size: int) -> int:
+    """B, which caps the threads that can help. More blocks mean more waiting between diagonals."""
+    by_size = 4 if n_entries < 300_000 else 8 if n_entries < 5_000_000 else 16
+    with_eight_users_a_group = 2 ** int(math.log2(max(wave_size / 8, 2)))
+    return min(by_size, with_eight_users_a_group, wave_size)
+
+
+def wave_size_with_sums(item_sizes: Integers, n_users: int) -> int:
+    """The users of a wave all read x and y as they were before it, and each corrects them.
+
+    The more items they share, the further those corrections overshoot together. The overlap is
+    the chance that a random user has the item of a random entry.
+    """
+    n_entries = int(item_sizes.sum())
+    overlap = np.square(item_sizes, dtype=np.float64).sum() / n_entries / n_users
+    return math.ceil(min(2 / overlap**2, WAVE_SIZE_WITH_SUMS * max(caution(n_entries), 0.5)))
+
+
+def lay_out(feedback: Feedback, terms: Terms, rng: np.random.Generator) -> tuple[Layout, Indices]:
+    """The layout, and the entry of `feedback` that each visit stands for."""
+    user_sizes = np.diff(feedback.starts)
+    item_sizes = np.diff(offsets(feedback.item_codes.view(np.int32), feedback.n_items))
+    wave_size = wave_size_with_sums(item_sizes, feedback.n_users) if terms.y else WAVE_SIZE
+    n_blocks = block_count(len(feedback), wave_size)
+    n_waves = math.ceil(feedback.n_users / wave_size)
+
+    groups, seats = _deal(user_sizes, n_waves * n_blocks, rng)
+    groups = rng.permutation(n_waves)[groups // n_blocks] * n_blocks + groups % n_blocks
+    blocks, places = _deal(item_sizes, n_blocks, rng)
+    group_size, block_size = int(seats.max()) + 1, int(places.max()) + 1
+    n_groups = n_waves * n_blocks
+    users = Slots((groups * group_size + seats).astype(np.uint32), n_groups * group_size)
+    items = Slots((blocks * block_size + places).astype(np.uint32), n_blocks * block_size)
+
+    schedule = Schedule(
+        n_blocks,
+        group_size,
+        users.codes(),
+        items.codes(),
+        cell_starts=np.full(2 * n_groups * n_blocks + 1, len(feedback)),
+        seats=np.empty(len(feedback), dtype=np.uint16),
+        items=np.empty(len(feedback), dtype=np.uint32),
+    )
+    group_sizes = np.bincount(groups, user_sizes, n_groups).astype(np.int64)
+    group_starts = np.cumsum(group_sizes) - group_sizes
+    entries = np.empty(len(feedback), dtype=np.uint32)
+    source = Source(
+        feedback.by_user(),
+        items.of_code,
+        blocks.astype(np.uint32),
+        group_starts,
+        users_in_turn=terms.neighbors,
+        seed=rng.integers(2**64, dtype=np.uint64),
+    )
+    for part in batches("Shuffling", n_groups, n_groups * _VISITS_PER_CALL // len(feedback)):
+        fill_groups(schedule, source, part.start, part.stop, entries)
+    return Layout(schedule, users, items), entries
+
+
+def _deal(sizes: Integers, n_hands: int, rng: np.random.Generator) -> tuple[Integers, Integers]:
+    """Deal from the largest down, to and fro, so that neighbouring hands weigh the same.
+
+    Returns each one's hand, and its place in the hand.
+    """
+    ranks = np.empty(len(sizes), dtype=np.int64)
+    ranks[np.argsort(rng.random(len(sizes)) - sizes, kind="stable")] = np.arange(len(sizes))
+    places, hands = np.divmod(ranks, n_hands)
+    return np.where(places % 2, n_hands - 1 - hands, hands), places

@@ -1,0 +1,130 @@
+"""The Gibbs kernels against their literal conditionals, given the same random numbers."""
+
+import numpy as np
+import pytest
+
+from cfnumba.jit.simd import LANES, aligned_zeros
+from cfnumba.jit.sparse import Rows
+from cfnumba.models.bayesian import gibbs_kernels as gibbs
+from cfnumba.models.bayesian.side import sum_norms, width_for
+from tests.reference import gibbs as reference
+
+N_ROWS, N_COLUMNS = 7, 150
+PARTS = np.array([0, 2, 2, N_ROWS])
+
+sizes = pytest.mark.parametrize("size", [2, 7, 8, 9, 23, 31])
+carries = pytest.mark.parametrize("carry", [0.0, -0.8])
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def normal(rng, *shape):
+    return rng.standard_normal(shape, dtype=np.float32)
+
+
+def positive(rng, size):
+    return rng.uniform(0.5, 3, size).astype(np.float32)
+
+
+def padded_vectors(rng, n_rows, size):
+    vectors = aligned_zeros(n_rows, width_for(size))
+    vectors[:, :size] = 0.5 * normal(rng, n_rows, size)
+    return vectors
+
+
+def sample(rng):
+    """N(u) and ratings: an empty row and column, an unrated row, and rows of several gathers."""
+    shares = np.array([0, 0.01, 0.1, 0.3, 0.5, 0.9, 1])
+    touched = rng.random((N_ROWS, N_COLUMNS)) < shares[:, np.newaxis]
+    touched[:, 5] = False
+    rated = touched & (rng.random(touched.shape) < 0.9)
+    rated[2] = False
+    return touched, np.where(rated, normal(rng, *touched.shape), np.float32("nan"))
+
+
+def sparse(touched, ratings):
+    starts = np.concatenate([[0], np.cumsum(touched.sum(axis=1))])
+    return Rows(starts, np.nonzero(touched)[1].astype(np.uint32), ratings[touched])
+
+
+@sizes
+@carries
+def test_vectors(rng, size, carry):
+    touched, ratings = sample(rng)
+    own = gibbs.Vectors(padded_vectors(rng, N_ROWS, size), positive(rng, N_ROWS))
+    other = gibbs.Vectors(padded_vectors(rng, N_COLUMNS, size), positive(rng, N_COLUMNS))
+    prior = gibbs.Prior(padded_vectors(rng, N_ROWS, size), positive(rng, size))
+    step = gibbs.Step(normal(rng, N_ROWS, size), carry)
+    expected = np.zeros(own.values.shape)
+    for row in range(N_ROWS):
+        noise_precisions = (own.weights[row] * other.weights) ** 2
+        equations = reference.row_equations(ratings[row], noise_precisions, other.values[:, :size])
+        old, mean = own.values[row, :size], prior.means[row, :size]
+        expected[row, :size] = reference.draw_vector(
+            old, equations, mean, prior.precisions, step.noise[row], carry
+        )
+    gibbs.draw_vectors(sparse(touched, ratings), own, other, prior, step, PARTS)
+    np.testing.assert_allclose(own.values, expected, atol=1e-4)
+    assert not own.values[:, size:].any()
+
+
+def test_a_system_that_rounding_makes_singular_has_a_finite_answer(rng):
+    touched, ratings = sample(rng)
+    own = gibbs.Vectors(aligned_zeros(N_ROWS, LANES), np.ones(N_ROWS, dtype=np.float32))
+    other = gibbs.Vectors(aligned_zeros(N_COLUMNS, LANES), np.full(N_COLUMNS, np.float32(1e3)))
+    other.values[:, 1:3] = 1
+    prior = gibbs.Prior(aligned_zeros(N_ROWS, LANES), np.ones(3, dtype=np.float32))
+    step = gibbs.Step(normal(rng, N_ROWS, 3), 0.0)
+    gibbs.draw_vectors(sparse(touched, ratings), own, other, prior, step, PARTS)
+    assert np.isfinite(own.values).all()
+
+
+@sizes
+def test_errors(rng, size):
+    touched, ratings = sample(rng)
+    own, other = padded_vectors(rng, N_ROWS, size), padded_vectors(rng, N_COLUMNS, size)
+    errors = np.empty(touched.sum(), dtype=np.float32)
+    gibbs.find_errors(sparse(touched, ratings), own, other, errors, PARTS)
+    expected = np.nan_to_num(reference.errors(ratings, own, other)[touched])
+    np.testing.assert_allclose(errors, expected, atol=1e-5)
+
+
+@sizes
+@carries
+def test_implicit_vectors(rng, size, carry):
+    touched, ratings = sample(rng)
+    weights, vectors = reference.sum_weights(touched), normal(rng, N_ROWS, size)
+    norms = sum_norms(sparse(touched, ratings).starts)
+    implicit = gibbs.Implicit(normal(rng, N_COLUMNS, size), positive(rng, size), norms)
+    precisions, step = positive(rng, size), gibbs.Step(normal(rng, N_COLUMNS, size), carry)
+    expected = reference.draw_implicit(
+        implicit.vectors, vectors, touched, precisions, implicit.precisions, step.noise, carry
+    )
+
+    def residuals_by_lane(y):
+        residuals = aligned_zeros(N_ROWS, width_for(size))
+        residuals[:, :size] = vectors - weights @ y
+        return residuals.reshape(N_ROWS, -1, LANES).swapaxes(0, 1).copy()
+
+    columns, residuals = sparse(touched.T, ratings.T), residuals_by_lane(implicit.vectors)
+    for first, last in (0, 40), (40, N_COLUMNS):
+        gibbs.draw_implicit(columns, implicit, residuals, precisions, step, first, last)
+    np.testing.assert_allclose(implicit.vectors, expected, atol=1e-4)
+    np.testing.assert_allclose(residuals, residuals_by_lane(expected), atol=1e-4)
+
+
+@carries
+def test_group_biases(rng, carry):
+    groups = gibbs.Groups(rng.integers(5, size=40, dtype=np.uint32), normal(rng, 6))
+    errors, targets, precisions = normal(rng, 40), normal(rng, 40), positive(rng, 40)
+    step = gibbs.Step(normal(rng, 6, 1), carry)
+    expected = reference.draw_group_biases(
+        groups.biases, groups.of_entry, errors, precisions, 2.0, step.noise[:, 0], carry
+    )
+    left = np.array([errors, targets]) - (expected - groups.biases)[groups.of_entry]
+    gibbs.draw_group_biases(groups, 2.0, step, precisions, errors, targets)
+    np.testing.assert_allclose(groups.biases, expected, atol=1e-5)
+    np.testing.assert_allclose([errors, targets], left, atol=1e-5)
