@@ -4,7 +4,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from cfnumba.arrays import Codes, Floats
+from cfnumba.arrays import Codes, Floats, Integers
 from cfnumba.data.feedback import Feedback
 from cfnumba.models.baselines.biases import BiasModel
 from cfnumba.models.baselines.kernels import solve_biases, subtract_biases, sum_column_excess
@@ -50,8 +50,17 @@ class Baseline(BiasModel):
         solve_biases(rows, self.global_mean_, self.item_biases_, reg, solved)
         self.user_biases_[users] = solved[users]
 
-    def residuals(self) -> Floats:
-        """d_uj = r_uj − b_uj for each entry of `feedback_`; NaN where there is no rating."""
+    def residuals(self, entries: Integers | None = None) -> Floats:
+        """d_uj = r_uj − b_uj for each entry of `feedback_`, or for those at these positions.
+
+        It is NaN where there is no rating.
+        """
+        if entries is not None:
+            feedback = self.feedback_
+            users = np.searchsorted(feedback.starts, entries, side="right") - 1
+            expected = self.global_mean_ + self.user_biases_[users].astype(np.float64)
+            expected += self.item_biases_[feedback.item_codes[entries]]
+            return (feedback.values[entries] - expected).astype(np.float32)
         residuals = np.empty_like(self.feedback_.values)
         rows = self.feedback_.by_user()
         subtract_biases(rows, self.global_mean_, self.user_biases_, self.item_biases_, residuals)

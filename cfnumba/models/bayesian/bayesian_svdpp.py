@@ -21,10 +21,12 @@ from cfnumba.models.core.model import Contribution, Model, Side
 from cfnumba.models.core.parameters import Count, Range, SearchSpace, Seed
 from cfnumba.models.core.state import learned
 from cfnumba.models.core.vectors import all_dots, cosines, paired_dots
-from cfnumba.models.koren.base import FIVE_STAR_STD, item_terms
 from cfnumba.progress import stage
 
 MOST_FACTORS = 1_000
+
+# The priors suit ratings with this standard deviation, as five stars usually have.
+_PRIOR_STD = 1.1
 
 # From so many ratings for each user or item, so many factors. Each is two short of whole lanes.
 _FACTORS_BY_DENSITY = {0: 6, 5: 14, 20: 30, 60: 46}
@@ -76,7 +78,7 @@ class BayesianSVDpp(Model):
     def _fit(self, feedback: Feedback, monitor: Monitor) -> None:
         n_factors = _factors_for(feedback) if self.n_factors == "auto" else int(self.n_factors)
         self._require_memory(n_factors)
-        self.global_mean_, self.rating_unit_ = feedback.mean, feedback.std / FIVE_STAR_STD
+        self.global_mean_, self.rating_unit_ = feedback.mean, feedback.std / _PRIOR_STD
         self.time_range_, self.time_keys_ = np.zeros(2), np.empty(0, dtype=np.int64)
         with stage("Starting the chain"):
             targets = self._standardized(feedback.values)
@@ -193,7 +195,9 @@ class BayesianSVDpp(Model):
         shares = np.einsum("jsk,sk->j", self.implicit_vectors_[sources, :, 1:], q)
         shares /= max(len(sources), 1) ** 0.5
         rest = np.sum(self.user_factors_[user] * q) - shares.sum()
-        return [Contribution("factors", rest), *item_terms("implicit factors", sources, shares)]
+        by_item = zip(shares.tolist(), sources.tolist(), strict=True)
+        implicit = [Contribution("implicit factors", *each) for each in by_item]
+        return [Contribution("factors", rest), *implicit]
 
     def _similarities(self, side: Side, codes: Codes) -> Floats:
         factors = self.item_factors_ if side == "item" else self.user_factors_
