@@ -1,5 +1,5 @@
 import pickle
-from statistics import fmean
+from statistics import fmean, pstdev
 
 import numpy as np
 import pytest
@@ -76,6 +76,57 @@ def test_the_weighted_mean(by, center, ratings, measure, k, floor, damping, min_
         return reference.item_knn(*flipped, similar, k, *map(mirrored, centers), floor, damping)
 
     assert_scores(model, ratings, formula)
+
+
+@pytest.mark.parametrize("by", KINDS)
+@given(ratings=untied_ratings(), k=st.sampled_from([1, 2, None]), damping=st.sampled_from([0, 0.4]))
+def test_z_scores(by, ratings, k, damping):
+    model = KINDS[by](k=k, similarity="msd", center="zscore", damping=damping).fit(ratings)
+    data = as_dict(ratings) if by == "item" else reference.flipped(as_dict(ratings))
+    similar, every = similarity_function(ratings, by, "msd"), reference.rated(data).values()
+
+    def mean_and_deviation(item):
+        own = reference.ratings_of_item(data, item).values() or every
+        return fmean(own), pstdev(own) or pstdev(every) or 1
+
+    def formula(user, item):
+        z = {}
+        for (v, j), rating in reference.rated(data).items():
+            mean, deviation = mean_and_deviation(j)
+            z[v, j] = (rating - mean) / deviation
+        mean, deviation = mean_and_deviation(item)
+        average = reference.item_knn(z, user, item, similar, k, lambda *_: 0, damping=damping)
+        return mean + deviation * average
+
+    assert_scores(model, ratings, formula if by == "item" else mirrored(formula))
+
+
+@pytest.mark.parametrize("kind", [cf.ItemKNN, cf.UserKNN, cf.JointKNN])
+def test_one_baseline_serves_as_the_center_and_in_the_similarity(kind):
+    korens = cf.Baseline(reg_user=10, reg_item=25)
+    given, centered, mixed = (
+        kind(similarity="pearson_baseline", **options).fit(STARS).predict(STARS)
+        for options in (
+            {"baseline": korens},
+            {"center": korens},
+            {"center": korens, "baseline": cf.Baseline()},
+        )
+    )
+    assert np.array_equal(given, centered) and not np.allclose(given, mixed)
+
+
+def test_the_baseline_reaches_slope_one_and_similarity_matrix():
+    korens, pair = cf.Baseline(reg_user=10, reg_item=25), [("nobody", 100)]
+    assert cf.SlopeOne(baseline=korens).fit(STARS).predict(pair) == korens.fit(STARS).predict(pair)
+    frame = STARS.to_frame()
+    residuals = cf.Ratings.from_arrays(
+        frame.user, frame["item"], frame.rating - korens.predict(STARS, clip=False)
+    )
+    found = cf.similarity_matrix(STARS, similarity="pearson_baseline", baseline=korens)
+    values, rated = residuals.to_sparse().toarray(), STARS.to_sparse().toarray() != 0
+    squares = (values**2).T @ rated
+    expected = values.T @ values / np.sqrt(squares * squares.T + 1e-30)
+    np.testing.assert_allclose(found.toarray(), expected - np.diag(expected.diagonal()), atol=1e-4)
 
 
 @pytest.mark.parametrize("by", KINDS)

@@ -37,6 +37,9 @@ class NeighborModel(Model):
     No similarity is learned: a row of them is computed from `trained_` when it is needed.
     """
 
+    baseline: Baseline | None = None
+    """The baseline b_ui, wherever the model uses one. None is `Baseline()`."""
+
     trained_: Feedback = learned()
     """The data given to `fit`. Similarities come from this, whatever has been folded in since."""
     center_: Model = learned()

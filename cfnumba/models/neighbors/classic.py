@@ -13,7 +13,8 @@ from cfnumba.models.core.parameters import Count, Finite, NonNegative, Range, Se
 from cfnumba.models.neighbors.base import EVERY_NEIGHBOR
 from cfnumba.models.neighbors.lists import PLACES_PER_CALL
 from cfnumba.models.neighbors.measures import objection_without_values
-from cfnumba.models.neighbors.neighbor_kernels import Average
+from cfnumba.models.neighbors.neighbor_kernels import Average, Lists
+from cfnumba.models.neighbors.search import RowSums
 from cfnumba.models.neighbors.similar import Defaults, SimilarityModel
 from cfnumba.models.neighbors.stored import Stored
 from cfnumba.progress import batches
@@ -74,6 +75,30 @@ class ClassicKNN(SimilarityModel):
         uncentered = self.center in (None, "none")
         return Average(int(k), float(damping), uncentered, unweighted=False)
 
+    def _deviations(self) -> Doubles:
+        """Each item's or user's standard deviation; that of all ratings where its own is 0."""
+        feedback = self.feedback_
+        rows = feedback.by_item() if self.side == "item" else feedback.by_user()
+        no_costs = np.zeros(feedback.n_users + feedback.n_items, np.int64)
+        counts, totals, squares, _ = RowSums.of(rows, no_costs)
+        variances = (squares - totals**2 / np.maximum(counts, 1)) / np.maximum(counts, 1)
+        varies = variances > 1e-12 * squares / np.maximum(counts, 1)
+        return np.sqrt(np.where(varies, variances, self.trained_.std**2 or 1.0))
+
+    def _residuals(self) -> Floats:
+        residuals = super()._residuals()
+        if self.center != "zscore":
+            return residuals
+        codes = self.feedback_.item_codes if self.side == "item" else self.feedback_.user_codes()
+        return residuals / self._deviations().astype(np.float32)[codes]
+
+    def _unit(self, users: Codes, items: Codes) -> Doubles:
+        return self._kept("deviations", self._deviations)[items if self.side == "item" else users]
+
+    def _contributions(self, pairs: Pairs, center: float, lists: Lists) -> Doubles:
+        shares = super()._contributions(pairs, center, lists)
+        return shares * self._unit(*pairs[:2]) if self.center == "zscore" else shares
+
     def _liked(self, feedback: Feedback, users: Codes) -> Matrix:
         """These users × items: each rating from `min_rating` up, and 1 where there is no value."""
         places, entries = feedback.entries_of(users)
@@ -88,7 +113,11 @@ class ClassicKNN(SimilarityModel):
 
     def _score_pairs(self, pairs: Pairs) -> Doubles:
         if self.predicts_ratings:
-            return super()._score_pairs(pairs)
+            scores = super()._score_pairs(pairs)
+            if self.center == "zscore":
+                centers = self.center_._score_pairs(pairs)
+                return centers + self._unit(*pairs[:2]) * (scores - centers)
+            return scores
         scores = np.zeros(len(pairs.users))
         known = np.flatnonzero((pairs.users != UNKNOWN) & (pairs.items != UNKNOWN))
         known = known[np.argsort(pairs.users[known])]
@@ -104,7 +133,12 @@ class ClassicKNN(SimilarityModel):
 
     def _score_users(self, users: Codes) -> Floats:
         if self.predicts_ratings:
-            return self._rank_by_mean(users)
+            scores = self._rank_by_mean(users)
+            if self.center == "zscore":
+                centers = self.center_._score_users(users)
+                units = self._unit(users[:, np.newaxis], np.arange(scores.shape[1], dtype=np.int32))
+                return (centers + units * (scores - centers)).astype(np.float32)
+            return scores
         return self._sums(users).toarray() + _TIE_BREAK * self.item_counts_.astype(np.float32)
 
     def _explain(self, user: int, item: int) -> list[Contribution]:

@@ -15,7 +15,7 @@ from cfnumba.models.neighbors.base import NeighborModel
 from cfnumba.models.neighbors.measures import FORMS, Similarity, compared_values
 from cfnumba.models.neighbors.search import Criteria, Search
 
-Center = Literal["baseline", "mean", "none"] | Model | None
+Center = Literal["baseline", "mean", "zscore", "none"] | Model | None
 
 _KORENS_SHRINKAGE = 100.0
 # A penalty that holds the items' biases at 0.
@@ -54,7 +54,8 @@ class SimilarityModel(NeighborModel):
 
     def _fit(self, feedback: Feedback, monitor: Monitor) -> None:
         self.trained_ = feedback
-        self.baseline_ = Baseline()._fitted_on(feedback, self.n_jobs)
+        given = self.center if isinstance(self.center, Baseline) else Baseline()
+        self.baseline_ = (self.baseline or given)._fitted_on(feedback, self.n_jobs)
         center = self._center_model()
         self.center_ = (
             self.baseline_ if center is None else fit_center(center, feedback, self.n_jobs)
@@ -64,9 +65,9 @@ class SimilarityModel(NeighborModel):
 
     def _center_model(self) -> Model | None:
         """None where the baseline serves, as the centre or as the fallback."""
-        if self.center == "mean" and self.side == "user":
+        if self.center in ("mean", "zscore") and self.side == "user":
             return Baseline(reg_user=0.0, reg_item=_PROHIBITIVE, n_epochs=1)
-        if self.center == "mean":
+        if self.center in ("mean", "zscore"):
             return ItemMean()
         return self.center if isinstance(self.center, Model) else None
 

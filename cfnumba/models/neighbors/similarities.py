@@ -36,6 +36,7 @@ def similarity_matrix(
     k: int | None = None,
     shrinkage: float = 0.0,
     min_support: int = 1,
+    baseline: Baseline | None = None,
     n_jobs: int | None = -1,
 ) -> scipy.sparse.csr_array:
     """Items × items in the order of `ratings.item_ids`, or the same for users.
@@ -50,9 +51,12 @@ def similarity_matrix(
         ("k", k, Count | None),
         ("shrinkage", shrinkage, NonNegative),
         ("min_support", min_support, CountOrZero),
+        ("baseline", baseline, Baseline | None),
         ("n_jobs", n_jobs, Jobs),
     ):
         check_value("similarity_matrix", name, value, allowed)
+    baseline = baseline or Baseline()
+    baseline._check_parameters()
     rows = as_ratings(ratings)
     if len(rows) == 0:
         raise DataError("similarity_matrix was given no rows to compare.")
@@ -60,9 +64,8 @@ def similarity_matrix(
         raise DataError(objection)
     with use_threads(n_jobs):
         feedback = Feedback.from_ratings(rows)
-        baseline = (
-            Baseline()._fitted_on(feedback, n_jobs) if similarity == "pearson_baseline" else None
-        )
+        if similarity == "pearson_baseline":
+            baseline = baseline._fitted_on(feedback, n_jobs)
         values = compared_values(similarity, by, feedback, feedback, baseline)
         criteria = Criteria(FORMS[similarity], shrinkage, min_support, floor=-np.inf)
         search = Search.among(by, feedback, values, criteria)

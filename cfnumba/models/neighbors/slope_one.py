@@ -33,7 +33,7 @@ class SlopeOne(NeighborModel):
 
     def _fit(self, feedback: Feedback, monitor: Monitor) -> None:
         self.trained_ = feedback
-        self.center_ = Baseline()._fitted_on(feedback, self.n_jobs)
+        self.center_ = (self.baseline or Baseline())._fitted_on(feedback, self.n_jobs)
         self.residuals_ = self._residuals()
 
     def _new_search(self) -> Search:
