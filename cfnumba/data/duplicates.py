@@ -1,55 +1,97 @@
 """What happens when one user and item appear in several rows."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Literal, get_args
+from typing import Literal, TypeVar, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cfnumba.arrays import Integers
+from cfnumba.arrays import Floats, Integers
+from cfnumba.data.coded import CodedRows
+from cfnumba.data.values import Place, row_number
 from cfnumba.errors import DataError, ParameterError, notify
 
-if TYPE_CHECKING:
-    from cfnumba.data.ratings import Ratings
-
 Duplicates = Literal["last", "mean", "error", "keep"]
+R = TypeVar("R", bound=CodedRows)
 
 
-def merge_duplicates(ratings: "Ratings", policy: Duplicates) -> "Ratings":
-    """One row a pair. A rated row beats an unrated one, then the later time, then the later row."""
+def check_policy(policy: Duplicates) -> None:
     if policy not in get_args(Duplicates):
         raise ParameterError(f"duplicates={policy!r} is not one of {get_args(Duplicates)}.")
-    if policy == "keep" or len(rows := _repeated_rows(ratings)) == 0:
+
+
+def merge_duplicates(
+    ratings: R, policy: Duplicates, amounts: Floats | None = None, place: Place = row_number
+) -> R:
+    """One row a pair. A rated row beats an unrated one, then the later time, then the later row.
+
+    A pair's weight is the sum of its rows' weights, or of `amounts`, in which a return is
+    negative. A pair that comes to nothing is left out. In a click log each repeat counts.
+    """
+    check_policy(policy)
+    rows = np.empty(0, np.intp) if policy == "keep" else _repeated_rows(ratings)
+    if len(rows) == 0 and amounts is None:
         return ratings
-    repeats = ratings[rows]
-    keys = _pair_keys(repeats)
-    if policy == "error":
-        first, second = rows[keys == keys[0]][:2]
-        user, item = repeats.to_frame().astype(object).iloc[0][["user", "item"]]
-        raise DataError(
-            f"User {user!r} and item {item!r} appear in both row {first} and row {second} "
-            '(counting from 0). Remove one, or pass duplicates="last" or "mean".'
-        )
-    rated = ~np.isnan(repeats.values)
-    times = np.zeros(len(rows)) if repeats.times is None else repeats.times
-    order = np.lexsort((times, rated, keys))
-    _, starts, sizes = np.unique(keys[order], return_index=True, return_counts=True)
-    winners = rows[order[starts + sizes - 1]]
-    if policy == "mean":
-        totals = np.add.reduceat(np.nan_to_num(repeats.values[order]), starts, dtype=np.float64)
-        counts = np.add.reduceat(rated[order], starts, dtype=np.int64)
-        values = ratings.values.copy()
-        values[winners] = totals / np.where(counts > 0, counts, np.nan)
-        ratings = replace(ratings, values=values)
+    weights = ratings.weights if amounts is None else amounts
     kept = np.ones(len(ratings), dtype=bool)
-    kept[rows] = False
-    kept[winners] = True
-    outcome = "their mean" if policy == "mean" else "the latest"
-    notify(f"{len(rows) - len(winners):,} rows repeat a user and item; kept {outcome} of each.")
-    return ratings[kept]
+    if len(rows):
+        keys = _pair_keys(ratings)[rows]
+        if policy == "error":
+            raise _repeat_error(ratings, *rows[keys == keys[0]][:2].tolist(), place)
+        if weights is None and ratings.scale is None:
+            weights = np.ones(len(ratings), dtype=np.float32)
+        stands = ~np.isnan(ratings.values[rows])
+        if weights is not None and ratings.scale is None:
+            stands = weights[rows] > 0  # The pair's time is that of a purchase, not of a return.
+        times = np.zeros(len(rows), bool) if ratings.times is None else ratings.times[rows]
+        order = np.lexsort((times, stands, keys))
+        rows, keys = rows[order], keys[order]
+        starts = np.flatnonzero(np.append(True, keys[1:] != keys[:-1]))
+        winners = rows[np.append(starts[1:], len(rows)) - 1]
+        kept[rows], kept[winners] = False, True
+        if weights is not None:
+            weights = weights.copy()
+            weights[winners] = np.add.reduceat(weights[rows], starts, dtype=np.float64)
+        if policy == "mean":
+            values, repeats = ratings.values.copy(), ratings.values[rows]
+            totals = np.add.reduceat(np.nan_to_num(repeats), starts, dtype=np.float64)
+            counts = np.add.reduceat(~np.isnan(repeats), starts, dtype=np.int64)
+            values[winners] = totals / np.where(counts > 0, counts, np.nan)
+            ratings = replace(ratings, values=values)
+        notify(
+            f"{len(rows) - len(winners):,} rows repeat a user and item; {_fate(ratings, policy)}"
+        )
+    if weights is None:
+        return ratings[kept]
+    if n_cancelled := np.count_nonzero(kept & (weights <= 0)):
+        kept &= weights > 0
+        if not kept.any():
+            raise DataError("No user and item have a weight above 0. Check the weights.")
+        notify(f"Left out {n_cancelled:,} pairs whose weight comes to 0 or less, as on a return.")
+    return replace(ratings[kept], weights=weights[kept])
 
 
-def _pair_keys(ratings: "Ratings") -> Integers:
+def _fate(ratings: CodedRows, policy: Duplicates) -> str:
+    if ratings.scale is None:
+        return "they add up to the pair's weight."
+    if policy == "mean":
+        return "kept their mean."
+    if ratings.time_problem:
+        return f"kept the last row of each, as the times can't be used. {ratings.time_problem}"
+    return "kept the latest of each."
+
+
+def _repeat_error(ratings: CodedRows, first: int, second: int, place: Place) -> DataError:
+    user = ratings.users.labels.item(ratings.user_codes[first])
+    item = ratings.items.labels.item(ratings.item_codes[first])
+    return DataError(
+        f"{place(second)} repeats the user {user!r} and the item {item!r} of "
+        f'{place(first).lower()}. Remove one, or set duplicates= (--duplicates) to "last" or '
+        '"mean".'
+    )
+
+
+def _pair_keys(ratings: CodedRows) -> Integers:
     """In four bytes where they fit, which sort twice as fast."""
     fits = ratings.n_users * ratings.n_items < 2**31
     keys: Integers = ratings.user_codes.astype(np.int32 if fits else np.int64)
@@ -58,7 +100,7 @@ def _pair_keys(ratings: "Ratings") -> Integers:
     return keys
 
 
-def _repeated_rows(ratings: "Ratings") -> NDArray[np.intp]:
+def _repeated_rows(ratings: CodedRows) -> NDArray[np.intp]:
     keys = _pair_keys(ratings)
     keys.sort()
     repeated = keys[1:][keys[1:] == keys[:-1]]

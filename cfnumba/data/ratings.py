@@ -1,8 +1,7 @@
 """`Ratings`: the user's own ids outside, compact arrays inside."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,41 +9,25 @@ import pandas as pd
 import scipy.sparse
 from numpy.typing import NDArray
 
-from cfnumba.arrays import Codes, Doubles, Floats, Integers
+from cfnumba.arrays import Doubles, Integers
+from cfnumba.data.coded import CodedRows
 from cfnumba.data.columns import Column, frame_columns
 from cfnumba.data.duplicates import Duplicates, merge_duplicates
-from cfnumba.data.ids import Vocabulary, encode_ids
+from cfnumba.data.ids import encode_ids
 from cfnumba.data.times import pack_times, to_seconds, unpack_times
-from cfnumba.data.values import LARGEST_RATING, Scale, resolve_scale, to_values
+from cfnumba.data.values import Scale, resolve_scale, to_values
 from cfnumba.errors import DataError, notify
 
 # Four months into 1970: below any real time, and above any real rating.
 _EARLIEST_QUERY_TIME = 1e7
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Ratings:
+class Ratings(CodedRows):
     """Rows of user, item, rating and time, in the order given: 12 bytes a row, 16 with times.
 
     A row with no rating is implicit feedback. Every id in `user_ids` and `item_ids` has a row.
     Make one with `from_frame`, `from_arrays`, `from_sparse` or `read_ratings`.
     """
-
-    users: Vocabulary
-    items: Vocabulary
-    user_codes: Codes
-    item_codes: Codes
-    values: Floats
-    """NaN in an implicit row."""
-    scale: Scale | None
-    """What predictions are clipped to. None when there are no rating values."""
-    times: Integers | None = None
-    """Packed; read them through `seconds`."""
-    time_problem: str | None = None
-    """Why a time column could not be read. It stops only the work that uses time."""
-    synthetic: bool = False
-    weights: Floats | None = None
-    """How much each row counts, such as a quantity or a number of plays. None if all count once."""
 
     @classmethod
     def from_arrays(
@@ -54,6 +37,8 @@ class Ratings:
         ratings: Any = None,
         times: Any = None,
         *,
+        weights: Any = None,
+        unrated: float | None = None,
         scale: Scale | None = None,
         duplicates: Duplicates = "last",
     ) -> "Ratings":
@@ -62,6 +47,11 @@ class Ratings:
         item_ids, item_codes = encode_ids(items, "item")
         values = to_values(np.full(len(user_codes), np.nan) if ratings is None else ratings)
         lengths = {"users": len(user_codes), "items": len(item_codes), "ratings": len(values)}
+        if unrated is not None:
+            values[values == np.float32(unrated)] = np.nan
+        if weights is not None:
+            weights = np.nan_to_num(to_values(weights, "weight"), nan=1)
+            lengths["weights"] = len(weights)
         packed, time_problem = None, None
         if times is not None:
             lengths["times"] = len(times)
@@ -73,7 +63,7 @@ class Ratings:
             raise DataError(f"The columns must be equally long, but their lengths are {lengths}.")
         scale = resolve_scale(values, scale)
         rows = cls(user_ids, item_ids, user_codes, item_codes, values, scale, packed, time_problem)
-        rows = merge_duplicates(rows, duplicates)
+        rows = merge_duplicates(rows, duplicates, weights)
         if duplicates != "keep" and rows.n_implicit and rows.n_ratings:
             notify(
                 f"Found no rating in {rows.n_implicit:,} of the rows: they are implicit feedback."
@@ -114,46 +104,6 @@ class Ratings:
         items = _label(entries.col, item_ids, entries.shape[1], "item_ids")
         return cls.from_arrays(users, items, entries.data, scale=scale, duplicates=duplicates)
 
-    def __post_init__(self) -> None:
-        # Kernels index with these codes unchecked, so they are checked once and then locked.
-        for codes, ids in (self.user_codes, self.users), (self.item_codes, self.items):
-            in_range = len(codes) == 0 or 0 <= codes.min() <= codes.max() < len(ids)
-            if not in_range or len(codes) != len(self.values):
-                raise DataError("The codes don't match the ids. Use Ratings.from_arrays.")
-        if self.times is not None and len(self.times) != len(self.values):
-            raise DataError("The times don't match the rows. Use Ratings.from_arrays.")
-        if (self.values > LARGEST_RATING).any() or (self.values < -LARGEST_RATING).any():
-            raise DataError("A rating is out of range. Use Ratings.from_arrays, which names it.")
-        self.__setstate__({})
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        for column in self.user_codes, self.item_codes, self.values:
-            column.flags.writeable = False
-
-    def __len__(self) -> int:
-        return len(self.values)
-
-    def __getitem__(self, rows: Any) -> "Ratings":
-        """The rows at some positions, or under a slice or mask. They inherit the scale."""
-        if isinstance(rows, tuple) and rows[1:] in ((...,), (slice(None),)):
-            rows = rows[0]  # scikit-learn writes ratings[rows, ...]
-        if isinstance(rows, tuple | str):
-            raise DataError("Ratings are indexed by row alone. For a column, use to_frame().")
-        if not isinstance(rows, slice):
-            rows = np.atleast_1d(rows) if np.size(rows) else slice(0)
-        users, user_codes = self.users.compacted(np.ascontiguousarray(self.user_codes[rows]))
-        items, item_codes = self.items.compacted(np.ascontiguousarray(self.item_codes[rows]))
-        return replace(
-            self,
-            users=users,
-            items=items,
-            user_codes=user_codes,
-            item_codes=item_codes,
-            values=np.ascontiguousarray(self.values[rows]),
-            times=None if self.times is None else self.times[rows],
-        )
-
     def __repr__(self) -> str:
         return (
             f"<Ratings{' (synthetic)' if self.synthetic else ''}: {self.n_ratings:,} ratings, "
@@ -163,7 +113,7 @@ class Ratings:
     @property
     def shape(self) -> tuple[int, int]:
         """The shape of `to_frame()`."""
-        return len(self), 3 if self.times is None else 4
+        return len(self), 3 + (self.times is not None) + (self.weights is not None)
 
     @property
     def user_ids(self) -> NDArray[Any]:
@@ -172,22 +122,6 @@ class Ratings:
     @property
     def item_ids(self) -> NDArray[Any]:
         return self.items.labels.copy()
-
-    @property
-    def n_users(self) -> int:
-        return len(self.users)
-
-    @property
-    def n_items(self) -> int:
-        return len(self.items)
-
-    @cached_property
-    def n_implicit(self) -> int:
-        return int(np.count_nonzero(np.isnan(self.values)))
-
-    @property
-    def n_ratings(self) -> int:
-        return len(self) - self.n_implicit
 
     def seconds(self) -> Doubles:
         """Each row's time in seconds since 1970, or NaN."""
@@ -211,13 +145,18 @@ class Ratings:
         }
         if self.times is not None:
             columns["time"] = self.seconds().astype("datetime64[s]")
+        if self.weights is not None:
+            columns["weight"] = self.weights
         return pd.DataFrame(columns)
 
     def to_sparse(self) -> scipy.sparse.csr_array:
         """Users × items, in id order. A rating of 0 is stored, and an implicit pair is a NaN."""
         single = merge_duplicates(self, "last")
+        entries = single.values
+        if self.scale is None:
+            entries = np.ones_like(entries) if single.weights is None else single.weights
         return scipy.sparse.csr_array(
-            (single.values, (single.user_codes, single.item_codes)),
+            (entries, (single.user_codes, single.item_codes)),
             shape=(self.n_users, self.n_items),
         )
 

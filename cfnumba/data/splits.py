@@ -21,9 +21,28 @@ Split = tuple[Ratings, Ratings]
 Share = Annotated[float, Field(gt=0, lt=1)]
 FoldCount = Annotated[int, Field(ge=2)]
 
+_NEWCOMERS_TESTED = 0.2
+
 
 def random_split(ratings: Any, test_size: float = 0.1, random_state: int | None = 0) -> Split:
-    """Training and test sets, with a random share `test_size` of the ratings held out."""
+    """Training and test sets, with a random share `test_size` of the ratings held out.
+
+    Parameters
+    ----------
+    ratings : Ratings, frame or rows
+        The data to split.
+    test_size : float
+        The share of the ratings to hold out, between 0 and 1.
+    random_state : int or None
+        The seed. None draws a new split each time.
+
+    Examples
+    --------
+    >>> ratings = cf.Ratings.from_arrays([1] * 5 + [2] * 5, range(10), times=range(10))
+    >>> train, test = cf.random_split(ratings, test_size=0.3)
+    >>> len(train), len(test)
+    (7, 3)
+    """
     check_value("random_split", "test_size", test_size, Share)
     check_value("random_split", "random_state", random_state, Seed)
     ratings = as_ratings(ratings)
@@ -32,8 +51,104 @@ def random_split(ratings: Any, test_size: float = 0.1, random_state: int | None 
     return _hold_out(ratings, rows[: _test_count(len(rows), test_size)])
 
 
+def user_split(ratings: Any, test_size: float = 0.2, random_state: int | None = 0) -> Split:
+    """Training and test sets, with a random share of each user's ratings held out.
+
+    The share is rounded to whole rows, leaving one on each side. A user with a single rating
+    stays in training. No times are needed.
+
+    Parameters
+    ----------
+    ratings : Ratings, frame or rows
+        The data to split.
+    test_size : float
+        The share of each user's ratings to hold out, between 0 and 1.
+    random_state : int or None
+        The seed. None draws a new split each time.
+
+    Examples
+    --------
+    >>> ratings = cf.Ratings.from_arrays([1] * 5 + [2] * 5, range(10), times=range(10))
+    >>> train, test = cf.user_split(ratings, test_size=0.2)
+    >>> test.to_frame()["user"].tolist()
+    [1, 2]
+    """
+    check_value("user_split", "test_size", test_size, Share)
+    check_value("user_split", "random_state", random_state, Seed)
+    ratings = as_ratings(ratings)
+    rows = _eligible_rows(ratings)
+    counts = count_codes(ratings.user_codes[rows], ratings.n_users)
+    if counts.max() < 2:
+        raise DataError("No user has two ratings, so none has one to spare. Use random_split.")
+    rng = np.random.default_rng(random_state)
+    return _hold_out(ratings, _draw(ratings, rows, _shares(counts, test_size), rng))
+
+
+def new_user_split(
+    ratings: Any, test_size: float = 0.1, random_state: int | None = 0, n_known: int | None = None
+) -> tuple[Ratings, Ratings, Ratings]:
+    """Hold out whole users, to test how a model serves newcomers.
+
+    Gives three sets: the other users' rows to train on, the newcomers' known rows to pass to
+    `fold_in`, and the rest of their ratings to test on.
+
+    Parameters
+    ----------
+    ratings : Ratings, frame or rows
+        The data to split.
+    test_size : float
+        The share of users to hold out, of those with enough ratings to leave one for testing.
+    random_state : int or None
+        The seed. None draws a new split each time.
+    n_known : int or None
+        How many of each newcomer's ratings are known. None means four fifths of them.
+
+    Examples
+    --------
+    >>> ratings = cf.Ratings.from_arrays([1] * 5 + [2] * 5, range(10), times=range(10))
+    >>> train, known, test = cf.new_user_split(ratings, test_size=0.5, n_known=3)
+    >>> len(train), len(known), len(test)
+    (5, 3, 2)
+    """
+    check_value("new_user_split", "test_size", test_size, Share)
+    check_value("new_user_split", "random_state", random_state, Seed)
+    check_value("new_user_split", "n_known", n_known, Count | None)
+    ratings = as_ratings(ratings)
+    rows = _eligible_rows(ratings)
+    counts = count_codes(ratings.user_codes[rows], ratings.n_users)
+    n_tested = _shares(counts, _NEWCOMERS_TESTED) if n_known is None else counts - n_known
+    candidates = np.flatnonzero(n_tested > 0)
+    if len(candidates) < 2:
+        raise DataError(
+            f"Fewer than two users have more ratings than the {n_known or 1} that must be known. "
+            "Lower n_known, or use more data."
+        )
+    rng = np.random.default_rng(random_state)
+    newcomers = rng.permutation(candidates)[: _test_count(len(candidates), test_size)]
+    is_new = np.isin(ratings.user_codes, newcomers)
+    tested = np.zeros(len(ratings), dtype=bool)
+    tested[_draw(ratings, rows[is_new[rows]], n_tested, rng)] = True
+    return ratings[~is_new], ratings[is_new & ~tested], ratings[tested]
+
+
 def k_fold_split(ratings: Any, n_folds: int = 5, random_state: int | None = 0) -> Iterator[Split]:
-    """Training and test sets that test every rating once. Each pair is made when it is reached."""
+    """Training and test sets that test every rating once. Each pair is made when it is reached.
+
+    Parameters
+    ----------
+    ratings : Ratings, frame or rows
+        The data to split.
+    n_folds : int
+        The number of pairs of sets.
+    random_state : int or None
+        The seed. None draws a new split each time.
+
+    Examples
+    --------
+    >>> ratings = cf.Ratings.from_arrays([1] * 5 + [2] * 5, range(10), times=range(10))
+    >>> [len(test) for train, test in cf.k_fold_split(ratings, n_folds=3)]
+    [4, 3, 3]
+    """
     check_value("k_fold_split", "n_folds", n_folds, FoldCount)
     check_value("k_fold_split", "random_state", random_state, Seed)
     ratings = as_ratings(ratings)
@@ -46,6 +161,20 @@ def time_split(ratings: Any, test_size: float = 0.1) -> Split:
     """Cut at one moment, so that about `test_size` of the ratings come after all of training.
 
     Implicit rows from that moment on are in neither set: training on them would see the future.
+
+    Parameters
+    ----------
+    ratings : Ratings, frame or rows
+        The data to split.
+    test_size : float
+        The share of the ratings to hold out, between 0 and 1.
+
+    Examples
+    --------
+    >>> ratings = cf.Ratings.from_arrays([1] * 5 + [2] * 5, range(10), times=range(10))
+    >>> train, test = cf.time_split(ratings, test_size=0.2)
+    >>> test.seconds().tolist()
+    [8.0, 9.0]
     """
     check_value("time_split", "test_size", test_size, Share)
     ratings = as_ratings(ratings)
@@ -60,7 +189,22 @@ def time_split(ratings: Any, test_size: float = 0.1) -> Split:
 
 
 def last_n_split(ratings: Any, n: int = 1) -> Split:
-    """Hold out each user's last `n` ratings. A user with no more than `n` stays in training."""
+    """Hold out each user's last `n` ratings. A user with no more than `n` stays in training.
+
+    Parameters
+    ----------
+    ratings : Ratings, frame or rows
+        The data to split.
+    n : int
+        How many of each user's ratings to hold out.
+
+    Examples
+    --------
+    >>> ratings = cf.Ratings.from_arrays([1] * 5 + [2] * 5, range(10), times=range(10))
+    >>> train, test = cf.last_n_split(ratings[:5], n=2)
+    >>> test.seconds().tolist()
+    [3.0, 4.0]
+    """
     check_value("last_n_split", "n", n, Count)
     ratings = as_ratings(ratings)
     rows = _eligible_rows(ratings)
@@ -93,6 +237,17 @@ def _test_count(n_rows: int, share: float) -> int:
     """The share rounded down, but leaving a row on each side."""
     # In floating point 0.29 × 100 falls just short of 29.
     return min(max(math.floor(round(n_rows * float(share), 6)), 1), n_rows - 1)
+
+
+def _shares(counts: Integers, share: float) -> Integers:
+    """The share of each count to the nearest row, but leaving a row on each side."""
+    return np.minimum(np.maximum(np.floor(counts * share + 0.5), 1), counts - 1).astype(np.int64)
+
+
+def _draw(ratings: Ratings, rows: Integers, quotas: Integers, rng: np.random.Generator) -> Integers:
+    """As many of each user's `rows` as their quota, at random."""
+    users, lots = ratings.user_codes[rows], rng.integers(2**32, size=len(rows), dtype=np.uint32)
+    return rows[places_from_last(users, lots, int(quotas.max())) < quotas[users]]
 
 
 def _hold_out(ratings: Ratings, rows: Integers) -> Split:

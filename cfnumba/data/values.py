@@ -1,5 +1,6 @@
 """Rating values and their scale."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,23 +10,29 @@ from cfnumba.arrays import Floats
 from cfnumba.errors import DataError, ParameterError
 
 Scale = tuple[float, float]
+Place = Callable[[int], str]
+"""Says where a row is, for a message: "Line 7"."""
 
 # Squares of ratings, summed over a large data set, must stay finite in float32.
 LARGEST_RATING = 1e12
 
 
-def to_values(column: Any) -> Floats:
+def row_number(row: int) -> str:
+    return f"Row {row} (counting from 0)"
+
+
+def to_values(column: Any, role: str = "rating") -> Floats:
     """A new float32 array, with NaN for a missing rating."""
     if np.ndim(column) != 1:
-        raise DataError(f"The ratings must be one column, not of shape {np.shape(column)}.")
+        raise DataError(f"The {role}s must be one column, not of shape {np.shape(column)}.")
     given = pd.Series(column)
     numbers = pd.to_numeric(given, errors="coerce")
     bad = (numbers.isna() & given.notna()) | (numbers.abs() > LARGEST_RATING)
     if bad.any():
         row = int(bad.to_numpy(dtype=bool, na_value=False).argmax())
         raise DataError(
-            f"Row {row} (counting from 0) has the rating {str(given.iloc[row])!r}, which is not a "
-            f"number within ±{LARGEST_RATING:g}. Correct it, or make it NaN for no rating."
+            f"Row {row} (counting from 0) has the {role} {str(given.iloc[row])!r}, which is not a "
+            f"number within ±{LARGEST_RATING:g}. Correct it, or make it NaN for no {role}."
         )
     return numbers.to_numpy(dtype=np.float32, na_value=np.nan, copy=True)
 

@@ -32,7 +32,7 @@ def test_the_latest_rated_row_stands_for_its_pair(given_rows, policy):
 
 
 def test_on_request_a_repeat_is_an_error_that_names_both_rows():
-    with pytest.raises(cf.DataError, match="'a' and item 'x' appear in both row 0 and row 2"):
+    with pytest.raises(cf.DataError, match=r"Row 2 .* user 'a' and the item 'x' of row 0"):
         rows(("a", "x", 1), ("b", "x", 2), ("a", "x", 5), duplicates="error")
     with pytest.raises(cf.ParameterError, match="'last', 'mean'"):
         rows(("a", "x", 1), duplicates="sum")
