@@ -1,0 +1,1 @@
+"""Models that learn what people choose, and `Recommender`, which picks among them."""

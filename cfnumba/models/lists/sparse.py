@@ -1,0 +1,168 @@
+"""Sums, scalings and products of sparse matrices. Each gives the same bits on any thread count."""
+
+import numpy as np
+from numba import prange, uint64
+from numpy.typing import NDArray
+from scipy import sparse
+
+from cfnumba.arrays import Codes, Floats
+from cfnumba.jit.compiling import inlined, kernel
+from cfnumba.jit.simd import LANES, aligned_zeros, load, splat, store
+from cfnumba.jit.sparse import Rows
+from cfnumba.jit.threads import thread_count
+
+PANEL = 4 * LANES
+"""How many dense columns a sparse row is multiplied by at once, with the sums in registers."""
+
+
+def n_rows(matrix: Rows) -> int:
+    return len(matrix.starts) - 1
+
+
+def row_sums(matrix: Rows) -> Floats:
+    filled = np.diff(matrix.starts) > 0
+    sums = np.zeros(len(filled), dtype=np.float32)
+    sums[filled] = np.add.reduceat(matrix.values, matrix.starts[:-1][filled])
+    return sums
+
+
+def column_sums(matrix: Rows, n_columns: int) -> Floats:
+    return np.bincount(matrix.columns, matrix.values, n_columns).astype(np.float32)
+
+
+def row_norms(matrix: Rows) -> Floats:
+    return np.sqrt(row_sums(matrix._replace(values=matrix.values**2)))
+
+
+def power(sums: Floats, exponent: float) -> Floats:
+    """`sums` to a power, and 1 for an empty row or column, which has nothing to scale."""
+    return np.where(sums > 0, sums, np.float32(1)) ** np.float32(exponent)
+
+
+def scaled(matrix: Rows, rows: Floats | None = None, columns: Floats | None = None) -> Rows:
+    """diag(`rows`) · `matrix` · diag(`columns`)."""
+    values = matrix.values
+    if rows is not None:
+        values = values * np.repeat(rows, np.diff(matrix.starts))
+    if columns is not None:
+        values = values * columns[matrix.columns]
+    return matrix._replace(values=values)
+
+
+def unit_rows(columns: Codes) -> Rows:
+    """These rows of the identity matrix."""
+    return Rows(
+        np.arange(len(columns) + 1), columns.astype(np.uint32), np.ones(len(columns), np.float32)
+    )
+
+
+def some_rows(matrix: Rows, part: slice) -> Rows:
+    starts = matrix.starts[part.start : part.stop + 1]
+    entries = slice(starts[0], starts[-1])
+    return Rows(starts - starts[0], matrix.columns[entries], matrix.values[entries])
+
+
+def transposed(matrix: Rows, n_columns: int) -> Rows:
+    # With 64-bit starts, SciPy would widen the columns too.
+    starts = matrix.starts.astype(np.int32) if matrix.starts[-1] < 2**31 else matrix.starts
+    flipped = sparse.csr_array(
+        (matrix.values, matrix.columns.view(np.int32), starts), shape=(n_rows(matrix), n_columns)
+    ).tocsc()
+    return Rows(flipped.indptr.astype(np.int64), flipped.indices.astype(np.uint32), flipped.data)
+
+
+def from_lists(columns: Codes, values: Floats) -> Rows:
+    """From a row of columns, in any order, for each row. Only values above 0 are kept."""
+    kept = values > 0
+    starts = np.append(0, np.cumsum(kept.sum(axis=1)))
+    return Rows(starts, columns[kept].view(np.uint32), values[kept])
+
+
+def as_panel(matrix: Rows, n_columns: int) -> Floats:
+    """Some rows as dense columns, with zeros after them up to a whole number of panels."""
+    panel = aligned_zeros(n_columns, -(-n_rows(matrix) // PANEL) * PANEL)
+    owners = np.repeat(np.arange(n_rows(matrix)), np.diff(matrix.starts))
+    panel[matrix.columns, owners] = matrix.values
+    return panel
+
+
+def row_cosines(some: Rows, others: Rows, n_columns: int) -> Floats:
+    """Each row of `some` against each of `others`."""
+    cosines = np.empty((n_rows(some), n_rows(others)), dtype=np.float32)
+    some = scaled(some, rows=power(row_norms(some), -1))
+    for first in range(0, len(cosines), PANEL):
+        part = slice(first, first + PANEL)
+        dots = times_dense(others, as_panel(some_rows(some, part), n_columns))
+        cosines[part] = dots.T[: len(cosines[part])]
+    cosines *= power(row_norms(others), -1)
+    return cosines
+
+
+def times_dense(left: Rows, right: Floats, out: Floats | None = None) -> Floats:
+    """`left` · `right`."""
+    if out is None:
+        out = np.empty((n_rows(left), right.shape[1]), dtype=np.float32)
+    _times_dense(left, right, out, thread_count())
+    return out
+
+
+def times_sparse(left: Rows, right: Rows, n_columns: int) -> Floats:
+    """`left` · `right`, as a dense array."""
+    out = np.zeros((n_rows(left), n_columns), dtype=np.float32)
+    _times_sparse(left, right, out, thread_count())
+    return out
+
+
+@inlined
+def row_times_panel(
+    left: Rows, row: int, right: Floats, first: int, out: Floats, out_row: int, out_first: int
+) -> None:
+    """One row of `left` times the panel of `right` that starts at column `first`."""
+    a = b = c = d = splat(0)
+    for entry in range(uint64(left.starts[row]), uint64(left.starts[row + 1])):
+        value, j = left.values[entry], left.columns[entry]
+        a += value * load(right, j, first)
+        b += value * load(right, j, first + LANES)
+        c += value * load(right, j, first + 2 * LANES)
+        d += value * load(right, j, first + 3 * LANES)
+    store(out, out_row, out_first, a)
+    store(out, out_row, out_first + LANES, b)
+    store(out, out_row, out_first + 2 * LANES, c)
+    store(out, out_row, out_first + 3 * LANES, d)
+
+
+@inlined
+def add_row_product(left: Rows, row: int, right: Rows, sums: NDArray[np.float32]) -> None:
+    """Add one row of `left` · `right` to `sums`."""
+    for entry in range(left.starts[row], left.starts[row + 1]):
+        value, j = left.values[entry], left.columns[entry]
+        for other in range(uint64(right.starts[j]), uint64(right.starts[j + 1])):
+            sums[right.columns[other]] += value * right.values[other]
+
+
+# Threads take rows in turn, since long rows often lie together.
+
+
+@kernel
+def _times_dense(left: Rows, right: Floats, out: Floats, n_threads: int) -> None:
+    width = right.shape[1]
+    for thread in prange(n_threads):
+        if width >= PANEL:
+            for first in range(0, width, PANEL):
+                first = min(first, width - PANEL)  # The last panel may overlap the one before.
+                for row in range(thread, len(out), n_threads):
+                    row_times_panel(left, row, right, first, out, row, first)
+        else:
+            for row in range(thread, len(out), n_threads):
+                for column in range(width):
+                    total = np.float32(0)
+                    for entry in range(left.starts[row], left.starts[row + 1]):
+                        total += left.values[entry] * right[left.columns[entry], column]
+                    out[row, column] = total
+
+
+@kernel
+def _times_sparse(left: Rows, right: Rows, out: Floats, n_threads: int) -> None:
+    for thread in prange(n_threads):
+        for row in range(thread, len(out), n_threads):
+            add_row_product(left, row, right, out[row])
