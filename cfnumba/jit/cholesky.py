@@ -53,14 +53,17 @@ def _at(matrix: Floats, row: int, column: int) -> float:
 
 
 @helper
-def factorize(system: Floats, floors: Floats) -> None:
+def factorize(system: Floats, floors: Floats) -> bool:
     """Replace the system by U, where UᵀU is the system.
 
-    There is an unknown for each of `floors`, which rounding may not take its pivot below.
+    There is an unknown for each of `floors`, and a pivot below its floor is raised to it. Returns
+    whether all were above theirs, which with tiny floors says that the system is positive definite.
     """
+    all_above = True
     for top in range(0, len(floors), LANES):
         _add_band(system, top, system, top, np.float32(-1))
         for j in range(top, min(top + LANES, len(floors))):
+            all_above &= _at(system, j, j) > floors[j]
             root = np.sqrt(max(_at(system, j, j), floors[j]))
             inverse = np.float32(1) / root
             for left in range(top, len(system), LANES):
@@ -70,6 +73,7 @@ def factorize(system: Floats, floors: Floats) -> None:
                     rest = load(system, below, left) - _at(system, j, below) * lanes
                     store(system, below, left, rest)
             system[j, j] = root
+    return all_above
 
 
 @helper

@@ -6,10 +6,8 @@ from scipy import stats
 
 from cfnumba.data.feedback import Feedback
 from cfnumba.jit.threads import use_threads
-from cfnumba.models.bayesian import side
-from cfnumba.models.bayesian.chain import Chain
-from cfnumba.models.bayesian.sampler import OVERRELAXATION, Sampler
-from cfnumba.models.bayesian.samples import Samples
+from cfnumba.models.bayesian.chain import OVERRELAXATION, Chain, Sampler
+from cfnumba.models.bayesian.posterior import Averages
 from tests.reference import gibbs as reference
 from tests.samples import stars
 
@@ -32,8 +30,8 @@ def dense(chain, values, elsewhere):
     return matrix
 
 
-@pytest.mark.parametrize("carry", [0.0, OVERRELAXATION])
-def test_the_users_follow_their_gaussian_posterior(carry):
+@pytest.mark.parametrize("relaxation", [0.0, OVERRELAXATION])
+def test_the_users_follow_their_gaussian_posterior(relaxation):
     """With the items and the precisions held, everything about the users is jointly Gaussian."""
     ratings = stars(n_users=4, n_items=6, n_ratings=15)
     chain, rng = start_chain(ratings[:12], ratings[12:]), np.random.default_rng(1)
@@ -51,7 +49,7 @@ def test_the_users_follow_their_gaussian_posterior(carry):
         users.implicit.precisions,
     )
 
-    chain.dice.carry, draws = carry, []
+    chain.sampler.relaxation, draws = relaxation, []
     for _ in range(6000):
         users.draw_vectors(items, 1.5)
         users.draw_prior_means(items)
@@ -92,7 +90,7 @@ def test_a_sweep_keeps_its_running_values_true():
 
 def test_cutting_a_sweep_into_short_calls_changes_nothing(monkeypatch):
     whole = start_chain(stars())
-    monkeypatch.setattr(side, "_WORK_PER_CALL", 2000)
+    monkeypatch.setattr("cfnumba.models.bayesian.chain._WORK_PER_CALL", 2000)
     cut = start_chain(stars())
     assert len(whole.users.calls) == 1 and len(cut.users.calls) > 10
     assert [whole.sweep() for _ in range(5)] == [cut.sweep() for _ in range(5)]
@@ -100,13 +98,13 @@ def test_cutting_a_sweep_into_short_calls_changes_nothing(monkeypatch):
 
 def record(n_sweeps, most, stop):
     """Each draw is its sweep's number."""
-    samples = Samples(n_sweeps, most)
+    averages = Averages(n_sweeps, most)
     for sweep in range(1, stop + 1):
         draw = np.full((1, 2), sweep, dtype=np.float32)
-        samples.begin_sweep(sweep)
-        samples.add_by_stretch(vectors=draw)
-        samples.add_overall(squares=draw**2)
-    biases, factors, variances = samples.summarize("vectors", "squares")
+        averages.begin_sweep(sweep)
+        averages.add_by_stretch(vectors=draw)
+        averages.add_overall(squares=draw**2)
+    biases, factors, variances = averages.posterior("vectors", "squares")
     return biases[0], factors.ravel().tolist(), variances[0].tolist()
 
 

@@ -6,14 +6,14 @@ import pytest
 from cfnumba.jit.simd import LANES, aligned_zeros
 from cfnumba.jit.sparse import Rows
 from cfnumba.models.bayesian import gibbs_kernels as gibbs
-from cfnumba.models.bayesian.side import sum_norms, width_for
+from cfnumba.models.bayesian.chain import sum_norms, width_for
 from tests.reference import gibbs as reference
 
 N_ROWS, N_COLUMNS = 7, 150
 PARTS = np.array([0, 2, 2, N_ROWS])
 
 sizes = pytest.mark.parametrize("size", [2, 7, 8, 9, 23, 31])
-carries = pytest.mark.parametrize("carry", [0.0, -0.8])
+relaxations = pytest.mark.parametrize("relaxation", [0.0, -0.8])
 
 
 @pytest.fixture
@@ -51,22 +51,22 @@ def sparse(touched, ratings):
 
 
 @sizes
-@carries
-def test_vectors(rng, size, carry):
+@relaxations
+def test_vectors(rng, size, relaxation):
     touched, ratings = sample(rng)
     own = gibbs.Vectors(padded_vectors(rng, N_ROWS, size), positive(rng, N_ROWS))
     other = gibbs.Vectors(padded_vectors(rng, N_COLUMNS, size), positive(rng, N_COLUMNS))
     prior = gibbs.Prior(padded_vectors(rng, N_ROWS, size), positive(rng, size))
-    step = gibbs.Step(normal(rng, N_ROWS, size), carry)
+    gaussians = gibbs.Gaussians(normal(rng, N_ROWS, size), relaxation)
     expected = np.zeros(own.values.shape)
     for row in range(N_ROWS):
         noise_precisions = (own.weights[row] * other.weights) ** 2
         equations = reference.row_equations(ratings[row], noise_precisions, other.values[:, :size])
         old, mean = own.values[row, :size], prior.means[row, :size]
         expected[row, :size] = reference.draw_vector(
-            old, equations, mean, prior.precisions, step.noise[row], carry
+            old, equations, mean, prior.precisions, gaussians.noise[row], relaxation
         )
-    gibbs.draw_vectors(sparse(touched, ratings), own, other, prior, step, PARTS)
+    gibbs.draw_vectors(sparse(touched, ratings), own, other, prior, gaussians, PARTS)
     np.testing.assert_allclose(own.values, expected, atol=1e-4)
     assert not own.values[:, size:].any()
 
@@ -77,8 +77,8 @@ def test_a_system_that_rounding_makes_singular_has_a_finite_answer(rng):
     other = gibbs.Vectors(aligned_zeros(N_COLUMNS, LANES), np.full(N_COLUMNS, np.float32(1e3)))
     other.values[:, 1:3] = 1
     prior = gibbs.Prior(aligned_zeros(N_ROWS, LANES), np.ones(3, dtype=np.float32))
-    step = gibbs.Step(normal(rng, N_ROWS, 3), 0.0)
-    gibbs.draw_vectors(sparse(touched, ratings), own, other, prior, step, PARTS)
+    gaussians = gibbs.Gaussians(normal(rng, N_ROWS, 3), 0.0)
+    gibbs.draw_vectors(sparse(touched, ratings), own, other, prior, gaussians, PARTS)
     assert np.isfinite(own.values).all()
 
 
@@ -93,15 +93,24 @@ def test_errors(rng, size):
 
 
 @sizes
-@carries
-def test_implicit_vectors(rng, size, carry):
+@relaxations
+def test_implicit_vectors(rng, size, relaxation):
     touched, ratings = sample(rng)
     weights, vectors = reference.sum_weights(touched), normal(rng, N_ROWS, size)
     norms = sum_norms(sparse(touched, ratings).starts)
     implicit = gibbs.Implicit(normal(rng, N_COLUMNS, size), positive(rng, size), norms)
-    precisions, step = positive(rng, size), gibbs.Step(normal(rng, N_COLUMNS, size), carry)
+    precisions, gaussians = (
+        positive(rng, size),
+        gibbs.Gaussians(normal(rng, N_COLUMNS, size), relaxation),
+    )
     expected = reference.draw_implicit(
-        implicit.vectors, vectors, touched, precisions, implicit.precisions, step.noise, carry
+        implicit.vectors,
+        vectors,
+        touched,
+        precisions,
+        implicit.precisions,
+        gaussians.noise,
+        relaxation,
     )
 
     def residuals_by_lane(y):
@@ -111,20 +120,20 @@ def test_implicit_vectors(rng, size, carry):
 
     columns, residuals = sparse(touched.T, ratings.T), residuals_by_lane(implicit.vectors)
     for first, last in (0, 40), (40, N_COLUMNS):
-        gibbs.draw_implicit(columns, implicit, residuals, precisions, step, first, last)
+        gibbs.draw_implicit(columns, implicit, residuals, precisions, gaussians, first, last)
     np.testing.assert_allclose(implicit.vectors, expected, atol=1e-4)
     np.testing.assert_allclose(residuals, residuals_by_lane(expected), atol=1e-4)
 
 
-@carries
-def test_group_biases(rng, carry):
+@relaxations
+def test_group_biases(rng, relaxation):
     groups = gibbs.Groups(rng.integers(5, size=40, dtype=np.uint32), normal(rng, 6))
     errors, targets, precisions = normal(rng, 40), normal(rng, 40), positive(rng, 40)
-    step = gibbs.Step(normal(rng, 6, 1), carry)
+    gaussians = gibbs.Gaussians(normal(rng, 6, 1), relaxation)
     expected = reference.draw_group_biases(
-        groups.biases, groups.of_entry, errors, precisions, 2.0, step.noise[:, 0], carry
+        groups.biases, groups.of_entry, errors, precisions, 2.0, gaussians.noise[:, 0], relaxation
     )
     left = np.array([errors, targets]) - (expected - groups.biases)[groups.of_entry]
-    gibbs.draw_group_biases(groups, 2.0, step, precisions, errors, targets)
+    gibbs.draw_group_biases(groups, 2.0, gaussians, precisions, errors, targets)
     np.testing.assert_allclose(groups.biases, expected, atol=1e-5)
     np.testing.assert_allclose([errors, targets], left, atol=1e-5)

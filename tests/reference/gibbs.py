@@ -6,8 +6,8 @@
 import numpy as np
 
 
-def relaxed(old, mean, scatter, carry):
-    return mean + carry * (old - mean) + scatter
+def relaxed(old, mean, scatter, relaxation):
+    return mean + relaxation * (old - mean) + scatter
 
 
 def row_equations(ratings, noise_precisions, others):
@@ -21,10 +21,10 @@ def row_equations(ratings, noise_precisions, others):
     return matrix, right
 
 
-def draw_vector(old, equations, prior_mean, prior_precisions, noise, carry):
+def draw_vector(old, equations, prior_mean, prior_precisions, noise, relaxation):
     matrix = equations[0] + np.diag(prior_precisions)
     mean = np.linalg.solve(matrix, equations[1] + prior_precisions * prior_mean)
-    return relaxed(old, mean, np.linalg.solve(np.linalg.cholesky(matrix).T, noise), carry)
+    return relaxed(old, mean, np.linalg.solve(np.linalg.cholesky(matrix).T, noise), relaxation)
 
 
 def sum_weights(touched):
@@ -32,23 +32,23 @@ def sum_weights(touched):
     return touched / np.sqrt(np.maximum(touched.sum(axis=1, keepdims=True), 1))
 
 
-def draw_implicit(y, vectors, touched, precisions, y_precisions, noise, carry):
+def draw_implicit(y, vectors, touched, precisions, y_precisions, noise, relaxation):
     y, weights = y.astype(float), sum_weights(touched)
     for j, k in np.ndindex(y.shape):
         without_j = vectors[:, k] - weights @ y[:, k] + weights[:, j] * y[j, k]
         precision = y_precisions[k] + precisions[k] * np.sum(weights[:, j] ** 2)
         mean = precisions[k] * (weights[:, j] @ without_j) / precision
-        y[j, k] = relaxed(y[j, k], mean, noise[j, k] / np.sqrt(precision), carry)
+        y[j, k] = relaxed(y[j, k], mean, noise[j, k] / np.sqrt(precision), relaxation)
     return y
 
 
-def draw_group_biases(biases, groups, errors, noise_precisions, prior_precision, noise, carry):
+def draw_group_biases(biases, groups, errors, noise_precisions, prior_precision, noise, relaxation):
     drawn = np.empty(len(biases))
     for group, old in enumerate(biases):
         own = groups == group
         precision = prior_precision + noise_precisions[own].sum()
         mean = noise_precisions[own] @ (errors[own] + old) / precision
-        drawn[group] = relaxed(old, mean, noise[group] / np.sqrt(precision), carry)
+        drawn[group] = relaxed(old, mean, noise[group] / np.sqrt(precision), relaxation)
     return drawn
 
 

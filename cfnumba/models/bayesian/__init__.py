@@ -1,1 +1,1 @@
-"""The Gibbs sampler behind `BayesianSVDpp`, and what is kept of its draws."""
+"""`BayesianSVDpp`: its Markov chain (`chain`), and what is kept of the draws (`posterior`)."""

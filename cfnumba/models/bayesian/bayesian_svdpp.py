@@ -1,21 +1,23 @@
 """`BayesianSVDpp`: SVD++ on both sides, with time biases, fitted by Gibbs sampling."""
 
-from typing import Annotated, Any, ClassVar, Literal, overload
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, overload
 
 import numpy as np
 from pydantic import Field
 
 from cfnumba.arrays import UNKNOWN, Codes, Doubles, Flags, Floats, Integers
 from cfnumba.data.feedback import Feedback, Pairs
+from cfnumba.jit.sparse import Rows
 from cfnumba.memory import require_memory
 from cfnumba.models.baselines.biases import or_zero
-from cfnumba.models.bayesian.chain import Chain
-from cfnumba.models.bayesian.fold_in import fold_in_users
-from cfnumba.models.bayesian.periods import TIME_TERMS, period_keys
-from cfnumba.models.bayesian.samples import count_samples
-from cfnumba.models.bayesian.side import width_for
-from cfnumba.models.bayesian.spread import predictive_std
-from cfnumba.models.bayesian.training import Sampling
+from cfnumba.models.bayesian.chain import ITEM_STRENGTH, USER_STRENGTH, Chain, width_for
+from cfnumba.models.bayesian.posterior import (
+    Averages,
+    Posterior,
+    score_variances,
+    users_given_items,
+)
+from cfnumba.models.bayesian.time_biases import TIME_TERMS, period_keys
 from cfnumba.models.core.epochs import Monitor, run_epochs
 from cfnumba.models.core.model import Contribution, Model, Side
 from cfnumba.models.core.parameters import Count, Range, SearchSpace, Seed
@@ -33,21 +35,35 @@ _FACTORS_BY_DENSITY = {0: 6, 5: 14, 20: 30, 60: 46}
 
 
 class BayesianSVDpp(Model):
-    """r̂ = μ + b_u + b_i + p_u · q_i + time biases, averaged over the posterior.
+    """SVD++ averaged over all the weights that could explain the ratings, by Gibbs sampling.
+
+        r̂ = μ + b_u + b_i + p_u · q_i + time biases
 
     The prior mean of (b_u, p_u) is |N(u)|^-½ Σ y_j, and that of (b_i, q_i) is its mirror image: the
-    "flipped" SVD++ of Rendle, Zhang & Koren (2019). Every precision is sampled too, so there is no
-    step size or λ. An epoch is one sweep. Arrays are in units of `rating_unit_`.
+    "flipped" SVD++ of Rendle, Zhang & Koren (2019), "On the Difficulty of Evaluating Baselines".
+    Every precision is sampled too, so there is no step size or penalty to tune.
+
+    Examples
+    --------
+    >>> train, test = cf.random_split(cf.make_ratings(2_000))
+    >>> model = cf.BayesianSVDpp(n_epochs=20).fit(train)
+    >>> means, stds = model.predict(test, return_std=True)
+    >>> bool((stds > 0).all())
+    True
     """
 
     n_factors: Annotated[int, Field(ge=1, le=MOST_FACTORS)] | Literal["auto"] = "auto"
+    """The length of p and q. "auto" is 6 to 46, more for denser data."""
     n_epochs: Count = 200
+    """Sweeps, each of which draws every unknown once. The first fifth is discarded."""
     n_samples: Count = 8
+    """The draws are kept as their means over this many stretches, which bounds the model's size."""
     random_state: Seed = 0
+    """The seed of the draws."""
 
     global_mean_: float = learned()
     rating_unit_: float = learned()
-    """The ratings' standard deviation over 1.1, which is 0 if they are all the same."""
+    """The unit of all the arrays: the ratings' standard deviation over 1.1. It may be 0."""
     user_biases_: Floats = learned("users")
     item_biases_: Floats = learned("items")
     user_factors_: Floats = learned("users", "samples", "factors")
@@ -77,7 +93,8 @@ class BayesianSVDpp(Model):
 
     def _fit(self, feedback: Feedback, monitor: Monitor) -> None:
         n_factors = _factors_for(feedback) if self.n_factors == "auto" else int(self.n_factors)
-        self._require_memory(n_factors)
+        averages = Averages(self.n_epochs, self.n_samples)
+        self._require_memory(n_factors, averages.n_samples)
         self.global_mean_, self.rating_unit_ = feedback.mean, feedback.std / _PRIOR_STD
         self.time_range_, self.time_keys_ = np.zeros(2), np.empty(0, dtype=np.int64)
         with stage("Starting the chain"):
@@ -88,10 +105,11 @@ class BayesianSVDpp(Model):
                 keys = period_keys(feedback.pairs(), self.time_range_)
                 self.time_keys_ = chain.add_time_biases(keys)
                 del keys
-        self.history_ = run_epochs(self, Sampling(self, chain), monitor, n_epochs=self.n_epochs)
+        trainer = _ChainTrainer(self, chain, averages)
+        self.history_ = run_epochs(self, trainer, monitor, n_epochs=self.n_epochs)
 
-    def _require_memory(self, n_factors: int) -> None:
-        feedback, n_samples = self.feedback_, count_samples(self.n_epochs, self.n_samples)
+    def _require_memory(self, n_factors: int, n_samples: int) -> None:
+        feedback = self.feedback_
         # The samples exist as sums, as means, and while they are split; the chain needs 8 more.
         n_vectors = (3 * n_samples + 8) * (feedback.n_users + 2 * feedback.n_items)
         bytes_per_entry = 40 if feedback.times is None else 140
@@ -138,7 +156,18 @@ class BayesianSVDpp(Model):
         """A score for each row and, if asked, the standard deviation of its rating around it."""
         pairs = self._locate(X)
         scores = self._predict_codes(pairs, clip=clip)
-        return (scores, predictive_std(self, pairs)) if return_std else scores
+        return (scores, self._rating_stds(pairs)) if return_std else scores
+
+    def _rating_stds(self, pairs: Pairs) -> Doubles:
+        """From the noise, the time biases of periods not yet met, and the doubt about vectors."""
+        noise = or_zero(self.user_noise_, pairs.users) + or_zero(self.item_noise_, pairs.items)
+        variances = self.noise_variance_ * np.exp(noise, dtype=np.float64)
+        for variance, (_, met) in zip(self.time_variances_, self._time_terms(pairs), strict=True):
+            variances += variance * ~met
+        users = Posterior(self.user_biases_, self.user_factors_, self.user_variances_)
+        items = Posterior(self.item_biases_, self.item_factors_, self.item_variances_)
+        variances += score_variances(users, pairs.users, items, pairs.items)
+        return self.rating_unit_ * np.sqrt(variances)
 
     def _time_terms(self, pairs: Pairs) -> list[tuple[Floats, Flags]]:
         """For each of `TIME_TERMS`, every pair's bias, and whether training met its period."""
@@ -204,7 +233,67 @@ class BayesianSVDpp(Model):
         return cosines(_end_to_end(factors), codes)
 
     def _fold_in(self, users: Codes) -> None:
-        fold_in_users(self, users)
+        """Noise levels and time biases stay as they are."""
+        feedback = self.feedback_
+        owners, entries = feedback.entries_of(users)
+        items = feedback.item_codes[entries]
+        times = None if feedback.times is None else feedback.times[entries]
+        targets = self._standardized(feedback.values[entries])
+        for biases, _ in self._time_terms(Pairs(users[owners], items.view(np.int32), times)):
+            targets -= biases
+        folded = users_given_items(
+            Rows(np.searchsorted(owners, np.arange(len(users) + 1)), items, targets),
+            Posterior(self.item_biases_, self.item_factors_, self.item_variances_),
+            self.implicit_vectors_,
+            self.user_precisions_,
+            user_reliabilities=np.exp(-self.user_noise_[users]),
+            item_noise_variances=np.float32(self.noise_variance_) * np.exp(self.item_noise_),
+        )
+        self.user_biases_[users], self.user_factors_[users], self.user_variances_[users] = folded
+
+
+class _ChainTrainer(NamedTuple):
+    """Runs a sweep for each epoch, and hands the averages of the draws to the model."""
+
+    model: BayesianSVDpp
+    chain: Chain
+    averages: Averages
+
+    def run_epoch(self, epoch: int) -> float:
+        model, chain, averages = self
+        rmse = chain.sweep()
+        users, items = chain.users.centered_vectors(), chain.items.centered_vectors()
+        time_biases = [groups.biases for groups in chain.time_groups]
+        averages.begin_sweep(epoch)
+        averages.add_by_stretch(users=users, items=items, implicit=chain.users.implicit.vectors)
+        averages.add_overall(
+            offset=chain.users.mean_bias + chain.items.mean_bias,
+            user_squares=users**2,
+            item_squares=items**2,
+            user_precisions=chain.users.prior.precisions,
+            noise=1 / chain.noise_precision,
+            user_noise=1 / chain.users.reliabilities,
+            item_noise=1 / chain.items.reliabilities,
+            time_biases=np.concatenate([np.empty(0, dtype=np.float32), *time_biases]),
+            time_variances=1 / chain.time_precisions,
+        )
+        return rmse * model.rating_unit_
+
+    def publish(self) -> None:
+        model, averages, mean = self.model, self.averages, self.averages.mean
+        model.global_mean_ = model.feedback_.mean + model.rating_unit_ * mean("offset")
+        users = averages.posterior("users", "user_squares")
+        model.user_biases_, model.user_factors_, model.user_variances_ = users
+        items = averages.posterior("items", "item_squares")
+        model.item_biases_, model.item_factors_, model.item_variances_ = items
+        model.implicit_vectors_ = averages.samples("implicit")
+        model.user_precisions_ = mean("user_precisions")
+        model.time_biases_, model.time_variances_ = mean("time_biases"), mean("time_variances")
+        # 1 / reliability has this mean under the prior, which is all that a stranger has.
+        usual_user, usual_item = (n / (n - 2) for n in (USER_STRENGTH, ITEM_STRENGTH))
+        model.noise_variance_ = mean("noise") * usual_user * usual_item
+        model.user_noise_ = np.log(mean("user_noise") / usual_user)
+        model.item_noise_ = np.log(mean("item_noise") / usual_item)
 
 
 def _factors_for(feedback: Feedback) -> int:

@@ -20,7 +20,7 @@ GATHERED = 64
 
 
 class Vectors(NamedTuple):
-    """One side's current draw."""
+    """The current draw of the users, or of the items."""
 
     values: Floats
     weights: Floats
@@ -33,16 +33,16 @@ class Prior(NamedTuple):
     """One for each component, and none for the padding."""
 
 
-class Step(NamedTuple):
-    """A move to mean + `carry` × (old − mean) + the conditional's spread × `noise`."""
+class Gaussians(NamedTuple):
+    """A draw is its conditional's mean + `relaxation` × (old − mean) + its spread × `noise`."""
 
     noise: Floats
-    carry: float
+    relaxation: float
 
 
 @kernel
 def draw_vectors(
-    rows: Rows, own: Vectors, other: Vectors, prior: Prior, step: Step, parts: Offsets
+    rows: Rows, own: Vectors, other: Vectors, prior: Prior, gaussians: Gaussians, parts: Offsets
 ) -> None:
     """Draw the vector of each row from `parts[0]` to `parts[-1]`, given the columns' vectors."""
     size, width = len(prior.precisions), own.values.shape[1]
@@ -58,10 +58,11 @@ def draw_vectors(
                 add_products(system, design, count)
             factorize(system, prior.precisions)
             for k in range(size):
-                system[k, size] = (1 - step.carry) * system[k, size] + step.noise[row, k]
+                relaxed = (1 - gaussians.relaxation) * system[k, size]
+                system[k, size] = relaxed + gaussians.noise[row, k]
             solve_upper(system, size, solution)
             for k in range(0, width, LANES):
-                kept = step.carry * load(own.values, row, k)
+                kept = gaussians.relaxation * load(own.values, row, k)
                 store(own.values, row, k, kept + load(solution, 0, k))
 
 
@@ -126,7 +127,7 @@ def draw_implicit(
     implicit: Implicit,
     residuals: Floats,
     precisions: Floats,
-    step: Step,
+    gaussians: Gaussians,
     first: int,
     last: int,
 ) -> None:
@@ -139,13 +140,13 @@ def draw_implicit(
         own, change = residuals[lane], np.zeros((1, LANES), dtype=np.float32)
         for j in range(first, last):
             entries = range(uint64(columns.starts[j]), uint64(columns.starts[j + 1]))
-            pull, weight = splat(0), np.float32(0)
+            gradient, curvature = splat(0), np.float32(0)
             for entry in entries:
                 norm = implicit.norms[columns.columns[entry]]
-                pull += norm * load(own, columns.columns[entry], 0)
-                weight += norm * norm
-            store(change, 0, 0, pull)
-            _move_implicit(implicit, j, lane * LANES, weight, precisions, step, change)
+                gradient += norm * load(own, columns.columns[entry], 0)
+                curvature += norm * norm
+            store(change, 0, 0, gradient)
+            _draw_lane(implicit, j, lane * LANES, curvature, precisions, gaussians, change)
             moved = load(change, 0, 0)
             for entry in entries:
                 row = columns.columns[entry]
@@ -153,20 +154,21 @@ def draw_implicit(
 
 
 @inlined
-def _move_implicit(
+def _draw_lane(
     implicit: Implicit,
     j: int,
     start: int,
-    weight: np.float32,
+    curvature: np.float32,
     precisions: Floats,
-    step: Step,
+    gaussians: Gaussians,
     change: Floats,
 ) -> None:
     """Draw a lane of y_j. `change` brings Σ norm × residual, and takes back how far y_j moved."""
     for k in range(start, min(start + LANES, len(precisions))):
-        old, pull = implicit.vectors[j, k], precisions[k] * change[0, k - start]
-        moved = _move(
-            old, implicit.precisions[k], pull, precisions[k] * weight, step.carry, step.noise[j, k]
+        old, gradient = implicit.vectors[j, k], precisions[k] * change[0, k - start]
+        prior, noise = implicit.precisions[k], gaussians.noise[j, k]
+        moved = _change(
+            old, prior, gradient, precisions[k] * curvature, gaussians.relaxation, noise
         )
         implicit.vectors[j, k], change[0, k - start] = old + moved, moved
 
@@ -182,7 +184,7 @@ class Groups(NamedTuple):
 def draw_group_biases(
     groups: Groups,
     precision: float,
-    step: Step,
+    gaussians: Gaussians,
     precisions: Floats,
     errors: Floats,
     targets: Floats,
@@ -191,14 +193,16 @@ def draw_group_biases(
 
     Both `errors` and `targets` have had the old biases taken out, and end with the new ones out.
     """
-    pulls, weights = np.zeros(len(groups.biases)), np.zeros(len(groups.biases))
+    gradients, curvatures = np.zeros(len(groups.biases)), np.zeros(len(groups.biases))
     for entry in range(len(errors)):
-        pulls[groups.of_entry[entry]] += precisions[entry] * errors[entry]
-        weights[groups.of_entry[entry]] += precisions[entry]
+        gradients[groups.of_entry[entry]] += precisions[entry] * errors[entry]
+        curvatures[groups.of_entry[entry]] += precisions[entry]
     moves = np.empty_like(groups.biases)
     for group in range(len(moves)):
-        old, noise = groups.biases[group], step.noise[group, 0]
-        moves[group] = _move(old, precision, pulls[group], weights[group], step.carry, noise)
+        old, noise = groups.biases[group], gaussians.noise[group, 0]
+        moves[group] = _change(
+            old, precision, gradients[group], curvatures[group], gaussians.relaxation, noise
+        )
         groups.biases[group] += moves[group]
     for entry in range(len(errors)):
         errors[entry] -= moves[groups.of_entry[entry]]
@@ -206,9 +210,12 @@ def draw_group_biases(
 
 
 @inlined
-def _move(
-    old: float, prior: float, pull: float, weight: float, carry: float, noise: float
+def _change(
+    old: float, prior: float, gradient: float, curvature: float, relaxation: float, noise: float
 ) -> float:
-    """How far one coefficient goes, where pull = Σ τ x e and weight = Σ τ x² over its data."""
-    spread = np.float32(1) / np.sqrt(prior + weight)
-    return spread * ((1 - carry) * spread * (pull - prior * old) + noise)
+    """How far a draw moves one coefficient, given gradient = Σ τ x e and curvature = Σ τ x².
+
+    The sums are over its data, with the noise precision τ, the input x and the error e.
+    """
+    spread = np.float32(1) / np.sqrt(prior + curvature)
+    return spread * ((1 - relaxation) * spread * (gradient - prior * old) + noise)

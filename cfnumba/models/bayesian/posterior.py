@@ -1,0 +1,155 @@
+"""What is kept of the chain's draws, and what follows from it: error bars and new users' vectors.
+
+A *sample* is the mean of the draws in one stretch of the chain. Within a stretch the factors barely
+rotate, so they can be averaged before they are multiplied. A few such samples predict as well as
+all the draws would, and far better than a few draws.
+"""
+
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cfnumba.arrays import UNKNOWN, Codes, Doubles, Floats
+from cfnumba.jit.simd import aligned_zeros
+from cfnumba.jit.sparse import Rows
+from cfnumba.models.bayesian import gibbs_kernels as gibbs
+from cfnumba.models.bayesian.chain import entry_matrix, share_out, sum_norms, width_for
+from cfnumba.progress import batches
+
+_BURN_IN_SHARE = 5
+_FACTORS_PER_BATCH = 1 << 21
+
+
+class Posterior(NamedTuple):
+    """What is known of each user's vector, or of each item's."""
+
+    biases: Floats
+    factors: Floats
+    """Rows × samples × factors."""
+    variances: Floats
+    """What the means leave out, for the bias and then each factor."""
+
+
+class Averages:
+    """Running means of named values. During the burn-in they hold only the latest draw."""
+
+    def __init__(self, n_sweeps: int, most_samples: int) -> None:
+        self._burn_in = n_sweeps // _BURN_IN_SHARE
+        self._n_kept = n_sweeps - self._burn_in
+        self.n_samples = min(most_samples, self._n_kept)
+
+    def begin_sweep(self, sweep: int) -> None:
+        """Sweeps are counted from 1."""
+        position = sweep - 1 - self._burn_in
+        if position <= 0:
+            self._lengths: list[int] = []
+            self._totals: dict[str, Any] = defaultdict(float)
+            self._stretches: list[dict[str, Any]] = []
+        if max(position, 0) * self.n_samples // self._n_kept == len(self._lengths):
+            self._lengths.append(0)
+            self._stretches.append(defaultdict(float))
+        self._lengths[-1] += 1
+
+    def add_overall(self, **values: Any) -> None:
+        for name, value in values.items():
+            self._totals[name] += value
+
+    def add_by_stretch(self, **values: Floats) -> None:
+        for name, value in values.items():
+            self._stretches[-1][name] += value
+
+    def mean(self, name: str) -> Any:
+        return self._totals[name] / sum(self._lengths)
+
+    def samples(self, name: str) -> Floats:
+        """Rows × samples × components."""
+        means = np.stack([sums[name] for sums in self._stretches], axis=1)
+        means /= np.array(self._lengths, dtype=np.float32)[:, np.newaxis]
+        return means
+
+    def posterior(self, vectors: str, squares: str) -> Posterior:
+        samples = self.samples(vectors)
+        shares = np.array(self._lengths, dtype=np.float32) / sum(self._lengths)
+        biases = np.einsum("rs,s->r", samples[:, :, 0], shares)
+        kept_squares = np.einsum("rsk,rsk,s->rk", samples, samples, shares)
+        kept_squares[:, 0] = biases**2
+        variances = (self.mean(squares) - kept_squares).clip(min=0)
+        return Posterior(biases, samples[:, :, 1:].copy(), variances)
+
+
+def score_variances(
+    users: Posterior, user_codes: Codes, items: Posterior, item_codes: Codes
+) -> Doubles:
+    """The variance of b_u + b_i + p_u · q_i for each pair.
+
+    It is that between the samples, plus that within one, whose components count as independent.
+    """
+    unknown_user = _stranger_variances(users, user_codes)
+    unknown_item = _stranger_variances(items, item_codes)
+    variances = np.empty(len(user_codes))
+    for part in batches("Spread", len(variances), _FACTORS_PER_BATCH // users.factors[0].size):
+        p, of_user = _look_up(users, user_codes[part], unknown_user)
+        q, of_item = _look_up(items, item_codes[part], unknown_item)
+        between = np.einsum("nsk,nsk->ns", p, q).var(axis=1)
+        of_p, of_q = of_user[:, 1:], of_item[:, 1:]
+        within = of_p * _mean_squares(q) + of_q * _mean_squares(p) + of_p * of_q
+        variances[part] = of_user[:, 0] + of_item[:, 0] + between + within.sum(axis=1)
+    return variances
+
+
+def _stranger_variances(known: Posterior, asked: Codes) -> Doubles | float:
+    """A stranger might be any of those that are known."""
+    if UNKNOWN not in asked:
+        return 0.0
+    squares = np.column_stack([known.biases**2, _mean_squares(known.factors)])
+    return (squares + known.variances).mean(axis=0, dtype=np.float64)
+
+
+def _look_up(known: Posterior, codes: Codes, stranger: Doubles | float) -> tuple[Floats, Floats]:
+    factors, variances = known.factors[codes], known.variances[codes]
+    factors[codes == UNKNOWN], variances[codes == UNKNOWN] = 0, stranger
+    return factors, variances
+
+
+def _mean_squares(factors: Floats) -> Floats:
+    return np.einsum("nsk,nsk->nk", factors, factors) / factors.shape[1]
+
+
+def users_given_items(
+    targets: Rows,
+    items: Posterior,
+    implicit_vectors: Floats,
+    prior_precisions: Floats,
+    user_reliabilities: Floats,
+    item_noise_variances: Floats,
+) -> Posterior:
+    """For each row of `targets`, the mean of the user's vector given each sample of the items."""
+    n_users, (n_items, n_samples, size) = len(user_reliabilities), implicit_vectors.shape
+    # The doubt about an item's vector counts as more noise in its ratings.
+    user_squares = np.concatenate([[1], 1 / prior_precisions[1:]], dtype=np.float32)
+    doubt = np.einsum("ik,k->i", items.variances, user_squares)
+    item_reliabilities = 1 / (doubt + item_noise_variances)
+
+    own = gibbs.Vectors(aligned_zeros(n_users, width_for(size)), np.sqrt(user_reliabilities))
+    given = gibbs.Vectors(aligned_zeros(n_items, width_for(size)), np.sqrt(item_reliabilities))
+    given.values[:, 0] = items.biases
+    no_noise = gibbs.Gaussians(np.zeros((n_users, size), dtype=np.float32), 0.0)
+    touched = entry_matrix(targets, n_items, np.ones_like(targets.values))
+    biases = np.zeros(n_users, dtype=np.float32)
+    factors = np.empty((n_users, n_samples, size - 1), dtype=np.float32)
+    for sample in (part.start for part in batches("Folding in", n_samples, 1)):
+        sums = touched @ implicit_vectors[:, sample]
+        prior = gibbs.Prior(sums * sum_norms(targets.starts)[:, np.newaxis], prior_precisions)
+        given.values[:, 1:size] = items.factors[:, sample]
+        for parts in share_out(targets.starts, size):
+            gibbs.draw_vectors(targets, own, given, prior, no_noise, parts)
+        biases += own.values[:, 0] / n_samples
+        factors[:, sample] = own.values[:, 1:size]
+
+    # Each component's variance, given the others.
+    precisions = np.repeat(user_reliabilities, np.diff(targets.starts))
+    precisions *= item_reliabilities[targets.columns] * ~np.isnan(targets.values)
+    item_squares = np.insert(_mean_squares(items.factors), 0, 1, axis=1)
+    evidence = entry_matrix(targets, n_items, precisions) @ item_squares
+    return Posterior(biases, factors, 1 / (prior_precisions + evidence))
