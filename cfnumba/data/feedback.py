@@ -6,6 +6,8 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse
+from numpy.typing import ArrayLike
 
 from cfnumba.arrays import UNKNOWN, Codes, Doubles, Flags, Floats, Integers, unlocked
 from cfnumba.data.ids import Vocabulary
@@ -39,6 +41,7 @@ class _Entries(NamedTuple):
     values: Floats
     seen: Flags
     times: Doubles | None
+    weights: Floats | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +62,7 @@ class Feedback:
     """Seconds since 1970, or NaN. Kept only for a model that uses time, from data that has it."""
     scale: Scale | None
     weights: Floats | None = None
-    """How much each entry counts in training. None if all count once."""
+    """How much each entry counts in training, always above 0. None if all count once."""
 
     @classmethod
     def from_ratings(
@@ -68,34 +71,35 @@ class Feedback:
         times = ratings.seconds() if with_times and ratings.why_no_time() is None else None
         users, items = ratings.users, ratings.items
         seen = np.ones(len(ratings), dtype=bool)
-        entries = _Entries(ratings.user_codes, ratings.item_codes, ratings.values, seen, times)
+        codes = ratings.user_codes, ratings.item_codes
+        entries = _Entries(*codes, ratings.values, seen, times, ratings.weights)
         if implicit is not None:
             users, items = users.extended(implicit.users), items.extended(implicit.items)
             unrated = np.full(len(implicit), np.nan, dtype=np.float32)
             extra = _recode(implicit, users, items)._replace(
-                values=unrated, seen=np.zeros(len(implicit), dtype=bool)
+                values=unrated, seen=np.zeros(len(implicit), dtype=bool), weights=None
             )
             entries = _join(entries, extra)
         return _collect(users, items, entries, ratings.scale)
 
     def updated(self, ratings: Ratings) -> "Feedback":
-        """With more rows, all of known items. A new rating replaces an old one."""
+        """With more rows, all of known items. A new rating replaces an old one; clicks add up."""
         users = self.users.extended(ratings.users)
-        old = _Entries(*self.pairs()[:2], self.values, self.seen, self.times)
+        old = _Entries(*self.pairs()[:2], self.values, self.seen, self.times, self.weights)
         return _collect(
             users, self.items, _join(old, _recode(ratings, users, self.items)), self.scale
         )
 
     def select(self, kept: Flags) -> "Feedback":
         """Some of the entries, under the same codes."""
-        dropped_before = np.searchsorted(np.flatnonzero(~kept), self.starts)
         return replace(
             self,
-            starts=self.starts - dropped_before,
+            starts=self._starts(kept),
             item_codes=self.item_codes[kept],
             values=self.values[kept],
             seen=self.seen[kept],
             times=None if self.times is None else self.times[kept],
+            weights=None if self.weights is None else self.weights[kept],
         )
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -139,9 +143,29 @@ class Feedback:
     @cached_property
     def digest(self) -> str:
         hashed = hashlib.sha256(repr((self.n_items, self.scale)).encode())
-        for array in self.starts, self.item_codes, self.values:
-            hashed.update(array.data)
+        for array in self.starts, self.item_codes, self.values, self.seen, self.weights:
+            if array is not None:
+                hashed.update(array.data)
         return hashed.hexdigest()
+
+    def to_sparse(self, values: ArrayLike | None = None) -> scipy.sparse.csr_array:
+        """A new users × items matrix of `values`, one for each entry. A NaN is left out.
+
+        By default it holds the ratings or, for a click log, each row's weight.
+        """
+        if values is None and self.n_ratings:
+            values = self.values
+        elif values is None:
+            weights = np.float32(1) if self.weights is None else self.weights
+            values = np.where(self.seen, weights, np.float32(np.nan))
+        values = np.asarray(values)
+        kept = ~np.isnan(values)
+        index = np.int32 if len(self) < 2**31 else np.int64
+        rows = values[kept], self.item_codes[kept].astype(index), self._starts(kept).astype(index)
+        return scipy.sparse.csr_array(rows, shape=(self.n_users, self.n_items))
+
+    def _starts(self, kept: Flags) -> Offsets:
+        return self.starts - np.searchsorted(np.flatnonzero(~kept), self.starts)
 
     def by_user(self, values: Floats | None = None) -> Rows:
         """Users as rows, holding the ratings or any other `values` with one for each entry."""
@@ -203,15 +227,20 @@ def _recode(rows: Ratings, users: Vocabulary, items: Vocabulary) -> _Entries:
         rows.values,
         np.ones(len(rows), dtype=bool),
         rows.seconds(),
+        rows.weights,
     )
 
 
 def _join(first: _Entries, second: _Entries) -> _Entries:
-    users, items, values, seen, times = (
+    if first.weights is None and second.weights is not None:
+        first = first._replace(weights=np.ones_like(first.values))
+    if second.weights is None:
+        second = second._replace(weights=np.ones_like(second.values))
+    columns: list[Any] = [
         None if own is None else np.concatenate([own, other])
         for own, other in zip(first, second, strict=True)
-    )
-    return _Entries(users, items, values, seen, times)  # type: ignore[arg-type]
+    ]
+    return _Entries(*columns)
 
 
 def _collect(
@@ -228,12 +257,16 @@ def _collect(
         gather(entries.seen, order),
         None if entries.times is None else gather(entries.times, order),
         scale,
+        None if entries.weights is None else gather(entries.weights, order),
     )
     return _without_repeats(feedback)
 
 
 def _without_repeats(feedback: Feedback) -> Feedback:
-    """Of a pair's entries keep the last that is rated, else the last that was seen."""
+    """Of a pair's entries keep the last that is rated, else the last that was seen.
+
+    In a log with weights, it gets the weights of all that were seen.
+    """
     repeats_previous = np.zeros(len(feedback) + 1, dtype=bool)
     repeats_previous[1:-1] = feedback.item_codes[1:] == feedback.item_codes[:-1]
     repeats_previous[feedback.starts] = False
@@ -246,4 +279,7 @@ def _without_repeats(feedback: Feedback) -> Feedback:
     ]
     kept = np.ones(len(feedback), dtype=bool)
     kept[ranked[:-1][pair[:-1] == pair[1:]]] = False
+    if feedback.weights is not None and feedback.scale is None:
+        totals = np.bincount(pair - 1, feedback.weights[involved] * feedback.seen[involved])
+        feedback.weights[involved] = np.where(totals > 0, totals, 1)[pair - 1]
     return feedback.select(kept)

@@ -1,6 +1,5 @@
 """Fitting and scoring a model on each of k folds."""
 
-from dataclasses import asdict
 from typing import Any
 
 import pandas as pd
@@ -43,6 +42,7 @@ def _fit_and_score(model: Model, train: Ratings, test: Ratings, allow_cold: bool
     started = clock()
     model.fit(train)
     fitted = clock()
-    measure = evaluate if model.predicts_ratings and test.n_ratings else evaluate_ranking
-    metrics = asdict(measure(model, test, allow_cold=allow_cold))
+    measure: Any = evaluate if model.predicts_ratings and test.n_ratings else evaluate_ranking
+    metrics = dict(vars(measure(model, test, allow_cold=allow_cold)))
+    metrics.pop("per_user", None)
     return metrics | {"fit_seconds": fitted - started, "test_seconds": clock() - fitted}

@@ -17,6 +17,8 @@ class Evaluation:
     n_pairs: int
     n_unknown: int
     """How many of the pairs had a user or item that the model has not seen."""
+    n_seen: int
+    """How many of the pairs were trained on."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,18 +39,23 @@ class PairErrors:
             mae=float(np.abs(self.errors).mean()),
             n_pairs=len(self.predictions),
             n_unknown=self.held_out.n_unknown,
+            n_seen=self.held_out.n_seen,
         )
 
 
-def pair_errors(model: Model, test: Any, *, allow_cold: bool = False) -> PairErrors:
+def pair_errors(
+    model: Model, test: Any, *, allow_cold: bool = False, allow_seen: bool = False
+) -> PairErrors:
     """What `evaluate` sums up, pair by pair."""
-    held_out = model._held_out(test, allow_cold=allow_cold)
+    held_out = model._held_out(test, allow_cold=allow_cold, allow_seen=allow_seen)
     return PairErrors(held_out, model._predict_codes(held_out.pairs))
 
 
-def evaluate(model: Model, test: Any, *, allow_cold: bool = False) -> Evaluation:
+def evaluate(
+    model: Model, test: Any, *, allow_cold: bool = False, allow_seen: bool = False
+) -> Evaluation:
     """The RMSE and MAE of a fitted model's clipped predictions, over the rated rows of `test`.
 
     A test set that is over 90% unknown users or items is refused, unless `allow_cold`.
     """
-    return pair_errors(model, test, allow_cold=allow_cold).summary()
+    return pair_errors(model, test, allow_cold=allow_cold, allow_seen=allow_seen).summary()

@@ -15,7 +15,7 @@ from cfnumba.errors import DataError
 from cfnumba.evaluation.relevance import relevant_rows
 from cfnumba.models.core.model import Model
 from cfnumba.models.core.ranking import SCORES_PER_BATCH
-from cfnumba.models.core.scoring import refuse_if_cold
+from cfnumba.models.core.scoring import check_test_set
 from cfnumba.progress import batches
 
 
@@ -48,6 +48,7 @@ def top_k_ranks(
     relevant_from: float | None = None,
     random_state: int | None = 0,
     allow_cold: bool = False,
+    allow_seen: bool = False,
 ) -> TopKRanks:
     """Rank each top-rated test row against `n_random` items that its user has not rated.
 
@@ -61,9 +62,8 @@ def top_k_ranks(
     if relevant_from is None and rows.n_ratings:
         relevant_from = float(np.nanmax(rows.values))
     cases = np.flatnonzero(relevant_rows(rows, relevant_from))
-    pairs = model._locate(rows)
-    if not allow_cold:
-        refuse_if_cold(pairs)
+    pairs = model._locate(rows, allow_swapped=True)
+    check_test_set(model.feedback_, rows, allow_cold=allow_cold, allow_seen=allow_seen)
 
     n_available, rng = len(cases), np.random.default_rng(random_state)
     if max_cases is not None and max_cases < n_available:
@@ -109,6 +109,6 @@ def _ranks(model: Model, cases: Pairs, rivals: list[Codes]) -> Doubles:
     sizes = np.array([len(items) for items in rivals])
     owners = np.repeat(np.arange(len(sizes)), sizes)
     contests = cases.select(owners)._replace(items=np.concatenate(rivals))
-    own_scores = model._predict_codes(cases, clip=False)
-    ahead = (1 + np.sign(model._predict_codes(contests, clip=False) - own_scores[owners])) / 2
+    own_scores = model._list_scores(cases)
+    ahead = (1 + np.sign(model._list_scores(contests) - own_scores[owners])) / 2
     return np.bincount(owners, ahead, len(sizes))[sizes > 0] / sizes[sizes > 0]

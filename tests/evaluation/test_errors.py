@@ -31,7 +31,7 @@ def test_a_frame_is_scored_row_by_row_even_where_a_pair_repeats(model):
 
 def test_swapped_columns_are_refused_unless_allowed(model):
     swapped = rows(("x", "a", 4), ("y", "b", 2))
-    with pytest.raises(cf.DataError, match="swapped or mismatched"):
+    with pytest.raises(cf.DataError, match="columns are swapped"):
         cf.evaluate(model, swapped)
     assert cf.evaluate(model, swapped, allow_cold=True).n_unknown == 2
 

@@ -28,7 +28,13 @@ def test_metrics_match_the_reference(train, test, n, relevant_from, min_ratings)
     lists = {user: group["item"].tolist() for user, group in frame.groupby("user")}
 
     result = cf.evaluate_ranking(
-        model, test, n, relevant_from=relevant_from, min_ratings=min_ratings, allow_cold=True
+        model,
+        test,
+        n,
+        relevant_from=relevant_from,
+        min_ratings=min_ratings,
+        allow_cold=True,
+        allow_seen=True,
     )
 
     for name, expected in ranking_metrics(lists, relevant, n, model.item_ids_).items():
@@ -50,7 +56,7 @@ def test_the_size_of_a_batch_changes_nothing(monkeypatch):
     model = cf.Baseline().fit(ratings[200:])
     whole = cf.evaluate_ranking(model, ratings[:200])
     monkeypatch.setattr("cfnumba.evaluation.ranking.SCORES_PER_BATCH", 70)
-    assert vars(cf.evaluate_ranking(model, ratings[:200])) == pytest.approx(vars(whole))
+    assert cf.evaluate_ranking(model, ratings[:200]) == whole
 
 
 def test_held_out_pairs_given_as_implicit_can_still_be_found():
@@ -63,7 +69,7 @@ def test_held_out_pairs_given_as_implicit_can_still_be_found():
 @pytest.mark.parametrize(
     ("test", "options", "message"),
     [
-        (rows(("a", "x", 4)), {}, "seen in training"),
+        (rows(("a", "x", 4)), {"allow_seen": True}, "seen in training"),
         (rows(("x", "a", 4)), {}, "swapped"),
         (rows(("a", "y", 4)), {"relevant_from": 5}, "Lower relevant_from"),
         (rows(("a", "y", 4)), {"n": 0}, "n=0"),

@@ -25,7 +25,9 @@ def test_with_every_item_drawn_the_ranks_match_the_reference(train, test):
             own, *others = model.predict([(user, item), *rivals], clip=False)
             expected.append(share_ahead(own, others))
     assume(expected)
-    assert cf.top_k_ranks(model, test, allow_cold=True).ranks == pytest.approx(expected)
+    assert cf.top_k_ranks(model, test, allow_cold=True, allow_seen=True).ranks == pytest.approx(
+        expected
+    )
 
 
 def test_a_few_random_items_estimate_the_rank_among_all(split):

@@ -28,12 +28,13 @@ def test_lists_come_in_the_order_asked(model):
     assert len(model.recommend([])) == 0
 
 
-def test_the_floor_applies_unless_there_are_candidates(model):
+def test_the_floor_applies_to_candidates_too(model):
     assert model.recommend("d", min_ratings=2)["item"].tolist() == ["good", "hit"]
     assert len(model.recommend(["d", "new"], min_ratings=9)) == 0
     with pytest.warns(cf.Notice, match="Left out 1 "):
-        frame = model.recommend("d", candidates=["hit", "rare", "dud", "typo"], min_ratings=9)
+        frame = model.recommend("d", candidates=["hit", "rare", "dud", "typo"])
     assert frame["item"].tolist() == ["rare", "hit"]
+    assert model.recommend("d", candidates=["hit", "rare"], min_ratings=2)["item"].item() == "hit"
 
 
 def test_an_unknown_user_gets_the_most_rated_items_with_their_predictions(model):

@@ -22,8 +22,9 @@ from cfnumba.models.core.estimator import Estimator
 from cfnumba.models.core.fold_in import foldable
 from cfnumba.models.core.parameters import Count, Jobs, SearchSpace
 from cfnumba.models.core.ranking import MinRatings, TopLists, look_up, rated_enough, top_lists
-from cfnumba.models.core.scoring import HeldOut, refuse_if_cold
+from cfnumba.models.core.scoring import HeldOut, check_test_set, refuse_if_swapped
 from cfnumba.models.core.state import grow_user_axes, learned
+from cfnumba.models.core.weights import weighted_rows
 from cfnumba.progress import stage
 
 Side = Literal["user", "item"]
@@ -54,6 +55,8 @@ class Model(Estimator):
     """Whether data with no rating values is refused."""
     needs_time: ClassVar[bool] = False
     """Whether data with no usable time is refused."""
+    uses_weights: ClassVar[bool] = False
+    """Whether `_fit` heeds `feedback.weights`. If not, `sample_weight` is refused."""
     search_space: ClassVar[SearchSpace] = {}
 
     # What a model supplies.
@@ -67,13 +70,20 @@ class Model(Estimator):
         raise NotImplementedError
 
     def _score_users(self, users: Codes) -> Floats:
-        """A new users × items array of scores for known users. −inf keeps an item off the list."""
+        """Known users × items, as a new array of the scores that lists are ranked by.
+
+        −inf keeps an item off the list.
+        """
+        if self._ranker is not self:
+            return self._ranker._score_users(users)
         items = np.arange(self.feedback_.n_items, dtype=np.int32)
         pairs = Pairs(np.repeat(users, len(items)), np.tile(items, len(users)))
         return self._score_pairs(pairs).astype(np.float32).reshape(len(users), -1)
 
     def _explain(self, user: int, item: int) -> list[Contribution]:
-        """Terms that add up to the pair's score."""
+        """Terms that add up to the score that lists rank the pair by."""
+        if self._ranker is not self:
+            return self._ranker._explain(user, item)
         pair = Pairs(np.array([user], dtype=np.int32), np.array([item], dtype=np.int32))
         return [Contribution("score", float(self._score_pairs(pair)[0]))]
 
@@ -86,10 +96,41 @@ class Model(Estimator):
 
     def _similarities(self, side: Side, codes: Codes) -> Floats:
         """A new array of these users or items against all. −inf is for no neighbour."""
+        if self._ranker is not self:
+            return self._ranker._similarities(side, codes)
         raise ParameterError(
             f"{type(self).__name__} has no notion of similar {side}s. "
             f"Use SVDpp or {side.capitalize()}KNN."
         )
+
+    def _user_vectors(self, users: Codes) -> Floats:
+        """A row for each known user, whose products with `_item_vectors` order their list."""
+        if self._ranker is not self:
+            return self._ranker._user_vectors(users)
+        raise self._no_vectors()
+
+    def _item_vectors(self) -> Floats:
+        """A row for each item. A bias goes in a further column, against the users' column of 1."""
+        if self._ranker is not self:
+            return self._ranker._item_vectors()
+        raise self._no_vectors()
+
+    def _no_vectors(self) -> ParameterError:
+        return ParameterError(
+            f"The scores of {type(self).__name__} are not products of vectors. "
+            "Use ImplicitALS or BPR for lists, or SVD or SVDpp for ratings."
+        )
+
+    @property
+    def _ranker(self) -> "Model":
+        """The fitted model whose scores order the lists, if that is not this one.
+
+        Lists, reasons, neighbours and vectors then come from it, and `_score_pairs` gives stars.
+        """
+        return self
+
+    def _check_rules(self) -> None:
+        """Raise `AssertionError` if a fitted model breaks a rule of its own, for `check_model`."""
 
     def _upgrade_state(self, state: dict[str, Any], version: int) -> dict[str, Any]:
         """The learned state of a model file in an earlier format `version`, in today's form."""
@@ -114,6 +155,7 @@ class Model(Estimator):
         X: Any,
         y: Any = None,
         *,
+        sample_weight: Any = None,
         implicit: Any = None,
         validation: Any = None,
         callback: Callback | None = None,
@@ -124,7 +166,12 @@ class Model(Estimator):
         `validation` after each, and passes `callback` its row of `history_`; True stops it.
         """
         self._check_parameters()
-        ratings = as_ratings(X, y)
+        if sample_weight is not None and not self.uses_weights:
+            raise ParameterError(
+                f"{type(self).__name__} counts every row once, so it takes no sample_weight. "
+                "Leave it out, or use a model that takes weights, such as SVD or ImplicitALS."
+            )
+        ratings = as_ratings(X, y) if sample_weight is None else weighted_rows(X, y, sample_weight)
         if (objection := self._data_problem(ratings)) is not None:
             raise DataError(objection)
         extra = None if implicit is None else as_ratings(implicit, duplicates="keep")
@@ -193,11 +240,13 @@ class Model(Estimator):
         """A score for each row of `Ratings`, a frame or pairs, in order."""
         return self._predict_codes(self._locate(X), clip=clip)
 
-    def _locate(self, X: Any) -> Pairs:
+    def _locate(self, X: Any, *, allow_swapped: bool = False) -> Pairs:
         """The rows of `X` in this model's codes."""
         self._check_fitted()
         rows = as_queries(X)
         self._refuse_unread_times(rows)
+        if not allow_swapped:
+            refuse_if_swapped(self.feedback_, rows)
         return self.feedback_.locate(rows, with_times=self.feedback_.times is not None)
 
     def _refuse_unread_times(self, rows: Ratings) -> None:
@@ -220,24 +269,25 @@ class Model(Estimator):
             return scores.clip(*self.feedback_.scale)
         return scores
 
-    def _held_out(self, X: Any, y: Any = None, *, allow_cold: bool = False) -> HeldOut:
+    def _held_out(
+        self, X: Any, y: Any = None, *, allow_cold: bool = False, allow_seen: bool = False
+    ) -> HeldOut:
         """The rated rows of `X`, ready to be scored."""
         rows = as_ratings(X, y, duplicates="keep")
         if rows.n_ratings == 0:
             raise DataError("There are no rating values to score against. Use evaluate_ranking.")
-        rated = ~np.isnan(rows.values)
-        held_out = HeldOut(self._locate(rows).select(rated), rows.values[rated])
+        rows = rows[~np.isnan(rows.values)] if rows.n_implicit else rows
+        pairs = self._locate(rows, allow_swapped=True)
         if not self.predicts_ratings:
             raise ParameterError(
                 f"{type(self).__name__} ranks items and predicts no ratings. Use evaluate_ranking."
             )
-        if not allow_cold:
-            refuse_if_cold(held_out.pairs)
-        return held_out
+        overlap = check_test_set(self.feedback_, rows, allow_cold=allow_cold, allow_seen=allow_seen)
+        return HeldOut(pairs, rows.values, *overlap)
 
     def score(self, X: Any, y: Any = None, *, allow_cold: bool = False) -> float:
         """−RMSE, so that higher is better, as scikit-learn expects."""
-        held_out = self._held_out(X, y, allow_cold=allow_cold)
+        held_out = self._held_out(X, y, allow_cold=allow_cold, allow_seen=True)
         return -held_out.rmse(self._predict_codes(held_out.pairs))
 
     def explain(self, user: Any, item: Any) -> pd.DataFrame:
@@ -264,70 +314,123 @@ class Model(Estimator):
         n: int = 10,
         *,
         candidates: Any = None,
+        exclude: Any = None,
+        include_seen: bool = False,
         min_ratings: MinRatings = "auto",
     ) -> pd.DataFrame:
         """Each user's best unseen items by unclipped score: user, rank, item, score, fallback.
 
-        Only items with `min_ratings` ratings are offered, or else exactly the known `candidates`.
         An unknown user gets the most rated items, marked as a fallback.
         """
         self._check_fitted()
         ids, codes = look_up(self.feedback_.users, users, "user")
-        lists = self._recommend_codes(codes, n, self._eligible_items(candidates, min_ratings))
-        unknown = codes == UNKNOWN
-        if unknown.any():
-            lists.scores[unknown] = self._score_for_stranger(lists.codes[unknown.argmax()])
+        eligible = self._eligible_items(candidates, min_ratings, exclude)
+        lists = self._recommend_codes(codes, n, eligible, include_seen=include_seen)
+        owners = np.nonzero(lists.codes != UNKNOWN)[0]
+        pairs = Pairs(codes[owners], lists.codes[lists.codes != UNKNOWN])
         frame = lists.to_frame(user=ids, item=self.feedback_.items.labels)
-        return frame.assign(fallback=np.repeat(unknown, (lists.codes != UNKNOWN).sum(axis=1)))
+        if (fallback := pairs.users == UNKNOWN).any():
+            frame.loc[fallback, "score"] = self._list_scores(pairs.select(fallback))
+        if self.predicts_ratings and self._ranker is not self:
+            frame["rating"] = self._predict_codes(pairs)
+        return frame.assign(fallback=fallback)
 
-    def _recommend_codes(self, users: Codes, n: int, eligible: Flags) -> TopLists:
-        """`recommend` for users from `locate`, among the items from `eligible_items`."""
+    def _list_scores(self, pairs: Pairs) -> Doubles:
+        """The score that lists rank each pair by."""
+        with self._running():
+            return self._ranker._predict_codes(pairs, clip=False)
+
+    def _recommend_codes(
+        self, users: Codes, n: int, eligible: Flags, *, include_seen: bool = False
+    ) -> TopLists:
+        """`recommend` for users from `_locate`, among the items from `_eligible_items`."""
+
+        def score_rows(batch: Codes) -> Floats:
+            if not (known := batch != UNKNOWN).all():
+                scores = np.tile(self.item_counts_.astype(np.float32), (len(batch), 1))
+                if known.any():
+                    scores[known] = score_rows(batch[known])
+                return scores
+            scores = self._score_users(batch)
+            if not include_seen:
+                owners, entries = self.feedback_.entries_of(batch)
+                seen = self.feedback_.seen[entries]
+                scores[owners[seen], self.feedback_.item_codes[entries[seen]]] = -np.inf
+            return scores
+
         with self._running():
             check_value("recommend", "n", n, Count)
             self.feedback_.users.check_codes(users)
             if eligible.shape != self.item_counts_.shape:
                 raise DataError("These items are not this model's. Use recommend, with ids.")
-            return top_lists(users, self._score_unseen, eligible, n)
+            return top_lists(users, score_rows, eligible, n)
 
-    def _eligible_items(self, candidates: Any, min_ratings: MinRatings) -> Flags:
-        """Which items `recommend` may offer."""
-        check_value("recommend", "min_ratings", min_ratings, MinRatings)
-        if candidates is None:
-            return rated_enough(self.item_counts_, min_ratings)
-        _, codes = look_up(self.feedback_.items, candidates, "item")
-        if n_unknown := int((codes == UNKNOWN).sum()):
-            notify(f"Left out {n_unknown:,} candidates that the model has not seen.")
-        return np.isin(np.arange(self.feedback_.n_items), codes)
+    def _eligible_items(
+        self, candidates: Any = None, min_ratings: MinRatings = 0, exclude: Any = None
+    ) -> Flags:
+        """Which items a list may offer."""
+        floor = 0 if candidates is not None and min_ratings == "auto" else min_ratings
+        eligible = self._rated_enough(self.item_counts_, floor)
+        if candidates is not None:
+            _, codes = look_up(self.feedback_.items, candidates, "item")
+            if n_unknown := int((codes == UNKNOWN).sum()):
+                notify(f"Left out {n_unknown:,} candidates that the model has not seen.")
+            eligible &= np.isin(np.arange(len(eligible)), codes)
+        if exclude is not None:
+            _, codes = look_up(self.feedback_.items, exclude, "item")
+            if len(codes) and (codes == UNKNOWN).all():
+                notify("The model has seen none of the items to exclude. Check their ids.")
+            eligible[codes[codes != UNKNOWN]] = False
+        return eligible
 
-    def _score_unseen(self, users: Codes) -> Floats:
-        known = users != UNKNOWN
-        if not known.all():
-            scores = np.tile(self.item_counts_.astype(np.float32), (len(users), 1))
-            if known.any():
-                scores[known] = self._score_unseen(users[known])
-            return scores
-        scores = self._score_users(users)
-        owners, entries = self.feedback_.entries_of(users)
-        seen = self.feedback_.seen[entries]
-        scores[owners[seen], self.feedback_.item_codes[entries[seen]]] = -np.inf
-        return scores
+    def _rated_enough(self, counts: Integers, min_ratings: MinRatings) -> Flags:
+        """Only predicted ratings need a floor, as two five-star ratings can beat every classic."""
+        check_value(type(self).__name__, "min_ratings", min_ratings, MinRatings)
+        needless = min_ratings == "auto" and not self._ranker.predicts_ratings
+        return rated_enough(counts, 0 if needless else min_ratings)
 
-    def _score_for_stranger(self, items: Codes) -> Doubles:
-        return self._predict_codes(Pairs(np.full_like(items, UNKNOWN), items), clip=False)
+    def user_vectors(self, users: Any = None) -> Floats:
+        """A row for each user, whose dot products with `item_vectors` give their ranking."""
+        with self._running():
+            _, codes = self._known("user", users)
+            return np.array(self._user_vectors(codes), dtype=np.float32, order="C")
+
+    def item_vectors(self) -> Floats:
+        """A row for each item, in the order of `item_ids_`. See `user_vectors`."""
+        with self._running():
+            return np.array(self._item_vectors(), dtype=np.float32, order="C")
+
+    def _known(self, side: Side, asked: Any) -> tuple[NDArray[Any], Codes]:
+        known = self.feedback_.items if side == "item" else self.feedback_.users
+        ids, codes = look_up(known, asked, side)
+        if (codes == UNKNOWN).any():
+            raise DataError(
+                f"The model has not seen the {side} {ids.item(codes.argmin())!r}. "
+                f"The ids that it knows are in {side}_ids_."
+            )
+        return ids, codes
 
     def similar_items(
-        self, items: Any = None, n: int = 10, *, min_ratings: MinRatings = "auto"
+        self,
+        items: Any = None,
+        n: int = 10,
+        *,
+        exclude: Any = None,
+        min_ratings: MinRatings = "auto",
     ) -> pd.DataFrame:
         """Each item's nearest items that have `min_ratings`: item, rank, neighbor, score."""
-        return self._similar("item", items, n, min_ratings)
+        self._check_fitted()
+        return self._similar("item", items, n, self._eligible_items(None, min_ratings, exclude))
 
     def similar_users(
         self, users: Any = None, n: int = 10, *, min_ratings: MinRatings = "auto"
     ) -> pd.DataFrame:
         """Each user's nearest users that have `min_ratings`: user, rank, neighbor, score."""
-        return self._similar("user", users, n, min_ratings)
+        self._check_fitted()
+        eligible = self._rated_enough(np.diff(self.feedback_.starts), min_ratings)
+        return self._similar("user", users, n, eligible)
 
-    def _similar(self, side: Side, asked: Any, n: int, min_ratings: MinRatings) -> pd.DataFrame:
+    def _similar(self, side: Side, asked: Any, n: int, eligible: Flags) -> pd.DataFrame:
         def score_others(batch: Codes) -> Floats:
             scores = self._similarities(side, batch)
             scores[np.arange(len(batch)), batch] = -np.inf
@@ -335,16 +438,9 @@ class Model(Estimator):
 
         with self._running():
             check_value(f"similar_{side}s", "n", n, Count)
-            check_value(f"similar_{side}s", "min_ratings", min_ratings, MinRatings)
-            known = self.feedback_.items if side == "item" else self.feedback_.users
-            counts = self.item_counts_ if side == "item" else np.diff(self.feedback_.starts)
-            ids, codes = look_up(known, asked, side)
-            if (codes == UNKNOWN).any():
-                raise DataError(
-                    f"The model has not seen the {side} {ids.item(codes.argmin())!r}. "
-                    f"The ids that it knows are in {side}_ids_."
-                )
-            lists = top_lists(codes, score_others, rated_enough(counts, min_ratings), n)
+            ids, codes = self._known(side, asked)
+            lists = top_lists(codes, score_others, eligible, n)
+        known = self.feedback_.items if side == "item" else self.feedback_.users
         return lists.to_frame(**{side: ids, "neighbor": known.labels})
 
     # The fitted model itself.

@@ -4,23 +4,91 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cfnumba.arrays import UNKNOWN, Doubles, Floats
-from cfnumba.data.feedback import Pairs
+from cfnumba.arrays import UNKNOWN, Doubles, Flags, Floats
+from cfnumba.data.feedback import Feedback, Pairs
+from cfnumba.data.ratings import Ratings
 from cfnumba.errors import DataError
 
 MOST_UNKNOWN = 0.9
+MOST_SEEN = 0.1
+# People buy the same thing again, so the later rows of a log repeat many of the earlier ones.
+MOST_SEEN_IN_A_LOG = 0.5
+_MANY_PAIRS = 20
+
+
+class UnsoundTestError(DataError):
+    """A test set whose score would mislead. `finding` is the message without Python's remedy."""
+
+    remedy = ""
+
+    @property
+    def finding(self) -> str:
+        return self.args[0]
+
+    def __str__(self) -> str:
+        return f"{self.finding} {self.remedy}"
+
+
+class ColdTestError(UnsoundTestError):
+    """Nearly every test pair has a user or an item that is not in the training data."""
+
+    remedy = (
+        "In scikit-learn, use cv=KFold(shuffle=True). To score them as they are, pass "
+        "allow_cold=True."
+    )
+
+
+class SeenTestError(UnsoundTestError):
+    """Much of the test set is in the training data too."""
+
+    remedy = "To score them all the same, pass allow_seen=True to evaluate or evaluate_ranking."
+
+
+class Overlap(NamedTuple):
+    n_unknown: int
+    """Test pairs with a user or an item that is not in the training data."""
+    n_seen: int
+    """Test pairs that were trained on."""
 
 
 class HeldOut(NamedTuple):
     pairs: Pairs
     ratings: Floats
-
-    @property
-    def n_unknown(self) -> int:
-        return count_unknown(self.pairs)
+    n_unknown: int
+    n_seen: int
 
     def rmse(self, predictions: Doubles) -> float:
         return float(np.sqrt(np.mean((predictions - self.ratings) ** 2)))
+
+
+def check_test_set(
+    training: Feedback, test: Ratings, *, allow_cold: bool = False, allow_seen: bool = False
+) -> Overlap:
+    """Count how `test` lies to the training data, and refuse it if its score would mislead.
+
+    The whole training set passes, since whoever scores that means to.
+    """
+    pairs = training.locate(test, with_times=False)
+    n_unknown = count_unknown(pairs)
+    if not allow_cold and n_unknown > MOST_UNKNOWN * len(test):
+        raise ColdTestError(f"{_describe_cold(pairs)} {_why_cold(training, test)}")
+    entries = training.find(pairs)
+    trained_on = ~np.isnan(training.values) if training.n_ratings else training.seen
+    entries = entries[(entries != UNKNOWN) & trained_on[entries]]
+    most = MOST_SEEN if training.n_ratings else MOST_SEEN_IN_A_LOG
+    is_training_set = len(entries) >= test.n_ratings and _covers(entries, trained_on)
+    is_training_set &= training.n_ratings > 0 or len(entries) == len(test)
+    if not allow_seen and not is_training_set and len(entries) > most * len(test):
+        raise SeenTestError(
+            f"{len(entries):,} of the {len(test):,} test pairs are in the training data too, so "
+            "their score would mislead. Hold the test rows out of training."
+        )
+    return Overlap(n_unknown, len(entries))
+
+
+def _covers(entries: np.ndarray, trained_on: Flags) -> bool:
+    n_trained = np.count_nonzero(trained_on)
+    return len(entries) >= n_trained and len(np.unique(entries)) == n_trained
 
 
 def count_unknown(pairs: Pairs) -> int:
@@ -29,10 +97,38 @@ def count_unknown(pairs: Pairs) -> int:
 
 
 def refuse_if_cold(pairs: Pairs) -> None:
-    if (n_unknown := count_unknown(pairs)) > MOST_UNKNOWN * len(pairs.users):
-        raise DataError(
-            f"{n_unknown:,} of the {len(pairs.users):,} pairs to score have a user or item that "
-            "the model has not seen. Check for swapped or mismatched user and item columns. In "
-            "scikit-learn, use cv=KFold(shuffle=True). To score them as they are, pass "
-            "allow_cold=True."
-        )
+    if count_unknown(pairs) > MOST_UNKNOWN * len(pairs.users):
+        raise ColdTestError(_describe_cold(pairs))
+
+
+def refuse_if_swapped(training: Feedback, rows: Ratings) -> None:
+    if len(rows) < _MANY_PAIRS:
+        return
+    pairs = training.locate(rows, with_times=False)
+    if count_unknown(pairs) > MOST_UNKNOWN * len(rows) and _is_swapped(training, rows):
+        raise DataError(f"{_describe_cold(pairs)} {_why_cold(training, rows)}")
+
+
+def _describe_cold(pairs: Pairs) -> str:
+    return (
+        f"{count_unknown(pairs):,} of the {len(pairs.users):,} pairs to score have a user or item "
+        "that is not in the training data."
+    )
+
+
+def _is_swapped(training: Feedback, rows: Ratings) -> bool:
+    users, items = training.users.find(rows.items), training.items.find(rows.users)
+    return count_unknown(Pairs(users[rows.item_codes], items[rows.user_codes])) < len(rows) / 2
+
+
+def _why_cold(training: Feedback, rows: Ratings) -> str:
+    if _is_swapped(training, rows):
+        return "Most are known the other way round, so the user and item columns are swapped."
+    for side, n_ids in ("users", training.n_users), ("items", training.n_items):
+        if len(training) < 2 * n_ids:
+            return (
+                f"The data is too sparse to test: most {side} have only one row, so holding it "
+                "out leaves nothing to learn them from. Gather more rows for each, or keep the "
+                "busiest with filter_ratings."
+            )
+    return "Check that both sets use the same ids, and that the split leaves each user some rows."

@@ -37,6 +37,9 @@ def check_feedback(feedback: Feedback) -> None:
     if feedback.times is not None:
         _check_column(feedback.times, np.float64, size, "times")
         _require(_within(feedback.times, LARGEST_SECONDS), "times")
+    if feedback.weights is not None:
+        _check_column(feedback.weights, np.float32, size, "weights")
+        _require(((feedback.weights > 0) & np.isfinite(feedback.weights)).all(), "weights")
     if feedback.scale is not None:
         _require(feedback.scale == check_scale(feedback.scale), "scale")
     check_rows(feedback.starts, feedback.item_codes, feedback.n_items)
