@@ -8,7 +8,7 @@ import cfnumba as cf
 from cfnumba.jit.cache import kernel_home
 from cfnumba.models.registry import MODELS
 from tests.manual import PAGES, examples
-from tests.processes import ROOT, run_python
+from tests.processes import run_python
 
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 

@@ -4,7 +4,6 @@ import hashlib
 import io
 import pickle
 import sys
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -40,27 +39,25 @@ class KernelCache:
             stored = self._path(signature, context.codegen()).read_bytes()
             checksum, payload = stored[:_CHECKSUM_SIZE], stored[_CHECKSUM_SIZE:]
             if hashlib.sha256(payload).digest() == checksum:
-                parts = _Unpickler(payload, _tuple_classes(signature)).load()
+                parts = _Unpickler(io.BytesIO(payload), _named_tuples(signature)).load()
                 return numba.core.compiler.CompileResult._rebuild(context, *parts)
         return None
 
     def _save(self, signature: Any, compiled: Any) -> None:
         with suppress(Exception):  # Such as a read-only folder, or a full disk.
             if not compiled.library.has_dynamic_globals and not compiled.lifted:
-                _Pickler(payload := io.BytesIO(), _tuple_classes(signature)).dump(
-                    compiled._reduce()
-                )
-                path = self._path(signature, compiled.codegen)
+                path, payload = self._path(signature, compiled.codegen), io.BytesIO()
+                _Pickler(payload, _named_tuples(signature)).dump(compiled._reduce())
                 path.parent.mkdir(parents=True, exist_ok=True)
                 # A file that is cut short, or that two processes wrote at once, fails its checksum.
                 path.write_bytes(hashlib.sha256(payload.getvalue()).digest() + payload.getvalue())
 
     def _path(self, signature: Any, codegen: Any) -> Path:
-        classes = _tuple_classes(signature)
-        if not all(getattr(each, "has_source", True) for each in classes):
+        tuples = _named_tuples(signature)
+        if not all(getattr(each, "has_source", True) for each in tuples):
             raise LookupError("Code that has no file can't be told from a later edit of it.")
         versions = numba.__version__, sys.version, codegen.magic_tuple(), numba.config.BOUNDSCHECK
-        layout = str(signature), [each._fields for each in classes]
+        layout = str(signature), [each.fields for each in tuples]
         key = repr((self._kernel_key, _OWN_DIGEST, versions, layout))
         return kernel_home() / f"kernels/{hashlib.sha256(key.encode()).hexdigest()[:32]}.kernel"
 
@@ -68,32 +65,27 @@ class KernelCache:
 _OWN_DIGEST = source_digest(__name__)
 
 
-def _tuple_classes(numba_types: Any) -> list[Any]:
-    def walk(types: Any) -> Iterator[Any]:
-        for each in types:
-            if isinstance(each, numba.types.BaseNamedTuple):
-                yield each.instance_class
-            if isinstance(each, numba.types.BaseTuple):
-                yield from walk(each)
-
-    return list(walk(numba_types))
+def _named_tuples(numba_types: Any) -> list[Any]:
+    found = [each for each in numba_types if isinstance(each, numba.types.BaseNamedTuple)]
+    tuples = [each for each in numba_types if isinstance(each, numba.types.BaseTuple)]
+    return found + [inner for each in tuples for inner in _named_tuples(each)]
 
 
 class _Pickler(cloudpickle.Pickler):
-    """A signature's classes go by their place in it, since some are made at run time."""
+    """A signature's types go by their place in it, since some are made at run time."""
 
-    def __init__(self, file: io.BytesIO, classes: list[Any]) -> None:
+    def __init__(self, file: io.BytesIO, numba_types: list[Any]) -> None:
         super().__init__(file)
-        self._places = {id(each): place for place, each in enumerate(classes)}
+        self._places = {id(each): place for place, each in enumerate(numba_types)}
 
     def persistent_id(self, value: Any) -> int | None:
         return self._places.get(id(value))
 
 
 class _Unpickler(pickle.Unpickler):
-    def __init__(self, payload: bytes, classes: list[Any]) -> None:
-        super().__init__(io.BytesIO(payload))
-        self._classes = classes
+    def __init__(self, file: io.BytesIO, numba_types: list[Any]) -> None:
+        super().__init__(file)
+        self._types = numba_types
 
     def persistent_load(self, place: int) -> Any:
-        return self._classes[place]
+        return self._types[place]
