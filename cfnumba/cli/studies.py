@@ -186,18 +186,17 @@ def _numbers(option: str, text: str | None) -> list[int] | None:
 
 
 def _describe_data(fields: Mapping[str, Any]) -> str:
-    from cfnumba.runner.records import DataSummary
+    from cfnumba.runner.store.records import DataSummary
 
     data = DataSummary(**fields)
     return f"{data.describe()}.{' The data is synthetic, not real.' * data.synthetic}"
 
 
 def _print_study(runs: "pd.DataFrame", form: Format) -> None:
-    from cfnumba.runner.store import load_study
-    from cfnumba.runner.summary import summarise
+    from cfnumba.runner.store.folder import load_study
 
     stored = load_study(runs.attrs["folder"])
-    summary = summarise(stored)
+    summary = stored.summary()
     heading = f"{_describe_data(stored.study.data.model_dump())} Split: {stored.study.split}."
     if form == Format.TABLE:
         print(printable(heading), end="\n\n")

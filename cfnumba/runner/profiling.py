@@ -11,19 +11,18 @@ from sklearn.base import clone
 
 from cfnumba.checks import Count, check_value
 from cfnumba.errors import DataError, DivergenceError, LimitError, notify
-from cfnumba.files.writing import write_atomically
+from cfnumba.files.writing import OutputFolder, Place
 from cfnumba.jit.threads import thread_count, use_threads
 from cfnumba.models.core.model import Model
 from cfnumba.models.core.sharing import SharedWork
 from cfnumba.progress import compile_time, stage
 from cfnumba.runner.comparing import Models, preset
-from cfnumba.runner.fitting import timed_fit
+from cfnumba.runner.execution.timing import timed_fit
 from cfnumba.runner.folders import fresh_folder
-from cfnumba.runner.folds import Fold, load_study_data
-from cfnumba.runner.machine import this_machine, watch_memory
-from cfnumba.runner.planning import Point, expand_grids, suited
-from cfnumba.runner.studies import Place
-from cfnumba.runner.summary import write_table
+from cfnumba.runner.plan.folds import Fold, load_study_data
+from cfnumba.runner.plan.planning import Point, expand_grids, suited
+from cfnumba.runner.store.machine import this_machine, watch_memory
+from cfnumba.runner.store.tables import as_csv
 
 _Counts = Annotated[list[Count], Field(min_length=1)] | None
 
@@ -53,6 +52,8 @@ def profile(
     for name, counts in ("factors", factors), ("threads", threads):
         check_value("profile", name, list(counts) if np.iterable(counts) else counts, _Counts)
     check_value("profile", "n_epochs", n_epochs, Count | None)
+    if out is not None:
+        OutputFolder(out).check("profile.csv", "profile.png")
     experiment = preset("profile", data, models, None, 0, reading)
     points = expand_grids(experiment, "profile", Path())
     folds = load_study_data(experiment.data, experiment.split)
@@ -140,10 +141,9 @@ def _measure(unfitted: Model, fold: Fold, threads: int) -> dict[str, Any]:
 
 
 def _write(frame: pd.DataFrame, out: Place | None) -> Path:
-    from cfnumba.runner.profile_figure import draw_profile  # Matplotlib is slow to import.
+    from cfnumba.runner.report.profile import draw_profile  # Matplotlib is slow to import.
 
-    folder = fresh_folder("profile") if out is None else Path(out).expanduser()
-    write_table(folder / "profile.csv", frame)
-    with write_atomically(folder / "profile.png") as file:
-        file.write(draw_profile(frame, _steps(frame)))
-    return folder
+    folder = OutputFolder(fresh_folder("profile") if out is None else out)
+    folder.write("profile.csv", as_csv(frame))
+    folder.write("profile.png", draw_profile(frame, _steps(frame)))
+    return folder.path

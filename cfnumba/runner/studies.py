@@ -1,7 +1,7 @@
 """Running an experiment from start to finish: check, plan, do what is missing, and report."""
 
-import os
 import platform
+import tempfile
 from collections.abc import Iterable, Mapping
 from contextlib import closing, suppress
 from pathlib import Path
@@ -11,21 +11,26 @@ import pandas as pd
 
 from cfnumba.errors import DataError, notify
 from cfnumba.files.netflix import write_qualifying
+from cfnumba.files.writing import OutputFolder, Place
 from cfnumba.progress import announce, stage
-from cfnumba.runner import store
-from cfnumba.runner.bench import Bench
-from cfnumba.runner.execution import Resources, carry_out
-from cfnumba.runner.experiment import Experiment, check_experiment, read_experiment
-from cfnumba.runner.fingerprints import digest
+from cfnumba.runner.execution.resources import Resources, carry_out
+from cfnumba.runner.execution.worker import Worker
 from cfnumba.runner.folders import RUNS, command_line, fresh_folder, portable, reader_flags, slug
-from cfnumba.runner.folds import Folds, load_study_data
-from cfnumba.runner.planning import Plan, Point, choose_scoring, expand_grids, plan_runs, suited
-from cfnumba.runner.records import Run, Study
-from cfnumba.runner.sources import found_from
-from cfnumba.runner.summary import write_tables
-from cfnumba.runner.tasks import Outcome, Task
-
-Place = str | os.PathLike[str]
+from cfnumba.runner.plan.experiment import Experiment, check_experiment, read_experiment
+from cfnumba.runner.plan.fingerprints import digest
+from cfnumba.runner.plan.folds import Folds, load_study_data
+from cfnumba.runner.plan.planning import (
+    Plan,
+    Point,
+    choose_scoring,
+    expand_grids,
+    plan_runs,
+    suited,
+)
+from cfnumba.runner.plan.sources import found_from
+from cfnumba.runner.plan.tasks import Outcome, Task
+from cfnumba.runner.store import folder as store
+from cfnumba.runner.store.records import Run, Study
 
 
 class Request(NamedTuple):
@@ -91,16 +96,18 @@ def conduct(request: Request) -> pd.DataFrame:
     """The one path that every study takes."""
     experiment = request.experiment
     request.resources.check()
+    if request.out is not None:
+        store.open_for_study(request.out)
     folds = load_study_data(experiment.data, experiment.split)
     if experiment.qualifying and folds.qualifying is None:
         raise DataError(
             "qualifying = true needs a Netflix download with its probe.txt and qualifying.txt, "
             "and the standard split. Give such data, or leave the key out."
         )
-    bench = Bench(folds)
-    scoring = choose_scoring(experiment, bench.fold(1).train)
+    worker = Worker(folds)
+    scoring = choose_scoring(experiment, worker.fold(1).train)
     points = suited(request.points, folds.summary) if request.only_suited else request.points
-    plan = plan_runs(points, folds, bench.fold(1).train, scoring, request.resources.jobs)
+    plan = plan_runs(points, folds, worker.fold(1).train, scoring, request.resources.jobs)
     on_probe = folds.netflix is not None and not folds.summary.synthetic
     study = Study(
         title=experiment.title or request.name,
@@ -114,10 +121,12 @@ def conduct(request: Request) -> pd.DataFrame:
         published=[each.record(on_probe=on_probe) for each in experiment.published],
         notes=experiment.notes,
     )
-    folder, earlier = _choose_folder(request, study)
-    store.save_study(folder, study)
-    _do_missing(plan, folds, bench, request.resources, folder, earlier)
-    return _finish(folder)
+    path, earlier = _choose_folder(request, study)
+    folder = store.open_for_study(path)
+    with folder.locked():
+        store.save(folder, study)
+        _do_missing(plan, folds, worker, request.resources, folder, earlier)
+        return _finish(folder)
 
 
 def _choose_folder(request: Request, study: Study) -> tuple[Path, list[Path]]:
@@ -132,18 +141,25 @@ def _choose_folder(request: Request, study: Study) -> tuple[Path, list[Path]]:
 
 
 def _do_missing(
-    plan: Plan, folds: Folds, bench: Bench, resources: Resources, folder: Path, earlier: list[Path]
+    plan: Plan,
+    folds: Folds,
+    worker: Worker,
+    resources: Resources,
+    folder: OutputFolder,
+    earlier: list[Path],
 ) -> None:
     missing: dict[str, Task] = {}
     for task in plan.tasks:
         if objection := plan.objections.get(task.blank.key):
-            store.save_run(folder, task.left_out(objection).run)
+            store.save(folder, task.left_out(objection).run)
         elif not _recover(task, folder, earlier):
             missing[task.blank.key] = task
     if n_stored := len(plan.tasks) - len(plan.objections) - len(missing):
-        announce(f"Runs already stored in {folder}: {n_stored:,}. Left to do: {len(missing):,}.")
-    study_id = digest(platform.node(), str(folder.resolve()))
-    outcomes = carry_out(list(missing.values()), folds, bench, resources, study_id)
+        announce(
+            f"Runs already stored in {folder.path}: {n_stored:,}. Left to do: {len(missing):,}."
+        )
+    study_id = digest(platform.node(), str(folder.path.resolve()))
+    outcomes = carry_out(list(missing.values()), folds, worker, resources, study_id)
     with stage("Runs", len(missing)) as advance, closing(outcomes):
         for outcome in outcomes:
             task = missing[outcome.run.key]
@@ -152,27 +168,29 @@ def _do_missing(
             advance(1)
 
 
-def _recover(task: Task, folder: Path, earlier: Iterable[Path]) -> bool:
+def _recover(task: Task, folder: OutputFolder, earlier: Iterable[Path]) -> bool:
     """Whether the folder has the task's finished run, if need be from an earlier folder."""
-    if task.scoring.qualifying and not _predictions_path(folder, task).is_file():
+    if task.scoring.qualifying and not (folder.path / _predictions_file(task)).is_file():
         return False
-    for place in folder, *earlier:
+    for place in folder.path, *earlier:
         with suppress(store.DamagedRecordError):
             if (run := store.load_run(place, task.blank.key)) and run.status == "done":
-                if place != folder:
-                    store.save_run(folder, run)
+                if place != folder.path:
+                    store.save(folder, run)
                 return True
     return False
 
 
-def _keep(outcome: Outcome, task: Task, folds: Folds, folder: Path) -> None:
+def _keep(outcome: Outcome, task: Task, folds: Folds, folder: OutputFolder) -> None:
     if folds.netflix and outcome.qualifying is not None:
-        write_qualifying(_predictions_path(folder, task), folds.netflix, outcome.qualifying)
-    store.save_run(folder, outcome.run)
+        with tempfile.TemporaryDirectory() as scratch:
+            write_qualifying(draft := Path(scratch, "draft"), folds.netflix, outcome.qualifying)
+            folder.write(_predictions_file(task), draft.read_bytes())
+    store.save(folder, outcome.run)
 
 
-def _predictions_path(folder: Path, task: Task) -> Path:
-    return folder / "qualifying" / f"{slug(task.name)}-{task.blank.key}.txt"
+def _predictions_file(task: Task) -> str:
+    return f"qualifying/{slug(task.name)}-{task.blank.key}.txt"
 
 
 def _in_brief(run: Run) -> str:
@@ -183,16 +201,17 @@ def _in_brief(run: Run) -> str:
     return f"{figure}fitted in {run.fit_seconds:.2f} s"
 
 
-def _finish(folder: Path) -> pd.DataFrame:
+def _finish(folder: OutputFolder) -> pd.DataFrame:
     from cfnumba.runner.report import write_report  # Matplotlib is slow to import.
 
-    stored = store.load_study(folder)
-    write_tables(folder, stored)
+    stored = store.load_study(folder.path)
+    for name, table in stored.csv_files().items():
+        folder.write(name, table)
     with stage("Writing the report"):
-        page = write_report(folder)
+        page = write_report(folder.path)
     for status in "left out", "failed":
         for problem in stored.problems(status):
             notify(f"{status.capitalize()}: {problem}")
     frame = stored.to_frame()
-    frame.attrs |= {"folder": str(folder), "report": str(page)}
+    frame.attrs |= {"folder": str(folder.path), "report": str(page)}
     return frame

@@ -16,14 +16,14 @@ from cfnumba.models.core.model import Model
 from cfnumba.models.core.parameters import SearchSpace
 from cfnumba.progress import stage
 from cfnumba.runner.comparing import Models, preset
-from cfnumba.runner.experiment import NONE, ModelTable
+from cfnumba.runner.execution.timing import stops_early
 from cfnumba.runner.extras import require_extra
-from cfnumba.runner.fitting import stops_early
 from cfnumba.runner.folders import command_line, reader_flags
-from cfnumba.runner.folds import Fold, load_study_data
-from cfnumba.runner.naming import as_json, full_name, spelt_out, unwrapped
-from cfnumba.runner.planning import Point, expand_grids
-from cfnumba.runner.sources import SYNTHETIC
+from cfnumba.runner.plan.experiment import NONE, ModelTable
+from cfnumba.runner.plan.folds import Fold, load_study_data
+from cfnumba.runner.plan.model_spec import as_json, full_name, spelt_out, unwrapped
+from cfnumba.runner.plan.planning import Point, expand_grids
+from cfnumba.runner.plan.sources import SYNTHETIC
 
 
 def tune(
@@ -95,7 +95,7 @@ def _free_space(model: Model, table: ModelTable) -> SearchSpace:
 def _tune_one(
     model: Model, table: ModelTable, fold: Fold, n_trials: int, timeout: float | None, seed: int
 ) -> dict[str, Any]:
-    from cfnumba.runner.search import Search, figure_of, with_settings
+    from cfnumba.runner.execution.search import Search, figure_of, with_settings
 
     search = Search(model, _free_space(model, table), *random_split(fold.train, 0.1, seed))
     found = search.run(n_trials, timeout, seed)

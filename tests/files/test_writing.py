@@ -3,12 +3,13 @@ import os
 import signal
 import subprocess
 import sys
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import cfnumba as cf
-from cfnumba.files.writing import write_text
+from cfnumba.files.writing import check_model_target, write_text
 from tests.samples import stars
 
 resource = pytest.importorskip("resource", reason="these tests use POSIX limits, modes and pipes")
@@ -63,3 +64,20 @@ def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
         assert pipe.read_text() == "through"
         writing.result()
     assert pipe.is_fifo()
+
+
+def test_only_a_model_file_as_it_was_saved_may_be_replaced_by_a_model(earlier, tmp_path):
+    cf.Baseline().fit(stars()).save(saved := tmp_path / "saved")
+    content = saved.read_bytes()
+    (damaged := tmp_path / "damaged").write_bytes(content[:-2000] + bytes(500) + content[-1500:])
+    (annotated := tmp_path / "annotated").write_bytes(content)
+    with zipfile.ZipFile(annotated, "a") as archive:
+        archive.writestr("notes.txt", "The model that we shipped.")
+    (empty := tmp_path / "empty").touch()
+    for path in saved, empty, tmp_path / "new" / "name":
+        check_model_target(path)
+    for path in earlier, damaged, annotated, tmp_path:
+        with pytest.raises(cf.ParameterError, match="won't be replaced"):
+            check_model_target(path)
+    with pytest.raises(cf.ParameterError, match="is a file, where a folder is needed"):
+        check_model_target(earlier / "model.cfm")

@@ -8,8 +8,8 @@ import cfnumba as cf
 from cfnumba import progress
 from cfnumba.evaluation.top_k import top_k_ranks
 from cfnumba.models.core.scoring import HeldOut
-from cfnumba.runner.records import ACTIVITY_FLOORS
-from cfnumba.runner.store import load_study
+from cfnumba.runner.store.folder import load_study
+from cfnumba.runner.store.records import ACTIVITY_FLOORS
 
 pytestmark = pytest.mark.usefixtures("quick_study")
 

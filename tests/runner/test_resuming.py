@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from cfnumba import DataError, Notice
-from cfnumba.runner import fingerprints
-from cfnumba.runner.store import load_study, run_path
+from cfnumba.runner.plan import fingerprints
+from cfnumba.runner.store.folder import load_study, run_file
 from cfnumba.runner.studies import run_experiment
 from tests.runner.scripted import CFNUMBA, Script, started
 
@@ -120,19 +120,20 @@ def test_the_package_hash_follows_the_code_that_decides_results(tmp_path, monkey
 def test_a_damaged_run_is_refused_and_then_done_again(script):
     runs = run_experiment(script.file, out="out")
     script.take_numbers()
-    run_path(Path("out"), runs["key"][2]).write_text('{"format": 1, "ke')
+    Path("out", run_file(runs["key"][2])).write_text('{"format": 1, "ke')
     with pytest.raises(DataError, match="damaged"):
         load_study("out")
     assert run_experiment(script.file, out="out")["rmse"].equals(runs["rmse"])
     assert script.take_numbers() == [2]
+    assert Path("out", run_file(runs["key"][2] + "-2")).read_text() == '{"format": 1, "ke'
 
 
 def test_a_study_in_a_later_format_is_neither_read_nor_replaced(small):
     run_experiment({"models": ["baseline"]}, small, "out")
     file = Path("out/study.json")
-    file.write_text(later := json.dumps(json.loads(file.read_text()) | {"format": 2}))
-    with pytest.raises(DataError, match=r"format 2.*Upgrade"):
+    file.write_text(later := json.dumps(json.loads(file.read_text()) | {"format": 99}))
+    with pytest.raises(DataError, match=r"format 99.*Upgrade"):
         load_study("out")
-    with pytest.raises(DataError, match=r"format 2.*Upgrade"):
+    with pytest.raises(DataError, match=r"format 99.*Upgrade"):
         run_experiment({"models": ["baseline"]}, small, "out")
     assert file.read_text() == later

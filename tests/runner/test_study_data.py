@@ -4,8 +4,8 @@ import pytest
 
 import cfnumba as cf
 from cfnumba.files.netflix import load_netflix, write_netflix
-from cfnumba.runner.sources import load_source
-from cfnumba.runner.store import load_study
+from cfnumba.runner.plan.sources import load_source
+from cfnumba.runner.store.folder import load_study
 
 pytestmark = pytest.mark.usefixtures("quick_study")
 

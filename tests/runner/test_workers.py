@@ -9,8 +9,9 @@ import psutil
 import pytest
 
 from cfnumba import CfnumbaError, Notice, ParameterError
-from cfnumba.runner import extras, pools
-from cfnumba.runner.store import load_study
+from cfnumba.runner import extras
+from cfnumba.runner.execution import pools
+from cfnumba.runner.store.folder import load_study
 from cfnumba.runner.studies import run_experiment
 from tests.runner.scripted import CFNUMBA, Script, started, wait_until
 

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from matplotlib.figure import Figure
 
-from cfnumba.runner.records import Study
 from cfnumba.runner.report.results import Result, best_of_each
 from cfnumba.runner.report.style import Look, assign_looks, to_png
+from cfnumba.runner.store.records import Study
 
 
 class Chart(NamedTuple):

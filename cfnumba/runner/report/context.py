@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from cfnumba.runner.records import Machine
-from cfnumba.runner.store import StoredStudy
+from cfnumba.runner.store.records import Machine
+from cfnumba.runner.store.tables import StoredStudy
 
 
 class Caveat(NamedTuple):

@@ -9,11 +9,11 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from cfnumba.arrays import Doubles, Integers
-from cfnumba.runner.records import ACTIVITY_FLOORS, Curve, TopKCurve
 from cfnumba.runner.report.charts import Chart, Findings
 from cfnumba.runner.report.published import describe_origin
 from cfnumba.runner.report.results import Result, best_of_each
 from cfnumba.runner.report.style import add_legend, new_figure, plain_log_ticks, wrapped
+from cfnumba.runner.store.records import ACTIVITY_FLOORS, Curve, TopKCurve
 
 _FEWEST_RATINGS = 30
 # A band of one or two users shows their habits, and nothing about activity.

@@ -13,10 +13,9 @@ from PIL import Image
 from cfnumba.progress import stage
 from cfnumba.runner.report import context, curves, standings, sweeps, tables
 from cfnumba.runner.report.charts import Chart, Findings
-from cfnumba.runner.report.ownership import is_ours, signed, write_beside
 from cfnumba.runner.report.results import gather_results
 from cfnumba.runner.report.style import styled
-from cfnumba.runner.store import load_study
+from cfnumba.runner.store.folder import load_study, open_folder
 from cfnumba.text import printable
 
 # Each yields the figures that the study can support, which may be none.
@@ -34,11 +33,10 @@ _MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|:
 
 def write_report(folder: str | os.PathLike[str]) -> Path:
     """Write report.html, README.md and figures/ into a study's folder. Returns the HTML page."""
-    folder = Path(folder).expanduser()
-    stored = load_study(folder)
+    stored, out = load_study(folder), open_folder(folder)
     findings = Findings(stored.study, gather_results(stored))
     charts = _draw(findings)
-    files = [write_beside(folder / "figures" / f"{each.name}.png", each.png) for each in charts]
+    files = [out.write(f"figures/{each.name}.png", each.png) for each in charts]
     content = {
         "study": stored.study,
         "data": stored.study.data.describe(),
@@ -52,11 +50,10 @@ def write_report(folder: str | os.PathLike[str]) -> Path:
         "parameters": tables.parameters_table(findings),
         "figures": list(zip(charts, files, strict=True)),
     }
-    page = write_beside(folder / "report.html", _render_html(content))
-    write_beside(folder / "README.md", _render_markdown(content | {"page": page.name}))
-    for earlier in set((folder / "figures").glob("*.png")) - set(files):
-        if is_ours(earlier):
-            earlier.unlink()
+    page = out.write("report.html", _render_html(content))
+    out.write("README.md", _render_markdown(content | {"page": page.name}))
+    for earlier in set(out.path.glob("figures/*")) - set(files):
+        out.remove(earlier)
     return page
 
 
@@ -72,7 +69,7 @@ def _draw(findings: Findings) -> list[Chart]:
 def _render_html(content: dict[str, Any]) -> bytes:
     templates = _templates(autoescape=True)
     templates.filters["embed"] = _embed
-    return signed(templates.get_template("report.html.j2").render(content))
+    return templates.get_template("report.html.j2").render(content).encode()
 
 
 def _embed(png: bytes) -> str:
@@ -86,13 +83,14 @@ def _render_markdown(content: dict[str, Any]) -> bytes:
     # An indented block is literal, so the command is the one thing that needs no escaping.
     command = _Verbatim(printable(content["study"].command))
     template = _templates(finalize=_escape_markdown).get_template("README.md.j2")
-    return signed(template.render(content, command=command))
+    return template.render(content, command=command).encode()
 
 
 def _templates(**escaping: Any) -> Environment:
     return Environment(
         loader=PackageLoader(__package__),
         undefined=StrictUndefined,
+        keep_trailing_newline=True,
         trim_blocks=True,
         lstrip_blocks=True,
         **escaping,

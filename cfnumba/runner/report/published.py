@@ -2,8 +2,8 @@
 
 from pydantic import JsonValue
 
-from cfnumba.runner.records import Published, describe_value
 from cfnumba.runner.report.results import Result
+from cfnumba.runner.store.records import Published, describe_value
 
 
 def describe_origin(published: list[Published], *, brief: bool = False) -> str:

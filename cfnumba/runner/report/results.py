@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from cfnumba.runner.records import Run, TopKCurve, Variant
-from cfnumba.runner.store import StoredStudy
+from cfnumba.runner.store.records import Run, TopKCurve, Variant
+from cfnumba.runner.store.tables import StoredStudy
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,11 +6,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from cfnumba.runner.records import RANKING_MEASURES
 from cfnumba.runner.report.charts import Chart, Findings, about_whiskers
 from cfnumba.runner.report.paired import CONFIDENCE, paired_difference
 from cfnumba.runner.report.results import Result, best_of_each
 from cfnumba.runner.report.style import INK, new_figure, wrapped
+from cfnumba.runner.store.records import RANKING_MEASURES
 
 
 def rmse_by_model(findings: Findings) -> Iterator[Chart]:

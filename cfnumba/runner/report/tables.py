@@ -4,11 +4,11 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from cfnumba.runner.records import RANKING_MEASURES, Published, describe_value
 from cfnumba.runner.report.charts import Findings
 from cfnumba.runner.report.paired import CONFIDENCE, Difference, paired_difference
 from cfnumba.runner.report.published import counterpart, describe_setting
 from cfnumba.runner.report.results import Result
+from cfnumba.runner.store.records import RANKING_MEASURES, Published, describe_value
 
 _TIMINGS = {
     "fit_seconds": "Fit (s)",

@@ -4,9 +4,9 @@ import itertools
 
 import numpy as np
 
-from cfnumba.runner import records
 from cfnumba.runner.report.results import Result
-from cfnumba.runner.store import save_run, save_study
+from cfnumba.runner.store import records
+from cfnumba.runner.store.folder import open_folder, save
 
 MACHINE = records.Machine(cpu="A CPU", cores=2, memory_gb=8, system="Linux", versions={"x": "1"})
 _KEYS = itertools.count()
@@ -75,8 +75,8 @@ def store(folder, results, synthetic=False, **changes):
         "split": "2 random folds",
         "variants": [each.variant for each in results],
     }
-    save_study(folder, records.Study(**fields | changes))
+    save(out := open_folder(folder), records.Study(**fields | changes))
     for each in results:
         for run in each.runs:
-            save_run(folder, run)
+            save(out, run)
     return folder

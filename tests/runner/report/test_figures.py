@@ -2,10 +2,10 @@ import itertools
 
 import pytest
 
-from cfnumba.runner.records import Published
 from cfnumba.runner.report import charts, curves, standings, sweeps
 from cfnumba.runner.report.style import assign_looks, styled
-from cfnumba.runner.store import load_study
+from cfnumba.runner.store.folder import load_study
+from cfnumba.runner.store.records import Published
 from tests.runner.report.studies import full_run, result, store
 
 

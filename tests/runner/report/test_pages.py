@@ -11,9 +11,9 @@ from markdown_it import MarkdownIt
 from PIL import Image
 
 from cfnumba import DataError, Notice
-from cfnumba.runner.records import Published, Step, TopKCurve
 from cfnumba.runner.report import write_report
-from cfnumba.runner.store import run_path
+from cfnumba.runner.store.folder import run_file
+from cfnumba.runner.store.records import Published, Step, TopKCurve
 from tests.runner.report.studies import full_run, make_run, result, store
 
 PAPER = {"source": "Koren (2008)", "data": "the Netflix Quiz set"}
@@ -130,7 +130,7 @@ def test_every_caveat_is_shown(tmp_path):
         result("time-svdpp", [make_run(status="left out", problem="No times.")]),
     ]
     store(tmp_path, results, synthetic=True, held_out_implicit=True)
-    run_path(tmp_path, lost.key).unlink()
+    (tmp_path / run_file(lost.key)).unlink()
     write_report(tmp_path)
     for page in pages(tmp_path):
         assert rows(page)[0][-2:] == ["†‡ 3.000", "1 of 2"]

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from cfnumba.runner.records import N_BUCKETS, ErrorSums
 from cfnumba.runner.report.paired import paired_difference
+from cfnumba.runner.store.records import N_BUCKETS, ErrorSums
 from tests.runner.report.studies import make_run, result
 
 

@@ -9,7 +9,7 @@ from cfnumba.models.core.epochs import TRAINING_STAGE
 from cfnumba.models.core.model import Model
 from cfnumba.models.core.sharing import SharedWork, sharing
 from cfnumba.progress import StageTime, clock, record_stages
-from cfnumba.runner.records import Curve, Step
+from cfnumba.runner.store.records import Curve, Step
 
 
 def stops_early(model: Model) -> bool:

@@ -13,15 +13,15 @@ from cfnumba.evaluation.ranking import evaluate_ranking
 from cfnumba.evaluation.top_k import top_k_ranks
 from cfnumba.models.core.model import Model
 from cfnumba.progress import batches, clock
-from cfnumba.runner.folds import Fold
-from cfnumba.runner.records import (
+from cfnumba.runner.plan.folds import Fold
+from cfnumba.runner.plan.tasks import Scoring
+from cfnumba.runner.store.records import (
     ACTIVITY_FLOORS,
     N_BUCKETS,
     RANKING_MEASURES,
     ErrorSums,
     TopKCurve,
 )
-from cfnumba.runner.tasks import Scoring
 
 # Finest over the best 2%, which is what Koren plots.
 _TOP_K_RANKS = [step / 1000 for step in (*range(21), 30, 50, 100, 200, 350, 500, 750, 1000)]

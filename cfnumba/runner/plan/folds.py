@@ -17,10 +17,10 @@ from cfnumba.files.datasets import load_folds, read_folds
 from cfnumba.files.netflix import NetflixData
 from cfnumba.models.core.scoring import refuse_if_cold
 from cfnumba.progress import stage
-from cfnumba.runner.experiment import DataTable, SplitTable
-from cfnumba.runner.fingerprints import digest, ratings_hash
-from cfnumba.runner.records import DataSummary
-from cfnumba.runner.sources import SYNTHETIC, Source, generate_source, load_source
+from cfnumba.runner.plan.experiment import DataTable, SplitTable
+from cfnumba.runner.plan.fingerprints import digest, ratings_hash
+from cfnumba.runner.plan.sources import SYNTHETIC, Source, generate_source, load_source
+from cfnumba.runner.store.records import DataSummary
 
 
 class Fold(NamedTuple):

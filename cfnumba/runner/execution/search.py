@@ -16,7 +16,7 @@ from cfnumba.models.core.model import Model
 from cfnumba.models.core.parameters import Range, SearchSpace
 from cfnumba.models.core.sharing import SharedWork, sharing
 from cfnumba.progress import stage
-from cfnumba.runner.naming import unwrapped
+from cfnumba.runner.plan.model_spec import unwrapped
 
 # Early epochs favour large steps and little regularisation, which overfit later.
 _EPOCHS_BEFORE_PRUNING = 10

@@ -8,11 +8,11 @@ from distributed import Client, KilledWorker, WorkerPlugin, get_worker
 
 from cfnumba.errors import CfnumbaError
 from cfnumba.progress import announce, stage
-from cfnumba.runner.bench import Bench
-from cfnumba.runner.fingerprints import package_hash
-from cfnumba.runner.folds import Folds
-from cfnumba.runner.pools import run_packed
-from cfnumba.runner.tasks import Outcome
+from cfnumba.runner.execution.pools import run_packed
+from cfnumba.runner.execution.worker import Worker
+from cfnumba.runner.plan.fingerprints import package_hash
+from cfnumba.runner.plan.folds import Folds
+from cfnumba.runner.plan.tasks import Outcome
 
 # A run has its worker's threads and memory to itself, however many tasks Dask would allow.
 _one_at_a_time = threading.Lock()
@@ -25,7 +25,7 @@ class _Data(WorkerPlugin):
     """
 
     def __init__(self, folds: Folds) -> None:
-        self.bench = Bench(folds)
+        self.bench = Worker(folds)
 
 
 class ClusterPool:

@@ -1,29 +1,16 @@
-"""A study's folder: `study.json`, and a file under `runs/` for each run that has ended."""
+"""A study's runs as tables: `runs.csv`, a row a run, and `summary.csv`, a row a variant."""
 
-import json
-import os
-from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import pandas as pd
 
-from cfnumba.errors import DataError
-from cfnumba.files.writing import write_text
-from cfnumba.runner.records import FORMAT_VERSION, Run, Study, Variant, describe_value
-
-STUDY_FILE = "study.json"
-
-R = TypeVar("R", Study, Run)
+from cfnumba.files.spreadsheet import escape_cell
+from cfnumba.runner.store.records import Run, Study, Variant, describe_value
 
 _ALWAYS_SHOWN = ("rmse", "mae")
 _COSTS = ("fit_seconds", "epoch_seconds", "predict_seconds", "reused_seconds", "peak_memory_mb")
 _CIRCUMSTANCES = ("threads", "side_by_side", "status", "problem", "key")
-
-
-class DamagedRecordError(DataError):
-    """Running the study again replaces the file."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +60,21 @@ class StoredStudy:
         gapless = frame.dropna(axis="columns").infer_objects()
         return frame.assign(**gapless).astype(dict.fromkeys(numbers, float))
 
+    def summary(self) -> pd.DataFrame:
+        """The means over folds and seeds of each variant that has a finished run."""
+        runs = self.to_frame()
+        done = runs[runs["status"] == "done"]
+        figures = done.select_dtypes(float).columns.difference(self.swept, sort=False)
+        variants = done.groupby("variant", sort=False)
+        summary = done.drop_duplicates("variant").set_index("variant")[["model", *self.swept]]
+        summary = summary.join(variants[list(figures)].mean())
+        summary.insert(list(summary).index("rmse") + 1, "rmse_std", variants["rmse"].std())
+        return summary.assign(n_runs=variants.size()).reset_index(drop=True)
+
+    def csv_files(self) -> dict[str, bytes]:
+        runs = self.to_frame().drop(columns="variant")
+        return {"summary.csv": as_csv(self.summary()), "runs.csv": as_csv(runs)}
+
 
 def _row(variant: Variant, run: Run) -> dict[str, Any]:
     settings = {
@@ -89,49 +91,11 @@ def _column(parameter: str) -> str:
     return f"parameter_{parameter}" if parameter in taken else parameter
 
 
-def load_study(folder: str | os.PathLike[str]) -> StoredStudy:
-    """Open the folder that `run` or `compare` wrote."""
-    folder = Path(folder).expanduser()
-    if not (folder / STUDY_FILE).is_file():
-        raise DataError(
-            f"{folder} holds no {STUDY_FILE}. Name a folder that `cfnumba run` or "
-            "`cfnumba compare` wrote."
-        )
-    study = _read(folder / STUDY_FILE, Study)
-    keys = (key for variant in study.variants for key in variant.run_keys)
-    return StoredStudy(study, {key: run for key in keys if (run := load_run(folder, key))})
+def as_csv(frame: pd.DataFrame) -> bytes:
+    """A CSV file in which no text can act as a spreadsheet's formula."""
+    safe = frame.map(_escaped).rename(columns=_escaped)
+    return safe.to_csv(index=False, float_format="%.7g", lineterminator="\r\n").encode()
 
 
-def load_run(folder: Path, key: str) -> Run | None:
-    path = run_path(folder, key)
-    return _read(path, Run) if path.is_file() else None
-
-
-def save_study(folder: Path, study: Study) -> None:
-    with suppress(FileNotFoundError, DamagedRecordError):
-        _read(folder / STUDY_FILE, Study)  # It refuses a later release's, which must not be lost.
-    write_text(folder / STUDY_FILE, study.model_dump_json() + "\n")
-
-
-def save_run(folder: Path, run: Run) -> None:
-    write_text(run_path(folder, run.key), run.model_dump_json() + "\n")
-
-
-def run_path(folder: Path, key: str) -> Path:
-    return folder / "runs" / f"{key}.json"
-
-
-def _read(path: Path, kind: type[R]) -> R:
-    try:
-        content = json.loads(path.read_bytes())
-        version = content["format"]
-        if version <= FORMAT_VERSION:
-            return kind.model_validate(content)
-    except (ValueError, KeyError, TypeError, RecursionError) as error:
-        raise DamagedRecordError(
-            f"{path} is damaged, or is not cfnumba's. Run the study again to replace it."
-        ) from error
-    raise DataError(
-        f"{path} is in format {version}, and this cfnumba reads formats up to {FORMAT_VERSION}. "
-        "Upgrade cfnumba."
-    )
+def _escaped(value: Any) -> Any:
+    return escape_cell(value) if isinstance(value, str) else value

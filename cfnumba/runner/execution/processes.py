@@ -11,13 +11,13 @@ from multiprocessing.connection import Connection
 
 from cfnumba.errors import CfnumbaError
 from cfnumba.jit.threads import thread_count
-from cfnumba.runner.bench import Bench
-from cfnumba.runner.fingerprints import package_hash
-from cfnumba.runner.folds import Folds
-from cfnumba.runner.pools import run_packed
-from cfnumba.runner.tasks import Outcome
+from cfnumba.runner.execution.pools import run_packed
+from cfnumba.runner.execution.worker import Worker
+from cfnumba.runner.plan.fingerprints import package_hash
+from cfnumba.runner.plan.folds import Folds
+from cfnumba.runner.plan.tasks import Outcome
 
-_bench: Bench
+_bench: Worker
 
 
 class ProcessPool:
@@ -82,7 +82,7 @@ def _start(lifeline: Connection) -> None:
 
 def _receive(folds: Folds) -> None:
     global _bench
-    _bench = Bench(folds)
+    _bench = Worker(folds)
 
 
 def _run(packed_task: bytes, expected_code: str, threads: int) -> Outcome:

@@ -12,14 +12,14 @@ from cfnumba.data.ratings import Ratings
 from cfnumba.errors import DataError, LimitError, ParameterError
 from cfnumba.models.baselines.popularity import Popularity
 from cfnumba.models.core.model import Model
-from cfnumba.runner import naming
-from cfnumba.runner.experiment import NONE, Experiment, Metric, ModelTable
-from cfnumba.runner.fingerprints import code_hash, digest
-from cfnumba.runner.fitting import stops_early
-from cfnumba.runner.folds import Folds
-from cfnumba.runner.machine import this_machine
-from cfnumba.runner.records import DataSummary, Run, Variant
-from cfnumba.runner.tasks import Scoring, Task
+from cfnumba.runner.execution.timing import stops_early
+from cfnumba.runner.plan import model_spec
+from cfnumba.runner.plan.experiment import NONE, Experiment, Metric, ModelTable
+from cfnumba.runner.plan.fingerprints import code_hash, digest
+from cfnumba.runner.plan.folds import Folds
+from cfnumba.runner.plan.tasks import Scoring, Task
+from cfnumba.runner.store.machine import this_machine
+from cfnumba.runner.store.records import DataSummary, Run, Variant
 
 MOST_RUNS = 10_000
 
@@ -77,12 +77,12 @@ def _points(table: ModelTable, seeds: list[int], folder: Path) -> Iterator[Point
         raise ParameterError(f"{name} is both set and in the grid. Keep one of the two.")
     for values in itertools.product(*table.grid.values()):
         varied = dict(zip(table.grid, values, strict=True))
-        spec = naming.spelt_out({"model": table.model, **fixed, **varied})
+        spec = model_spec.spelt_out({"model": table.model, **fixed, **varied})
         own_seed = spec.get("random_state")
         used_seeds = [own_seed] if isinstance(own_seed, int) else seeds
         models = {seed: _build(spec, folder, seed) for seed in used_seeds}
         variant = Variant(
-            label=table.label or naming.short_name(models[used_seeds[0]]),
+            label=table.label or model_spec.short_name(models[used_seeds[0]]),
             varied={name: _shown(value) for name, value in varied.items()},
             run_keys=[],
         )
@@ -93,7 +93,7 @@ def _points(table: ModelTable, seeds: list[int], folder: Path) -> Iterator[Point
 
 def _build(spec: dict[str, Any], folder: Path, seed: int) -> Model:
     try:
-        model = naming.build_model(spec, folder, seed)
+        model = model_spec.build_model(spec, folder, seed)
     except ParameterError as error:
         listed = (n for n, v in spec.items() if isinstance(v, list) and f"{n}=[" in str(error))
         hint = "".join(f" To try each value, write grid.{name} = [...]." for name in listed)
@@ -101,12 +101,12 @@ def _build(spec: dict[str, Any], folder: Path, seed: int) -> Model:
     if stops_early(model) and "patience" not in spec:
         # Stopping early costs a tenth of the training data, so it has to be asked for.
         with suppress(ParameterError):
-            return naming.build_model({**spec, "patience": None}, folder, seed)
+            return model_spec.build_model({**spec, "patience": None}, folder, seed)
     return model
 
 
 def _shown(value: Any) -> Any:
-    return None if isinstance(value, str) and value == NONE else naming.as_json(value)
+    return None if isinstance(value, str) and value == NONE else model_spec.as_json(value)
 
 
 def suited(points: list[Point], data: DataSummary) -> list[Point]:
@@ -160,12 +160,12 @@ def _tasks(point: Point, folds: Folds, scoring: Scoring, jobs: int | None) -> It
         scoring = scoring._replace(top_k=scoring.top_k.model_copy(update={"max_cases": sample}))
     for fold, (seed, model) in itertools.product(range(1, folds.count + 1), point.models.items()):
         identity: dict[str, Any] = {
-            "model": naming.full_name(model),
-            "parameters": naming.parameters_of(model),
+            "model": model_spec.full_name(model),
+            "parameters": model_spec.parameters_of(model),
             "fold": fold,
             "seed": seed,
             "data_hash": folds.hash,
-            "code_hash": code_hash(naming.classes_in(model)),
+            "code_hash": code_hash(model_spec.classes_in(model)),
         }
         key = digest(identity, repr(scoring), jobs, machine.versions)
         blank = Run(**identity, key=key, status="failed", threads=0, machine=machine)

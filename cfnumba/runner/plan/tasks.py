@@ -7,10 +7,10 @@ import cloudpickle
 
 from cfnumba.arrays import Doubles
 from cfnumba.models.core.model import Model
-from cfnumba.runner.experiment import Metric, RankingTable, TopKTable
-from cfnumba.runner.naming import classes_in
-from cfnumba.runner.own_code import is_local, own_modules
-from cfnumba.runner.records import Run
+from cfnumba.runner.plan.experiment import Metric, RankingTable, TopKTable
+from cfnumba.runner.plan.model_spec import classes_in
+from cfnumba.runner.plan.own_code import is_local, own_modules
+from cfnumba.runner.store.records import Run
 
 
 class Scoring(NamedTuple):

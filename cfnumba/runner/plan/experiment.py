@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from cfnumba.checks import Count, CountOrZero, Finite
 from cfnumba.data.splits import FoldCount, Share
 from cfnumba.errors import ParameterError
-from cfnumba.runner.records import Published, TopKCurve
+from cfnumba.runner.store.records import Published, TopKCurve
 
 NONE = "none"
 """How a file spells None, which TOML lacks."""

@@ -1,4 +1,4 @@
-"""`Bench`: where one process does its runs, with the data and the work that they share."""
+"""`Worker`: where one process does its runs, with the data and the work that they share."""
 
 import traceback
 from collections.abc import Iterator
@@ -11,14 +11,14 @@ from cfnumba.data.splits import random_split
 from cfnumba.errors import CfnumbaError, LimitError
 from cfnumba.jit.threads import thread_count, use_threads
 from cfnumba.models.core.sharing import SharedWork
-from cfnumba.runner.fitting import stops_early, timed_fit
-from cfnumba.runner.folds import Fold, Folds
-from cfnumba.runner.machine import this_machine, watch_memory
-from cfnumba.runner.scoring import score
-from cfnumba.runner.tasks import Outcome, Task
+from cfnumba.runner.execution.scoring import score
+from cfnumba.runner.execution.timing import stops_early, timed_fit
+from cfnumba.runner.plan.folds import Fold, Folds
+from cfnumba.runner.plan.tasks import Outcome, Task
+from cfnumba.runner.store.machine import this_machine, watch_memory
 
 
-class Bench:
+class Worker:
     def __init__(self, folds: Folds) -> None:
         self._folds = folds
         self._later: Iterator[Fold] = iter(())

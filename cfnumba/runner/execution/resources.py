@@ -7,12 +7,12 @@ from typing import NamedTuple
 from cfnumba.checks import Count, Jobs, check_value
 from cfnumba.errors import ParameterError
 from cfnumba.progress import stage
-from cfnumba.runner.bench import Bench
+from cfnumba.runner.execution.pools import run_in_pool
+from cfnumba.runner.execution.processes import ProcessPool
+from cfnumba.runner.execution.worker import Worker
 from cfnumba.runner.extras import require_extra
-from cfnumba.runner.folds import Folds
-from cfnumba.runner.pools import run_in_pool
-from cfnumba.runner.processes import ProcessPool
-from cfnumba.runner.tasks import Outcome, Task
+from cfnumba.runner.plan.folds import Folds
+from cfnumba.runner.plan.tasks import Outcome, Task
 
 
 class Resources(NamedTuple):
@@ -31,12 +31,12 @@ class Resources(NamedTuple):
 
 
 def carry_out(
-    tasks: list[Task], folds: Folds, bench: Bench, resources: Resources, study_id: str
+    tasks: list[Task], folds: Folds, worker: Worker, resources: Resources, study_id: str
 ) -> Generator[Outcome, None, None]:
     """The outcome of each task, as it ends. Closing the iterator lets the workers go."""
     n_workers = min(resources.workers, len(tasks))
     if tasks and resources.scheduler is not None:
-        from cfnumba.runner.cluster import ClusterPool
+        from cfnumba.runner.execution.cluster import ClusterPool
 
         with closing(ClusterPool(folds, resources.scheduler, study_id)) as cluster:
             yield from run_in_pool(cluster, tasks)
@@ -46,5 +46,5 @@ def carry_out(
     else:
         for task in tasks:
             with stage(task.name):
-                outcome = bench.run(task)
+                outcome = worker.run(task)
             yield outcome

@@ -1,4 +1,4 @@
-"""`Foreign`: a plain scikit-learn regressor, made to look like a model for the runner."""
+"""`SklearnAdapter`: a plain scikit-learn regressor, made to look like a model for the runner."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ from cfnumba.models.core.model import Model
 from cfnumba.models.core.state import learned
 
 
-class Foreign(Model):
+class SklearnAdapter(Model):
     """Calls `fit(X, y)` and `predict(X)`, where X is a frame with the columns user and item.
 
     An id that is not in the training data arrives as a missing value.

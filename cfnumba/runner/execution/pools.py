@@ -7,9 +7,9 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Protocol
 
 from cfnumba.errors import CfnumbaError
-from cfnumba.runner.bench import Bench, describe_failure
-from cfnumba.runner.fingerprints import package_hash
-from cfnumba.runner.tasks import Outcome, Task
+from cfnumba.runner.execution.worker import Worker, describe_failure
+from cfnumba.runner.plan.fingerprints import package_hash
+from cfnumba.runner.plan.tasks import Outcome, Task
 
 _RECOUNT_SECONDS = 1.0
 
@@ -52,8 +52,8 @@ def _outcome(pool: Pool, future: Future[Outcome], task: Task) -> Outcome:
     return future.result() if error is None else task.failed(describe_failure(error))
 
 
-def run_packed(bench: Bench, packed_task: bytes, expected_code: str, threads: int) -> Outcome:
+def run_packed(worker: Worker, packed_task: bytes, expected_code: str, threads: int) -> Outcome:
     """A worker's part. Its result is stored under the sender's code hash, so the two must agree."""
     if package_hash() != expected_code:
         raise CfnumbaError("This worker has another version of cfnumba. Install the same on all.")
-    return bench.run(pickle.loads(packed_task), threads)
+    return worker.run(pickle.loads(packed_task), threads)

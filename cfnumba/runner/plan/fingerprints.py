@@ -13,7 +13,7 @@ import numpy as np
 import cfnumba
 from cfnumba.data.ratings import Ratings
 from cfnumba.progress import batches
-from cfnumba.runner.own_code import own_modules, source_in_use
+from cfnumba.runner.plan.own_code import own_modules, source_in_use
 
 _LENGTH = 16
 _STRETCH = 1 << 24

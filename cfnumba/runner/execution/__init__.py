@@ -1,0 +1,1 @@
+"""Running it: fitting, searching and scoring, here or on other workers."""

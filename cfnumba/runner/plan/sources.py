@@ -1,0 +1,88 @@
+"""From DATA, as a command or an experiment gives it, to ratings."""
+
+import inspect
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from cfnumba.checks import check_names
+from cfnumba.data.ratings import Ratings, as_ratings
+from cfnumba.data.synthetic import make_ratings
+from cfnumba.errors import DataError, ParameterError
+from cfnumba.files.datasets import DATASETS, MOVIELENS, load_dataset
+from cfnumba.files.netflix import NetflixData, is_netflix, load_netflix
+from cfnumba.files.tables.ratings import read_ratings
+
+SYNTHETIC = "synthetic"
+
+
+class Source(NamedTuple):
+    ratings: Ratings
+    """Of Netflix, the training set without Probe."""
+    name: str
+    """Fit to be stored and shown: it never holds a folder's path."""
+    file: Path | None = None
+    netflix: NetflixData | None = None
+
+
+def load_source(data: Any = None, **reading: Any) -> Source:
+    """Load a file, a MovieLens folder, a Netflix download, a named data set or ratings in memory.
+
+    None is the generated data. `reading` holds options for `read_ratings`.
+    """
+    check_options(read_ratings, reading)
+    data = SYNTHETIC if data is None else data
+    if not isinstance(data, str | os.PathLike):
+        source = Source(as_ratings(data), "ratings in memory")
+    elif is_netflix(path := Path(data).expanduser()):
+        netflix = load_netflix(path)
+        source = Source(netflix.train, path.resolve().name, netflix=netflix)
+    elif file := _ratings_file(path):
+        return Source(read_ratings(file, **reading), _name_of(file), file)
+    elif str(data) in DATASETS:
+        source = Source(load_dataset(str(data)), str(data))
+    else:
+        problem = "holds no ratings that cfnumba knows" if path.is_dir() else "does not exist"
+        raise DataError(
+            f"{data} {problem}. Give a ratings file, a Netflix download, or the name of a "
+            f"data set: {', '.join(DATASETS)}."
+        )
+    if reading:
+        raise ParameterError(
+            f"{source.name} is not read as a file of ratings, so it takes no reading options. "
+            f"Leave out: {', '.join(reading)}."
+        )
+    return source
+
+
+def generate_source(options: Mapping[str, Any]) -> Source:
+    check_options(make_ratings, options)
+    return Source(make_ratings(**options), SYNTHETIC)
+
+
+def check_options(function: Callable[..., Any], options: Mapping[str, Any]) -> None:
+    takes = inspect.signature(function).parameters.keys() - {"path"}
+    check_names(function.__name__, options, takes)
+
+
+def found_from(folder: Path, data: Any) -> Any:
+    """DATA as an experiment file in `folder` means it: a relative path starts there."""
+    if not isinstance(data, str | os.PathLike):
+        return data
+    path = folder / Path(data).expanduser()
+    return data if data in DATASETS and not _ratings_file(path) else path
+
+
+def _ratings_file(path: Path) -> Path | None:
+    if not path.is_dir():
+        return path if path.exists() else None
+    inside = (path / archive.ratings for archive in MOVIELENS.values())
+    return next(filter(Path.is_file, inside), None)
+
+
+def _name_of(file: Path) -> str:
+    """Many sets call their file ratings.dat, so a MovieLens file is named with its folder."""
+    folder = file.resolve().parent.name
+    known = any((folder, file.name) == (each.folder, each.ratings) for each in MOVIELENS.values())
+    return f"{folder}/{file.name}" if known else file.name
