@@ -26,16 +26,26 @@ MOST_HELD_OUT = 200_000
 
 
 class Blend(Model):
-    """r̂ = μ + c + Σ w_m (r̂_m − μ), over the unclipped scores of its members.
+    """A weighted sum of other models: r̂ = μ + c + Σ w_m (r̂_m − μ), over their unclipped scores.
 
-    c and w come from a ridge regression on a `holdout` share of the training ratings, which pulls
-    them towards a plain average. The members are then fitted again on all the ratings.
+    The members are fitted without some of the training ratings, and c and w come from a ridge
+    regression on those. The members are then fitted again on all the ratings.
+
+    Examples
+    --------
+    >>> blend = cf.Blend(members=[cf.Baseline(), cf.ItemMean()]).fit(cf.make_ratings(2_000))
+    >>> len(blend.weights_)
+    2
     """
 
     members: Members | None = None
+    """Models that predict ratings. None is `BayesianSVDpp` and `Integrated`."""
     holdout: Annotated[float, Field(gt=0, le=0.5)] = 0.1
+    """The share of the ratings that the weights are learned from, and at most 200,000."""
     reg: Positive = 1.0
+    """Pulls the weights towards a plain average, with the force of this many ratings."""
     random_state: Seed = 0
+    """The seed of the held-out share, and of the default members."""
 
     members_: list[Model] = learned()
     weights_: Doubles = learned("members", dtype=np.float64)
@@ -74,9 +84,9 @@ class Blend(Model):
     def _fitted(self, member: Model, feedback: Feedback, purpose: str) -> Model:
         with stage(f"{type(member).__name__} ({purpose})"):
             fitted = member._fitted_on(feedback, self.n_jobs)
-        if not fitted.predicts_ratings:
+        if not fitted.predicts_ratings or fitted._ranker is not fitted:
             raise ParameterError(
-                f"{type(member).__name__} only ranks, so it can't be one of a Blend's members. "
+                f"{type(member).__name__} is made for lists, so it can't be a Blend's member. "
                 "Use models that predict ratings, such as SVDpp or ItemKNN."
             )
         return fitted

@@ -97,7 +97,7 @@ def test_bad_members_are_refused(members):
 
 
 def test_a_member_that_only_ranks_or_lacks_its_time_is_refused():
-    with pytest.raises(cf.ParameterError, match="Popularity only ranks"):
+    with pytest.raises(cf.ParameterError, match="Popularity is made for lists"):
         blend(cf.Popularity(), cf.Baseline()).fit(TRAIN)
     with pytest.raises(cf.DataError, match="TimeSVDpp needs the time"):
         blend(cf.TimeSVDpp()).fit(TRAIN.to_frame().drop(columns="time"))

@@ -1,54 +1,72 @@
 """`Baseline`: the mean, a bias for each user and a bias for each item."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from cfnumba.arrays import Codes, Floats, Integers
 from cfnumba.data.feedback import Feedback
-from cfnumba.models.baselines.biases import BiasModel
-from cfnumba.models.baselines.kernels import solve_biases, subtract_biases, sum_column_excess
+from cfnumba.models.baselines.biases import BiasModel, mean_rating_and_weight, solve_item_biases
+from cfnumba.models.baselines.kernels import solve_biases, subtract_biases
 from cfnumba.models.core.epochs import Monitor
 from cfnumba.models.core.parameters import Count, NonNegative, Range, SearchSpace
-from cfnumba.models.core.sharing import shared
+from cfnumba.models.core.state import learned
 from cfnumba.progress import batches
-
-_PARTS = 8
 
 
 class Baseline(BiasModel):
-    """r̂ = μ + b_u + b_i, by alternating ridge regressions: equation 1 of Koren (2008)."""
+    """r̂ = μ + b_u + b_i: the mean rating, and how far the user and the item lie from it.
+
+    This is equation 1 of Koren (2008). The biases minimise
+
+        Σ w (r − r̂)² + λ_u Σ b_u² + λ_i Σ b_i²
+
+    by solving for the items and for the users in turn. The rows' weights w are scaled to a mean
+    of 1.
+
+    Examples
+    --------
+    >>> ratings = [("ann", "up", 5), ("ann", "cars", 3), ("bob", "up", 4)]
+    >>> model = cf.Baseline(reg_user=0, reg_item=0).fit(ratings)
+    >>> model.predict([("bob", "cars")], clip=False).round(2).tolist()
+    [2.0]
+    """
 
     reg_user: NonNegative = 4.0
+    """λ_u. It acts like this many further ratings that show no bias. Koren used 10."""
     reg_item: NonNegative = 2.5
+    """λ_i, the same for items. Koren used 25."""
     n_epochs: Count = 10
+    """How many times the items and the users are solved for."""
 
+    mean_weight_: float = learned()
+
+    uses_weights: ClassVar[bool] = True
     search_space: ClassVar[SearchSpace] = {
         "reg_user": Range(0.1, 100.0),
         "reg_item": Range(0.1, 100.0),
     }
 
     def _fit(self, feedback: Feedback, monitor: Monitor) -> None:
-        self.global_mean_ = feedback.mean
-        settings = (self.reg_user, self.reg_item, self.n_epochs)
-        self.user_biases_, self.item_biases_ = shared("Baseline", feedback, settings, self._solve)
+        self.global_mean_, self.mean_weight_ = mean_rating_and_weight(feedback)
+        self.user_biases_ = np.zeros(feedback.n_users, dtype=np.float32)
+        # Scaling λ up by the mean weight is the same as scaling the weights down.
+        mean, reg = self.global_mean_, self.reg_item * self.mean_weight_
+        for _ in batches("Baseline", self.n_epochs, 1):
+            self.item_biases_ = solve_item_biases(feedback, mean, self.user_biases_, reg)
+            self.user_biases_ = self._solve_user_biases()
 
-    def _solve(self) -> tuple[Floats, Floats]:
-        rows = self.feedback_.by_user()
-        user_biases = np.zeros(self.feedback_.n_users, dtype=np.float32)
-        for _ in batches("Alternating", self.n_epochs, 1):
-            excess, counts = np.zeros((2, _PARTS, self.feedback_.n_items))
-            sum_column_excess(rows, self.global_mean_, user_biases, excess, counts)
-            weights = self.reg_item + counts.sum(axis=0)
-            item_biases = (excess.sum(axis=0) / np.maximum(weights, 1)).astype(np.float32)
-            solve_biases(rows, self.global_mean_, item_biases, float(self.reg_user), user_biases)
-        return user_biases, item_biases
+    def _solve_user_biases(self) -> Floats:
+        rows, weights = self.feedback_.by_user(), self.feedback_.weights
+        biases, reg = np.empty_like(self.user_biases_), float(self.reg_user * self.mean_weight_)
+        solve_biases(rows, self.global_mean_, self.item_biases_, reg, biases, weights)
+        return biases
 
     def _fold_in(self, users: Codes) -> None:
-        rows, reg = self.feedback_.by_user(), float(self.reg_user)
-        solved = np.empty_like(self.user_biases_)
-        solve_biases(rows, self.global_mean_, self.item_biases_, reg, solved)
-        self.user_biases_[users] = solved[users]
+        self.user_biases_[users] = self._solve_user_biases()[users]
+
+    def _upgrade_state(self, state: dict[str, Any], version: int) -> dict[str, Any]:
+        return state | {"mean_weight_": 1.0}
 
     def residuals(self, entries: Integers | None = None) -> Floats:
         """d_uj = r_uj − b_uj for each entry of `feedback_`, or for those at these positions.
@@ -68,3 +86,9 @@ class Baseline(BiasModel):
 
     def _score_users(self, users: Codes) -> Floats:
         return self.global_mean_ + (self.user_biases_[users, np.newaxis] + self.item_biases_)
+
+    def _user_vectors(self, users: Codes) -> Floats:
+        return np.ones((len(users), 1), dtype=np.float32)
+
+    def _item_vectors(self) -> Floats:
+        return self.item_biases_[:, np.newaxis]

@@ -1,28 +1,38 @@
 """`ItemMean`: the same score for everyone."""
 
+from typing import ClassVar
+
 import numpy as np
 
 from cfnumba.arrays import Floats
 from cfnumba.data.feedback import Feedback, Pairs
-from cfnumba.models.baselines.biases import or_zero
-from cfnumba.models.baselines.kernels import sum_column_excess
+from cfnumba.models.baselines.biases import mean_rating_and_weight, or_zero, solve_item_biases
 from cfnumba.models.core.epochs import Monitor
 from cfnumba.models.core.model import Contribution, Model
 from cfnumba.models.core.state import learned
 
 
 class ItemMean(Model):
-    """r̂ = the item's mean rating, or μ for an unknown item: MovieAvg in Koren (2008)."""
+    """r̂ = the item's mean rating, or μ for an unknown item: MovieAvg in Koren (2008).
+
+    Each rating counts by its row's weight.
+
+    Examples
+    --------
+    >>> model = cf.ItemMean().fit([("ann", "up", 5), ("bob", "up", 4), ("bob", "cars", 3)])
+    >>> model.predict([("cy", "up"), ("cy", "brave")]).tolist()
+    [4.5, 4.0]
+    """
 
     global_mean_: float = learned()
     item_biases_: Floats = learned("items")
 
+    uses_weights: ClassVar[bool] = True
+
     def _fit(self, feedback: Feedback, monitor: Monitor) -> None:
-        excess, counts = np.zeros((2, 1, feedback.n_items))
+        self.global_mean_, _ = mean_rating_and_weight(feedback)
         no_biases = np.zeros(feedback.n_users, dtype=np.float32)
-        sum_column_excess(feedback.by_user(), feedback.mean, no_biases, excess, counts)
-        self.global_mean_ = feedback.mean
-        self.item_biases_ = (excess[0] / np.maximum(counts[0], 1)).astype(np.float32)
+        self.item_biases_ = solve_item_biases(feedback, self.global_mean_, no_biases, reg=0.0)
 
     def _score_pairs(self, pairs: Pairs) -> Floats:
         return self.global_mean_ + or_zero(self.item_biases_, pairs.items)

@@ -12,7 +12,16 @@ from cfnumba.models.core.model import Contribution, Model
 
 
 class Popularity(Model):
-    """An item's score is its number of raters or, with no rating values, of users."""
+    """An item's score is its number of raters or, with no rating values, of users.
+
+    It only ranks. A model whose lists are no better than these has learned nothing personal.
+
+    Examples
+    --------
+    >>> model = cf.Popularity().fit([("ann", "up"), ("bob", "up"), ("bob", "cars")])
+    >>> model.predict([("ann", "up"), ("ann", "cars")]).tolist()
+    [2.0, 1.0]
+    """
 
     needs_ratings: ClassVar[bool] = False
 

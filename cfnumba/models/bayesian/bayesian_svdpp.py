@@ -195,15 +195,24 @@ class BayesianSVDpp(Model):
         return self.global_mean_ + deviations.astype(np.float64)
 
     def _score_users(self, users: Codes) -> Floats:
-        items = np.arange(self.feedback_.n_items, dtype=np.int32)
         user_biases = self._biases(Pairs(users, np.full_like(users, UNKNOWN)))
-        item_biases = self._biases(Pairs(np.full_like(items, UNKNOWN), items))
         return all_dots(
             self._product_unit * _end_to_end(self.user_factors_)[users],
             self.global_mean_ + self.rating_unit_ * user_biases,
             _end_to_end(self.item_factors_),
-            self.rating_unit_ * item_biases,
+            self._latest_item_biases(),
         )
+
+    def _latest_item_biases(self) -> Floats:
+        items = np.arange(self.feedback_.n_items, dtype=np.int32)
+        return self.rating_unit_ * self._biases(Pairs(np.full_like(items, UNKNOWN), items))
+
+    def _user_vectors(self, users: Codes) -> Floats:
+        factors = self._product_unit * _end_to_end(self.user_factors_)[users]
+        return np.column_stack([factors, np.ones(len(users), dtype=np.float32)])
+
+    def _item_vectors(self) -> Floats:
+        return np.column_stack([_end_to_end(self.item_factors_), self._latest_item_biases()])
 
     def _explain(self, user: int, item: int) -> list[Contribution]:
         pair = Pairs(np.array([user], dtype=np.int32), np.array([item], dtype=np.int32))
