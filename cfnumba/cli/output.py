@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-import math
 import shutil
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -17,7 +16,6 @@ from cfnumba.text import CONTROLS, printable
 if TYPE_CHECKING:
     import pandas as pd
 
-_ROWS_AT_ONCE = 50_000
 _GAP = "  "
 # A longer cell pushes the rest of its own row along, rather than widening every row.
 _WIDEST = 100
@@ -32,98 +30,73 @@ def print_frame(
     frame: "pd.DataFrame", form: Format = Format.TABLE, formats: Mapping[str, str] | None = None
 ) -> None:
     """Print every row. In a table, `formats` such as {"seconds": ".2f"} replace 4 decimals."""
-    if form == Format.TABLE:
-        pieces = _table(frame, formats or {})
+    if form != Format.TABLE and isinstance(sys.stdout, io.TextIOWrapper):
+        # These are for other programs, so they don't follow the terminal's locale.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
+    if form == Format.CSV:
+        _print_csv(frame)
     else:
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            # These are for other programs, so they don't follow the terminal's locale.
-            sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
-        pieces = _csv(frame) if form == Format.CSV else _json(frame)
-    sys.stdout.writelines(pieces)
+        sys.stdout.writelines(_json(frame) if form == Format.JSON else _table(frame, formats or {}))
     sys.stdout.flush()
 
 
-def _parts(frame: "pd.DataFrame") -> Iterator["pd.DataFrame"]:
-    for start in range(0, len(frame), _ROWS_AT_ONCE):
-        yield frame.iloc[start : start + _ROWS_AT_ONCE]
-
-
-def _cells(column: "pd.Series", convert: Callable[[Any], str], missing: str) -> list[str]:
-    """The column as text. Ids repeat, so each distinct value is converted once."""
+def _converted(column: "pd.Series", convert: Callable[[Any], Any]) -> list[Any]:
+    """Ids repeat, so each distinct value is converted once. A missing one becomes ""."""
     codes, distinct = column.factorize()
-    texts = [*map(convert, distinct.tolist()), missing]
-    return [texts[code] for code in codes.tolist()]
+    cells = [*map(convert, distinct.tolist()), ""]
+    return [cells[code] for code in codes.tolist()]
 
 
 def _table(frame: "pd.DataFrame", formats: Mapping[str, str]) -> Iterator[str]:
+    """Rich only measures the cells: its own tables are too slow for a list for every user."""
     columns = [_table_column(frame[name], formats.get(name)) for name in frame.columns]
     remarks = [""] * (len(frame) + 2)
-    if _too_wide(columns) and frame.iloc[:, -1].dtype.kind == "O":
+    too_wide = len(_GAP.join(each[1] for each in columns)) > shutil.get_terminal_size().columns
+    if too_wide and sys.stdout.isatty() and columns[2:] and frame.iloc[:, -1].dtype.kind == "O":
         heading, _, *cells = map(str.rstrip, columns.pop())
         remarks[2:] = (cell and f"{_GAP * 3}{heading}: {cell}\n" for cell in cells)
     for row, remark in zip(zip(*columns, strict=True), remarks, strict=True):
         yield _GAP.join(row).rstrip() + "\n" + remark
 
 
-def _too_wide(columns: list[list[str]]) -> bool:
-    """Whether the terminal would break the rows, so that a last column of text is better below."""
-    width = len(_GAP.join(column[1] for column in columns))
-    return len(columns) > 2 and sys.stdout.isatty() and width > shutil.get_terminal_size().columns
-
-
 def _table_column(column: "pd.Series", spec: str | None) -> list[str]:
     """The heading, a rule and the cells, padded to one width. Nothing is ever cut short."""
-    is_number = column.dtype.kind in "iuf"
-    if spec is None:
-        spec = ".4f" if column.dtype.kind == "f" else ""
-    encoding = sys.stdout.encoding or "utf-8"
+    spec, encoding = spec or ".4f" * (column.dtype.kind == "f"), sys.stdout.encoding or "utf-8"
 
     def show(value: Any) -> str:
         return printable(format(value, spec)).encode(encoding, "backslashreplace").decode(encoding)
 
-    cells = _cells(column, (lambda value: format(value, spec)) if is_number else show, "")
-    heading = printable(str(column.name))
-    if is_number:
-        width = max(map(len, [heading, *cells]))
-        return [cell.rjust(width) for cell in [heading, "-" * width, *cells]]
+    heading, cells = printable(str(column.name)), _converted(column, show)
     widths = {text: cell_len(text) for text in {heading, *cells}}
-    width = min(max(widths.values()), _WIDEST)
-    padded = {text: text + " " * (width - own) for text, own in widths.items()}
+    width, pad = min(max(widths.values()), _WIDEST), str.ljust
+    if column.dtype.kind in "iuf":
+        pad = str.rjust
+    padded = {text: pad(text, len(text) + width - own) for text, own in widths.items()}
     return [padded[heading], "-" * width, *(padded[cell] for cell in cells)]
 
 
-def _csv(frame: "pd.DataFrame") -> Iterator[str]:
+def _print_csv(frame: "pd.DataFrame") -> None:
     from cfnumba.files.spreadsheet import escape_cell
 
-    on_screen = sys.stdout.isatty()
+    shown = printable if sys.stdout.isatty() else str
 
-    def cell(value: Any) -> str:
-        if not isinstance(value, str):
-            return str(value)
-        quoted = io.StringIO()
-        text = escape_cell(printable(value) if on_screen else value)
-        csv.writer(quoted).writerow([text, ""])
-        return quoted.getvalue().removesuffix(",\r\n")
+    def safe(value: Any) -> Any:
+        return escape_cell(shown(value)) if isinstance(value, str) else value
 
-    yield ",".join(map(cell, frame.columns)) + "\n"
-    for part in _parts(frame):
-        columns = [_cells(part[name], cell, "") for name in frame.columns]
-        yield "".join(",".join(row) + "\n" for row in zip(*columns, strict=True))
+    texts = {name: _converted(frame[name], safe) for name in frame if frame[name].dtype.kind == "O"}
+    # Python 3.11 leaves a carriage return unquoted, unless all text is quoted.
+    has_return = any("\r" in str(cell) for cells in texts.values() for cell in set(cells))
+    quoting = csv.QUOTE_NONNUMERIC if has_return else csv.QUOTE_MINIMAL
+    table = frame.assign(**texts).rename(columns=safe)
+    table.to_csv(sys.stdout, index=False, lineterminator="\n", quoting=quoting)
 
 
 def _json(frame: "pd.DataFrame") -> Iterator[str]:
-    """A list with an object a line."""
-    keys = [_json_value(str(name)).replace("%", "%%") for name in frame.columns]
-    line = "\n{" + ", ".join(f"{key}: %s" for key in keys) + "}"
+    """A list with an object a line. pandas' own JSON would round the numbers."""
+    encode, names = json.JSONEncoder(ensure_ascii=False, default=str).encode, list(frame.columns)
+    missing = frame.isna() | frame.isin([float("inf"), float("-inf")])
     yield "["
-    for number, part in enumerate(_parts(frame)):
-        columns = [_cells(part[name], _json_value, "null") for name in frame.columns]
-        yield "," * (number > 0) + ",".join(line % row for row in zip(*columns, strict=True))
+    for number, row in enumerate(frame.astype(object).mask(missing, None).itertuples(False, None)):
+        line = encode(dict(zip(names, row, strict=True)))
+        yield "," * (number > 0) + "\n" + CONTROLS.sub(lambda c: json.dumps(c[0])[1:-1], line)
     yield "\n]\n"
-
-
-def _json_value(value: Any) -> str:
-    if isinstance(value, float):
-        return str(value) if math.isfinite(value) else "null"
-    text = json.dumps(value, ensure_ascii=False, default=str)
-    return CONTROLS.sub(lambda found: json.dumps(found[0])[1:-1], text)

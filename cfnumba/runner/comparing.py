@@ -9,10 +9,10 @@ import pandas as pd
 from cfnumba.checks import check_value
 from cfnumba.errors import ParameterError
 from cfnumba.models.registry import MODELS, SLOW_MODELS
-from cfnumba.runner.execution.resources import Resources
-from cfnumba.runner.folders import command_line, portable, reader_flags
+from cfnumba.runner.commands import command_line, portable, reader_flags
+from cfnumba.runner.execution.dispatch import Resources
 from cfnumba.runner.plan.experiment import Experiment, Seed, check_experiment
-from cfnumba.runner.plan.planning import expand_grids
+from cfnumba.runner.plan.grids import expand_grids
 from cfnumba.runner.studies import Place, Request, conduct
 
 ALL = "all"

@@ -16,11 +16,11 @@ from cfnumba.jit.threads import thread_count, use_threads
 from cfnumba.models.core.model import Model
 from cfnumba.models.core.sharing import SharedWork
 from cfnumba.progress import compile_time, stage
+from cfnumba.runner.commands import fresh_folder
 from cfnumba.runner.comparing import Models, preset
 from cfnumba.runner.execution.timing import timed_fit
-from cfnumba.runner.folders import fresh_folder
 from cfnumba.runner.plan.folds import Fold, load_study_data
-from cfnumba.runner.plan.planning import Point, expand_grids, suited
+from cfnumba.runner.plan.grids import Point, expand_grids, suited
 from cfnumba.runner.store.machine import this_machine, watch_memory
 from cfnumba.runner.store.tables import as_csv
 

@@ -13,22 +13,15 @@ from cfnumba.errors import DataError, notify
 from cfnumba.files.netflix import write_qualifying
 from cfnumba.files.writing import OutputFolder, Place
 from cfnumba.progress import announce, stage
-from cfnumba.runner.execution.resources import Resources, carry_out
+from cfnumba.runner.commands import RUNS, command_line, fresh_folder, portable, reader_flags, slug
+from cfnumba.runner.execution.dispatch import Resources, carry_out
 from cfnumba.runner.execution.worker import Worker
-from cfnumba.runner.folders import RUNS, command_line, fresh_folder, portable, reader_flags, slug
 from cfnumba.runner.plan.experiment import Experiment, check_experiment, read_experiment
 from cfnumba.runner.plan.fingerprints import digest
 from cfnumba.runner.plan.folds import Folds, load_study_data
-from cfnumba.runner.plan.planning import (
-    Plan,
-    Point,
-    choose_scoring,
-    expand_grids,
-    plan_runs,
-    suited,
-)
+from cfnumba.runner.plan.grids import Point, expand_grids, suited
 from cfnumba.runner.plan.sources import found_from
-from cfnumba.runner.plan.tasks import Outcome, Task
+from cfnumba.runner.plan.tasks import Outcome, Plan, Task, choose_scoring, plan_runs
 from cfnumba.runner.store import folder as store
 from cfnumba.runner.store.records import Run, Study
 
@@ -159,7 +152,7 @@ def _do_missing(
             f"Runs already stored in {folder.path}: {n_stored:,}. Left to do: {len(missing):,}."
         )
     study_id = digest(platform.node(), str(folder.path.resolve()))
-    outcomes = carry_out(list(missing.values()), folds, worker, resources, study_id)
+    outcomes = carry_out(list(missing.values()), worker, resources, study_id)
     with stage("Runs", len(missing)) as advance, closing(outcomes):
         for outcome in outcomes:
             task = missing[outcome.run.key]

@@ -15,14 +15,13 @@ from cfnumba.errors import DataError, ParameterError, notify
 from cfnumba.models.core.model import Model
 from cfnumba.models.core.parameters import SearchSpace
 from cfnumba.progress import stage
+from cfnumba.runner.commands import command_line, reader_flags
 from cfnumba.runner.comparing import Models, preset
-from cfnumba.runner.execution.timing import stops_early
-from cfnumba.runner.extras import require_extra
-from cfnumba.runner.folders import command_line, reader_flags
+from cfnumba.runner.execution.extras import require_extra
 from cfnumba.runner.plan.experiment import NONE, ModelTable
 from cfnumba.runner.plan.folds import Fold, load_study_data
-from cfnumba.runner.plan.model_spec import as_json, full_name, spelt_out, unwrapped
-from cfnumba.runner.plan.planning import Point, expand_grids
+from cfnumba.runner.plan.grids import Point, expand_grids
+from cfnumba.runner.plan.model_spec import as_json, full_name, spelt_out, stops_early, unwrapped
 from cfnumba.runner.plan.sources import SYNTHETIC
 
 

@@ -81,15 +81,23 @@ def test_csv_escapes_formulas_and_not_numbers():
     assert lines == ["item,score", "'=1+1,-1.5", "-7,-1.5"]
 
 
-def test_csv_on_a_terminal_spells_out_control_characters(capsys, monkeypatch):
+@pytest.mark.parametrize("form", Format)
+@pytest.mark.parametrize("kind", [object, "string", "category"])
+def test_an_escape_sequence_reaches_no_terminal(capsys, monkeypatch, form, kind):
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
-    output.print_frame(of_texts(["\x1b[2J"]), Format.CSV)
-    assert r"\x1b[2J" in capsys.readouterr().out
+    output.print_frame(pd.DataFrame({"\x1b[1m": ["\x1b[2J", "\x9b2J"]}, dtype=kind), form)
+    shown = capsys.readouterr().out
+    assert "1b[2J" in shown and not CONTROLS.search(shown.replace("\n", ""))
 
 
-@pytest.mark.parametrize("n_rows", [0, 4, 5])
-def test_output_made_in_parts_joins_up_with_every_digit(monkeypatch, n_rows):
-    monkeypatch.setattr(output, "_ROWS_AT_ONCE", 2)
+def test_json_has_null_for_what_is_no_number():
+    frame = pd.DataFrame({"score": [np.nan, -np.inf, 1.0], "item": ["a", None, "c"]})
+    rows = json.loads(printed(frame, Format.JSON))
+    assert [list(row.values()) for row in rows] == [[None, "a"], [None, None], [1.0, "c"]]
+
+
+@pytest.mark.parametrize("n_rows", [0, 5])
+def test_csv_and_json_keep_every_digit(n_rows):
     frame = pd.DataFrame({"user": 2**53 + np.arange(n_rows), "100%": np.arange(n_rows) / 7})
     assert json.loads(printed(frame, Format.JSON)) == frame.to_dict("records")
     assert printed(frame, Format.CSV) == frame.to_csv(index=False, lineterminator="\n")

@@ -5,7 +5,7 @@ import pytest
 
 import cfnumba as cf
 from cfnumba.models.core.parameters import Range
-from cfnumba.runner import extras
+from cfnumba.runner.execution import extras
 from cfnumba.runner.tuning import as_toml
 
 pytestmark = pytest.mark.usefixtures("quick_study")

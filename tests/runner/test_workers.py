@@ -9,8 +9,9 @@ import psutil
 import pytest
 
 from cfnumba import CfnumbaError, Notice, ParameterError
-from cfnumba.runner import extras
-from cfnumba.runner.execution import pools
+from cfnumba.runner.execution import extras
+from cfnumba.runner.execution.worker import Worker
+from cfnumba.runner.plan.own_code import pack
 from cfnumba.runner.store.folder import load_study
 from cfnumba.runner.studies import run_experiment
 from tests.runner.scripted import CFNUMBA, Script, started, wait_until
@@ -79,6 +80,7 @@ def test_busy_workers_end_with_their_parent(script, stop):
         workers = [script.wait_for_fit(number, program) for number in (0, 1)]
         if stop == "kill":
             program.kill()
+            program.wait()
         else:
             os.killpg(program.pid, signal.SIGINT)
         wait_until(lambda: all(map(has_ended, workers)))
@@ -125,7 +127,7 @@ def test_a_cluster_gives_the_serial_metrics_though_a_worker_is_killed(script, sc
 
 def test_a_worker_with_other_code_refuses_its_task():
     with pytest.raises(CfnumbaError, match="another version of cfnumba"):
-        pools.run_packed(None, b"", "another hash", 1)
+        Worker(None).run_packed(pack((None, "another hash"), []))
 
 
 def test_a_missing_extra_is_named_with_its_install_command(monkeypatch):

@@ -3,14 +3,13 @@
 import threading
 from concurrent.futures import Future
 from contextlib import suppress
+from typing import Any
 
 from distributed import Client, KilledWorker, WorkerPlugin, get_worker
 
 from cfnumba.errors import CfnumbaError
 from cfnumba.progress import announce, stage
-from cfnumba.runner.execution.pools import run_packed
 from cfnumba.runner.execution.worker import Worker
-from cfnumba.runner.plan.fingerprints import package_hash
 from cfnumba.runner.plan.folds import Folds
 from cfnumba.runner.plan.tasks import Outcome
 
@@ -25,11 +24,14 @@ class _Data(WorkerPlugin):
     """
 
     def __init__(self, folds: Folds) -> None:
-        self.bench = Worker(folds)
+        self.folds = folds
+
+    def setup(self, worker: Any) -> None:
+        self.worker = Worker(self.folds, worker.state.nthreads)
 
 
 class ClusterPool:
-    crash: type[Exception] = KilledWorker
+    crash = KilledWorker
 
     def __init__(self, folds: Folds, address: str, study_id: str) -> None:
         """A study that was killed leaves its data behind, until the same `study_id` replaces it."""
@@ -58,7 +60,7 @@ class ClusterPool:
             ) from None
 
     def submit(self, packed_task: bytes) -> Future[Outcome]:
-        return self._executor.submit(_run, self._name, packed_task, package_hash())
+        return self._executor.submit(_run, self._name, packed_task)
 
     def close(self) -> None:
         if self._client.status == "running":
@@ -67,9 +69,7 @@ class ClusterPool:
         self._client.close()
 
 
-def _run(plugin_name: str, packed_task: bytes, expected_code: str) -> Outcome:
-    worker = get_worker()
-    data = worker.plugins[plugin_name]
-    assert isinstance(data, _Data)
+def _run(plugin_name: str, packed_task: bytes) -> Outcome:
+    data: Any = get_worker().plugins[plugin_name]
     with _one_at_a_time:
-        return run_packed(data.bench, packed_task, expected_code, worker.state.nthreads)
+        return data.worker.run_packed(packed_task)

@@ -1,89 +1,64 @@
 """Workers as processes on this machine."""
 
-import multiprocessing
 import os
 import signal
+import sys
 import threading
-from concurrent.futures import Future, ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
+from concurrent.futures import Future
 from contextlib import suppress
-from multiprocessing.connection import Connection
 
-from cfnumba.errors import CfnumbaError
+import psutil
+from joblib.externals import loky
+
 from cfnumba.jit.threads import thread_count
-from cfnumba.runner.execution.pools import run_packed
 from cfnumba.runner.execution.worker import Worker
-from cfnumba.runner.plan.fingerprints import package_hash
 from cfnumba.runner.plan.folds import Folds
 from cfnumba.runner.plan.tasks import Outcome
 
-_bench: Worker
+_worker: Worker
 
 
 class ProcessPool:
     """Each worker is an executor of its own, since a death breaks the whole of an executor."""
 
-    crash: type[Exception] = BrokenProcessPool
+    crash = loky.BrokenProcessPool
 
     def __init__(self, folds: Folds, n_workers: int) -> None:
-        self._folds, self._n_workers = folds, n_workers
-        self._threads = max(thread_count() // n_workers, 1)
-        self._context = multiprocessing.get_context("spawn")
-        self._workers_end, self._lifeline = self._context.Pipe(duplex=False)
-        self._latest: dict[ProcessPoolExecutor, Future[Outcome] | None] = {}
+        self._setup = (folds, max(thread_count() // n_workers, 1), os.getpid())
+        self._n_workers = n_workers
+        self._latest: dict[Future[Outcome], loky.ProcessPoolExecutor] = {}
 
     def size(self) -> int:
         return self._n_workers
 
     def submit(self, packed_task: bytes) -> Future[Outcome]:
-        while True:
-            self._fill()
-            worker = next(w for w, task in self._latest.items() if task is None or task.done())
-            try:
-                future = worker.submit(_run, packed_task, package_hash(), self._threads)
-            except BrokenProcessPool:
-                del self._latest[worker]
-            else:
-                self._latest[worker] = future
-                return future
+        for finished in [task for task in self._latest if task.done()]:
+            with suppress(self.crash):
+                return self._give(self._latest.pop(finished), packed_task)
+        fresh = loky.ProcessPoolExecutor(1, initializer=_start, initargs=self._setup)
+        return self._give(fresh, packed_task)
 
-    def _fill(self) -> None:
-        """Start the workers that are lacking, and give each the data."""
-        fresh = [
-            ProcessPoolExecutor(1, self._context, _start, (self._workers_end,))
-            for _ in range(self._n_workers - len(self._latest))
-        ]
-        self._latest |= dict.fromkeys(fresh)
-        for delivery in [worker.submit(_receive, self._folds) for worker in fresh]:
-            if delivery.exception() is not None:
-                raise CfnumbaError(
-                    "A worker could not start. Each needs memory for its own copy of the data, "
-                    'and a script must call the runner under `if __name__ == "__main__":`.'
-                ) from delivery.exception()
+    def _give(self, executor: loky.ProcessPoolExecutor, packed_task: bytes) -> Future[Outcome]:
+        self._latest[future := executor.submit(_run, packed_task)] = executor
+        return future
 
     def close(self) -> None:
-        self._lifeline.close()
-        for worker in self._latest:
-            worker.shutdown(cancel_futures=True)
-        self._workers_end.close()
+        for executor in self._latest.values():
+            executor.shutdown(kill_workers=True)
 
 
-def _start(lifeline: Connection) -> None:
-    """A worker ends the moment its parent lets go of the lifeline, or is killed."""
-
-    def wait_for_the_end() -> None:
-        with suppress(EOFError, OSError):
-            lifeline.recv()
+def _start(folds: Folds, threads: int, parent: int) -> None:
+    def end_with_parent() -> None:
+        psutil.Process(parent).wait()
         os._exit(0)
 
+    global _worker
+    _worker = Worker(folds, threads)
+    # loky would take the work that runs share for a leak, and start the process again.
+    loky.process_executor._MAX_MEMORY_LEAK_SIZE = sys.maxsize
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=wait_for_the_end, daemon=True).start()
+    threading.Thread(target=end_with_parent, daemon=True).start()
 
 
-def _receive(folds: Folds) -> None:
-    global _bench
-    _bench = Worker(folds)
-
-
-def _run(packed_task: bytes, expected_code: str, threads: int) -> Outcome:
-    return run_packed(_bench, packed_task, expected_code, threads)
+def _run(packed_task: bytes) -> Outcome:
+    return _worker.run_packed(packed_task)

@@ -1,6 +1,5 @@
 """Fitting a model against the clock: where the time went, and what the test split made of it."""
 
-from collections import defaultdict
 from statistics import median
 from typing import Any
 
@@ -8,13 +7,8 @@ from cfnumba.data.ratings import Ratings
 from cfnumba.models.core.epochs import TRAINING_STAGE
 from cfnumba.models.core.model import Model
 from cfnumba.models.core.sharing import SharedWork, sharing
-from cfnumba.progress import StageTime, clock, record_stages
+from cfnumba.progress import clock, record_stages
 from cfnumba.runner.store.records import Curve, Step
-
-
-def stops_early(model: Model) -> bool:
-    """Whether a validation set would steer this model's training."""
-    return getattr(model, "patience", None) is not None
 
 
 def timed_fit(
@@ -45,7 +39,11 @@ def timed_fit(
     watching = watched is not None and "validation_rmse" in model.history_
     if watching and own_training:
         seconds -= own_training[0].seconds - sum(epochs)
-    steps = _steps([each for each in stages if each not in own_training])
+    totals = dict.fromkeys((each.name for each in stages if each not in own_training), 0.0)
+    for each in stages:
+        if each not in own_training:
+            totals[each.name] += each.seconds
+    steps = [Step(name=name, seconds=took) for name, took in totals.items()]
     # What a fit asks for twice, it would have computed once even if it had run alone.
     reused = [(name, took) for name, took in dict.fromkeys(work.reused) if took in earlier]
     steps += [Step(name=name, seconds=took, reused=True) for name, took in reused]
@@ -60,10 +58,3 @@ def timed_fit(
         "preparation": steps,
         "curve": curve if epochs else None,
     }
-
-
-def _steps(stages: list[StageTime]) -> list[Step]:
-    totals: dict[str, float] = defaultdict(float)
-    for each in stages:
-        totals[each.name] += each.seconds
-    return [Step(name=name, seconds=seconds) for name, seconds in totals.items()]

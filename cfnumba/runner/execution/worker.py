@@ -12,15 +12,18 @@ from cfnumba.errors import CfnumbaError, LimitError
 from cfnumba.jit.threads import thread_count, use_threads
 from cfnumba.models.core.sharing import SharedWork
 from cfnumba.runner.execution.scoring import score
-from cfnumba.runner.execution.timing import stops_early, timed_fit
+from cfnumba.runner.execution.timing import timed_fit
+from cfnumba.runner.plan.fingerprints import package_hash
 from cfnumba.runner.plan.folds import Fold, Folds
+from cfnumba.runner.plan.model_spec import stops_early
+from cfnumba.runner.plan.own_code import unpack
 from cfnumba.runner.plan.tasks import Outcome, Task
 from cfnumba.runner.store.machine import this_machine, watch_memory
 
 
 class Worker:
-    def __init__(self, folds: Folds) -> None:
-        self._folds = folds
+    def __init__(self, folds: Folds, threads: int = -1) -> None:
+        self.folds, self.threads = folds, threads
         self._later: Iterator[Fold] = iter(())
         self._fold: Fold | None = None
         self._work = SharedWork()
@@ -31,14 +34,21 @@ class Worker:
         if self._fold is None or at != number:
             self._fold, self._work = None, SharedWork()
             if not 0 < at < number:
-                self._later, at = iter(self._folds), 0
+                self._later, at = iter(self.folds), 0
             self._fold = next(islice(self._later, number - at - 1, None))
         return self._fold
 
-    def run(self, task: Task, default_jobs: int = -1) -> Outcome:
+    def run_packed(self, packed_task: bytes) -> Outcome:
+        """The result is stored under the sender's code hash, so the two must agree."""
+        task, senders_code = unpack(packed_task)
+        if package_hash() != senders_code:
+            raise CfnumbaError("This worker has another version of cfnumba. Install the same one.")
+        return self.run(task)
+
+    def run(self, task: Task) -> Outcome:
         """Do one run. Whatever goes wrong in it goes into its record."""
         try:
-            return self._measure_making_room(task, task.jobs or default_jobs)
+            return self._measure_making_room(task, task.jobs or self.threads)
         except Exception as error:
             if task.optional and isinstance(error, LimitError):
                 return task.left_out(str(error))
@@ -72,7 +82,7 @@ class Worker:
                 validation=validation,
             )
             scores = score(model, fold, scoring)
-            asked = self._folds.qualifying if scoring.qualifying else None
+            asked = self.folds.qualifying if scoring.qualifying else None
             predictions = model.predict(asked) if asked and model.predicts_ratings else None
         if not scores["metrics"] and "top_k" not in scores:
             return task.left_out(

@@ -79,6 +79,11 @@ def _build_value(value: Any, folder: Path, seed: int | None) -> Any:
     return None if isinstance(value, str) and value == NONE else value
 
 
+def stops_early(model: Model) -> bool:
+    """Whether a validation set would steer this model's training."""
+    return getattr(model, "patience", None) is not None
+
+
 def unwrapped(model: Any) -> Any:
     return model.estimator if isinstance(model, SklearnAdapter) else model
 

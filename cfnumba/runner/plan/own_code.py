@@ -1,18 +1,31 @@
-"""A user's own estimator: finding its class, and the source files that decide what it does."""
+"""A user's own estimator: loading its file, and sending it to workers that don't have that file.
+
+The file becomes a real module, named as `import` would name it, since the kernel cache and model
+files know a class by its module.
+"""
 
 import ast
 import hashlib
 import importlib
 import importlib.util
+import pickle
 import site
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
+from typing import Any, NamedTuple
+
+import cloudpickle
 
 from cfnumba.errors import ParameterError
+from cfnumba.files.folders import user_cache
+from cfnumba.files.writing import write_atomically
+
+_SOURCE_IN_USE = "__cfnumba_source__"
 
 
 def load_class(reference: str, folder: Path) -> type:
@@ -20,11 +33,12 @@ def load_class(reference: str, folder: Path) -> type:
     place, _, name = reference.rpartition(":")
     try:
         if place.endswith(".py"):
-            module = _run_file((folder / Path(place).expanduser()).resolve())
-        else:
-            with _importing_from(folder):
-                module = importlib.import_module(place)
-        return getattr(module, name)
+            file = (folder / Path(place).expanduser()).resolve()
+            folder, place = file.parent, _module_name(file)
+        with _first_in(sys.path, str(folder.resolve())):
+            if reference.endswith(f".py:{name}"):
+                _Finder({place: _File(file, file.read_bytes())}).import_all()
+            return getattr(importlib.import_module(place), name)
     except Exception as error:
         raise ParameterError(
             f"Could not load the estimator {reference!r} ({type(error).__name__}: {error}). "
@@ -32,38 +46,86 @@ def load_class(reference: str, folder: Path) -> type:
         ) from error
 
 
-def _run_file(path: Path) -> ModuleType:
-    """Each version of the file is a module of its own, so that an edit counts within a session."""
-    source = path.read_bytes()
-    name = f"{path.stem}_{hashlib.sha256(bytes(path) + source).hexdigest()[:12]}"
-    if name not in sys.modules:
-        module = sys.modules[name] = ModuleType(name)
-        module.__file__ = str(path)
-        try:
-            with _importing_from(path.parent):
-                exec(compile(source, path, "exec"), vars(module))
-        except BaseException:
-            del sys.modules[name]
-            raise
-    return sys.modules[name]
+def _module_name(file: Path) -> str:
+    """The file's stem, unless that is the name of another module."""
+    stem = file.stem.replace(".", "_")
+    if stem in sys.modules:
+        other = getattr(sys.modules[stem], "__file__", None)
+    else:
+        other = spec.origin if (spec := importlib.util.find_spec(stem)) else file
+    is_free = Path(other or "").resolve() == file
+    return stem if is_free else f"{stem}_{hashlib.sha256(bytes(file)).hexdigest()[:8]}"
+
+
+class _File(NamedTuple):
+    path: Path
+    source: bytes
+
+
+class _Loader(SourceFileLoader):
+    def exec_module(self, module: ModuleType) -> None:
+        """Python's bytecode cache would miss an edit within the second."""
+        exec(compile(source_in_use(module) or b"", self.path, "exec"), vars(module))
+
+
+class _Finder(NamedTuple):
+    files: dict[str, _File]
+
+    def import_all(self) -> None:
+        """Import these modules, and import them all again if one has been edited since."""
+        loaded = {name: vars(sys.modules[name]) for name in self.files if name in sys.modules}
+        if any(loaded[name].get(_SOURCE_IN_USE) != self.files[name].source for name in loaded):
+            for name in loaded:
+                del sys.modules[name]
+        with _first_in(sys.meta_path, self):
+            for name in self.files:
+                importlib.import_module(name)
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        if name in self.files:
+            loader = _Loader(name, str(self.files[name].path))
+            return importlib.util.spec_from_file_location(name, loader.path, loader=loader)
+        if any(each.startswith(f"{name}.") for each in self.files):
+            return PathFinder.find_spec(name, path) or ModuleSpec(name, None, is_package=True)
+        return None
 
 
 @contextmanager
-def _importing_from(folder: Path) -> Iterator[None]:
-    sys.path.insert(0, entry := str(folder.resolve()))
+def _first_in(places: list[Any], place: Any) -> Iterator[None]:
+    places.insert(0, place)
     try:
         yield
     finally:
-        sys.path.remove(entry)
+        places.remove(place)
 
 
-def is_ours(module_name: str) -> bool:
-    return module_name.partition(".")[0] == "cfnumba"
+def pack(value: Any, classes: Iterable[type]) -> bytes:
+    """A pickle of `value` that carries the user's files behind these classes."""
+    files = {
+        module.__name__: _File(Path(module.__file__ or ""), source_in_use(module) or b"")
+        for each in classes
+        for module in own_modules(each)
+        if is_local(module) and module.__name__ != "__main__"  # cloudpickle carries that.
+    }
+    return pickle.dumps((files, cloudpickle.dumps(value)))
+
+
+def unpack(packed: bytes) -> Any:
+    files, value = pickle.loads(packed)
+    if not all(path.is_file() and path.read_bytes() == source for path, source in files.values()):
+        home = user_cache() / "code" / hashlib.sha256(repr(files).encode()).hexdigest()[:16]
+        for name, (path, source) in files.items():
+            parts = name.split(".") + ["__init__"] * (path.stem == "__init__")
+            files[name] = _File(home.joinpath(*parts).with_suffix(".py"), source)
+            with write_atomically(files[name].path) as copy:
+                copy.write(source)
+    _Finder(files).import_all()
+    return pickle.loads(value)
 
 
 def own_modules(estimator_class: type) -> list[ModuleType]:
     """The module of a class that isn't cfnumba's, and the user's modules that it imports."""
-    if is_ours(estimator_class.__module__):
+    if estimator_class.__module__.startswith("cfnumba."):
         return []
     modules = [sys.modules[estimator_class.__module__]]
     for module in modules:  # The list grows as imports are found.
@@ -77,10 +139,8 @@ def own_modules(estimator_class: type) -> list[ModuleType]:
 def is_local(module: ModuleType) -> bool:
     """Whether a module is a file of the user's, as opposed to a part of an installed package."""
     installed = [sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()]
-    path = _source_path(module)
-    return not (
-        path is None or is_ours(module.__name__) or any(map(path.is_relative_to, installed))
-    )
+    path, is_ours = _source_path(module), module.__name__.partition(".")[0] == "cfnumba"
+    return not (path is None or is_ours or any(map(path.is_relative_to, installed)))
 
 
 def source_in_use(module: ModuleType) -> bytes | None:
@@ -88,10 +148,10 @@ def source_in_use(module: ModuleType) -> bytes | None:
 
     None for code that has no file, such as a notebook's.
     """
-    if "__cfnumba_source__" not in vars(module):
+    if _SOURCE_IN_USE not in vars(module):
         path = _source_path(module)
-        vars(module)["__cfnumba_source__"] = path and path.read_bytes()
-    return vars(module)["__cfnumba_source__"]
+        vars(module)[_SOURCE_IN_USE] = path and path.read_bytes()
+    return vars(module)[_SOURCE_IN_USE]
 
 
 def _source_path(module: ModuleType) -> Path | None:
@@ -100,6 +160,7 @@ def _source_path(module: ModuleType) -> Path | None:
 
 
 def _imported_names(module: ModuleType) -> Iterator[str]:
+    yield module.__name__.rpartition(".")[0]
     for node in ast.walk(ast.parse(source_in_use(module) or "")):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)

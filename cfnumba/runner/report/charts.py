@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from matplotlib.figure import Figure
 
 from cfnumba.runner.report.results import Result, best_of_each
-from cfnumba.runner.report.style import Look, assign_looks, to_png
-from cfnumba.runner.store.records import Study
+from cfnumba.runner.report.style import assign_looks
+from cfnumba.runner.store.records import Published, Study
 
 
 class Chart(NamedTuple):
@@ -16,7 +16,7 @@ class Chart(NamedTuple):
     """Of its file."""
     title: str
     caption: str
-    png: bytes
+    figure: Figure
 
 
 @dataclass(frozen=True)
@@ -30,14 +30,12 @@ class Findings:
         return best_of_each(self.results)
 
     @cached_property
-    def _looks(self) -> dict[str, Look]:
-        ours = {result.label: result.runs[0].model for result in self.results}
-        theirs = {each.label: "" for each in self.study.published if each.label not in ours}
-        return assign_looks(ours | theirs)
+    def _looks(self) -> dict[str, dict[str, str]]:
+        return assign_looks(each.label for each in [*self.study.variants, *self.study.published])
 
     def look(self, label: str, **more: Any) -> dict[str, Any]:
         """A model's colour and marker, as keywords for Matplotlib."""
-        return self._looks[label]._asdict() | more
+        return self._looks[label] | more
 
     def published_look(self, label: str) -> dict[str, Any]:
         return self.look(label, markerfacecolor="white")
@@ -48,10 +46,20 @@ class Findings:
         marks += ["Held-out pairs in N(u)"] * self.study.held_out_implicit
         if marks:
             figure.suptitle(". ".join(marks), x=0.008, ha="left", size="medium", style="italic")
-        png = to_png(figure, (look.color for look in self._looks.values()))
-        return Chart(name, title, caption, png)
+        return Chart(name, title, caption, figure)
 
 
 def about_whiskers(results: list[Result], measure: str) -> str:
     repeated = any(len(result.values(measure)) > 1 for result in results)
     return " Whiskers are one standard deviation over folds and seeds." * repeated
+
+
+def describe_origin(published: list[Published], *, brief: bool = False) -> str:
+    """Where some figures come from: in full for a caption, or `brief` for a panel's title."""
+    if brief:
+        return "Published" + ", on other data" * any(each.other_data for each in published)
+    origins = (
+        f"{each.source} on {each.data}" + " (not this study's data)" * each.other_data
+        for each in published
+    )
+    return f"figures published in {'; '.join(dict.fromkeys(origins))}"

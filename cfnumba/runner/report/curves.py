@@ -9,8 +9,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from cfnumba.arrays import Doubles, Integers
-from cfnumba.runner.report.charts import Chart, Findings
-from cfnumba.runner.report.published import describe_origin
+from cfnumba.runner.report.charts import Chart, Findings, describe_origin
 from cfnumba.runner.report.results import Result, best_of_each
 from cfnumba.runner.report.style import add_legend, new_figure, plain_log_ticks, wrapped
 from cfnumba.runner.store.records import ACTIVITY_FLOORS, Curve, TopKCurve

@@ -1,20 +1,18 @@
 """Putting the report together."""
 
 import base64
-import io
 import os
 import re
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from PIL import Image
 
 from cfnumba.progress import stage
 from cfnumba.runner.report import context, curves, standings, sweeps, tables
 from cfnumba.runner.report.charts import Chart, Findings
 from cfnumba.runner.report.results import gather_results
-from cfnumba.runner.report.style import styled
+from cfnumba.runner.report.style import styled, to_png
 from cfnumba.runner.store.folder import load_study, open_folder
 from cfnumba.text import printable
 
@@ -36,7 +34,8 @@ def write_report(folder: str | os.PathLike[str]) -> Path:
     stored, out = load_study(folder), open_folder(folder)
     findings = Findings(stored.study, gather_results(stored))
     charts = _draw(findings)
-    files = [out.write(f"figures/{each.name}.png", each.png) for each in charts]
+    pngs = {each.name: to_png(each.figure) for each in charts}
+    files = [out.write(f"figures/{name}.png", png) for name, png in pngs.items()]
     content = {
         "study": stored.study,
         "data": stored.study.data.describe(),
@@ -48,6 +47,7 @@ def write_report(folder: str | os.PathLike[str]) -> Path:
         "top_k": tables.top_k_table(findings),
         "differences": tables.differences_table(findings),
         "parameters": tables.parameters_table(findings),
+        "embedded": {name: base64.b64encode(png).decode() for name, png in pngs.items()},
         "figures": list(zip(charts, files, strict=True)),
     }
     page = out.write("report.html", _render_html(content))
@@ -67,16 +67,7 @@ def _draw(findings: Findings) -> list[Chart]:
 
 
 def _render_html(content: dict[str, Any]) -> bytes:
-    templates = _templates(autoescape=True)
-    templates.filters["embed"] = _embed
-    return templates.get_template("report.html.j2").render(content).encode()
-
-
-def _embed(png: bytes) -> str:
-    """An address that holds the same pixels, as WebP because that is a quarter smaller."""
-    webp = io.BytesIO()
-    Image.open(io.BytesIO(png)).save(webp, "WEBP", lossless=True)
-    return f"data:image/webp;base64,{base64.b64encode(webp.getvalue()).decode()}"
+    return _templates(autoescape=True).get_template("report.html.j2").render(content).encode()
 
 
 def _render_markdown(content: dict[str, Any]) -> bytes:

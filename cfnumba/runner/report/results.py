@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from pydantic import JsonValue
 
-from cfnumba.runner.store.records import Run, TopKCurve, Variant
+from cfnumba.runner.store.records import Published, Run, TopKCurve, Variant, describe_value
 from cfnumba.runner.store.tables import StoredStudy
 
 
@@ -73,3 +74,24 @@ def best_of_each(results: list[Result], measure: str | None = "rmse") -> list[Re
         if measure is None or result.has(measure):
             best.setdefault(result.label, result)
     return list(best.values())
+
+
+def describe_setting(parameter: str, value: JsonValue) -> str:
+    """A value as the papers write it: 50 for 50.0, and ∞ for no limit on k."""
+    if value is None and parameter == "k":
+        return "∞"
+    return describe_value(value).removesuffix(".0")
+
+
+def counterpart(published: Published, value: float | None, results: list[Result]) -> Result | None:
+    """Our result for the same model at this value of the parameter, if there is exactly one."""
+    matches = [
+        result
+        for result in results
+        if result.label == published.label
+        and (
+            published.parameter is None
+            or result.runs[0].parameters.get(published.parameter, "absent") == value
+        )
+    ]
+    return matches[0] if len(matches) == 1 else None

@@ -2,14 +2,10 @@
 
 from collections.abc import Iterator
 
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
-
 from cfnumba.runner.report.charts import Chart, Findings, about_whiskers
 from cfnumba.runner.report.paired import CONFIDENCE, paired_difference
-from cfnumba.runner.report.results import Result, best_of_each
-from cfnumba.runner.report.style import INK, new_figure, wrapped
+from cfnumba.runner.report.results import best_of_each
+from cfnumba.runner.report.style import INK, new_rows
 from cfnumba.runner.store.records import RANKING_MEASURES
 
 
@@ -18,7 +14,7 @@ def rmse_by_model(findings: Findings) -> Iterator[Chart]:
     if len(leaders) < 2:
         return
     differences = [None, *map(paired_difference, leaders[1:], leaders)]
-    figure, panels = _rows(leaders, panels=2 if any(differences) else 1)
+    figure, panels = new_rows([each.name for each in leaders], 2 if any(differences) else 1)
     panels[0].set_xlabel("Test RMSE")
     for row, (result, difference) in enumerate(zip(leaders, differences, strict=True)):
         look = findings.look(result.label, capsize=3)
@@ -46,7 +42,7 @@ def ranking_by_model(findings: Findings) -> Iterator[Chart]:
     measures = [
         name for name in ("ndcg", "precision", "recall", "coverage") if rankers[0].has(name)
     ]
-    figure, panels = _rows(rankers, len(measures))
+    figure, panels = new_rows([each.name for each in rankers], len(measures))
     for panel, measure in zip(panels, measures, strict=True):
         panel.barh(
             range(len(rankers)),
@@ -62,16 +58,3 @@ def ranking_by_model(findings: Findings) -> Iterator[Chart]:
         f"better.{about_whiskers(rankers, 'ndcg')}"
     )
     yield findings.chart("ranking", "Ranking", caption, figure)
-
-
-def _rows(results: list[Result], panels: int) -> tuple[Figure, list[Axes]]:
-    labels = [wrapped(result.name, 40) for result in results]
-    tallest = max(label.count("\n") + 1 for label in labels)
-    figure, axes = new_figure(0.9 + len(labels) * (0.09 + 0.15 * tallest), panels, sharey=True)
-    axes[0].set_yticks(range(len(labels)), labels)
-    axes[0].set_ylim(len(labels) - 0.5, -0.5)
-    for panel in axes:
-        panel.tick_params(axis="y", length=0)
-        panel.spines["left"].set_visible(False)
-        panel.xaxis.set_major_locator(MaxNLocator(max(8 // panels, 3), steps=[1, 2, 5, 10]))
-    return figure, axes

@@ -1,4 +1,4 @@
-"""The look of every figure, and its way into a small PNG."""
+"""The look of every figure, and its way into a file."""
 
 import io
 import itertools
@@ -7,29 +7,28 @@ import textwrap
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 import matplotlib.style
-import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
-from matplotlib.backends.backend_agg import FigureCanvasAgg
-from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import LogLocator, NullLocator
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 from PIL import Image
-from PIL.PngImagePlugin import PngInfo
 
 from cfnumba.text import printable
-
-SOFTWARE = "cfnumba report"
-"""Written into each PNG, so that a later report knows which files it may replace."""
 
 WIDTH = 8.0
 INK = "#222222"
 
-_LIGHT = "#e6e6e6"
+COLORS = (
+    *("#1f77b4", "#ff7f0e", "#2ca02c", "#d62728", "#9467bd", "#8c564b", "#e377c2"),
+    *("#7f7f7f", "#17becf", "#bcbd22", "#1b2a6b", "#00695c", "#800040"),
+)
+
+# Markers tell models apart where colours can't.
+_MARKERS = "os^DvPX<>p"
 _LABEL_COLUMNS = 32
 _LEGEND_LINE_INCHES = 0.2
 _LEGEND_CHARACTERS = 118
@@ -48,7 +47,7 @@ _SETTINGS: dict[str, Any] = {
     "axes.formatter.useoffset": False,
     "axes.axisbelow": True,
     "axes.grid": True,
-    "grid.color": _LIGHT,
+    "grid.color": "#e6e6e6",
     "xtick.color": INK,
     "ytick.color": INK,
     "lines.linewidth": 1.4,
@@ -58,43 +57,10 @@ _SETTINGS: dict[str, Any] = {
 }
 
 
-class Look(NamedTuple):
-    color: str
-    marker: str
-
-
-# A model looks the same in every study. Markers tell models apart where colours can't.
-_LOOKS = {
-    "svd": Look("#1f77b4", "o"),
-    "asymmetric-svd": Look("#2ca02c", "^"),
-    "svdpp": Look("#ff7f0e", "s"),
-    "integrated": Look("#d62728", "D"),
-    "global-neighborhood": Look("#9467bd", "v"),
-    "time-svdpp": Look("#8c564b", "P"),
-    "bayesian-svdpp": Look("#e377c2", "X"),
-    "blend": Look("#1b2a6b", "*"),
-    "item-knn": Look("#17becf", "<"),
-    "user-knn": Look("#bcbd22", ">"),
-    "joint-knn": Look("#00695c", "p"),
-    "slope-one": Look("#e6ab02", "h"),
-    "baseline": Look("#7f7f7f", "d"),
-    "item-mean": Look("#9db8d9", "s"),
-    "popularity": Look("#800040", "o"),
-}
-
-
-def assign_looks(models: Mapping[str, str]) -> dict[str, Look]:
-    """A look for each label, given its model's name: that model's own look, while it is free."""
-    owners: dict[str, str] = {label: label for label in models if label in _LOOKS}
-    for label, model in models.items():
-        if model in _LOOKS and label not in _LOOKS:
-            owners.setdefault(model, label)
-    looks = {label: _LOOKS[model] for model, label in owners.items()}
-    colors, markers = zip(*_LOOKS.values(), strict=True)
-    mixed = (Look(color, marker) for marker, color in itertools.product(markers, colors))
-    every = dict.fromkeys([*reversed(_LOOKS.values()), *mixed])
-    spare = itertools.cycle([look for look in every if look not in looks.values()])
-    return {label: looks.get(label) or next(spare) for label in models}
+def assign_looks(labels: Iterable[str]) -> dict[str, dict[str, str]]:
+    """A colour and a marker for each label, as keywords for Matplotlib."""
+    looks = zip(dict.fromkeys(labels), itertools.cycle(COLORS), itertools.cycle(_MARKERS))
+    return {label: {"color": color, "marker": marker} for label, color, marker in looks}
 
 
 @contextmanager
@@ -110,6 +76,20 @@ def new_figure(height: float = 3.4, panels: int = 1, **sharing: Any) -> tuple[Fi
     """A figure as wide as the page, with its panels side by side."""
     figure = Figure(figsize=(WIDTH, height))
     return figure, list(figure.subplots(1, panels, squeeze=False, **sharing)[0])
+
+
+def new_rows(names: list[str], panels: int) -> tuple[Figure, list[Axes]]:
+    """A figure with a row for each name, from the top down."""
+    labels = [wrapped(name, 40) for name in names]
+    tallest = max(label.count("\n") + 1 for label in labels)
+    figure, axes = new_figure(0.9 + len(labels) * (0.09 + 0.15 * tallest), panels, sharey=True)
+    axes[0].set_yticks(range(len(labels)), labels)
+    axes[0].set_ylim(len(labels) - 0.5, -0.5)
+    for panel in axes:
+        panel.tick_params(axis="y", length=0)
+        panel.spines["left"].set_visible(False)
+        panel.xaxis.set_major_locator(MaxNLocator(max(8 // panels, 3), steps=[1, 2, 5, 10]))
+    return figure, axes
 
 
 def wrapped(text: str, columns: int = _LABEL_COLUMNS) -> str:
@@ -140,28 +120,10 @@ def plain_log_ticks(axis: Axis) -> None:
     axis.set_major_formatter("{x:g}")
 
 
-def to_png(figure: Figure, colors: Iterable[str] = ()) -> bytes:
-    """The figure in a few shades of grey and of the models' `colors`: a fifth of the usual size."""
-    canvas = FigureCanvasAgg(figure)
-    canvas.draw()
-    pixels = np.asarray(canvas.buffer_rgba())
-    packed = pixels.view(np.uint32)[..., 0]
-    distinct, places = np.unique(packed, return_inverse=True)
-    palette = _palette(list(colors) or [look.color for look in _LOOKS.values()])
-    offsets = distinct.view(np.uint8).reshape(-1, 1, 4)[..., :3] - palette
-    # A change of hue shows far more than one of lightness, so that grey text stays grey.
-    distances = offsets.mean(axis=2) ** 2 + 4 * offsets.var(axis=2)
-    used, nearest = np.unique(distances.argmin(axis=1), return_inverse=True)
-    image = Image.fromarray(nearest.astype(np.uint8)[places].reshape(packed.shape))
-    image.putpalette(palette[used].astype(np.uint8).tobytes())
-    about, file = PngInfo(), io.BytesIO()
-    about.add_text("Software", SOFTWARE)
-    image.save(file, "PNG", optimize=True, pnginfo=about, dpi=(figure.dpi, figure.dpi))
-    return file.getvalue()
-
-
-def _palette(colors: list[str]) -> np.ndarray:
-    """White, the grid's grey, and the ink and each colour at the strengths that smooth an edge."""
-    shades = [(_LIGHT, 0.0), (_LIGHT, 1.0), (INK, 1 / 3), (INK, 2 / 3), (INK, 1.0)]
-    shades += [(color, strength) for color in dict.fromkeys(colors) for strength in (0.45, 1.0)]
-    return np.round([255 - 255 * part * (1 - np.array(to_rgb(color))) for color, part in shades])
+def to_png(figure: Figure) -> bytes:
+    drawn, small = io.BytesIO(), io.BytesIO()
+    with styled():
+        figure.savefig(drawn, format="png")
+    image = Image.open(drawn).convert("RGB").quantize(64, Image.Quantize.MAXCOVERAGE)
+    image.save(small, "PNG", dpi=(figure.dpi, figure.dpi))
+    return small.getvalue()

@@ -12,9 +12,8 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from pydantic import JsonValue
 
-from cfnumba.runner.report.charts import Chart, Findings, about_whiskers
-from cfnumba.runner.report.published import describe_origin, describe_setting
-from cfnumba.runner.report.results import Result, best_of_each
+from cfnumba.runner.report.charts import Chart, Findings, about_whiskers, describe_origin
+from cfnumba.runner.report.results import Result, best_of_each, describe_setting
 from cfnumba.runner.report.style import add_legend, new_figure, wrapped
 from cfnumba.runner.store.records import RANKING_MEASURES, Published, describe_value
 

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 from cfnumba.runner.report.charts import Findings
 from cfnumba.runner.report.paired import CONFIDENCE, Difference, paired_difference
-from cfnumba.runner.report.published import counterpart, describe_setting
-from cfnumba.runner.report.results import Result
+from cfnumba.runner.report.results import Result, counterpart, describe_setting
 from cfnumba.runner.store.records import RANKING_MEASURES, Published, describe_value
 
 _TIMINGS = {

@@ -10,17 +10,15 @@ from tests.runner.report.studies import full_run, result, store
 
 
 @pytest.fixture
-def draw(tmp_path, monkeypatch):
+def draw(tmp_path):
     """Draws the first figure that some function makes of some results, and returns it."""
-    figures = []
-    monkeypatch.setattr(charts, "to_png", lambda figure, colors: figures.append(figure))
 
     def first_figure(function, results, **study):
         findings = charts.Findings(load_study(store(tmp_path, results, **study)).study, results)
         with styled():
-            next(function(findings))
-            figures[-1].draw_without_rendering()
-        return figures[-1]
+            figure = next(function(findings)).figure
+            figure.draw_without_rendering()
+        return figure
 
     return first_figure
 
@@ -30,11 +28,9 @@ def overlap(texts):
     return any(a.overlaps(b) for a, b in itertools.combinations(boxes, 2))
 
 
-def test_a_model_looks_the_same_in_every_study_and_unlike_the_others():
-    everyone = assign_looks({name: name for name in ("svd", "svdpp", "baseline")})
-    assert assign_looks({"mine": "Mine", "SVD++": "svdpp"})["SVD++"] == everyone["svdpp"]
-    crowd = assign_looks({f"svd {number}": "svd" for number in range(40)})
-    assert len(set(crowd.values())) == 40
+def test_no_two_models_look_alike():
+    crowd = assign_looks(f"svd {number}" for number in range(100))
+    assert len({tuple(look.values()) for look in crowd.values()}) == 100
 
 
 def test_a_sweep_puts_no_limit_last_and_published_figures_on_their_own_panel(draw):

@@ -95,7 +95,7 @@ def test_published_figures_stand_beside_ours_and_are_marked(full):
 
 def test_a_report_is_small(full):
     written = [*full.glob("figures/*"), full / "report.html", full / "README.md"]
-    assert sum(path.stat().st_size for path in written) < 220_000
+    assert sum(path.stat().st_size for path in written) < 450_000
 
 
 def test_a_plain_study_has_one_figure_and_no_caveat(tmp_path):

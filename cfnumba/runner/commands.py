@@ -1,10 +1,11 @@
-"""Where results go when the user names no folder, and how a command is written down."""
+"""What the commands share: how one is written down, and where its results go."""
 
 import itertools
 import os
 import re
 import shlex
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +14,10 @@ RUNS = Path("runs")
 
 def fresh_folder(stem: str) -> Path:
     """A new, empty folder such as runs/compare-3."""
-    RUNS.mkdir(exist_ok=True)
     for number in itertools.count(1):
-        try:
-            (folder := RUNS / f"{stem}-{number}").mkdir()
-        except FileExistsError:
-            continue
-        break
+        with suppress(FileExistsError):
+            (folder := RUNS / f"{stem}-{number}").mkdir(parents=True)
+            break
     return folder
 
 

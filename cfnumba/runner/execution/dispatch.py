@@ -1,0 +1,78 @@
+"""Carrying out a list of tasks: here, in local processes, or on a cluster."""
+
+from collections import deque
+from collections.abc import Generator, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import closing
+from typing import Any, NamedTuple
+
+from cfnumba.checks import Count, Jobs, check_value
+from cfnumba.errors import CfnumbaError, ParameterError
+from cfnumba.progress import stage
+from cfnumba.runner.execution.extras import require_extra
+from cfnumba.runner.execution.processes import ProcessPool
+from cfnumba.runner.execution.worker import Worker, describe_failure
+from cfnumba.runner.plan.tasks import Outcome, Task
+
+_RECOUNT_SECONDS = 1.0
+
+
+class Resources(NamedTuple):
+    jobs: int | None = None
+    """Threads for each run. None is every core, or a worker's share of them."""
+    workers: int = 1
+    scheduler: str | None = None
+
+    def check(self) -> None:
+        check_value("The runner", "jobs", self.jobs, Jobs)
+        check_value("The runner", "workers", self.workers, Count)
+        if self.scheduler is not None:
+            if self.workers != 1:
+                raise ParameterError("A scheduler has its own workers. Give only one of the two.")
+            require_extra("cluster", "distributed", "A Dask scheduler")
+
+
+def carry_out(
+    tasks: list[Task], here: Worker, resources: Resources, study_id: str
+) -> Generator[Outcome, None, None]:
+    """The outcome of each task, as it ends. Closing the iterator lets the workers go."""
+    if tasks and resources.scheduler is not None:
+        from cfnumba.runner.execution.cluster import ClusterPool
+
+        yield from _run_in(ClusterPool(here.folds, resources.scheduler, study_id), tasks)
+    elif (n_workers := min(resources.workers, len(tasks))) > 1:
+        yield from _run_in(ProcessPool(here.folds, n_workers), tasks)
+    else:
+        for task in tasks:
+            with stage(task.name):
+                outcome = here.run(task)
+            yield outcome
+
+
+def _run_in(pool: Any, tasks: list[Task]) -> Iterator[Outcome]:
+    """A worker holds one task at a time, so a crash has one suspect."""
+    waiting = deque(tasks)
+    running: dict[Future[Outcome], Task] = {}
+    crowded: set[Future[Outcome]] = set()
+    with closing(pool):
+        while waiting or running:
+            for _ in range(min(max(pool.size(), 1) - len(running), len(waiting))):
+                task = waiting.popleft()
+                running[pool.submit(task.packed())] = task
+            if len(running) > 1:
+                crowded.update(running)
+            for future in wait(running, _RECOUNT_SECONDS, FIRST_COMPLETED).done:
+                run, predictions = _outcome(future, running.pop(future), pool.crash)
+                run = run.model_copy(update={"side_by_side": future in crowded})
+                yield Outcome(run, predictions)
+
+
+def _outcome(future: Future[Outcome], task: Task, crash: type[Exception]) -> Outcome:
+    if future.cancelled():
+        raise CfnumbaError("The workers are gone. Run the same command again to do what is left.")
+    error = future.exception()
+    if isinstance(error, crash):
+        return task.failed(
+            "The worker died during this run. If it ran out of memory, use fewer workers."
+        )
+    return future.result() if error is None else task.failed(describe_failure(error))

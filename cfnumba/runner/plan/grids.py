@@ -1,0 +1,109 @@
+"""From an experiment's grids and seeds to its models."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from cfnumba.checks import Jobs, check_value
+from cfnumba.errors import LimitError, ParameterError
+from cfnumba.models.baselines.popularity import Popularity
+from cfnumba.models.core.model import Model
+from cfnumba.runner.plan import model_spec
+from cfnumba.runner.plan.experiment import (
+    NONE,
+    Experiment,
+    ModelTable,
+)
+from cfnumba.runner.plan.model_spec import stops_early
+from cfnumba.runner.store.records import DataSummary, Variant
+
+MOST_RUNS = 10_000
+
+
+class Point(NamedTuple):
+    """One point of a grid, with its model for each seed."""
+
+    variant: Variant
+    models: dict[int, Model]
+    jobs: int | None
+    table: ModelTable
+
+    @property
+    def model(self) -> Model:
+        """With the first seed."""
+        return next(iter(self.models.values()))
+
+
+def expand_grids(experiment: Experiment, origin: str, folder: Path) -> list[Point]:
+    """Build and check every model, which needs no data."""
+    limit_runs(sum(table.n_points for table in experiment.models) * len(experiment.seeds))
+    points: list[Point] = []
+    for number, table in enumerate(experiment.models, start=1):
+        try:
+            points += _points(table, experiment.seeds, folder)
+        except ParameterError as error:
+            raise ParameterError(f"{origin}, models number {number}: {error}") from None
+    name, count = Counter(point.variant.name for point in points).most_common(1)[0]
+    if count > 1:
+        raise ParameterError(
+            f"{origin} has {name!r} {count} times. Remove the repeat, or give each its own label."
+        )
+    return points
+
+
+def limit_runs(n_runs: int) -> None:
+    if n_runs > MOST_RUNS:
+        raise LimitError(
+            f"The grids, seeds and folds make at least {n_runs:,} runs, and a study may have "
+            f"{MOST_RUNS:,}. Thin the grids, or search with `cfnumba tune`."
+        )
+
+
+def _points(table: ModelTable, seeds: list[int], folder: Path) -> Iterator[Point]:
+    fixed = table.model_extra or {}
+    for name in table.grid.keys() & {"model", *fixed}:
+        raise ParameterError(f"{name} is both set and in the grid. Keep one of the two.")
+    for values in itertools.product(*table.grid.values()):
+        varied = dict(zip(table.grid, values, strict=True))
+        spec = model_spec.spelt_out({"model": table.model, **fixed, **varied})
+        own_seed = spec.get("random_state")
+        used_seeds = [own_seed] if isinstance(own_seed, int) else seeds
+        models = {seed: _build(spec, folder, seed) for seed in used_seeds}
+        variant = Variant(
+            label=table.label or model_spec.short_name(models[used_seeds[0]]),
+            varied={name: _shown(value) for name, value in varied.items()},
+            run_keys=[],
+        )
+        jobs = spec.get("n_jobs")
+        check_value(variant.label, "n_jobs", jobs, Jobs)
+        yield Point(variant, models, jobs, table)
+
+
+def _build(spec: dict[str, Any], folder: Path, seed: int) -> Model:
+    try:
+        model = model_spec.build_model(spec, folder, seed)
+    except ParameterError as error:
+        lists = [name for name, value in spec.items() if isinstance(value, list) and value]
+        with suppress(ParameterError):  # Would one value from each list do?
+            model_spec.build_model(spec | {name: spec[name][0] for name in lists}, folder, seed)
+            error.args = (f"{error} To try each value, write grid.{lists[0]} = [...].",)
+        raise
+    if stops_early(model) and "patience" not in spec:
+        # Stopping early costs a tenth of the training data, so it has to be asked for.
+        with suppress(ParameterError):
+            return model_spec.build_model({**spec, "patience": None}, folder, seed)
+    return model
+
+
+def _shown(value: Any) -> Any:
+    return None if isinstance(value, str) and value == NONE else model_spec.as_json(value)
+
+
+def suited(points: list[Point], data: DataSummary) -> list[Point]:
+    """For ratings, the models that predict them. For clicks, those that need no values."""
+    if data.n_ratings:
+        return [point for point in points if not isinstance(point.model, Popularity)]
+    return [point for point in points if not point.model.needs_ratings]

@@ -1,0 +1,59 @@
+import random
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from cfnumba.runner.plan.own_code import load_class, pack
+from tests.processes import run_python
+
+UNPACK = """
+import pathlib, sys
+from cfnumba.jit.cache import source_digest
+from cfnumba.runner.plan.own_code import unpack
+value = unpack(pathlib.Path(sys.argv[1]).read_bytes())
+print(type(value).__module__, value.number, source_digest(type(value).__module__))
+"""
+
+
+@pytest.fixture(autouse=True)
+def forgotten_afterwards(in_empty_folder):
+    yield
+    for name in [name for name in sys.modules if name.startswith("my_")]:
+        del sys.modules[name]
+
+
+def write(name, text):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Path(name).write_text(text)
+
+
+def test_a_file_becomes_the_module_of_its_name_and_is_loaded_again_when_edited():
+    write("my_model.py", "class Mine: number = 1")
+    first = load_class("my_model.py:Mine", Path())
+    assert Path(sys.modules["my_model"].__file__).samefile("my_model.py")
+    assert first is sys.modules["my_model"].Mine is load_class("my_model.py:Mine", Path())
+    write("my_model.py", "class Mine: number = 2")
+    assert load_class("my_model.py:Mine", Path()).number == 2
+
+
+def test_a_file_never_takes_the_place_of_another_module():
+    names = ["random.py", "colorsys.py", "a/my_model.py", "b/my_model.py"]
+    for name in names:
+        write(name, f"class Mine: file = {name!r}")
+    classes = [load_class(f"{name}:Mine", Path()) for name in names]
+    assert [each.file for each in classes] == names and sys.modules["random"] is random
+    assert [each.__module__ in ("colorsys", "my_model") for each in classes] == [0, 0, 1, 0]
+
+
+def test_a_worker_without_the_files_gets_the_same_modules_and_kernel_cache_key(tmp_path):
+    write("code/my_parts/inner/__init__.py", "from .numbers import SEVEN")
+    write("code/my_parts/inner/numbers.py", "SEVEN = 7")
+    write("code/my_model.py", "from my_parts.inner import SEVEN\nclass Mine: number = SEVEN")
+    mine = load_class("my_model.py:Mine", Path("code"))
+    (packed := tmp_path / "packed").write_bytes(pack(mine(), [mine]))
+    with_files = run_python("-c", UNPACK, packed, XDG_CACHE_HOME=tmp_path)
+    shutil.rmtree("code")
+    assert run_python("-c", UNPACK, packed, XDG_CACHE_HOME=tmp_path) == with_files
+    assert with_files.startswith("my_model 7 ") and "None" not in with_files
