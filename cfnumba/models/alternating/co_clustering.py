@@ -61,7 +61,7 @@ class CoClustering(BiasModel):
     item_clusters_: Codes = learned("items", dtype=np.int32, indexes="item clusters")
     user_trust_: Floats = learned("users")
     item_trust_: Floats = learned("items")
-    effects_: Doubles = learned("user clusters", "item clusters", dtype=np.float64)
+    effects_: Floats = learned("user clusters", "item clusters")
     """r̂ = μ + b_u + b_i + t_u t_i × this, where the biases are ū − μ and ī − μ."""
 
     search_space: ClassVar[SearchSpace] = {
@@ -96,11 +96,11 @@ class CoClustering(BiasModel):
         if self.effects_.size == 0:
             raise ValueError("there is a fault in the number of CoClustering's clusters")
 
-    def _effects(self, users: Codes, items: Codes) -> Doubles:
+    def _effects(self, users: Codes, items: Codes) -> Floats:
         trust = or_zero(self.user_trust_, users) * or_zero(self.item_trust_, items)
         return trust * self.effects_[self.user_clusters_[users], self.item_clusters_[items]]
 
-    def _score_pairs(self, pairs: Pairs) -> Doubles:
+    def _score_pairs(self, pairs: Pairs) -> Floats:
         return super()._score_pairs(pairs) + self._effects(pairs.users, pairs.items)
 
     def _score_users(self, users: Codes) -> Floats:
@@ -129,7 +129,8 @@ class CoClustering(BiasModel):
         self.user_biases_[users], self.user_trust_[users] = biases, trust
         rows = ratings._replace(values=self._residuals(ratings, biases))
         clusters = np.empty_like(users)
-        choose_clusters(rows, self.item_clusters_, self.effects_, clusters, equal_parts(rows))
+        effects = self.effects_.astype(np.float64)
+        choose_clusters(rows, self.item_clusters_, effects, clusters, equal_parts(rows))
         self.user_clusters_[users] = clusters
 
 
@@ -168,7 +169,7 @@ class _ClusterTrainer:
 
     def publish(self) -> None:
         self.model.user_clusters_, self.model.item_clusters_ = self.users.copy(), self.items.copy()
-        self.model.effects_ = self.effects
+        self.model.effects_ = self.effects.astype(np.float32)
 
 
 def _cluster_means(biases: Floats, rows: Rows, clusters: Codes, n_clusters: int) -> Doubles:

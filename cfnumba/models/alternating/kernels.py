@@ -44,7 +44,7 @@ def update_factors(
 
 
 @helper
-def _estimate(rows: Rows, u: int, p: Floats, q: Floats, estimates: Floats) -> float:
+def _estimate(rows: Rows, u: int, p: Floats, q: Floats, estimates: Floats) -> np.float32:
     """Write r̂_ui for each of u's ratings, and return their squared error."""
     start, n_ratings = uint64(rows.starts[u]), uint64(rows.starts[u + 1] - rows.starts[u])
     for n in range(n_ratings):
