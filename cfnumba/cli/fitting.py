@@ -13,8 +13,7 @@ from cfnumba.cli.output import print_message
 from cfnumba.errors import ParameterError
 from cfnumba.progress import clock
 
-_FOR_RATINGS = "integrated"
-_FOR_CLICKS = "item-knn"
+_USUAL_MODEL = "item-knn"
 _USUAL_FILE = Path("model.cfm")
 
 
@@ -23,13 +22,11 @@ def fit(
     data: Data,
     *,
     name: Annotated[
-        str | None,
+        str,
         typer.Option(
-            "--model",
-            metavar="NAME",
-            help=f"As `compare` names it. By default {_FOR_RATINGS}, or {_FOR_CLICKS} for clicks.",
+            "--model", metavar="NAME", help="As `compare` names it, or your own as FILE.py:CLASS."
         ),
-    ] = None,
+    ] = _USUAL_MODEL,
     settings: Annotated[
         list[str] | None,
         typer.Option("--set", metavar="NAME=VALUE", help="A parameter, such as n_factors=100."),
@@ -51,54 +48,39 @@ def fit(
 ) -> None:
     """Train a model on all of DATA and save it."""
     from cfnumba.files.tables.ratings import read_ratings
-    from cfnumba.runner.naming import build_model
-    from cfnumba.runner.sources import load_source
+    from cfnumba.files.writing import check_model_target
+    from cfnumba.runner.plan.model_spec import build_model, unwrapped
+    from cfnumba.runner.plan.sources import load_source
 
-    if name and ":" in name:
+    # All that can be checked is, before the data is read, which may take minutes.
+    check_model_target(target := (out or _USUAL_FILE).expanduser())
+    if out is None and target.exists():
         raise ParameterError(
-            "The other commands could not open a model of your own, since a model file never runs "
-            "code. Import the class in Python, and use its fit and save there."
+            f"{target} is already there. Pass --out {target} to replace it, or another name."
         )
-    target = _target(out)
-    parameters = {"n_jobs": jobs, **dict(map(_parse_setting, settings or []))}
-    # A named model is checked before the data is read, which may take minutes.
-    model = build_model({**parameters, "model": name}, seed=seed) if name else None
+    model = build_model({**dict(map(_parse_setting, settings or [])), "model": name}, seed=seed)
+    if unwrapped(model) is not model:
+        raise ParameterError(f"{name} can't be saved. Derive it from cfnumba.Model.")
+    if model.n_jobs == -1:
+        model.set_params(n_jobs=jobs)._check_parameters()
     ratings = load_source(data, **reading).ratings
-    if model is None:
-        name = _FOR_RATINGS if ratings.n_ratings else _FOR_CLICKS
-        model = build_model({**parameters, "model": name}, seed=seed)
     unrated = {option: value for option, value in reading.items() if option != "rating"}
     pairs = implicit and read_ratings(implicit, **unrated)
     held_out = validation and read_ratings(validation, **reading)
     started = clock()
     model.fit(ratings, implicit=pairs, validation=held_out)
     seconds = clock() - started
+    check_model_target(target)
     model.save(target)
+    if hasattr(model, "summary"):
+        print_message(model.summary())
+    code = f" --code {shlex.quote(name.rpartition(':')[0])}" if ":" in name else ""
     print_message(
         f"Fitted {name} to {len(ratings):,}{' synthetic' * ratings.synthetic} rows "
         f"({ratings.n_users:,} users, {ratings.n_items:,} items) in {seconds:.1f} s, "
         f"and saved it as {target}.\n"
-        f"Next: cfnumba recommend {shlex.quote(str(target))} USER --why"
+        f"Next: cfnumba recommend {shlex.quote(str(target))} USER --why{code}"
     )
-
-
-def _target(out: Path | None) -> Path:
-    """Only an earlier model is ever replaced, and only when --out names it."""
-    from cfnumba.models.core.storage import is_model_file
-
-    target = (out or _USUAL_FILE).expanduser()
-    if not target.exists():
-        return target
-    if out is None:
-        raise ParameterError(
-            f"{target} is already there. Pass --out {target} to replace it, or another name."
-        )
-    if not (is_model_file(target) or (target.is_file() and target.stat().st_size == 0)):
-        raise ParameterError(
-            f"--out {target} is not a model file, so it won't be replaced. "
-            "Choose another name, such as films.cfm."
-        )
-    return target
 
 
 def _parse_setting(setting: str) -> tuple[str, Any]:

@@ -7,7 +7,7 @@ import typer
 
 from cfnumba.cli.options import Format, Jobs, OutputFormat, Reading, Titles, reads_ratings
 from cfnumba.cli.output import print_frame
-from cfnumba.errors import notify
+from cfnumba.errors import ParameterError, notify
 
 _TERMS_IN_A_TABLE = 10
 _ITEM_HELP = "An item's id or, with --titles, its name."
@@ -19,6 +19,14 @@ def _as_text(typed: str) -> str:
 
 
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A file that `fit` wrote.")]
+Code = Annotated[
+    str | None,
+    typer.Option("--code", metavar="FILE.py", help="For a model of your own: the file to run."),
+]
+Excluded = Annotated[
+    Path | None,
+    typer.Option("--exclude", metavar="FILE", help="Never list these items, one on a line."),
+]
 NewRatings = Annotated[
     Path | None,
     typer.Option(
@@ -32,7 +40,7 @@ MinRatings = Annotated[
         "--min-ratings",
         min=0,
         metavar="N",
-        help="List only what has this many ratings. By default it follows the data's size.",
+        help="List only what has this many ratings. By default it suits the model and data.",
     ),
 ]
 
@@ -53,9 +61,14 @@ def recommend(
     candidates: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Choose among these items, one on a line.")
     ] = None,
+    exclude: Excluded = None,
+    include_seen: Annotated[
+        bool, typer.Option("--include-seen", help="Also offer what the user already has.")
+    ] = False,
     min_ratings: MinRatings = None,
     titles: Titles = None,
     form: OutputFormat = Format.TABLE,
+    code: Code = None,
     jobs: Jobs = -1,
     reading: Reading,
 ) -> None:
@@ -63,24 +76,29 @@ def recommend(
 
     For someone new: cfnumba recommend model.cfm --ratings new.csv --why
     """
+    from cfnumba.cli.reasons import reasons
     from cfnumba.cli.serving import OpenModel
 
-    opened = OpenModel(model, titles, jobs)
+    opened = OpenModel(model, titles, code, jobs)
     newcomers = opened.fold_in(ratings, reading)
     asked = users or newcomers
     lists = opened.model.recommend(
         asked and opened.users(asked, otherwise="the list is of popular items"),
         n,
         candidates=candidates and opened.catalogue.listed_in(candidates),
+        exclude=opened.excluded(exclude),
+        include_seen=include_seen,
         min_ratings=_or_auto(min_ratings),
     )
     if lists.empty:
-        notify("There is no unseen item to offer. Try --min-ratings 1, or other candidates.")
+        notify("There is no unseen item to offer. Try --min-ratings 0, or other candidates.")
     if why:
-        lists["because"] = opened.reasons(lists)
+        lists["because"] = reasons(opened.model, lists, opened.catalogue.name)
     if form == Format.TABLE and not lists["fallback"].any():
         del lists["fallback"]
-    print_frame(opened.catalogue.with_titles(lists, title="item"), form, {"score": ".3f"})
+    print_frame(
+        opened.catalogue.with_titles(lists, title="item"), form, {"score": ".3f", "rating": ".1f"}
+    )
 
 
 @reads_ratings
@@ -101,13 +119,14 @@ def explain(
     ratings: NewRatings = None,
     titles: Titles = None,
     form: OutputFormat = Format.TABLE,
+    code: Code = None,
     jobs: Jobs = -1,
     reading: Reading,
 ) -> None:
     """Break one user's score for one item into its terms."""
     from cfnumba.cli.serving import OpenModel, shorten, with_sum
 
-    opened = OpenModel(model, titles, jobs)
+    opened = OpenModel(model, titles, code, jobs)
     opened.fold_in(ratings, reading)
     (who,) = opened.users([user], otherwise="the score is what anyone would get")
     terms = opened.explanation(who, opened.catalogue.require(item))
@@ -127,22 +146,28 @@ def similar(
     *,
     n: Length = 10,
     users: Annotated[bool, typer.Option("--users", help="The ids are users, not items.")] = False,
+    exclude: Excluded = None,
     min_ratings: MinRatings = None,
     titles: Titles = None,
     form: OutputFormat = Format.TABLE,
+    code: Code = None,
     jobs: Jobs = -1,
 ) -> None:
     """List the items that are most like each item, or the users most like each user."""
     from cfnumba.cli.serving import OpenModel
 
-    opened = OpenModel(model, titles, jobs)
+    opened = OpenModel(model, titles, code, jobs)
     floor = _or_auto(min_ratings)
+    if users and exclude:
+        raise ParameterError("--exclude lists items, so it doesn't go with --users.")
     if users:
         asked = opened.users(items) if items else None
         lists = opened.model.similar_users(asked, n, min_ratings=floor)
     else:
         asked = list(map(opened.catalogue.require, items)) if items else None
-        lists = opened.model.similar_items(asked, n, min_ratings=floor)
+        lists = opened.model.similar_items(
+            asked, n, exclude=opened.excluded(exclude), min_ratings=floor
+        )
         lists = opened.catalogue.with_titles(lists, title="item", neighbor_title="neighbor")
         if form == Format.TABLE and len(items or ()) == 1:
             lists = lists.drop(columns=["item", "title"], errors="ignore")
@@ -166,6 +191,7 @@ def predict(
     ] = False,
     titles: Titles = None,
     form: OutputFormat = Format.TABLE,
+    code: Code = None,
     jobs: Jobs = -1,
     reading: Reading,
 ) -> None:
@@ -173,7 +199,7 @@ def predict(
     from cfnumba.cli.serving import OpenModel
     from cfnumba.files.tables.ratings import read_ratings
 
-    opened = OpenModel(model, titles, jobs)
+    opened = OpenModel(model, titles, code, jobs)
     opened.fold_in(ratings, reading)
     every_row: Reading = {**reading, "duplicates": "keep"}
     rows = opened.catalogue.with_ids(read_ratings(pairs, **every_row))

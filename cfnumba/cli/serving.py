@@ -1,8 +1,6 @@
 """A saved model, opened for one command: with titles, and with any new ratings folded in."""
 
 import inspect
-from collections import Counter
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -18,15 +16,17 @@ from cfnumba.errors import DataError, ParameterError, notify
 from cfnumba.files.tables.ratings import read_ratings
 from cfnumba.models.core.model import Model
 from cfnumba.models.core.ranking import look_up
+from cfnumba.models.core.scoring import count_unknown
 from cfnumba.models.core.storage import load_model
-from cfnumba.progress import batches
+from cfnumba.runner.plan.own_code import load_class
 
-_REASONS = 2
 _HOW_TO_ADD = "To add someone's ratings, pass --ratings FILE."
 
 
 class OpenModel:
-    def __init__(self, path: Path, titles: Path | None, jobs: int) -> None:
+    def __init__(self, path: Path, titles: Path | None, code: str | None, jobs: int) -> None:
+        if code is not None:
+            load_class(code if ":" in code else f"{code}:__name__", Path())
         self.model: Model = load_model(path).set_params(n_jobs=jobs)
         self.catalogue = Catalogue(self.model, titles)
 
@@ -38,6 +38,12 @@ class OpenModel:
         # Two spellings of a name may have become one item.
         self.model = self.model.fold_in(merge_duplicates(new, reading.get("duplicates", "last")))
         return new.user_ids.tolist()
+
+    def excluded(self, path: Path | None) -> list[Any] | None:
+        """The items that a file lists. It may be empty, as when nothing is sold out."""
+        if path is None or (path.is_file() and not path.read_bytes().strip()):
+            return None
+        return self.catalogue.listed_in(path)
 
     def users(self, typed: list[Any], *, otherwise: str | None = None) -> list[Any]:
         """The users' ids as the model has them. An unknown one is an error, or gets `otherwise`."""
@@ -61,7 +67,7 @@ class OpenModel:
                 "Leave out --std, or fit with --model bayesian-svdpp."
             )
         located = self.model._locate(pairs)
-        if n_unknown := int(((located.users == UNKNOWN) | (located.items == UNKNOWN)).sum()):
+        if n_unknown := count_unknown(located):
             notify(
                 f"{n_unknown:,} of the {len(pairs):,} pairs have a user or an item that the model "
                 "has not seen, and are predicted from the part that it knows."
@@ -78,26 +84,6 @@ class OpenModel:
         ratings = self._ratings_by(user)
         terms.insert(2, "rating", np.array([ratings.get(each, np.nan) for each in terms["item"]]))
         return terms
-
-    def reasons(self, recommended: pd.DataFrame) -> list[str]:
-        """For each row, those of the user's own items that raise its score the most."""
-        pairs = list(zip(recommended["user"].tolist(), recommended["item"].tolist(), strict=True))
-        ratings_by = lru_cache(1)(self._ratings_by)
-        reasons = []
-        for row in batches("Explaining", len(pairs), 1):
-            user, item = pairs[row.start]
-            terms = self.model.explain(user, item)
-            totals: Counter[Any] = Counter()
-            for source, part in zip(terms["item"], terms["contribution"], strict=True):
-                if source is not None:
-                    totals[source] += part
-            causes = (source for source, total in totals.most_common(_REASONS) if total > 0)
-            reasons.append("; ".join(self._cause(each, ratings_by(user)) for each in causes))
-        return reasons
-
-    def _cause(self, item: Any, ratings: dict[Any, float]) -> str:
-        rating = ratings.get(item, np.nan)
-        return self.catalogue.name(item) + ("" if np.isnan(rating) else f", rated {rating:g}")
 
     def _ratings_by(self, user: Any) -> dict[Any, float]:
         feedback = self.model.feedback_

@@ -1,5 +1,7 @@
 """What a model keeps of its training data: each user's items, once each and in order."""
 
+from __future__ import annotations
+
 import hashlib
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -21,14 +23,32 @@ _STRETCH = 1 << 22
 
 
 class Pairs(NamedTuple):
-    """Pairs to score, in a model's codes: `UNKNOWN` for an id that it has not met."""
+    """Pairs to score, as `_score_pairs` gets them.
+
+    Parameters
+    ----------
+    users, items
+        The codes of each pair: positions in the model's ids, or `UNKNOWN` (−1) for a new id.
+    times
+        Seconds since 1970, or NaN. None if no pair has a time, or the model uses none.
+
+    Examples
+    --------
+    >>> cf.Pairs.one(3, cf.UNKNOWN).items
+    array([-1], dtype=int32)
+    """
 
     users: Codes
     items: Codes
     times: Doubles | None = None
-    """Seconds since 1970, or NaN. None if no pair has a time, or the model uses none."""
 
-    def select(self, rows: slice | Flags | Integers) -> "Pairs":
+    @classmethod
+    def one(cls, user: int, item: int) -> Pairs:
+        """A single pair."""
+        return cls(np.array([user], dtype=np.int32), np.array([item], dtype=np.int32))
+
+    def select(self, rows: slice | Flags | Integers) -> Pairs:
+        """Some of the pairs."""
         times = None if self.times is None else self.times[rows]
         return Pairs(self.users[rows], self.items[rows], times)
 
@@ -46,9 +66,33 @@ class _Entries(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Feedback:
-    """N(u) for every user, at 9 bytes an entry. R(u) is the entries whose value is not NaN.
+    """A model's training data, as `_fit` gets it: an entry for each user and item that met.
 
-    A user or an item may have no rating, and even no entry.
+    Entries are sorted by user and then by item, and take 9 bytes each. A user's entries are
+    Koren's N(u), and those that have a rating are R(u). A user or an item may have none.
+
+    Parameters
+    ----------
+    users, items
+        The ids, in `.labels`. A code is a position among them.
+    starts
+        User u's entries are those from `starts[u]` up to `starts[u + 1]`.
+    item_codes, values
+        Each entry's item, and its rating or NaN.
+    seen
+        False for a pair that came only through `fit(implicit=...)`, which may be recommended.
+    times
+        Seconds since 1970, or NaN. None unless the model uses time.
+    scale
+        The lowest and highest rating, or None for a click log.
+    weights
+        How much each entry counts, always above 0. None if all count once.
+
+    Examples
+    --------
+    >>> model = cf.Baseline().fit([("ana", "Up", 5), ("bo", "Heat", 2)])
+    >>> model.feedback_.to_sparse().toarray().tolist()
+    [[0.0, 5.0], [2.0, 0.0]]
     """
 
     users: Vocabulary
@@ -57,17 +101,14 @@ class Feedback:
     item_codes: Indices
     values: Floats
     seen: Flags
-    """False for a pair that came only through `fit(implicit=...)`, which may be recommended."""
     times: Doubles | None
-    """Seconds since 1970, or NaN. Kept only for a model that uses time, from data that has it."""
     scale: Scale | None
     weights: Floats | None = None
-    """How much each entry counts in training, always above 0. None if all count once."""
 
     @classmethod
     def from_ratings(
         cls, ratings: Ratings, implicit: Ratings | None = None, *, with_times: bool = False
-    ) -> "Feedback":
+    ) -> Feedback:
         times = ratings.seconds() if with_times and ratings.why_no_time() is None else None
         users, items = ratings.users, ratings.items
         seen = np.ones(len(ratings), dtype=bool)
@@ -82,7 +123,7 @@ class Feedback:
             entries = _join(entries, extra)
         return _collect(users, items, entries, ratings.scale)
 
-    def updated(self, ratings: Ratings) -> "Feedback":
+    def updated(self, ratings: Ratings) -> Feedback:
         """With more rows, all of known items. A new rating replaces an old one; clicks add up."""
         users = self.users.extended(ratings.users)
         old = _Entries(*self.pairs()[:2], self.values, self.seen, self.times, self.weights)
@@ -90,7 +131,7 @@ class Feedback:
             users, self.items, _join(old, _recode(ratings, users, self.items)), self.scale
         )
 
-    def select(self, kept: Flags) -> "Feedback":
+    def select(self, kept: Flags) -> Feedback:
         """Some of the entries, under the same codes."""
         return replace(
             self,

@@ -117,7 +117,7 @@ def evaluate_ranking(  # type: ignore[misc]
     check_test_set(training, rows, allow_cold=allow_cold, allow_seen=allow_seen)
     unseen = _unseen(training.locate(rows, with_times=False), training)
     relevant = Feedback.from_ratings(rows[unseen])
-    eligible = model._eligible_items(min_ratings=min_ratings)
+    eligible = model._eligible("item", min_ratings)
 
     users, items = training.users.find(relevant.users), training.items.find(relevant.items)
     as_test_item = np.append(relevant.items.find(training.items), UNKNOWN)

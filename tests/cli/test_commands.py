@@ -1,5 +1,8 @@
 """fit, recommend, explain, similar, predict, info and report, as a person would use them."""
 
+import json
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -74,7 +77,7 @@ def test_fit_takes_implicit_pairs_and_a_validation_file():
     ("options", "words"),
     [
         (("--model", "svdd"), "svdpp"),
-        (("--model", "mine.py:Mine"), "model of your own"),
+        (("--model", "mine.py:Mine"), "Could not load"),
         (("--model", "svd", "--set", "n_factor=5"), "n_factors"),
         (("--model", "svd", "--set", "n_factors=many"), "integer"),
         (("--set", "n_factors"), "--set n_factors=100"),
@@ -128,6 +131,38 @@ def test_recommend_among_candidates():
     write("shelf.txt", "Emma", "", "2")
     rows = records("recommend", "m.cfm", "nobody", "--candidates", "shelf.txt", *NAMED)
     assert {row["item"] for row in rows} == {2, 7}
+
+
+def test_candidates_a_floor_and_exclusions_all_apply(model):
+    counts = dict(zip(model.item_ids_.tolist(), model.item_counts_.tolist(), strict=True))
+    rare, middling, common = sorted(counts, key=counts.get)[::4]
+    write("shelf.txt", str(rare), str(middling), str(common))
+    command = ("recommend", "m.cfm", 0, "--include-seen", "--candidates", "shelf.txt")
+    command += ("--min-ratings", counts[rare] + 1, "--exclude")
+    assert [row["item"] for row in records(*command, write("gone.txt", str(common)))] == [middling]
+    assert {row["item"] for row in records(*command, write("none.txt"))} == {middling, common}
+    similar = records("similar", "m.cfm", rare, "--exclude", "shelf.txt")
+    assert similar and not {row["neighbor"] for row in similar} & {middling, common}
+
+
+def test_a_model_of_ones_own_is_fitted_and_opened_only_with_its_code():
+    write(
+        "doubling.py",
+        "import pathlib, cfnumba as cf",
+        "pathlib.Path('ran').touch()",
+        "class Doubled(cf.Baseline):",
+        "    def _score_pairs(self, pairs):",
+        "        return 2 * super()._score_pairs(pairs)",
+    )
+    _, _, err = run("fit", "ratings.csv", "--model", "doubling.py:Doubled")
+    assert "--code doubling.py" in err
+    Path("ran").unlink()
+    command = [sys.executable, "-c", "from cfnumba.cli.main import main; main()"]
+    command += ["recommend", "model.cfm", "0", "--format", "json"]
+    refused = subprocess.run(command, capture_output=True, text=True)
+    assert "--code FILE.py" in refused.stderr and not Path("ran").exists()
+    lists = json.loads(subprocess.check_output([*command, "--code", "doubling.py"]))
+    assert min(row["score"] for row in lists) > 5
 
 
 def test_an_empty_list_says_what_to_try():

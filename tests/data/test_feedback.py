@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 
+import cfnumba as cf
 from cfnumba.data.feedback import Feedback, Pairs
 from cfnumba.models.core.validation import check_feedback
 from tests.samples import rows, small_ratings, stars, triples
@@ -62,3 +63,23 @@ def test_selecting_entries_keeps_the_codes():
     selected = feedback.select(np.array([False, False, True]))
     assert contents(selected) == {("b", "y"): (3, True)}
     assert (selected.n_users, selected.item_counts().tolist()) == (2, [0, 1])
+
+
+def test_weights_follow_their_entries_and_add_up_in_a_log():
+    log = cf.Ratings.from_arrays(list("bab"), list("yxx"), weights=[2, 3, 4])
+    feedback = Feedback.from_ratings(log, implicit=rows(("a", "y", nan), ("a", "x", nan)))
+    assert feedback.to_sparse().toarray().tolist() == [[3, 0], [4, 2]]
+    grown = feedback.updated(rows(("a", "x", nan), ("a", "y", nan), ("c", "y", nan)))
+    check_feedback(grown)
+    assert grown.to_sparse().toarray().tolist() == [[4, 1], [4, 2], [0, 1]]
+    assert grown.select(grown.item_codes == 0).weights.tolist() == [4, 4]
+    unweighted = Feedback.from_ratings(cf.Ratings.from_arrays(list("bab"), list("yxx")))
+    assert unweighted.digest != Feedback.from_ratings(log).digest
+
+
+def test_the_sparse_matrix_has_no_nan_and_is_a_copy():
+    feedback = Feedback.from_ratings(rows(("a", "x", 0), ("a", "y", nan), ("b", "y", 3)))
+    matrix = feedback.to_sparse()
+    assert (matrix.data.tolist(), matrix.indices.tolist()) == ([0, 3], [0, 1])
+    assert not np.shares_memory(matrix.data, feedback.values)
+    assert feedback.to_sparse([1.0, 2.0, 3.0]).toarray().tolist() == [[1, 2], [0, 3]]

@@ -4,7 +4,8 @@ import pytest
 
 import cfnumba as cf
 from cfnumba.evaluation.errors import pair_errors
-from tests.samples import clicks, rows
+from cfnumba.models.core.scoring import ColdTestError, SeenTestError, Unchecked
+from tests.samples import clicks, rows, stars
 
 TRAIN = rows(("a", "x", 4), ("b", "x", 2), ("b", "y", 5), ("c", "y", 5))
 TEST = rows(("c", "x", 1), ("a", "y", 5), ("c", "z", None), ("a", "new", 5), duplicates="keep")
@@ -41,3 +42,37 @@ def test_what_has_no_rating_values_is_sent_to_ranking(model):
         cf.evaluate(model, clicks(TEST))
     with pytest.raises(cf.ParameterError, match="evaluate_ranking"):
         cf.evaluate(cf.Popularity().fit(TRAIN), TEST)
+
+
+@pytest.mark.parametrize("measure", [cf.evaluate, cf.evaluate_ranking, cf.top_k_ranks])
+@pytest.mark.parametrize("test", [stars()[170:350], stars()[200:300]], ids=["most", "all"])
+def test_a_test_set_that_was_trained_on_is_refused(measure, test):
+    with pytest.raises(SeenTestError, match="allow_seen=True") as refused:
+        measure(cf.Baseline().fit(stars()[200:]), test)
+    assert "allow_seen" not in refused.value.finding
+
+
+def test_trained_on_pairs_are_scored_when_few_or_meant():
+    ratings = stars()
+    train = ratings[200:]
+    model = cf.Baseline().fit(train)
+    assert cf.evaluate(model, ratings[:205]).n_seen == 5
+    assert cf.evaluate_ranking(model, ratings[:205]).n_seen == 5
+    assert cf.evaluate(model, ratings[170:350], allow_seen=True).n_seen == 150
+    assert cf.evaluate(model, train.to_frame()[::-1]).n_seen == len(train)
+    assert model.score(train[:50]) < 0
+    assert cf.evaluate(cf.Baseline().fit(train, implicit=ratings), ratings[:200]).n_seen == 0
+
+
+def test_validation_must_be_held_out_too():
+    ratings, model = stars(), cf.SVD(n_epochs=2)
+    with pytest.raises(SeenTestError):
+        model.fit(ratings, validation=ratings[:100])
+    assert "validation_rmse" in model.fit(ratings, validation=Unchecked(ratings[:100])).history_
+
+
+def test_sparse_data_is_not_blamed_on_swapped_columns():
+    reviews = rows(*((f"u{at}", f"i{at % 7}", 1 + at % 5) for at in range(200)))
+    with pytest.raises(ColdTestError, match="too sparse to test: most users") as refused:
+        cf.cross_validate(cf.Baseline(), reviews)
+    assert "swapped" not in str(refused.value)

@@ -80,3 +80,39 @@ def test_a_meaningless_score_is_refused(test, options, message):
     model = cf.Popularity().fit(rows(("a", "x", 4), ("b", "y", 2)))
     with pytest.raises(cf.CfnumbaError, match=message):
         cf.evaluate_ranking(model, test, **options)
+
+
+def test_metrics_match_trec_eval_at_every_cutoff():
+    pytrec_eval = pytest.importorskip("pytrec_eval")
+    train, test = stars()[400:], stars()[:400]
+    model = cf.Baseline().fit(train)
+    relevant, run = defaultdict(dict), defaultdict(dict)
+    for user, item, _ in triples(test):
+        relevant[user][str(item)] = 1
+    for row in model.recommend(list(relevant), 10, min_ratings=0).itertuples():
+        run[row.user][str(row.item)] = -float(row.rank)
+    names = {"precision": "P", "recall": "recall", "ndcg": "ndcg_cut", "hit_rate": "success"}
+    measures = {f"{name}.3,10" for name in [*names.values(), "map_cut"]}
+    theirs = pytrec_eval.RelevanceEvaluator(relevant, measures).evaluate(run)
+
+    for n, result in cf.evaluate_ranking(model, test, n=[3, 10]).items():
+        assert result == cf.evaluate_ranking(model, test, n=n)
+        for row in result.per_user.itertuples():
+            for ours, name in names.items():
+                assert getattr(row, ours) == pytest.approx(theirs[row.user][f"{name}_{n}"])
+            divided_by_all = row.map * min(n, row.n_relevant) / row.n_relevant
+            assert divided_by_all == pytest.approx(theirs[row.user][f"map_cut_{n}"])
+
+
+def test_known_and_unknown_users_are_told_apart():
+    model = cf.Popularity().fit(rows(("a", "x", 1), ("b", "x", 1), ("b", "y", 1), ("b", "z", 1)))
+    result = cf.evaluate_ranking(model, rows(("a", "y", 1), ("c", "x", 1), ("d", "z", 1)), n=1)
+    assert result.known[["n_users", "recall"]].tolist() == [1, 1]
+    assert result.unknown[["n_users", "recall"]].tolist() == [2, 0.5]
+
+
+def test_the_whole_catalogue_is_ranked_unless_a_floor_is_asked_for():
+    train, test = cf.random_split(cf.make_ratings(5_000, n_users=400, n_items=300))
+    model = cf.Baseline().fit(train)
+    assert cf.evaluate_ranking(model, test).n_eligible == train.n_items
+    assert cf.evaluate_ranking(model, test, min_ratings="auto").n_eligible < train.n_items

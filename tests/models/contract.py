@@ -1,17 +1,16 @@
 """What the suites over every model share. Run as a module, it is their second process."""
 
 import functools
-import hashlib
 import json
 from contextlib import suppress
 from typing import Literal, get_args, get_origin
 
-import numpy as np
 import pytest
 from numba.core import event
 
 import cfnumba as cf
 from cfnumba.checks import check_value
+from cfnumba.evaluation.contract import Trial
 from cfnumba.models.core.state import declared_types
 from cfnumba.models.registry import MODELS
 from tests.samples import stars
@@ -38,40 +37,23 @@ def make_brief(name, **parameters):
 
 
 @functools.cache
+def trial(name):
+    return Trial(make(name), TRAIN, TEST)
+
+
 def fitted(name):
     """Shared between tests, so leave it as it is."""
-    return make(name).fit(TRAIN)
+    return trial(name).fitted
 
 
-def neighbor_lists(model):
-    """`similar_items` and `similar_users`, where the model has them."""
-    for method in model.similar_items, model.similar_users:
-        with suppress(cf.ParameterError):
-            yield method(n=5)
-
-
-def fingerprint(model):
-    """A hash of every bit of what a model answers."""
-    frames = [model.recommend(n=5), model.explain("u1", 101), *neighbor_lists(model)]
-    scores = [model.predict(pairs, clip=False).tolist() for pairs in (TEST, STRANGERS)]
-    answers = scores, [frame.to_dict("list") for frame in frames]
-    return hashlib.sha256(repr(answers).encode()).hexdigest()
-
-
-def assert_consistent(model, users):
-    """`predict`, `recommend` and `explain` tell one story."""
-    lists = model.recommend(users, n=8)
-    assert len(lists) > 0
-    scores = model.predict(lists[["user", "item"]], clip=False)
-    np.testing.assert_allclose(lists.score, scores, rtol=1e-4, atol=1e-4)
-    for pair in [*zip(lists.user[::5], lists["item"][::5], strict=True), *STRANGERS]:
-        total = model.explain(*pair).contribution.sum()
-        assert total == pytest.approx(model.predict([pair], clip=False)[0], rel=1e-4, abs=1e-4)
+fingerprint = trial("baseline").answers
+assert_consistent = trial("baseline").require_one_story
 
 
 def switches(name, parameter):
     """The other values of a parameter that aren't a matter of degree."""
     values = [True, False, None, cf.ItemMean(), [cf.ItemMean(), cf.Baseline()]]
+    values += [cf.Baseline(reg_user=30, reg_item=30)] * (parameter == "baseline")
     allowed = declared_types(MODELS[name])[parameter]
     return _others(name, parameter, [*_literals(allowed), *values])
 

@@ -13,7 +13,7 @@ import cfnumba as cf
 from cfnumba.data.feedback import Pairs
 from cfnumba.jit.threads import thread_count
 from cfnumba.models.core.parameters import Finite
-from tests.samples import clicks, rows, stars
+from tests.samples import clicks, rows, stars, triples
 
 RATINGS = stars()
 
@@ -150,7 +150,7 @@ def test_foreign_codes_never_reach_a_kernel(code):
     with pytest.raises(cf.DataError, match="codes"):
         model._predict_codes(Pairs(codes, np.zeros_like(codes)))
     with pytest.raises(cf.DataError, match="codes"):
-        model._recommend_codes(codes, 1, model._eligible_items(None, 1))
+        model._recommend_codes(codes, 1, model._eligible("item", 1))
 
 
 def test_fold_in_says_what_it_leaves_out_or_doubts():
@@ -168,3 +168,31 @@ def test_ratings_folded_into_a_model_of_clicks_are_clicks():
     with pytest.warns(cf.Notice, match="without rating values"):
         grown = cf.Popularity().fit(clicks(RATINGS)).fold_in(rows(("new", 100, 5)))
     assert grown.feedback_.n_ratings == 0
+
+
+def test_an_inner_model_is_folded_in_with_its_owner():
+    newcomer, pair = rows(("new", 100, 1), ("new", 101, 1)), [("new", 102)]
+    expected = cf.Baseline().fit(RATINGS).fold_in(newcomer).predict(pair)
+    assert Shifted().fit(RATINGS).fold_in(newcomer).predict(pair) == expected
+
+
+def test_predict_refuses_many_swapped_pairs():
+    with pytest.raises(cf.DataError, match="columns are swapped"):
+        cf.Baseline().fit(RATINGS).predict([(item, user) for user, item, _ in triples(RATINGS)])
+
+
+def test_with_numbered_ids_a_new_user_is_no_swap():
+    users, items = np.arange(3000) % 30, np.arange(3000) // 3
+    model = cf.Baseline().fit(cf.Ratings.from_arrays(users, items, items % 5))
+    assert len(model.predict([(500, item) for item in range(30)])) == 30
+    with pytest.raises(cf.DataError, match="columns are swapped"):
+        model.predict(np.column_stack([items, users]))
+
+
+@pytest.mark.parametrize("weights", [[1, 2], [1, -1, 1], [0, 0, 0], [1, np.nan, 1]])
+def test_bad_weights_are_refused(weights):
+    class Weighted(Shifted):
+        uses_weights = True
+
+    with pytest.raises(cf.DataError, match="sample_weight"):
+        Weighted().fit(RATINGS[:3], sample_weight=weights)

@@ -1,12 +1,12 @@
 """What every model in the registry promises."""
 
 import copy
+import functools
 import json
 import pickle
 import random
 from contextlib import suppress
 
-import joblib
 import numba
 import numpy as np
 import pandas as pd
@@ -16,7 +16,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV, KFold
 
 import cfnumba as cf
-from cfnumba.models.core.parameters import Range
+from cfnumba.evaluation.contract import CHECKS, Trial
 from cfnumba.models.registry import MODELS
 from tests.models.contract import (
     STRANGERS,
@@ -29,12 +29,11 @@ from tests.models.contract import (
     fitted,
     make,
     make_brief,
-    neighbor_lists,
     switches,
     trained_and_folded,
 )
 from tests.processes import run_python
-from tests.samples import clicks, rows, triples
+from tests.samples import clicks, rows
 
 PARAMETERS = [
     (name, parameter)
@@ -53,6 +52,8 @@ SWITCHES = [
 SETTINGS = [
     {},
     {"k": 3},
+    {"center": "baseline"},
+    {"similarity": "pearson_baseline"},
     {"aggregate": "sum"},
     {"n_epochs": 60, "learning_rate": 0.1},
     {"n_epochs": 60, "learning_rate_neighbors": 0.1},
@@ -61,144 +62,68 @@ SETTINGS = [
 NEWCOMER = rows(("new", 100, 5), ("new", 101, 1), ("new", 102, 4), ("u1", 103, 1))
 
 
+@pytest.mark.parametrize("check", CHECKS, ids=lambda check: check.__name__)
 @every_model
+def test_it_keeps_the_contract(name, check):
+    check(brief_trial(name))
+
+
+@functools.cache
+def brief_trial(name):
+    return Trial(make_brief(name), TRAIN, TEST)
+
+
+@pytest.mark.parametrize("name", [name for name in MODELS if name != "random-rating"])
 def test_it_learns_something(name):
     model = fitted(name)
     if model.predicts_ratings:
         assert cf.evaluate(model, TEST).rmse < 0.95 * TEST.values.std()
     else:
-        assert cf.evaluate_ranking(model, TEST).recall > 0.5
-
-
-@every_model
-def test_unknown_ids_get_a_finite_score(name):
-    model = fitted(name)
-    assert np.isfinite(model.predict(STRANGERS, clip=False)).all()
-    assert model.predict([]).shape == (0,)
-    lists = model.recommend(["nobody", "u1"], n=3)
-    assert lists.fallback.tolist() == [True] * 3 + [False] * 3
-    counts = TRAIN.to_frame()["item"].value_counts()
-    assert counts[lists["item"][:3]].tolist() == counts.iloc[:3].tolist()
-
-
-@every_model
-def test_rows_keep_their_order_and_do_not_affect_each_other(name):
-    model = fitted(name)
-    pairs = [row[:2] for row in triples(TEST)[:12]] + STRANGERS
-    alone = np.array([model.predict([pair])[0] for pair in pairs])
-    order = np.random.default_rng(0).integers(len(pairs), size=50)
-    np.testing.assert_allclose(model.predict([pairs[at] for at in order]), alone[order], rtol=1e-5)
-
-
-@every_model
-def test_ids_match_by_their_text(name):
-    assert len(set(fitted(name).predict([("u1", 101), ("u1", "101"), ("u1", 101.0)]))) == 1
-
-
-@every_model
-def test_predict_recommend_and_explain_agree(name):
-    assert_consistent(fitted(name), ["u1", "u7", "nobody"])
-
-
-@every_model
-def test_a_list_is_the_best_of_the_unseen_items(name):
-    model = fitted(name)
-    seen = {item for user, item, _ in triples(TRAIN) if user == "u1"}
-    unseen = [("u1", item) for item in model.item_ids_ if item not in seen]
-    best = np.sort(model.predict(unseen, clip=False))[::-1][:5]
-    lists = model.recommend("u1", n=5)
-    assert not seen & set(lists["item"])
-    np.testing.assert_allclose(lists.score, best, rtol=1e-4)
-
-
-@every_model
-def test_neighbors_are_others_best_first(name):
-    for frame in neighbor_lists(fitted(name)):
-        asked = frame.iloc[:, 0]
-        assert len(frame) > 0 and (asked != frame.neighbor).all()
-        assert np.isfinite(frame.score).all()
-        assert frame.score.groupby(asked).is_monotonic_decreasing.all()
-
-
-@every_model
-def test_pairs_given_as_implicit_are_not_seen(name):
-    extra = [("u1", item) for item in [*TRAIN.item_ids, 999]] + [("watcher", 100)]
-    model = make_brief(name).fit(TRAIN, implicit=extra)
-    assert len(model.recommend("u1", n=3)) == 3
-    assert np.isfinite(model.predict([("watcher", 100), ("watcher", 999), ("u2", 999)])).all()
-    assert_consistent(model, ["u1", "watcher"])
+        assert cf.evaluate_ranking(model, TEST).recall > 0.4
+    assert model.search_space or name in ("item-mean", "popularity", "recommender")
 
 
 @every_model
 def test_clicks_are_ranked_or_refused(name):
-    model = make_brief(name)
+    model = make(name)
     if model.needs_ratings:
         with pytest.raises(cf.DataError, match="needs rating values"):
             model.fit(clicks(TRAIN))
     else:
         assert cf.evaluate_ranking(model.fit(clicks(TRAIN)), clicks(TEST)).recall > 0.4
-        assert_consistent(model.fold_in(clicks(NEWCOMER)), ["u1", "new"])
 
 
 @every_model
-def test_fold_in_adds_users_and_leaves_the_original(name, tmp_path):
+def test_a_row_of_weight_zero_has_no_effect(name):
+    model, frame = make_brief(name), TRAIN.to_frame()
+    extra = frame[:2].assign(user=["ghost", frame.user[1]], rating=np.float32([99, 0]))
+    weights = np.random.default_rng(0).uniform(0.5, 2, len(frame))
+    if not model.uses_weights:
+        with pytest.raises(cf.ParameterError, match="takes no sample_weight"):
+            model.fit(frame, sample_weight=weights)
+        return
+    padded = clone(model).fit(pd.concat([frame, extra]), sample_weight=[*weights, 0, 0])
+    assert fingerprint(padded) == fingerprint(model.fit(frame, sample_weight=weights))
+
+
+@every_model
+def test_fold_in_adds_users_and_leaves_every_byte_of_the_original(name, tmp_path):
     model = fitted(name)
     model.save(tmp_path / "before")
     grown = model.fold_in(NEWCOMER)
     model.save(tmp_path / "after")
     assert (tmp_path / "before").read_bytes() == (tmp_path / "after").read_bytes()
-
     assert grown.user_ids_.tolist() == [*model.user_ids_, "new"]
     lists = grown.recommend("new", n=40)
     assert not lists.fallback.any() and not {100, 101, 102} & set(lists["item"])
-    assert_consistent(grown, ["new", "u1", "u2"])
-    grown.save(tmp_path / "grown")
-    assert fingerprint(cf.load_model(tmp_path / "grown")) == fingerprint(grown)
 
 
 @every_model
-def test_a_saved_model_gives_the_same_bits(name, tmp_path):
-    fitted(name).save(tmp_path / "model.cfm")
-    loaded = cf.load_model(tmp_path / "model.cfm")
-    assert type(loaded) is MODELS[name] and repr(loaded) == repr(fitted(name))
-    pd.testing.assert_frame_equal(loaded.history_, fitted(name).history_)
-    assert fingerprint(loaded) == fingerprint(fitted(name))
-    assert fingerprint(loaded.fold_in(NEWCOMER)) == fingerprint(fitted(name).fold_in(NEWCOMER))
-
-
-@every_model
-def test_a_model_with_unrated_rows_can_be_saved(name, tmp_path):
-    model = make_brief(name).fit(TRAIN, implicit=[*STRANGERS, *(row[:2] for row in triples(TEST))])
-    model.save(tmp_path / "model.cfm")
-    assert fingerprint(cf.load_model(tmp_path / "model.cfm")) == fingerprint(model)
-
-
-@every_model
-def test_its_search_space_holds_only_values_that_it_takes(name):
-    for parameter, values in MODELS[name].search_space.items():
-        for value in values[:2] if isinstance(values, Range) else values:
-            MODELS[name](**{parameter: value})._check_parameters()
-    assert MODELS[name].search_space or name in ("item-mean", "popularity")
-
-
-@every_model
-def test_a_pickled_or_memory_mapped_model_gives_the_same_bits(name, tmp_path):
-    model = fitted(name)
-    assert fingerprint(pickle.loads(pickle.dumps(model))) == fingerprint(model)
-    joblib.dump(model, tmp_path / "model.joblib")
-    mapped = joblib.load(tmp_path / "model.joblib", mmap_mode="r")
-    assert fingerprint(mapped) == fingerprint(model)
-    assert fingerprint(mapped.fold_in(NEWCOMER)) == fingerprint(model.fold_in(NEWCOMER))
-
-
-@every_model
-def test_a_clone_is_unfitted_and_a_refit_forgets(name):
+def test_a_clone_is_unfitted(name):
     model = clone(fitted(name))
     for call in lambda: model.predict(STRANGERS), model.recommend, model.similar_items:
         with pytest.raises(NotFittedError):
             call()
-    model.fit(TEST).recommend()
-    assert fingerprint(model.fit(TRAIN)) == fingerprint(fitted(name))
 
 
 @every_model

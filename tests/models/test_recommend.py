@@ -91,3 +91,20 @@ def test_what_cannot_be_compared_is_named(model):
         model.similar_items("hit")
     with pytest.raises(cf.DataError, match="not seen the user 'new'"):
         model.similar_users(["a", "new"])
+
+
+def test_excluding_items_and_including_seen_ones(model):
+    assert model.recommend("d", exclude=["rare", "typo"])["item"].tolist() == ["good", "hit"]
+    assert model.recommend("a", n=2, include_seen=True)["item"].tolist() == ["rare", "good"]
+    assert "hit" not in model.recommend("new", exclude="hit")["item"].tolist()
+    knn = cf.ItemKNN().fit(stars())
+    first, *others = knn.similar_items(100, n=4)["neighbor"]
+    assert knn.similar_items(100, n=3, exclude=[first])["neighbor"].tolist() == others
+
+
+def test_only_lists_ranked_by_rating_have_a_floor_by_default():
+    ratings = cf.make_ratings(5_000, n_users=400, n_items=300)
+    counts = ratings.to_frame()["item"].value_counts()
+    for model, has_floor in (cf.Baseline(), True), (cf.Popularity(), False):
+        offered = model.fit(ratings).recommend("new", n=300)["item"]
+        assert (counts[offered].min() > counts.min()) == has_floor

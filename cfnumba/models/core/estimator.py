@@ -1,7 +1,8 @@
 """A scikit-learn estimator whose parameters are its annotated attributes."""
 
+import inspect
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from typing import Any, Self, dataclass_transform
 
 import numpy as np
@@ -11,16 +12,30 @@ from sklearn.base import BaseEstimator
 from cfnumba.arrays import unlocked
 from cfnumba.checks import check_names, check_value
 from cfnumba.errors import ParameterError
-from cfnumba.models.core.state import Learned, declared_types, learned
+from cfnumba.models.core.docstrings import FullDocstring
+from cfnumba.models.core.state import Learned, declared_types, is_cache, learned
+
+_GENERATORS = (np.random.RandomState, np.random.Generator)
 
 
 @dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(learned,))
 class Estimator(BaseEstimator):
     """Makes a subclass's annotated attributes its keyword-only parameters, and checks them."""
 
+    _seed = None  # What was drawn from a `random_state` that is a generator.
+
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        dataclass(cls, kw_only=True, eq=False, repr=False)
+        written, has_own_init = cls.__doc__, "__init__" in vars(cls)
+        cls.__doc__ = written or cls.__name__
+        dataclass(cls, kw_only=True, eq=False, repr=False, match_args=False)
+        cls.__doc__ = FullDocstring(written or "")  # type: ignore[assignment]
+        for method in "fit", "score":  # scikit-learn's copy in each class would lead its help.
+            is_inherited = method not in vars(cls) and len(cls.__bases__) == 1
+            if is_inherited and f"set_{method}_request" in vars(cls):
+                delattr(cls, f"set_{method}_request")
+        if not has_own_init:
+            cls.__init__.__signature__ = _plain_signature(cls)  # type: ignore[attr-defined]
 
     def __new__(cls, *_: Any, **parameters: Any) -> Self:
         check_names(cls.__name__, parameters, cls._parameter_types())
@@ -55,7 +70,9 @@ class Estimator(BaseEstimator):
     def _check_parameters(self) -> None:
         """Raise `ParameterError` for a bad value, here or in a model given as a parameter."""
         for name, allowed in self._parameter_types().items():
-            check_value(type(self).__name__, name, getattr(self, name), allowed)
+            value = getattr(self, name)
+            if not (name == "random_state" and isinstance(value, _GENERATORS)):
+                check_value(type(self).__name__, name, value, allowed)
         for inner in self._inner_models():
             inner._check_parameters()
 
@@ -69,33 +86,45 @@ class Estimator(BaseEstimator):
         """Learned arrays that the model's parts declare, and not its class."""
         return {}
 
+    def _draw_seed(self) -> None:
+        """Models only ever train with a `random_state` that is a whole number or None."""
+        self._seed = None
+        if isinstance(given := vars(self).get("random_state"), _GENERATORS):
+            self._seed = self.random_state = int.from_bytes(given.bytes(4)) >> 1
+
+    def _parameter(self, name: str) -> Any:
+        """A parameter as the model was trained with it."""
+        value = getattr(self, name)
+        return self._seed if name == "random_state" and isinstance(value, _GENERATORS) else value
+
     def _bind_parameters(self) -> None:
         """Note the parameters that the learned state belongs to."""
         self._bound = {name: repr(value) for name, value in _settings(self).items()}
 
     def _take_state(self, fitted: Self) -> None:
         """Take what a clone has learned. What scikit-learn has attached here must stay."""
-        kept = {
-            name: value
-            for name, value in vars(self).items()
-            if not isinstance(getattr(type(self), name, None), cached_property)
-        }
+        kept = {name: value for name, value in vars(self).items() if not is_cache(self, name)}
         self.__dict__ = kept | vars(fitted) | self.get_params(deep=False)
 
-    def _check_still_bound(self) -> None:
+    def _check_still_bound(self, complaint: str) -> None:
         """Kernels trust that the learned arrays and the parameters agree."""
         for name, value in _settings(self).items():
             if repr(value) != self._bound[name]:
-                raise ParameterError(
-                    f"{type(self).__name__}: {name} has changed since the model was fitted. "
-                    "Call fit again, or set it back."
-                )
+                raise ParameterError(f"{type(self).__name__}: {name} {complaint}")
+
+
+def _plain_signature(kind: type[Estimator]) -> inspect.Signature:
+    """Names and defaults alone, as the types are noise to a reader. The dullest come last."""
+    given = inspect.signature(kind.__init__).parameters.values()
+    plain = [each.replace(annotation=each.empty) for each in given]
+    plain.sort(key=lambda each: (each.name == "n_jobs", each.name == "random_state"))
+    return inspect.Signature(plain)
 
 
 def _settings(model: Estimator) -> dict[str, Any]:
     """The parameters that shape a result, with inner models spelt out in full."""
     names = [name for name in model._parameter_types() if name != "n_jobs"]
-    return {name: _spelt_out(getattr(model, name)) for name in names}
+    return {name: _spelt_out(model._parameter(name)) for name in names}
 
 
 def _spelt_out(value: Any) -> Any:

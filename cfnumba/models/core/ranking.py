@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from cfnumba.arrays import UNKNOWN, Codes, Flags, Floats, Integers
 from cfnumba.checks import CountOrZero
 from cfnumba.data.ids import Vocabulary, encode_ids
+from cfnumba.errors import DataError, notify
 from cfnumba.jit.selection import select_best
 from cfnumba.memory import require_memory
 from cfnumba.progress import batches
@@ -64,8 +65,26 @@ def top_lists(
     return lists
 
 
+def eligible(
+    items: Vocabulary, counts: Integers, min_ratings: MinRatings, candidates: Any, exclude: Any
+) -> Flags:
+    """Which of those with these `counts` of ratings a list may hold."""
+    passed = rated_enough(counts, min_ratings)
+    if candidates is not None:
+        _, codes = look_up(items, candidates, "item")
+        if n_unknown := int((codes == UNKNOWN).sum()):
+            notify(f"Left out {n_unknown:,} candidates that the model has not seen.")
+        passed &= np.isin(np.arange(len(passed)), codes)
+    if exclude is not None:
+        _, codes = look_up(items, exclude, "item")
+        if len(codes) and (codes == UNKNOWN).all():
+            notify("The model has seen none of the items to exclude. Check their ids.")
+        passed[codes[codes != UNKNOWN]] = False
+    return passed
+
+
 def rated_enough(counts: Integers, min_ratings: MinRatings) -> Flags:
-    """Which users or items may appear in a list.
+    """Which counts pass the floor.
 
     "auto" is the square root of the highest count, lowered until 100 of them pass. With no more
     than 100 in all it is 1.
@@ -85,3 +104,14 @@ def look_up(known: Vocabulary, ids: Any, role: str) -> tuple[NDArray[Any], Codes
     several = isinstance(ids, Iterable) and not isinstance(ids, str | bytes)
     asked, positions = encode_ids(ids if several else [ids], role)
     return asked.labels[positions], known.find(asked)[positions]
+
+
+def look_up_known(known: Vocabulary, asked: Any, role: str) -> tuple[NDArray[Any], Codes]:
+    """The same, where an unknown id is an error."""
+    ids, codes = look_up(known, asked, role)
+    if (codes == UNKNOWN).any():
+        raise DataError(
+            f"The model has not seen the {role} {ids.item(codes.argmin())!r}. "
+            f"The ids that it knows are in {role}_ids_."
+        )
+    return ids, codes

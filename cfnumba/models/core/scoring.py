@@ -1,10 +1,10 @@
 """The ratings that a model is scored against, and the refusals that keep a score meaningful."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from cfnumba.arrays import UNKNOWN, Doubles, Flags, Floats
+from cfnumba.arrays import UNKNOWN, Doubles, Flags, Floats, Integers
 from cfnumba.data.feedback import Feedback, Pairs
 from cfnumba.data.ratings import Ratings
 from cfnumba.errors import DataError
@@ -13,7 +13,7 @@ MOST_UNKNOWN = 0.9
 MOST_SEEN = 0.1
 # People buy the same thing again, so the later rows of a log repeat many of the earlier ones.
 MOST_SEEN_IN_A_LOG = 0.5
-_MANY_PAIRS = 20
+_MANY = 20
 
 
 class UnsoundTestError(DataError):
@@ -44,6 +44,12 @@ class SeenTestError(UnsoundTestError):
     remedy = "To score them all the same, pass allow_seen=True to evaluate or evaluate_ranking."
 
 
+class Unchecked(NamedTuple):
+    """As `validation`, rows that a study has already checked against its own settings."""
+
+    rows: Any
+
+
 class Overlap(NamedTuple):
     n_unknown: int
     """Test pairs with a user or an item that is not in the training data."""
@@ -57,8 +63,8 @@ class HeldOut(NamedTuple):
     n_unknown: int
     n_seen: int
 
-    def rmse(self, predictions: Doubles) -> float:
-        return float(np.sqrt(np.mean((predictions - self.ratings) ** 2)))
+    def rmse(self, predictions: Doubles, weights: Floats | None = None) -> float:
+        return float(np.sqrt(np.average((predictions - self.ratings) ** 2, weights=weights)))
 
 
 def check_test_set(
@@ -71,14 +77,16 @@ def check_test_set(
     pairs = training.locate(test, with_times=False)
     n_unknown = count_unknown(pairs)
     if not allow_cold and n_unknown > MOST_UNKNOWN * len(test):
-        raise ColdTestError(f"{_describe_cold(pairs)} {_why_cold(training, test)}")
+        raise ColdTestError(f"{_describe_cold(pairs)} {_why_cold(training, test, pairs)}")
     entries = training.find(pairs)
     trained_on = ~np.isnan(training.values) if training.n_ratings else training.seen
     entries = entries[(entries != UNKNOWN) & trained_on[entries]]
     most = MOST_SEEN if training.n_ratings else MOST_SEEN_IN_A_LOG
-    is_training_set = len(entries) >= test.n_ratings and _covers(entries, trained_on)
-    is_training_set &= training.n_ratings > 0 or len(entries) == len(test)
-    if not allow_seen and not is_training_set and len(entries) > most * len(test):
+    if (
+        not allow_seen
+        and len(entries) > most * len(test)
+        and not _is_all(entries, trained_on, test)
+    ):
         raise SeenTestError(
             f"{len(entries):,} of the {len(test):,} test pairs are in the training data too, so "
             "their score would mislead. Hold the test rows out of training."
@@ -86,9 +94,12 @@ def check_test_set(
     return Overlap(n_unknown, len(entries))
 
 
-def _covers(entries: np.ndarray, trained_on: Flags) -> bool:
+def _is_all(entries: Integers, trained_on: Flags, test: Ratings) -> bool:
+    """Whether the test rows, which were found at `entries`, are the training set itself."""
     n_trained = np.count_nonzero(trained_on)
-    return len(entries) >= n_trained and len(np.unique(entries)) == n_trained
+    return n_trained <= len(entries) >= (test.n_ratings or len(test)) and (
+        len(np.unique(entries)) == n_trained
+    )
 
 
 def count_unknown(pairs: Pairs) -> int:
@@ -101,12 +112,10 @@ def refuse_if_cold(pairs: Pairs) -> None:
         raise ColdTestError(_describe_cold(pairs))
 
 
-def refuse_if_swapped(training: Feedback, rows: Ratings) -> None:
-    if len(rows) < _MANY_PAIRS:
-        return
-    pairs = training.locate(rows, with_times=False)
-    if count_unknown(pairs) > MOST_UNKNOWN * len(rows) and _is_swapped(training, rows):
-        raise DataError(f"{_describe_cold(pairs)} {_why_cold(training, rows)}")
+def refuse_if_swapped(training: Feedback, rows: Ratings, pairs: Pairs) -> None:
+    is_cold = len(rows) >= _MANY and count_unknown(pairs) > MOST_UNKNOWN * len(rows)
+    if is_cold and _is_swapped(training, rows, pairs):
+        raise DataError(f"{_describe_cold(pairs)} {_why_cold(training, rows, pairs)}")
 
 
 def _describe_cold(pairs: Pairs) -> str:
@@ -116,13 +125,21 @@ def _describe_cold(pairs: Pairs) -> str:
     )
 
 
-def _is_swapped(training: Feedback, rows: Ratings) -> bool:
-    users, items = training.users.find(rows.items), training.items.find(rows.users)
-    return count_unknown(Pairs(users[rows.item_codes], items[rows.user_codes])) < len(rows) / 2
+def _is_swapped(training: Feedback, rows: Ratings, pairs: Pairs) -> bool:
+    """Numbered ids overlap, so a new user's id may be an item's. That alone is no swap."""
+    as_items = training.items.find(rows.users)[rows.user_codes]
+    as_users = training.users.find(rows.items)[rows.item_codes]
+    if count_unknown(Pairs(as_users, as_items)) > len(rows) / 4:
+        return False
+    gain = min(
+        np.count_nonzero(given == UNKNOWN) - np.count_nonzero(swapped == UNKNOWN)
+        for given, swapped in ((pairs.users, as_items), (pairs.items, as_users))
+    )
+    return gain > 0 or (gain == 0 and min(rows.n_users, rows.n_items) >= _MANY)
 
 
-def _why_cold(training: Feedback, rows: Ratings) -> str:
-    if _is_swapped(training, rows):
+def _why_cold(training: Feedback, rows: Ratings, pairs: Pairs) -> str:
+    if _is_swapped(training, rows, pairs):
         return "Most are known the other way round, so the user and item columns are swapped."
     for side, n_ids in ("users", training.n_users), ("items", training.n_items):
         if len(training) < 2 * n_ids:

@@ -15,8 +15,8 @@ from cfnumba.data.feedback import Feedback
 from cfnumba.data.ids import Vocabulary
 from cfnumba.data.times import LARGEST_SECONDS
 from cfnumba.data.values import LARGEST_RATING, check_scale
-from cfnumba.models.core.model import Model
-from cfnumba.models.core.state import Learned, declared_state, declared_types
+from cfnumba.models.core.coded import CodedModel
+from cfnumba.models.core.state import Learned, declared_state, declared_types, is_ours
 
 
 def check_vocabulary(ids: Vocabulary) -> None:
@@ -55,18 +55,23 @@ def check_rows(starts: NDArray[Any], columns: NDArray[Any], n_columns: int) -> N
     _require(rises.all() and columns.max(initial=0) < n_columns, "the columns of the sparse rows")
 
 
-def check_fitted_model(model: Model) -> None:
+def check_fitted_model(model: CodedModel) -> None:
     """The learned state against its declarations. Feedback and inner models are checked apart."""
     _require(isinstance(model.feedback_, Feedback), "feedback_")
     sizes = _sizes(model.feedback_)
     types = declared_types(type(model))
     state = declared_state(model)
     for name, declared in state.items():
-        value, place = getattr(model, name), f"{type(model).__name__}.{name}"
+        place = f"{type(model).__name__}.{name}"
+        _require(hasattr(model, name), f"{place}, which was never set")
+        value = getattr(model, name)
         if declared.axes:
+            _require(isinstance(value, np.ndarray), f"{place}, which is not a NumPy array")
+            if declared.dtype is np.float32 and not is_ours(type(model)):
+                declared = declared._replace(dtype=value.dtype.type)
             _check_array(value, declared, sizes, place)
         else:
-            _require(_is_of_type(value, types[name]), place)
+            _require(_is_of_type(value, types.get(name, Any)), place)
             for part in value if isinstance(value, list | tuple) else [value]:
                 _require(_suits(part, model.feedback_), place)
     for name, declared in state.items():
@@ -78,8 +83,8 @@ def check_fitted_model(model: Model) -> None:
 
 
 def _check_array(array: Any, declared: Learned, sizes: dict[str, int], place: str) -> None:
-    _require(isinstance(array, np.ndarray), place)
-    _require(array.dtype == declared.dtype, f"the type of {place}")
+    is_typed = array.dtype == declared.dtype and array.dtype.kind in "biuf"
+    _require(is_typed, f"the type of {place}, which is {array.dtype}")
     _require(array.ndim == len(declared.axes), f"the shape of {place}")
     if declared.optional and len(array) == 0:
         return
@@ -90,7 +95,7 @@ def _check_array(array: Any, declared: Learned, sizes: dict[str, int], place: st
 
 
 def _suits(part: Any, feedback: Feedback) -> bool:
-    if isinstance(part, Model):
+    if isinstance(part, CodedModel):
         return hasattr(part, "feedback_") and _sizes(part.feedback_) == _sizes(feedback)
     return math.isfinite(part) if isinstance(part, float | np.floating) else True
 

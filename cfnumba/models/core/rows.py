@@ -1,16 +1,41 @@
-"""Which of the rows given to `fold_in` a fitted model can take."""
+"""Which of the rows given to `fit` and `fold_in` a model takes, and with what weights."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from cfnumba.arrays import UNKNOWN
+from cfnumba.arrays import UNKNOWN, Floats
+from cfnumba.data.duplicates import merge_duplicates
 from cfnumba.data.feedback import Feedback
-from cfnumba.data.ratings import Ratings
-from cfnumba.data.values import Scale
+from cfnumba.data.ratings import Ratings, as_ratings
+from cfnumba.data.values import Scale, resolve_scale, to_values
 from cfnumba.errors import DataError, notify
 
 _MOST_NAMED = 3
+
+
+def sample_weights(given: Any, n_rows: int) -> Floats:
+    weights = to_values(given, "weight")
+    if len(weights) != n_rows:
+        raise DataError(f"sample_weight has {len(weights):,} weights for {n_rows:,} rows.")
+    if not (weights >= 0).all() or not weights.any():
+        raise DataError("Each sample_weight must be 0 or more, and the weights can't all be zero.")
+    return weights
+
+
+def weighted_rows(X: Any, y: Any, sample_weight: Any) -> Ratings:
+    """The rows with their weights multiplied. It is as if a row of weight 0 had not been given."""
+    rows = as_ratings(X, y, duplicates="keep")
+    weights = sample_weights(sample_weight, len(rows))
+    if rows.weights is not None:
+        weights *= rows.weights
+    rows = replace(rows[weights > 0], weights=weights[weights > 0])
+    if not isinstance(X, Ratings):
+        is_log = y is None and np.all(rows.values == 1)
+        values = np.full_like(rows.values, np.nan) if is_log else rows.values
+        rows = replace(rows, values=values, scale=resolve_scale(values, None))
+    return merge_duplicates(rows, "last")
 
 
 def foldable(rows: Ratings, training: Feedback) -> Ratings:
@@ -19,7 +44,8 @@ def foldable(rows: Ratings, training: Feedback) -> Ratings:
     if rows.n_ratings == 0:
         return rows
     if training.scale is None:
-        notify("The model was fitted without rating values, so the new ones are not used.")
+        if np.nanmin(rows.values) != 1 or np.nanmax(rows.values) != 1:
+            notify("The model was fitted without rating values, so the new ones are not used.")
         return replace(rows, values=np.full_like(rows.values, np.nan), scale=None)
     _notify_if_outside(rows, training.scale)
     return rows

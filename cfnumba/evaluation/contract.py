@@ -1,0 +1,316 @@
+"""`check_model`: what every model promises, ours and yours alike.
+
+Each check's docstring is its promise, and its errors say how that was broken.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import pickle
+import random
+import tempfile
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import joblib
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+
+from cfnumba.checks import check_value
+from cfnumba.data.ratings import Ratings, as_ratings
+from cfnumba.data.splits import random_split
+from cfnumba.data.synthetic import make_ratings
+from cfnumba.errors import Notice, ParameterError
+from cfnumba.models.core.model import Model
+from cfnumba.models.core.parameters import Range
+from cfnumba.models.core.storage import load_model
+
+_NOBODY, _NOTHING, _NEWCOMER = "an unknown user", "an unknown item", "a newcomer"
+
+
+class Trial:
+    """A model with data to try it on. Checks share `fitted`, and leave it as it is."""
+
+    def __init__(self, model: Model, train: Ratings, test: Ratings) -> None:
+        self.model, self.train, self.test = clone(model), train, test
+        if getattr(model, "random_state", 0) is None:
+            self.model.set_params(random_state=0)
+        self.users = train.user_ids[:3].tolist()
+        user, (item, *items) = self.users[0], train.item_ids[:4].tolist()
+        self.strangers = [(_NOBODY, item), (user, _NOTHING), (_NOBODY, _NOTHING)]
+        low, high = train.scale or (np.nan, np.nan)
+        self.newcomer = [*zip([_NEWCOMER] * 3, items, (high, low, high), strict=False)]
+        self.newcomer.append((user, item, low))
+
+    def fit(self, **options: Any) -> Model:
+        return clone(self.model).fit(self.train, **options)
+
+    @cached_property
+    def fitted(self) -> Model:
+        return self.fit()
+
+    def answers(self, model: Model) -> str:
+        """A hash of every bit of what a model answers."""
+        explained = model.explain(self.users[0], self.train.item_ids[-1])
+        frames = [model.recommend(n=5), explained, *_neighbor_lists(model)]
+        scores = [model.predict(each, clip=False).tolist() for each in (self.test, self.strangers)]
+        answers = scores, [frame.to_dict("list") for frame in frames]
+        return hashlib.sha256(repr(answers).encode()).hexdigest()
+
+    def require_one_story(self, model: Model, users: list[Any]) -> None:
+        lists = model.recommend([*users, _NOBODY], n=8)
+        _require(len(lists) > 0, "The lists are empty.")
+        pairs = lists[["user", "item"]]
+        scores = model._list_scores(model._locate(pairs))
+        _require_close(lists["score"], scores, "_score_users and _score_pairs")
+        if "rating" in lists:
+            _require_close(lists["rating"], model.predict(pairs), "The lists' ratings and predict")
+        for pair in [*pairs.to_numpy(object)[::5].tolist(), *self.strangers]:
+            total = model.explain(*pair)["contribution"].sum()
+            score = model._list_scores(model._locate([pair]))
+            _require_close([total], score, "The sum of _explain's terms and the score")
+
+    def require_survives_saving(self, model: Model) -> Model:
+        with tempfile.TemporaryDirectory() as folder:
+            model.save(Path(folder, "model.cfm"))
+            loaded = load_model(Path(folder, "model.cfm"))
+        _require(repr(loaded) == repr(model), f"It was loaded as {loaded!r}.")
+        _require(
+            self.answers(loaded) == self.answers(model),
+            "The loaded model answers otherwise. Declare all that it learns with cf.learned.",
+        )
+        return loaded
+
+
+def unknown_ids(trial: Trial) -> None:
+    """An unknown user or item gets a finite score, which owes nothing to any known one."""
+    model = trial.fitted
+    model.predict(trial.strangers)
+    _require(model.predict([]).shape == (0,), "No pairs must give no scores.")
+    lists = model.recommend([_NOBODY, trial.users[0]], n=3)
+    _require(lists["fallback"].equals(lists["user"] == _NOBODY), "The fallback is marked wrongly.")
+    users, items = model.user_ids_.tolist(), model.item_ids_.tolist()
+    for side, pairs in (
+        ("user", [[(user, item) for item in items] for user in (_NOBODY, users[-1], users[-2])]),
+        ("item", [[(user, item) for user in users] for item in (_NOTHING, items[-1], items[-2])]),
+    ):
+        unknown, last, other = (model.predict(each, clip=False) for each in pairs)
+        _require(
+            not np.array_equal(unknown, last) or np.allclose(last, other) or np.ptp(last) == 0,
+            f"An unknown {side} is scored as the last known one. Its code is cf.UNKNOWN, or -1, "
+            "which NumPy takes for the last row.",
+        )
+
+
+def independent_rows(trial: Trial) -> None:
+    """A pair's prediction is the same, whatever other pairs are asked for with it."""
+    pairs = trial.test.to_frame()[["user", "item"]].to_numpy(object)[:12].tolist() + trial.strangers
+    alone = np.array([trial.fitted.predict([pair])[0] for pair in pairs])
+    order = np.random.default_rng(0).integers(len(pairs), size=50)
+    together = trial.fitted.predict([pairs[at] for at in order])
+    _require_close(together, alone[order], "Predictions together and alone")
+
+
+def one_score(trial: Trial) -> None:
+    """predict, recommend and explain agree, and a list is the best of the unseen items."""
+    model, user = trial.fitted, trial.users[0]
+    trial.require_one_story(model, trial.users)
+    rows = trial.train.to_frame()
+    seen = set(rows["item"][rows["user"] == user])
+    unseen = model._locate([(user, item) for item in model.item_ids_ if item not in seen])
+    listed = model.recommend(user, n=5, min_ratings=0)
+    _require(seen.isdisjoint(listed["item"]), "A list holds an item that its user has seen.")
+    best = np.sort(model._list_scores(unseen))[::-1][: len(listed)]
+    _require_close(listed["score"], best, "A list's scores and the best of all")
+
+
+def vectors(trial: Trial) -> None:
+    """If it has vectors, their products put a user's items in the order of their scores."""
+    with suppress(ParameterError):
+        model = trial.fitted
+        products = model.user_vectors(trial.users) @ model.item_vectors().T
+        for user, row in zip(trial.users, products, strict=True):
+            scores = model._list_scores(model._locate([(user, item) for item in model.item_ids_]))
+            _require_close(scores[row.argsort()], np.sort(scores), "The two orders")
+
+
+def neighbors(trial: Trial) -> None:
+    """If it has similarities, they give some neighbours, with finite scores."""
+    for frame in _neighbor_lists(trial.fitted):
+        _require(len(frame) > 0 and np.isfinite(frame["score"]).all(), "Check _similarities.")
+
+
+def implicit_pairs(trial: Trial) -> None:
+    """It trains with unrated pairs, even of users and items that have no rating at all."""
+    user, items = trial.users[0], trial.train.item_ids.tolist()
+    extra = [(user, item) for item in [*items, "only viewed"]] + [("a viewer", items[0])]
+    model = trial.fit(implicit=extra)
+    model.predict([("a viewer", items[0]), ("a viewer", "only viewed"), (user, "only viewed")])
+    _require(len(model.recommend(user)) > 0, "Pairs given as implicit must still be offered.")
+    trial.require_one_story(model, [user, "a viewer"])
+    trial.require_survives_saving(model)
+
+
+def clicks(trial: Trial) -> None:
+    """Unless it says that it needs ratings, it trains on a log with none."""
+    rows = trial.train.to_frame()
+    log = as_ratings(rows.drop(columns="rating"))
+    if trial.model._data_problem(log) is None:
+        model = clone(trial.model).fit(log).fold_in([row[:2] for row in trial.newcomer])
+        trial.require_one_story(model, [trial.users[0], _NEWCOMER])
+
+
+def weights(trial: Trial) -> None:
+    """If it says that it uses weights, they change what it learns."""
+    if trial.model.uses_weights:
+        drawn = np.random.default_rng(0).choice([0.25, 1, 4], len(trial.train))
+        model = trial.fit(sample_weight=drawn)
+        _require(trial.answers(model) != trial.answers(trial.fitted), "They changed nothing.")
+        trial.require_one_story(model.fold_in(trial.newcomer), [trial.users[0], _NEWCOMER])
+        trial.require_survives_saving(model)
+
+
+def fold_in(trial: Trial) -> None:
+    """fold_in gives a whole model that knows the newcomers, and leaves the original alone."""
+    model = trial.fit()
+    before = trial.answers(model)
+    grown = model.fold_in(trial.newcomer)
+    _require(
+        trial.answers(model) == before,
+        "The original changed. _fold_in must replace what has no axis of users, not change it.",
+    )
+    trial.require_one_story(grown, [_NEWCOMER, *trial.users])
+    trial.require_survives_saving(grown)
+
+
+def saving(trial: Trial) -> None:
+    """A saved, pickled or memory-mapped model gives the same bits, also after fold_in."""
+    model = trial.fitted
+    copies = [trial.require_survives_saving(model)]
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        if "<locals>" not in type(model).__qualname__:  # Python can't pickle such a class.
+            joblib.dump(model, Path(folder, "model"))
+            copies += [pickle.loads(pickle.dumps(model)), joblib.load(Path(folder, "model"), "r")]
+        same = {trial.answers(each) for each in (model, *copies)}
+        _require(len(same) == 1, "A pickled copy answers otherwise.")
+        with suppress(ParameterError):
+            same = {trial.answers(each.fold_in(trial.newcomer)) for each in (model, *copies)}
+            _require(len(same) == 1, "A copy folds in otherwise than the original.")
+
+
+def repeatable(trial: Trial) -> None:
+    """One random_state gives the same bits on any number of threads, whatever was fitted before."""
+    expected = trial.answers(trial.fitted)
+    for n_jobs in 1, -1:
+        model = clone(trial.model).set_params(n_jobs=n_jobs).fit(trial.test).fit(trial.train)
+        _require(
+            trial.answers(model) == expected,
+            f"Another fit, with n_jobs={n_jobs}, answers otherwise. Draw random numbers from "
+            "np.random.default_rng(self.random_state), and keep nothing between fits.",
+        )
+
+
+def surroundings(trial: Trial) -> None:
+    """It leaves the training data and the global random state as they were."""
+
+    def states() -> bytes:
+        return pickle.dumps((random.getstate(), np.random.get_state()))  # noqa: NPY002
+
+    before = states()
+    model = trial.fit()
+    trial.answers(model)
+    _require(states() == before, "It drew from a global generator. Use a random_state.")
+    _require(
+        model.feedback_.digest == model.feedback_.from_ratings(trial.train).digest,
+        "_fit changed an array of its feedback. Work on a copy.",
+    )
+
+
+def search_space(trial: Trial) -> None:
+    """Its search_space holds only values that it takes."""
+    for name, values in trial.model.search_space.items():
+        for value in values[:2] if isinstance(values, Range) else values:
+            clone(trial.model).set_params(**{name: value})._check_parameters()
+
+
+def own_rules(trial: Trial) -> None:
+    """It keeps the rules of its own kind, as that an update follows the gradient."""
+    trial.fit()._check_rules()
+
+
+CHECKS: list[Callable[[Trial], None]] = [
+    unknown_ids,
+    independent_rows,
+    one_score,
+    vectors,
+    neighbors,
+    implicit_pairs,
+    clicks,
+    weights,
+    fold_in,
+    saving,
+    repeatable,
+    surroundings,
+    search_space,
+    own_rules,
+]
+
+
+def check_model(model: Model, ratings: Any = None) -> None:
+    """Check that a model keeps every promise that cfnumba's own do. It says nothing of accuracy.
+
+    Clones are fitted about ten times, and `AssertionError` lists each promise that was broken.
+
+    Parameters
+    ----------
+    model
+        The model, fitted or not.
+    ratings
+        A little data to try it on. By default, 1,200 synthetic ratings with times.
+
+    Examples
+    --------
+    >>> cf.check_model(cf.Baseline())
+    """
+    check_value("check_model", "model", model, Model)
+    ratings = make_ratings(1200, n_users=60, n_items=50) if ratings is None else as_ratings(ratings)
+    trial, errors = Trial(model, *random_split(ratings, 0.15, 0)), {}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", Notice)
+        _ = trial.fitted  # If it can't be fitted, that error is all there is to say.
+        for check in CHECKS:
+            try:
+                check(trial)
+            except Exception as error:
+                errors[check] = error
+    if errors:
+        broken = [f"- {check.__doc__}\n  {_told(error)}" for check, error in errors.items()]
+        heading = f"{type(model).__name__} breaks {len(errors)} of {len(CHECKS)} promises:"
+        raise AssertionError("\n".join([heading, *broken])) from next(iter(errors.values()))
+
+
+def _told(error: Exception) -> str:
+    return str(error) if isinstance(error, AssertionError) else f"{type(error).__name__}: {error}"
+
+
+def _neighbor_lists(model: Model) -> Iterator[pd.DataFrame]:
+    for method in model.similar_items, model.similar_users:
+        with suppress(ParameterError):
+            yield method(n=5)
+
+
+def _require(holds: Any, otherwise: str) -> None:
+    if not holds:
+        raise AssertionError(otherwise)
+
+
+def _require_close(first: Any, second: Any, both: str) -> None:
+    first, second = np.asarray(first), np.asarray(second)
+    if not (close := np.isclose(first, second, rtol=1e-4, atol=1e-4)).all():
+        at = close.argmin()
+        raise AssertionError(f"{both} differ, as in {first[at]:.5g} against {second[at]:.5g}.")

@@ -1,0 +1,98 @@
+"""Models as members of scikit-learn."""
+
+import numpy as np
+import pytest
+import sklearn
+from sklearn.base import clone
+from sklearn.ensemble import StackingRegressor, VotingRegressor
+from sklearn.model_selection import GridSearchCV, KFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import cfnumba as cf
+from tests.samples import stars
+
+RATINGS = stars()
+X, Y = RATINGS.to_frame()[["user", "item"]], RATINGS.values
+FOLDS = KFold(3, shuffle=True, random_state=0)
+MEMBERS = [("baseline", cf.Baseline()), ("mean", cf.ItemMean())]
+
+
+class OnTwoColumns(cf.Baseline):
+    """The checks make tables of many numbers. The first two columns serve as users and items."""
+
+    uses_weights = True  # Enough for a weight of 0 to drop its row.
+
+    def fit(self, X, y, sample_weight=None):
+        return super().fit(ids(X), y, sample_weight=sample_weight)
+
+    def predict(self, X):
+        return super().predict(ids(X))
+
+    def score(self, X, y):
+        return super().score(ids(X), y)
+
+
+def ids(table):
+    return np.asarray(table)[:, :2]
+
+
+NOT_APPLICABLE = {}
+
+
+@parametrize_with_checks([OnTwoColumns()], expected_failed_checks=lambda _: NOT_APPLICABLE)
+def test_the_estimator_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("data", [X, RATINGS], ids=["frame", "ratings"])
+def test_voting_and_stacking(data):
+    alone = [clone(model).fit(RATINGS).predict(X) for _, model in MEMBERS]
+    assert VotingRegressor(MEMBERS).fit(data, Y).predict(data) == pytest.approx(np.mean(alone, 0))
+    stack = StackingRegressor(MEMBERS, cv=FOLDS).fit(data, Y)
+    assert stack.predict(data) == pytest.approx(stack.final_estimator_.predict(np.transpose(alone)))
+
+
+def test_a_pipeline_scores_with_metadata_routing():
+    weights = np.arange(len(Y)) % 2
+    with sklearn.config_context(enable_metadata_routing=True):
+        model = cf.Baseline().set_score_request(sample_weight=True).set_fit_request(implicit=True)
+        pipeline = make_pipeline(FunctionTransformer(), model).fit(X, Y, implicit=[("fan", 100)])
+        assert pipeline.score(X, Y) == model.score(RATINGS)
+        assert pipeline.score(X, Y, sample_weight=weights) == pytest.approx(
+            model.score(RATINGS[1::2])
+        )
+        assert make_pipeline(cf.Baseline()).fit(X, Y).score(X, Y) < 0
+    assert "fan" in model.user_ids_
+
+
+@pytest.mark.parametrize("generator", [np.random.RandomState, np.random.default_rng])
+def test_a_generator_is_a_random_state(generator, tmp_path):
+    given = generator(1)
+    model = cf.SVD(n_epochs=2, random_state=given).fit(RATINGS)
+    first = model.predict(X)
+    assert model.random_state is given
+    assert np.array_equal(
+        cf.SVD(n_epochs=2, random_state=generator(1)).fit(RATINGS).predict(X), first
+    )
+    model.fold_in([("new", 100, 5)]).predict(X)
+    model.save(tmp_path / "model.cfm")
+    assert np.array_equal(cf.load_model(tmp_path / "model.cfm").fit(RATINGS).predict(X), first)
+    assert not np.array_equal(model.fit(RATINGS).predict(X), first)
+
+
+@pytest.mark.parametrize("scoring", ["neg_mean_absolute_error", ["r2"]])
+def test_a_scorer_with_no_y_stops_the_search_and_the_advice_works(scoring):
+    search = GridSearchCV(cf.Baseline(), {"reg_user": [1e6, 1]}, scoring=scoring, cv=FOLDS)
+    search.set_params(refit=scoring[0] if isinstance(scoring, list) else True)
+    with pytest.raises(ValueError, match=r"fit\(ratings, ratings.values\)"):
+        search.fit(RATINGS)
+    assert search.fit(RATINGS, RATINGS.values).best_params_ == {"reg_user": 1}
+
+
+def test_a_search_that_score_would_refuse_stops():
+    with pytest.raises(ValueError, match="predicts no ratings"):
+        GridSearchCV(cf.Popularity(), {}, cv=FOLDS).fit(RATINGS)
+    with pytest.raises(ValueError, match=r"KFold\(shuffle=True\)"):
+        GridSearchCV(cf.Baseline(), {}, cv=2).fit(RATINGS.to_frame().sort_values("user"))
