@@ -7,7 +7,8 @@ import cfnumba as cf
 from cfnumba.models.registry import MODELS
 from tests.models.contract import STRANGERS, TRAIN, every_model, make, make_brief
 
-every_predictor = pytest.mark.parametrize("name", [name for name in MODELS if name != "popularity"])
+PREDICTORS = [name for name, kind in MODELS.items() if kind().predicts_ratings]
+every_predictor = pytest.mark.parametrize("name", PREDICTORS)
 
 
 def having(parameter):
@@ -53,7 +54,7 @@ def test_one_value_is_predicted_everywhere(name, triples):
     assert model.predict(pairs, clip=False) == pytest.approx(triples[0][2], abs=0.2)
 
 
-@every_predictor
+@pytest.mark.parametrize("name", [name for name in PREDICTORS if name != "random-rating"])
 def test_ratings_in_the_thousands_converge(name):
     ratings = daily(("a", "x", 1), ("a", "y", 9000), ("b", "y", 7000), ("b", "x", 2))
     errors = make(name).fit(ratings).predict(ratings, clip=False) - ratings.values

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.sparse
 import sklearn
 from sklearn.base import clone
 from sklearn.ensemble import StackingRegressor, VotingRegressor
@@ -25,7 +26,8 @@ class OnTwoColumns(cf.Baseline):
     uses_weights = True  # Enough for a weight of 0 to drop its row.
 
     def fit(self, X, y, sample_weight=None):
-        return super().fit(ids(X), y, sample_weight=sample_weight)
+        y, weights = (None if each is None else np.asarray(each) for each in (y, sample_weight))
+        return super().fit(ids(X), y, sample_weight=weights)
 
     def predict(self, X):
         return super().predict(ids(X))
@@ -35,10 +37,25 @@ class OnTwoColumns(cf.Baseline):
 
 
 def ids(table):
-    return np.asarray(table)[:, :2]
+    table = table.toarray() if scipy.sparse.issparse(table) else np.asarray(table)
+    return table[:, :2] if table.ndim == 2 else table
 
 
-NOT_APPLICABLE = {}
+ANY_WIDTH = "rows to predict need not have the columns of the rows that were fitted"
+NO_FEATURES = "it is refused, but not in words about features"
+NO_REPEATS = "a repeated pair is one rating, and not a heavier one"
+NOT_APPLICABLE = {
+    "check_n_features_in": ANY_WIDTH,
+    "check_n_features_in_after_fitting": ANY_WIDTH,
+    "check_estimators_empty_data_messages": NO_FEATURES,
+    "check_fit2d_1feature": NO_FEATURES,
+    "check_fit2d_predict1d": NO_FEATURES,
+    "check_sample_weight_equivalence_on_dense_data": NO_REPEATS,
+    "check_sample_weight_equivalence_on_sparse_data": NO_REPEATS,
+    "check_complex_data": "anything can be an id, a complex number too",
+    "check_estimators_nan_inf": "inf can be an id, and a NaN rating is implicit feedback",
+    "check_supervised_y_2d": "y must be one column, and a table is refused",
+}
 
 
 @parametrize_with_checks([OnTwoColumns()], expected_failed_checks=lambda _: NOT_APPLICABLE)

@@ -232,8 +232,8 @@ class Model(CodedModel):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.estimator_type, tags.regressor_tags = "regressor", RegressorTags()
-        tags.input_tags.string = tags.input_tags.categorical = True
+        tags.estimator_type, tags.regressor_tags = "regressor", RegressorTags(poor_score=True)
+        tags.input_tags.sparse = tags.input_tags.string = True
         return tags
 
     def _locate(self, X: Any, *, allow_swapped: bool = False) -> Pairs:

@@ -19,6 +19,8 @@ from cfnumba.progress import batches
 MinRatings = CountOrZero | Literal["auto"]
 
 SCORES_PER_BATCH = 1 << 21
+# Some kernels score this many users for the price of one. Only a huge catalogue gets fewer.
+_USERS_PER_GROUP, _MOST_SCORES = 32, 1 << 24
 _ALWAYS_ELIGIBLE = 100
 _BYTES_PER_RESULT = 64
 
@@ -57,7 +59,9 @@ def top_lists(
         np.full((len(queries), n), UNKNOWN, dtype=np.int32),
         np.full((len(queries), n), -np.inf, dtype=np.float32),
     )
-    for part in batches("Ranking", len(queries), SCORES_PER_BATCH // len(eligible)):
+    group = min(_USERS_PER_GROUP, max(_MOST_SCORES // len(eligible), 1))
+    size = group * max(SCORES_PER_BATCH // len(eligible) // group, 1)
+    for part in batches("Ranking", len(queries), size):
         scores = np.require(score_rows(queries[part]), np.float32, ["C", "W"])
         # The kernel trusts the shape, and a user's own model may have got it wrong.
         scores = scores.reshape(len(queries[part]), len(eligible))
