@@ -154,3 +154,10 @@ def test_the_vectors_give_the_scores_but_for_a_constant_for_each_user(kind):
     products = model.user_vectors() @ model.item_vectors().T
     gaps = model.predict(pairs, clip=False).reshape(products.shape) - products
     assert np.ptp(gaps, axis=1).max() < 1e-5
+
+
+@pytest.mark.parametrize(("kind", "most"), [(NMF, 0.925), (CoClustering, 0.96)])
+def test_the_defaults_keep_their_accuracy_on_movielens(kind, most, real_data):
+    """Surprise's defaults score over 0.96 with either model."""
+    rmses = [cf.evaluate(kind().fit(train), test).rmse for train, test in cf.load_folds("ml-100k")]
+    assert np.mean(rmses) < most

@@ -87,10 +87,8 @@ class CoClustering(BiasModel):
 
     def _residuals(self, ratings: Rows, user_biases: Floats) -> Floats:
         """What the effects are left to explain."""
-        biases = (
-            np.repeat(user_biases, np.diff(ratings.starts)) + self.item_biases_[ratings.columns]
-        )
-        return ratings.values - self.global_mean_ - biases
+        residuals = ratings.values - self.global_mean_ - self.item_biases_[ratings.columns]
+        return residuals - np.repeat(user_biases, np.diff(ratings.starts))
 
     def _check_state(self) -> None:
         if self.effects_.size == 0:
@@ -105,9 +103,8 @@ class CoClustering(BiasModel):
 
     def _score_users(self, users: Codes) -> Floats:
         effects = self._user_vectors(users)[:, self.item_clusters_] * self.item_trust_
-        return (
-            self.global_mean_ + self.user_biases_[users, np.newaxis] + self.item_biases_ + effects
-        )
+        offsets = self.global_mean_ + self.user_biases_[users, np.newaxis]
+        return offsets + self.item_biases_ + effects
 
     def _user_vectors(self, users: Codes) -> Floats:
         """The user's effect for each cluster of items, and 1 for the item's bias."""

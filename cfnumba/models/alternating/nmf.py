@@ -132,6 +132,7 @@ class NMF(Model):
         for _ in batches("Folding in", self.n_epochs, 1):
             newcomers.update(q, mean_p)
         self.user_factors_[users] = root * newcomers.values
+        self.user_factors_[users[~newcomers.has_ratings]] = self.mean_user_factors_
 
 
 class _Factors:
@@ -162,7 +163,7 @@ class _NMFTrainer:
         rated, rng = only_rated(model.feedback_), np.random.default_rng(model.random_state)
         targets = model._targets(rated.values)
         # Never 0, which the rule can't divide by.
-        size = (float(targets.mean(dtype=np.float64)) / model.n_factors) ** 0.5 or 1e-12
+        size = (float(targets.mean(dtype=np.float64)) / model.n_factors) ** 0.5 or 1e-6
         low, high = size * (1 - model.init_spread), size * (1 + model.init_spread)
         p = rng.uniform(low, high, (rated.n_users, model.n_factors))
         q = rng.uniform(low, high, (rated.n_items, model.n_factors))
