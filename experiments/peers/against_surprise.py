@@ -1,8 +1,9 @@
-"""SVD++, item kNN and reading a file against Surprise, which runs on one thread."""
+"""Models and reading a file against Surprise, which runs on one thread."""
 
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 
 import surprise
 
@@ -25,21 +26,61 @@ def races(split: Split) -> Iterator[Race]:
     ours, theirs = partial(_our_reading, file), partial(_their_reading, file)
     yield Race("Reading ratings.dat", "Surprise", ours, theirs, 5)
 
+    yield from default_races()
 
-def _trainset(split: Split) -> surprise.Trainset:
-    rows = split.train.to_frame()[["user", "item", "rating"]]
-    reader = surprise.Reader(rating_scale=split.train.scale)
+
+def default_races() -> Iterator[Race]:
+    """Each side with its own defaults, on ML-100K."""
+    folds = [Split(*fold) for fold in cf.load_folds("ml-100k")]
+    for name, ours, theirs in (
+        ("NMF", cf.NMF(), surprise.NMF(random_state=0)),
+        ("CoClustering", cf.CoClustering(), surprise.CoClustering(random_state=0)),
+        ("z-score UserKNN", cf.UserKNN(center="zscore"), surprise.KNNWithZScore(verbose=False)),
+    ):
+        # A neighbour model does most of its work when it predicts.
+        is_knn = isinstance(ours, cf.UserKNN)
+        yield Race(
+            f"{name}, defaults, {'fit and predict' if is_knn else 'fit'}: mean of ML-100K's folds",
+            "Surprise",
+            partial(_our_folds, ours, folds, time_predictions=is_knn),
+            partial(_their_folds, theirs, folds, time_predictions=is_knn),
+            1 if is_knn else 3,
+        )
+
+
+def trainset_of(ratings: cf.Ratings) -> surprise.Trainset:
+    rows = ratings.to_frame()[["user", "item", "rating"]]
+    reader = surprise.Reader(rating_scale=ratings.scale)
     return surprise.Dataset.load_from_df(rows, reader).build_full_trainset()
 
 
-def _testset(split: Split) -> list[tuple[int, int, float]]:
-    return list(split.test.to_frame()[["user", "item", "rating"]].itertuples(index=False))
+def testset_of(ratings: cf.Ratings) -> list[tuple[int, int, float]]:
+    return list(ratings.to_frame()[["user", "item", "rating"]].itertuples(index=False))
+
+
+def _our_folds(model: cf.Model, folds: list[Split], *, time_predictions: bool) -> Lap:
+    seconds, rmses = 0.0, []
+    for train, test in folds:
+        seconds += timed(model.set_params(n_jobs=THREADS).fit, train)[0]
+        seconds += timed(model.predict, test)[0] if time_predictions else 0
+        rmses.append(cf.evaluate(model, test).rmse)
+    return Lap(seconds / len(folds), f"RMSE {fmean(rmses):.4f}")
+
+
+def _their_folds(model: surprise.AlgoBase, folds: list[Split], *, time_predictions: bool) -> Lap:
+    seconds, rmses = 0.0, []
+    for train, test in folds:
+        seconds += timed(model.fit, trainset_of(train))[0]
+        predicting, predictions = timed(model.test, testset_of(test))
+        seconds += predicting if time_predictions else 0
+        rmses.append(surprise.accuracy.rmse(predictions, verbose=False))
+    return Lap(seconds / len(folds), f"RMSE {fmean(rmses):.4f}")
 
 
 def _svdpp(split: Split) -> Lap:
     model = surprise.SVDpp(n_factors=50, n_epochs=1, cache_ratings=True, random_state=0)
-    seconds, _ = timed(model.fit, _trainset(split))
-    return Lap(seconds, split.rmse([each.est for each in model.test(_testset(split))]))
+    seconds, _ = timed(model.fit, trainset_of(split.train))
+    return Lap(seconds, split.rmse([each.est for each in model.test(testset_of(split.test))]))
 
 
 def _our_knn(split: Split) -> Lap:
@@ -50,7 +91,7 @@ def _our_knn(split: Split) -> Lap:
 
 def _their_knn(split: Split) -> Lap:
     model = surprise.KNNBaseline(k=40, sim_options=SIMILARITY, verbose=False)
-    train, test = _trainset(split), _testset(split)
+    train, test = trainset_of(split.train), testset_of(split.test)
     seconds, predictions = timed(lambda: model.fit(train).test(test))
     return Lap(seconds, split.rmse([each.est for each in predictions]))
 
