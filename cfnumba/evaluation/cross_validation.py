@@ -26,6 +26,22 @@ def cross_validate(
 
     The columns are those of `evaluate`, or of `evaluate_ranking` where the model or the data has
     no rating values, and the seconds taken to fit and to score.
+
+    Parameters
+    ----------
+    model
+        Any model. It is left as it is.
+    ratings
+        The data, in any form that `fit` takes.
+    n_folds, random_state
+        As in `k_fold_split`.
+    allow_cold
+        As in `evaluate`.
+
+    Examples
+    --------
+    >>> cf.cross_validate(cf.Baseline(), cf.make_ratings(5_000), n_folds=3)["fold"].tolist()
+    [1, 2, 3]
     """
     check_value("cross_validate", "model", model, Model)
     model._check_parameters()

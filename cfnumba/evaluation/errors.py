@@ -12,6 +12,8 @@ from cfnumba.models.core.scoring import HeldOut
 
 @dataclass(frozen=True)
 class Evaluation:
+    """What `evaluate` finds."""
+
     rmse: float
     mae: float
     n_pairs: int
@@ -56,6 +58,23 @@ def evaluate(
 ) -> Evaluation:
     """The RMSE and MAE of a fitted model's clipped predictions, over the rated rows of `test`.
 
-    A test set that is over 90% unknown users or items is refused, unless `allow_cold`.
+    RMSE is √mean((r − r̂)²), and MAE is mean(|r − r̂|).
+
+    Parameters
+    ----------
+    model
+        A fitted model that predicts ratings.
+    test
+        Held-out rows, in any form that `fit` takes, or the whole training set.
+    allow_cold
+        Score `test` even if over 90% of its pairs have an unknown user or item.
+    allow_seen
+        Score `test` even if over 10% of its pairs were trained on.
+
+    Examples
+    --------
+    >>> model = cf.ItemMean().fit([("ana", "Up", 5), ("bo", "Heat", 2)])
+    >>> cf.evaluate(model, [("ana", "Heat", 3)])
+    Evaluation(rmse=1.0, mae=1.0, n_pairs=1, n_unknown=0, n_seen=0)
     """
     return pair_errors(model, test, allow_cold=allow_cold, allow_seen=allow_seen).summary()

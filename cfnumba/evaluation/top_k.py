@@ -21,6 +21,8 @@ from cfnumba.progress import batches
 
 @dataclass(frozen=True, eq=False)
 class TopKRanks:
+    """What `top_k_ranks` finds."""
+
     ranks: Doubles
     """For each case, the share of its random items that were ranked ahead. A tie counts half."""
     n_available: int
@@ -52,8 +54,29 @@ def top_k_ranks(
 ) -> TopKRanks:
     """Rank each top-rated test row against `n_random` items that its user has not rated.
 
-    A case is a row with the highest rating in `test`, or at least `relevant_from`, or any row of
-    data with no rating values. Models with the same training data meet the same cases and items.
+    This is the protocol of Koren (2008). Models with the same training data meet the same cases
+    and the same items.
+
+    Parameters
+    ----------
+    model, test, allow_cold, allow_seen
+        As in `evaluate`, but the model need not predict ratings.
+    n_random
+        How many items each case is ranked against.
+    max_cases
+        Rank only a random sample of this many cases.
+    relevant_from
+        The lowest rating that makes a row a case: by default the highest in `test`. In data with
+        no rating values, every row is one.
+    random_state
+        The seed for the sample and the items.
+
+    Examples
+    --------
+    >>> train, test = cf.random_split(cf.make_ratings(5_000), random_state=0)
+    >>> cf.top_k_ranks(cf.Baseline().fit(train), test, max_cases=20).curve([1.0])
+       rank  share
+    0   1.0    1.0
     """
     check_value("top_k_ranks", "n_random", n_random, Count)
     check_value("top_k_ranks", "max_cases", max_cases, Count | None)

@@ -215,7 +215,7 @@ class CodedModel(Estimator):
         refuse_if_not_relearned(self)
         model = copy.copy(self)
         model.feedback_ = feedback
-        vars(model).update({name: self._parameter(name) for name in self._parameter_types()})
+        model.__dict__.update({name: self._parameter(name) for name in self._parameter_types()})
         grow_user_axes(model, feedback.n_users)
         model._fold_in(users)
 
@@ -225,7 +225,7 @@ class CodedModel(Estimator):
             is_behind = isinstance(part, CodedModel) and part.feedback_ is self.feedback_
             return part._folded(feedback, users) if is_behind else part
 
-        vars(model).update(
+        model.__dict__.update(
             {name: caught_up(getattr(model, name)) for name in declared_state(model)}
         )
         return model

@@ -19,11 +19,13 @@ def refuse_if_unscorable(model: Any) -> None:
         return
     fold = frame.f_locals
     scorer = fold.get("scorer")
+    is_plain = model is fold.get("estimator") and model.score.__module__.startswith("cfnumba.")
     for each in getattr(scorer, "_scorers", {"only": scorer}).values():
         if fold.get("y") is None and hasattr(each, "_score_func"):
             raise DataError(
                 "scikit-learn's scorers compare predictions with y, and none was given. Call "
                 "fit(ratings, ratings.values), or leave out scoring= to score by −RMSE."
             )
-        if type(each).__name__ == "_PassthroughScorer" and fold.get("estimator") is model:
+        calls_score = type(each).__name__ == "_PassthroughScorer" and not fold.get("score_params")
+        if calls_score and is_plain:
             model._held_out(fold["X_test"], fold["y_test"], allow_seen=True)

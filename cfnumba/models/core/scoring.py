@@ -97,9 +97,9 @@ def check_test_set(
 def _is_all(entries: Integers, trained_on: Flags, test: Ratings) -> bool:
     """Whether the test rows, which were found at `entries`, are the training set itself."""
     n_trained = np.count_nonzero(trained_on)
-    return n_trained <= len(entries) >= (test.n_ratings or len(test)) and (
-        len(np.unique(entries)) == n_trained
-    )
+    if len(entries) < max(int(n_trained), test.n_ratings or len(test)):
+        return False
+    return bool(len(np.unique(entries)) == n_trained)
 
 
 def count_unknown(pairs: Pairs) -> int:
@@ -135,7 +135,7 @@ def _is_swapped(training: Feedback, rows: Ratings, pairs: Pairs) -> bool:
         np.count_nonzero(given == UNKNOWN) - np.count_nonzero(swapped == UNKNOWN)
         for given, swapped in ((pairs.users, as_items), (pairs.items, as_users))
     )
-    return gain > 0 or (gain == 0 and min(rows.n_users, rows.n_items) >= _MANY)
+    return bool(gain > 0 or (gain == 0 and min(rows.n_users, rows.n_items) >= _MANY))
 
 
 def _why_cold(training: Feedback, rows: Ratings, pairs: Pairs) -> str:

@@ -35,7 +35,12 @@ _MOST_VISITS = 100_000
 
 
 def save_model(model: Model, path: str | os.PathLike[str]) -> None:
-    """The same as `model.save(path)`. The file holds the training ratings too."""
+    """The same as `model.save(path)`. The file holds the training ratings too.
+
+    Examples
+    --------
+    >>> cf.save_model(model, "films.cfm")  # doctest: +SKIP
+    """
     model.save(path)
 
 
