@@ -23,10 +23,15 @@ from cfnumba.runner.plan.own_code import load_class
 _HOW_TO_ADD = "To add someone's ratings, pass --ratings FILE."
 
 
+def run_code(code: str | None) -> None:
+    """Run the file or module that --code names, with or without a class, so that it is defined."""
+    if code is not None:
+        load_class(code if ":" in code else f"{code}:__name__", Path())
+
+
 class OpenModel:
     def __init__(self, path: Path, titles: Path | None, code: str | None, jobs: int) -> None:
-        if code is not None:
-            load_class(code if ":" in code else f"{code}:__name__", Path())
+        run_code(code)
         self.model: Model = load_model(path).set_params(n_jobs=jobs)
         self.catalogue = Catalogue(self.model, titles)
 
