@@ -1,5 +1,6 @@
 """The commands that train and measure many models: compare, run, tune and profile."""
 
+import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -12,7 +13,7 @@ from cfnumba.errors import ParameterError
 from cfnumba.text import printable
 
 if TYPE_CHECKING:
-    import pandas as pd
+    from cfnumba.runner.notebook import StudyResult
 
 SOME_RUNS_FAILED = 1
 
@@ -48,6 +49,7 @@ _FORMATS = {
     "peak_memory_mb": ",.0f",
 }
 _ONLY_IN_FILES = ["predict_seconds", "reused_seconds", "peak_memory_mb", "n_runs"]
+_ONLY_IN_FILES += ["map", "precision", "hit_rate"]
 
 
 @reads_ratings
@@ -58,6 +60,12 @@ def compare(
     seed: Seed = 0,
     jobs: Jobs = None,
     out: Out = None,
+    allow_cold: Annotated[
+        bool, typer.Option("--allow-cold", help="Score a test set that is nearly all unknown.")
+    ] = False,
+    allow_seen: Annotated[
+        bool, typer.Option("--allow-seen", help="Score a test set that was largely trained on.")
+    ] = False,
     form: OutputFormat = Format.TABLE,
     *,
     reading: Reading,
@@ -66,7 +74,15 @@ def compare(
     from cfnumba.runner import comparing
 
     runs = comparing.compare(
-        data, models, test=test, seed=seed, jobs=jobs, out=out, reading=reading
+        data,
+        models,
+        test=test,
+        seed=seed,
+        jobs=jobs,
+        out=out,
+        reading=reading,
+        allow_cold=allow_cold,
+        allow_seen=allow_seen,
     )
     _print_study(runs, form)
 
@@ -102,23 +118,35 @@ def tune(
     models: Annotated[
         str, typer.Option("--models", "--model", metavar="A,B", help="The models to tune.")
     ] = "svdpp",
+    metric: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="Such as mae or recall@20. Else rmse, or ndcg for lists."
+        ),
+    ] = None,
     trials: Annotated[int, typer.Option(metavar="N", min=1, help="Trials for each model.")] = 50,
     timeout: Annotated[
         float | None, typer.Option(metavar="SECONDS", help="Start no trial of a model after this.")
     ] = None,
     test: Test = None,
+    validation: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Ratings that judge the trials; else a tenth is used."),
+    ] = None,
     seed: Seed = 0,
     jobs: Jobs = None,
     *,
     reading: Reading,
 ) -> None:
     """Search for a model's best settings, and print them for an experiment file and `fit`."""
-    from cfnumba.models.registry import MODELS
-    from cfnumba.runner import tuning
+    from cfnumba.runner import comparing, tuning
+    from cfnumba.runner.plan.model_spec import build_model, unwrapped
 
     found = tuning.tune(
         data,
         models,
+        metric=metric,
+        validation=validation,
         n_trials=trials,
         timeout=timeout,
         test=test,
@@ -128,8 +156,12 @@ def tune(
     )
     print(f"# {printable(_describe_data(found.attrs['data']))}")
     # On another split, rows that chose these settings would be among the test rows.
-    for line in tuning.split_as_toml(test, seed):
-        print(printable(line))
+    keys: dict[str, Any] = {"seeds": [seed], "split": {"test": test.as_posix()} if test else {}}
+    if seed and not test:
+        keys["split"] = {"seed": seed}
+    if not found["measure"].isin(["rmse", "mae"]).all():
+        keys["ranking"] = {"n": int((metric or "").partition("@")[2] or 10), **comparing.LISTS}
+    print(*map(printable, tuning.as_toml(keys).split("\n")), sep="\n")
     for row in found.to_dict("records"):
         lines = [
             f"# Validation {row['measure'].upper()} {row['validation']:.4f} after "
@@ -138,8 +170,9 @@ def tune(
         ]
         if not row["parameters"]:
             lines.append("# No trial beat the defaults.")
-        if row["model"] in MODELS:  # A model file holds only cfnumba's own models.
-            command = tuning.fit_command(data, row["model"], row["parameters"], seed, reading)
+        (table,) = tomllib.loads(row["toml"])["models"]
+        if unwrapped(model := build_model(table)) is model:  # Others' estimators can't be saved.
+            command = tuning.fit_command(data, table, seed, reading)
             lines += ["# To train on all the data and save the model:", f"# {command}"]
         print("", *map(printable, [*lines, *row["toml"].split("\n")]), sep="\n")
 
@@ -192,15 +225,18 @@ def _describe_data(fields: Mapping[str, Any]) -> str:
     return f"{data.describe()}.{' The data is synthetic, not real.' * data.synthetic}"
 
 
-def _print_study(runs: "pd.DataFrame", form: Format) -> None:
-    from cfnumba.runner.store.folder import load_study
+def _print_study(runs: "StudyResult", form: Format) -> None:
+    from cfnumba.runner.report.context import describe_lists
 
-    stored = load_study(runs.attrs["folder"])
+    stored = runs.stored
     summary = stored.summary()
     heading = f"{_describe_data(stored.study.data.model_dump())} Split: {stored.study.split}."
+    if lists := describe_lists(stored):
+        heading += f"\nLists: {lists}."
     if form == Format.TABLE:
-        print(printable(heading), end="\n\n")
-        summary = summary.drop(columns=_ONLY_IN_FILES).dropna(axis="columns", how="all")
+        print(*map(printable, heading.split("\n")), "", sep="\n")
+        shown = [name for name in summary if name.partition("@")[0] not in _ONLY_IN_FILES]
+        summary = summary[shown].dropna(axis="columns", how="all")
     else:
         print_message(heading)
     if len(summary):

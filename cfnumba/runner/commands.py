@@ -33,6 +33,8 @@ def command_line(*arguments: Any, **options: Any) -> str:
         flag = name.replace("_", "-")
         if isinstance(value, bool):
             words.append(f"--{flag}" if value else f"--no-{flag}")
+        elif isinstance(value, dict):
+            words += [f"--{flag}", ",".join(f"{key}={each}" for key, each in value.items())]
         elif value is not None:
             words += [f"--{flag}", *map(str, value if isinstance(value, tuple) else [value])]
     return shlex.join(["cfnumba", *words])
@@ -40,7 +42,7 @@ def command_line(*arguments: Any, **options: Any) -> str:
 
 def reader_flags(reading: Mapping[str, Any] | None) -> dict[str, Any]:
     """Options of `read_ratings` under their names on the command line."""
-    columns = ("user", "item", "rating", "time")
+    columns = ("user", "item", "rating", "time", "weight")
     return {name + "_column" * (name in columns): v for name, v in (reading or {}).items()}
 
 

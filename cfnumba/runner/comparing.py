@@ -4,18 +4,20 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from cfnumba.checks import check_value
 from cfnumba.errors import ParameterError
+from cfnumba.files.writing import Place
 from cfnumba.models.registry import MODELS, SLOW_MODELS
 from cfnumba.runner.commands import command_line, portable, reader_flags
 from cfnumba.runner.execution.dispatch import Resources
-from cfnumba.runner.plan.experiment import Experiment, Seed, check_experiment
+from cfnumba.runner.notebook import StudyResult
+from cfnumba.runner.plan.experiment import Experiment, StudySeed, check_experiment
 from cfnumba.runner.plan.grids import expand_grids
-from cfnumba.runner.studies import Place, Request, conduct
+from cfnumba.runner.studies import Request, conduct
 
 ALL = "all"
+LISTS = {"relevant_from": "liked", "max_users": "auto"}
+"""The [ranking] table of `compare` and `tune`."""
 
 Models = str | Sequence[Any] | None
 """Names with commas between, or a list of names, estimators and [[models]] tables."""
@@ -30,13 +32,46 @@ def compare(
     jobs: int | None = None,
     out: Place | None = None,
     reading: Mapping[str, Any] | None = None,
-) -> pd.DataFrame:
-    """Train the quick models, or `models`, or "all", and return a row for each.
+    allow_cold: bool = False,
+    allow_seen: bool = False,
+) -> StudyResult:
+    """Train models with their defaults on one split, and measure their errors, lists and speed.
 
-    They are scored on `test`, or else on a random tenth of `data` (on Probe, for Netflix). The
-    results go to `out`, or else to a new folder under runs/; `attrs["folder"]` says where.
+    Parameters
+    ----------
+    data
+        A path, a data set's name or ratings. By default, generated ratings.
+    models
+        Names with commas between, "all", or a list of names, estimators and [[models]] tables.
+        By default, the quick models that suit the data.
+    test
+        The test ratings. By default a random tenth is held out, unless the data comes split.
+    seed
+        Of the split and of the models.
+    jobs
+        Threads for each fit. By default, every core.
+    out
+        The study's folder. By default it is a new one under runs/.
+    reading
+        Options for `read_ratings`.
+    allow_cold, allow_seen
+        Score a test set that is nearly all unknown, or that was largely trained on.
+
+    Returns
+    -------
+    DataFrame
+        A row for each model, as from `run_experiment`.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as out:
+    ...     runs = cf.compare(cf.make_ratings(2000), "baseline,popularity", out=out)
+    >>> runs[["rmse", "ndcg"]].notna().to_numpy().tolist()
+    [[True, True], [False, True]]
     """
-    experiment = preset("compare", data, models, test, seed, reading)
+    allowed = {"allow_cold": allow_cold or None, "allow_seen": allow_seen or None}
+    experiment = preset("compare", data, models, seed, reading, {"test": test, **allowed})
     names = ",".join(t.model if isinstance(t.model, str) else "…" for t in experiment.models)
     command = command_line(
         "compare",
@@ -44,6 +79,7 @@ def compare(
         test=portable(test),
         **reader_flags(reading),
         models=models if models is None or models == ALL else names,
+        **allowed,
         seed=seed or None,
         jobs=jobs,
         out=portable(out),
@@ -54,19 +90,27 @@ def compare(
 
 
 def preset(
-    origin: str, data: Any, models: Models, test: Any, seed: int, reading: Mapping[str, Any] | None
+    origin: str,
+    data: Any,
+    models: Models,
+    seed: int,
+    reading: Mapping[str, Any] | None,
+    split: Mapping[str, Any],
+    **more: Any,
 ) -> Experiment:
     """The experiment behind `compare`, whose data and split `tune` and `profile` use too."""
-    check_value(origin, "seed", seed, Seed)
+    check_value(origin, "seed", seed, StudySeed)
     tables = [model if isinstance(model, dict) else {"model": model} for model in _listed(models)]
     content = {
         "title": "Models compared",
         "data": {"source": data, "reader": dict(reading or {})},
-        "split": {"seed": int(seed)} if test is None else {"test": test},
+        "split": {name: value for name, value in split.items() if value is not None}
+        | ({"seed": int(seed)} if split.get("test") is None else {}),
+        "ranking": LISTS,
         "seeds": [int(seed)],
         "models": [{"optional": True, **table} for table in tables],
     }
-    return check_experiment(content, origin)
+    return check_experiment(content | more, origin)
 
 
 def _listed(models: Models) -> list[Any]:

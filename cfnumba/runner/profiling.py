@@ -44,17 +44,40 @@ def profile(
     out: Place | None = None,
     reading: Mapping[str, Any] | None = None,
 ) -> pd.DataFrame:
-    """Fit each model on `compare`'s training split, for each number of factors and of threads.
+    """Measure where each model's time and memory go, on `compare`'s training split.
 
-    `threads` is 1 and every core if left out. A row a fit; `profile.csv` and `profile.png` go to
-    `out`, or else to a new folder under runs/, and `attrs["folder"]` says where.
+    Parameters
+    ----------
+    data, models, reading
+        As in `compare`.
+    factors
+        Numbers of factors, for the models that have any. By default, each model's own.
+    threads
+        Numbers of threads. By default, 1 and every core.
+    n_epochs
+        For the models that train in epochs. By default, each model's own.
+    out
+        The folder for `profile.csv` and `profile.png`. By default it is a new one under runs/.
+
+    Returns
+    -------
+    DataFrame
+        A row for each fit. `attrs["folder"]` says where the files are.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as out:
+    ...     fits = cf.profile(cf.make_ratings(2000), "baseline", threads=[1], out=out)
+    >>> fits["speed_up"].tolist()
+    [1.0]
     """
     for name, counts in ("factors", factors), ("threads", threads):
         check_value("profile", name, list(counts) if np.iterable(counts) else counts, _Counts)
     check_value("profile", "n_epochs", n_epochs, Count | None)
     if out is not None:
         OutputFolder(out).check("profile.csv", "profile.png")
-    experiment = preset("profile", data, models, None, 0, reading)
+    experiment = preset("profile", data, models, 0, reading, {"allow_cold": True})
     points = expand_grids(experiment, "profile", Path())
     folds = load_study_data(experiment.data, experiment.split)
     fold, thread_counts = next(iter(folds)), _thread_counts(threads)

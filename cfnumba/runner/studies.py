@@ -7,21 +7,21 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import pandas as pd
-
 from cfnumba.errors import DataError, notify
 from cfnumba.files.netflix import write_qualifying
 from cfnumba.files.writing import OutputFolder, Place
 from cfnumba.progress import announce, stage
 from cfnumba.runner.commands import RUNS, command_line, fresh_folder, portable, reader_flags, slug
 from cfnumba.runner.execution.dispatch import Resources, carry_out
+from cfnumba.runner.execution.extras import require_extra
 from cfnumba.runner.execution.worker import Worker
+from cfnumba.runner.notebook import StudyResult
 from cfnumba.runner.plan.experiment import Experiment, check_experiment, read_experiment
 from cfnumba.runner.plan.fingerprints import digest
 from cfnumba.runner.plan.folds import Folds, load_study_data
 from cfnumba.runner.plan.grids import Point, expand_grids, suited
 from cfnumba.runner.plan.sources import found_from
-from cfnumba.runner.plan.tasks import Outcome, Plan, Task, choose_scoring, plan_runs
+from cfnumba.runner.plan.tasks import Outcome, Plan, Task, plan_runs
 from cfnumba.runner.store import folder as store
 from cfnumba.runner.store.records import Run, Study
 
@@ -50,12 +50,40 @@ def run_experiment(
     workers: int = 1,
     scheduler: str | None = None,
     reading: Mapping[str, Any] | None = None,
-) -> pd.DataFrame:
-    """Run a TOML file, or a dict with the same keys, and return a row for each run.
+) -> StudyResult:
+    """Run a study, store its runs and write its report. Runs that are stored are not repeated.
 
-    `data` replaces the experiment's own, and `reading` adds options for `read_ratings`. The
-    results are stored in `out`, or else under runs/; the frame's `attrs["folder"]` says where.
-    Runs that are stored there and still good are not repeated.
+    Parameters
+    ----------
+    experiment
+        An experiment file, or a dict with the same keys.
+    data
+        Data in place of the experiment's own: a path, a data set's name or ratings.
+    out
+        The study's folder. By default it is under runs/.
+    jobs
+        Threads for each run. By default, every core.
+    workers
+        How many runs go at once, each in a process of its own.
+    scheduler
+        The address of a Dask scheduler, whose workers then do the runs.
+    reading
+        Options for `read_ratings`.
+
+    Returns
+    -------
+    DataFrame
+        A row for each run. `attrs["folder"]` and `attrs["report"]` are paths, and `figures()`
+        draws the report's figures.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> experiment = {"models": [{"model": "baseline", "grid": {"reg_user": [1, 10]}}]}
+    >>> with tempfile.TemporaryDirectory() as out:
+    ...     runs = cf.run_experiment(experiment, cf.make_ratings(2000), out)
+    >>> runs["reg_user"].tolist()
+    [1, 10]
     """
     if isinstance(experiment, Mapping):
         origin, folder, name = "The experiment", Path(), "study"
@@ -81,14 +109,18 @@ def _with_data(
     changes = {"source": found_from(folder, table.source), "reader": {**table.reader, **reading}}
     if data is not None:
         changes |= {"source": data, "generator": {}}
-    split = split.model_copy(update={"test": found_from(folder, split.test)})
+    split = split.model_copy(
+        update={name: found_from(folder, getattr(split, name)) for name in ("test", "validation")}
+    )
     return experiment.model_copy(update={"data": table.model_copy(update=changes), "split": split})
 
 
-def conduct(request: Request) -> pd.DataFrame:
+def conduct(request: Request) -> StudyResult:
     """The one path that every study takes."""
     experiment = request.experiment
     request.resources.check()
+    if experiment.tune:
+        require_extra("tune", "optuna", "Tuning")
     if request.out is not None:
         store.open_for_study(request.out)
     folds = load_study_data(experiment.data, experiment.split)
@@ -98,9 +130,8 @@ def conduct(request: Request) -> pd.DataFrame:
             "and the standard split. Give such data, or leave the key out."
         )
     worker = Worker(folds)
-    scoring = choose_scoring(experiment, worker.fold(1).train)
     points = suited(request.points, folds.summary) if request.only_suited else request.points
-    plan = plan_runs(points, folds, worker.fold(1).train, scoring, request.resources.jobs)
+    plan = plan_runs(experiment, points, folds, worker.fold(1), request.resources.jobs)
     on_probe = folds.netflix is not None and not folds.summary.synthetic
     study = Study(
         title=experiment.title or request.name,
@@ -108,8 +139,9 @@ def conduct(request: Request) -> pd.DataFrame:
         command=request.command,
         data=folds.summary,
         split=folds.description,
-        held_out_implicit=folds.held_out_implicit,
-        ranking_n=scoring.ranking.n if "ranking" in scoring.metrics else None,
+        held_out_implicit=experiment.split.held_out_implicit,
+        n_seen=folds.n_seen,
+        ranking=plan.scoring.ranking if "ranking" in plan.scoring.metrics else None,
         variants=plan.variants,
         published=[each.record(on_probe=on_probe) for each in experiment.published],
         notes=experiment.notes,
@@ -189,12 +221,11 @@ def _predictions_file(task: Task) -> str:
 def _in_brief(run: Run) -> str:
     if run.status != "done":
         return run.status
-    measure = "rmse" if "rmse" in run.metrics else "ndcg"
-    figure = f"{measure.upper()} {run.metrics[measure]:.4f}, " if measure in run.metrics else ""
+    figure = "".join(f"{key.upper()} {run.metrics[key]:.4f}, " for key in list(run.metrics)[:1])
     return f"{figure}fitted in {run.fit_seconds:.2f} s"
 
 
-def _finish(folder: OutputFolder) -> pd.DataFrame:
+def _finish(folder: OutputFolder) -> StudyResult:
     from cfnumba.runner.report import write_report  # Matplotlib is slow to import.
 
     stored = store.load_study(folder.path)
@@ -205,6 +236,6 @@ def _finish(folder: OutputFolder) -> pd.DataFrame:
     for status in "left out", "failed":
         for problem in stored.problems(status):
             notify(f"{status.capitalize()}: {problem}")
-    frame = stored.to_frame()
+    frame = StudyResult.of(stored)
     frame.attrs |= {"folder": str(folder.path), "report": str(page)}
     return frame

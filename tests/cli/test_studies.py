@@ -38,13 +38,16 @@ def test_run_labels_generated_data_and_exits_1_when_a_run_fails(command):
     assert [row["learning_rate"] for row in json.loads(printed)] == [0.01]
 
 
-@pytest.mark.parametrize("options", ["", "--seed 3", "--seed 3 --test test.csv"])
+@pytest.mark.parametrize(
+    "options", ["", "--seed 3", "--seed 3 --test test.csv", "--metric recall@5"]
+)
 def test_tune_prints_an_experiment_file_that_repeats_its_test_figure(command, options):
-    pd.read_csv("ratings.csv").sample(300, random_state=0).to_csv("test.csv", index=False)
+    for part, name in zip(cf.random_split(cf.make_ratings(3000)), ("ratings", "test"), strict=True):
+        part.to_frame().to_csv(f"{name}.csv", index=False)
     status, printed, _ = command(f"tune ratings.csv --model baseline --trials 3 {options}")
     Path("tuned.toml").write_text(printed)
     (row,) = json.loads(command("run tuned.toml --data ratings.csv --format json")[1])
-    assert status == 0 and f"Test: {row['rmse']:.4f}." in printed
+    assert status == 0 and f"Test: {row.get('recall', row['rmse']):.4f}." in printed
 
 
 @pytest.mark.parametrize("model", ["item-knn", "slope-one", "svd"])
@@ -58,6 +61,13 @@ def test_tune_gives_the_command_that_fits_its_settings(command, model):
     (table,) = tomllib.loads(printed)["models"]
     del table["model"]
     assert table.items() <= cf.load_model("model.cfm").get_params().items()
+
+
+@pytest.mark.parametrize("line", ["compare", "tune --trials 2", "profile --threads 1"])
+def test_each_command_takes_a_class_of_the_users_own(command, line):
+    Path("my_bias.py").write_text("import cfnumba as cf\nclass MyBias(cf.Baseline): ...")
+    status, printed, _ = command(f"{line} ratings.csv --models my_bias.py:MyBias")
+    assert status == 0 and "MyBias" in printed
 
 
 def test_profile_prints_costs_and_steps(command):

@@ -33,6 +33,9 @@ SVD = '[[models]]\nmodel = "svd"\n'
         ("[split]\nkind = 'file'\n" + SVD, "needs test"),
         ("metrics = ['rsme']\n" + SVD, "metrics number 1: .*'rmse'"),
         ("[top_k]\nn_random = 5\n" + SVD, "does nothing unless"),
+        ("[tune]\nmetric = 'auc'\n" + SVD, "no metric 'auc'.*recall@20"),
+        ("[tune]\n" + SVD + "patience = 3", "tuning takes no patience"),
+        (SVD + "[[published]]\nlabel='a'\nsource='b'\ndata='c'\nndcg=0.1", "give n"),
         (SVD + '[[models]]\nmodel = "svd++"', "models number 2: There is no model.*svdpp"),
         (SVD + "n_factor = 5", "no parameter 'n_factor'.*n_factors"),
         (SVD + "grid.n_factors = [5, -1]", "n_factors=-1"),
@@ -92,7 +95,7 @@ def test_an_own_module_and_what_it_imports_count_as_code():
 def test_each_shipped_experiment_is_valid_and_names_its_command(file):
     experiment = read_experiment(file)
     labels = {point.variant.label for point in expand_grids(experiment, file.name, EXPERIMENTS)}
-    assert {each.label for each in experiment.published} <= labels
+    assert {each.label for each in experiment.published if each.n is None} <= labels
     assert file.read_text(encoding="utf-8").startswith(f"# cfnumba run experiments/{file.name} ")
 
 
@@ -108,7 +111,8 @@ def test_the_netflix_studies_take_none_of_our_departures_from_the_paper(file):
 @pytest.mark.parametrize(("data", "lacking"), [("ml-100k", set()), ("ml-1m", {"time-svdpp"})])
 def test_the_accuracy_studies_have_every_rating_model(data, lacking):
     names = {each.model for each in read_experiment(EXPERIMENTS / f"{data}-accuracy.toml").models}
-    assert MODELS.keys() - names == {"popularity", *lacking}
+    rating_models = {name for name, kind in MODELS.items() if kind.needs_ratings}
+    assert rating_models - names - {"random-rating"} == lacking
 
 
 def test_the_shipped_script_prints_its_table(small, monkeypatch, capsys):

@@ -1,3 +1,4 @@
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -123,6 +124,43 @@ def test_ranking_and_top_k_match_the_evaluation_functions(small):
     assert popular.top_k.shares == pytest.approx(list(curve["share"]), rel=1e-6)
     assert "rmse" not in popular.metrics and "rmse" in baseline.metrics
     assert baseline.top_k.n_cases == 7
+
+
+def test_several_cut_offs_are_measured_with_known_and_unknown_users_apart(small):
+    train, test = cf.random_split(small, 0.3)
+    train = train[train.user_codes >= 20]
+    experiment = {"split": {"test": test}, "ranking": {"n": [5, 20]}, "models": ["baseline"]}
+    runs = cf.run_experiment(experiment, train)
+    model = cf.Baseline().fit(train)
+    at = cf.evaluate_ranking(model, test, [5, 20])
+    assert [runs["ndcg@5"][0], runs["recall@20"][0]] == pytest.approx([at[5].ndcg, at[20].recall])
+    is_known = np.isin(test.to_frame()["user"], train.user_ids)
+    errors = [
+        cf.evaluate(model, test[rows], allow_cold=True).rmse for rows in (is_known, ~is_known)
+    ]
+    figures = [*errors, at[5].known["ndcg"], at[5].unknown["ndcg"]]
+    assert "".join(f"<td>{each:.4f}</td>" for each in figures) in runs._repr_html_()
+
+
+def test_lists_come_from_the_whole_catalogue_unless_a_floor_is_asked_for(small):
+    train, test = cf.random_split(small)
+    model = cf.ItemMean().fit(train)
+    passing = f"of the {(model.item_counts_ >= 20).sum()} items that pass a floor (min_ratings=20)"
+    for floor, words in ({}, "of the whole catalogue"), ({"min_ratings": 20}, passing):
+        runs = cf.run_experiment({"ranking": floor, "models": ["item-mean"]}, small)
+        expected = cf.evaluate_ranking(model, test, **floor).ndcg
+        assert runs["ndcg"][0] == pytest.approx(expected, rel=1e-6) and words in runs._repr_html_()
+
+
+def test_the_result_is_a_frame_that_shows_itself_and_draws_its_figures(small):
+    models = [{"model": "baseline", "label": "<b>"}, "item-mean"]
+    runs = cf.run_experiment({"models": models}, small)
+    assert isinstance(runs, pd.DataFrame) and type(runs[["rmse"]]) is pd.DataFrame
+    page = pickle.loads(pickle.dumps(runs))._repr_html_()
+    assert f"<strong>{runs['rmse'].min():.4f}" in page and "<b>" not in page
+    figures = runs.figures()
+    assert figures["rmse-by-model"].axes[0].get_xlabel() == "Test RMSE"
+    assert figures._repr_html_().count("<img") == len(figures)
 
 
 def test_a_label_stays_text_in_the_tables(small):

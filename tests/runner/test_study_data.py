@@ -1,8 +1,10 @@
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 import cfnumba as cf
+from cfnumba.data.splits import new_user_split, user_split
 from cfnumba.files.netflix import load_netflix, write_netflix
 from cfnumba.runner.plan.sources import load_source
 from cfnumba.runner.store.folder import load_study
@@ -62,6 +64,7 @@ def test_a_file_s_paths_start_at_the_file_and_no_absolute_one_is_stored(small, t
     ("split", "by_hand"),
     [
         ({"test_size": 0.2, "seed": 4}, lambda data: cf.random_split(data, 0.2, 4)),
+        ({"kind": "user", "test_size": 0.3}, lambda data: user_split(data, 0.3)),
         ({"kind": "time", "test_size": 0.05}, lambda data: cf.time_split(data, 0.05)),
         ({"kind": "last-n", "n": 2}, lambda data: cf.last_n_split(data, 2)),
     ],
@@ -87,10 +90,66 @@ def test_the_standard_folds_are_read_beside_the_ratings(small):
 
 def test_a_test_set_of_strangers_is_refused_unless_allowed(small):
     strangers = small.to_frame().assign(user=lambda rows: rows["user"] + 10**6)
-    with pytest.raises(cf.DataError, match=r"swapped.*allow_cold = true"):
+    with pytest.raises(cf.DataError, match=r"same ids.*--allow-cold.*allow_cold = true"):
         cf.compare(small, "svd", test=strangers)
     split = {"test": strangers, "allow_cold": True}
     assert list(cf.run_experiment({"split": split, "models": ["svd"]}, small)["status"]) == ["done"]
+
+
+def test_data_that_is_too_sparse_says_so():
+    reviews = [(user, user % 50, 1 + user % 5) for user in range(400)]
+    with pytest.raises(cf.DataError, match="too sparse to test") as refused:
+        cf.compare(reviews, "baseline")
+    assert "swapped" not in str(refused.value) and "scikit" not in str(refused.value)
+
+
+@pytest.mark.parametrize(("rows", "n_seen"), [(slice(3650), 3650), (slice(3500, 3700), 150)])
+def test_a_test_set_that_was_trained_on_is_refused_unless_allowed(small, rows, n_seen):
+    train, test = small[:3650], small[rows]
+    with pytest.raises(cf.DataError, match=r"mislead.*--allow-seen"):
+        cf.compare(train, "svd", test=test)
+    runs = cf.compare(train, "svd", test=test, allow_seen=True)
+    assert (runs["status"][0], runs["n_seen"][0]) == ("done", n_seen)
+
+
+def test_a_few_test_pairs_that_were_trained_on_are_counted(small):
+    train, test = cf.random_split(small)
+    test = pd.concat([test.to_frame(), train[:7].to_frame()])
+    with pytest.warns(cf.Notice, match="7 of the 407 test pairs"):
+        runs = cf.compare(train, "baseline", test=test)
+    assert runs["n_seen"][0] == 7 and "7 of them are in the training data" in runs._repr_html_()
+
+
+def test_new_users_are_folded_in_and_never_trained_on(small):
+    split = {"kind": "new-users", "test_size": 0.2, "n_known": 5}
+    runs = cf.run_experiment({"split": split, "models": [{"model": "svd", "n_epochs": 3}]}, small)
+    train, known, test = new_user_split(small, 0.2, n_known=5)
+    by_hand = cf.evaluate(cf.SVD(n_epochs=3).fit(train).fold_in(known), test)
+    assert runs["rmse"][0] == pytest.approx(by_hand.rmse, rel=1e-6)
+
+
+def test_a_validation_file_stops_training_and_may_not_be_the_test_file(small):
+    rest, test = cf.random_split(small)
+    train, validation = cf.random_split(rest, 0.2, 3)
+    settings = {"n_epochs": 40, "learning_rate": 0.1, "reg": 0.0, "patience": 2}
+    experiment = {"models": [{"model": "svd", **settings}]}
+    runs = cf.run_experiment(
+        {**experiment, "split": {"test": test, "validation": validation}}, train
+    )
+    by_hand = cf.SVD(**settings).fit(train, validation=validation)
+    assert runs["rmse"][0] == pytest.approx(cf.evaluate(by_hand, test).rmse, rel=1e-6)
+    for wrong, sets in (test, "Validation and test"), (train[:300], "Training and validation"):
+        with pytest.raises(cf.DataError, match=sets):
+            cf.run_experiment({**experiment, "split": {"test": test, "validation": wrong}}, train)
+
+
+def test_a_folder_that_comes_split_is_tested_on_its_own_test_file(small):
+    train, test = cf.random_split(small, 0.3)
+    write_tabs(train, "shop/train.txt")
+    write_tabs(test, "shop/test.txt")
+    runs = cf.compare("shop", "baseline")
+    assert runs["rmse"][0] == baseline_rmse(train, test)
+    assert runs.stored.study.data.name == "shop/train.txt"
 
 
 def test_netflix_is_scored_on_probe_and_gets_a_prediction_file(small, tmp_path, monkeypatch):

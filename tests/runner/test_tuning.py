@@ -42,9 +42,49 @@ def test_clicks_are_tuned_for_the_highest_ndcg(small):
     assert found["measure"] == "ndcg" and found["validation"] >= found["untuned_validation"]
 
 
+class Ranker(cf.Baseline):
+    predicts_ratings = False
+
+
+def test_a_metric_can_be_chosen_but_a_ranker_is_never_tuned_on_an_error(small):
+    found = cf.tune(small, "baseline", metric="recall@20", n_trials=4).iloc[0]
+    train, test = cf.random_split(small)
+    winner = cf.Baseline(**found["parameters"]).fit(train)
+    assert found["test"] == cf.evaluate_ranking(winner, test, 20, relevant_from=4).recall
+    assert found["validation"] > found["untuned_validation"]
+    with pytest.warns(cf.Notice, match="Ranker predicts no ratings"):
+        both = cf.tune(small, ["baseline", Ranker], metric="mae", n_trials=2)
+    assert list(both["measure"]) == ["mae", "ndcg"]
+
+
+def test_a_study_gives_each_model_the_same_trials_and_scores_the_test_split_once(
+    small, monkeypatch
+):
+    rest, test = cf.random_split(small)
+    train, validation = cf.random_split(rest, 0.2)
+    scored, held_out = [], cf.Model._held_out
+
+    def counting(model, rows, *more, **options):
+        scored.append(rows)
+        return held_out(model, rows, *more, **options)
+
+    monkeypatch.setattr(cf.Model, "_held_out", counting)
+    models = ["baseline", {"model": "svd", "n_epochs": 3, "grid": {"n_factors": [2]}}, "item-mean"]
+    split = {"test": test, "validation": validation}
+    runs = cf.run_experiment({"models": models, "split": split, "tune": {"trials": 6}}, train)
+    assert sum(rows is test for rows in scored) == 3
+    assert all(rows is test or rows is validation for rows in scored)
+    baseline, svd, plain = runs.stored.runs.values()
+    assert (baseline.tuning.n_trials, svd.tuning.n_trials, plain.tuning) == (6, 6, None)
+    assert svd.parameters["n_factors"] == 2 and "reg_user=" in runs["tuned"][0]
+    winner = cf.Baseline(**baseline.tuning.settings).fit(train)
+    assert runs["rmse"][0] == pytest.approx(cf.evaluate(winner, test).rmse, rel=1e-6)
+    assert baseline.tuning.best == pytest.approx(cf.evaluate(winner, validation).rmse)
+
+
 def test_settings_of_any_kind_are_valid_toml():
-    text = as_toml("item-knn", {"k": None, "reg": 1e-05, "on": True, "center": cf.Baseline()})
-    (table,) = tomllib.loads(text)["models"]
+    text = as_toml({"k": None, "reg": 1e-05, "on": True, "center": cf.Baseline()})
+    table = tomllib.loads(text)
     assert (table["k"], table["reg"], table["on"]) == ("none", 1e-05, True)
     assert table["center"]["model"] == "baseline"
 

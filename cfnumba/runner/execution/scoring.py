@@ -5,84 +5,110 @@ from typing import Any
 
 import numpy as np
 
-from cfnumba.arrays import UNKNOWN, Doubles, Integers
+from cfnumba.arrays import UNKNOWN, Integers
 from cfnumba.data.ids import id_text
 from cfnumba.data.ratings import Ratings
 from cfnumba.evaluation.errors import pair_errors
-from cfnumba.evaluation.ranking import evaluate_ranking
+from cfnumba.evaluation.ranking import METRICS, evaluate_ranking
+from cfnumba.evaluation.relevance import relevant_rows
 from cfnumba.evaluation.top_k import top_k_ranks
 from cfnumba.models.core.model import Model
-from cfnumba.progress import batches, clock
-from cfnumba.runner.plan.folds import Fold
+from cfnumba.progress import clock
 from cfnumba.runner.plan.tasks import Scoring
 from cfnumba.runner.store.records import (
     ACTIVITY_FLOORS,
     N_BUCKETS,
     RANKING_MEASURES,
     ErrorSums,
+    Ranking,
+    RankingSums,
     TopKCurve,
 )
 
 # Finest over the best 2%, which is what Koren plots.
 _TOP_K_RANKS = [step / 1000 for step in (*range(21), 30, 50, 100, 200, 350, 500, 750, 1000)]
-_STRETCH = 1 << 22
+# A study checks its split once, before it trains anything.
+_CHECKED: dict[str, Any] = {"allow_cold": True, "allow_seen": True}
 
 
-def score(model: Model, fold: Fold, scoring: Scoring) -> dict[str, Any]:
-    """The fields of a `Run` that tell how well it did. The folds were checked for cold pairs."""
+def score(model: Model, test: Ratings, scoring: Scoring) -> dict[str, Any]:
+    """The fields of a `Run` that tell how well it did."""
     fields: dict[str, Any] = {"metrics": {}}
     if "rmse" in scoring.metrics and model.predicts_ratings:
-        fields = _errors(model, fold)
+        fields = score_errors(model, test)
     if "ranking" in scoring.metrics:
         started = clock()
-        found = evaluate_ranking(model, fold.test, **dict(scoring.ranking), allow_cold=True)
-        fields.setdefault("predict_seconds", clock() - started)
-        fields["metrics"] |= {name: getattr(found, name) for name in RANKING_MEASURES}
+        metrics, fields["ranked"] = score_lists(model, test, scoring.ranking)
+        fields["metrics"] |= metrics
+        if "rmse" not in scoring.metrics:
+            fields["predict_seconds"] = clock() - started
     if "top_k" in scoring.metrics:
-        cases = top_k_ranks(model, fold.test, **dict(scoring.top_k), allow_cold=True)
+        cases = top_k_ranks(model, test, **dict(scoring.top_k), **_CHECKED)
         shares = cases.curve(_TOP_K_RANKS)["share"].tolist()
         fields["top_k"] = TopKCurve(ranks=_TOP_K_RANKS, shares=shares, n_cases=cases.n_cases)
     return fields
 
 
-def _errors(model: Model, fold: Fold) -> dict[str, Any]:
+def score_errors(model: Model, test: Ratings) -> dict[str, Any]:
     started = clock()
-    found = pair_errors(model, fold.test, allow_cold=True)
+    found = pair_errors(model, test, **_CHECKED)
     seconds = clock() - started
-    summary, squares = found.summary(), found.errors**2
-    users = fold.test.user_codes[~np.isnan(fold.test.values)]
-    bands, n_bands = _activity_bands(fold), len(ACTIVITY_FLOORS)
+    summary, errors = found.summary(), found.errors
+    users = test.user_codes[~np.isnan(test.values)]
+    bands, n_bands = _activity_bands(model, test), len(ACTIVITY_FLOORS)
+
+    def sums(groups: Integers, n_groups: int) -> ErrorSums:
+        return ErrorSums(
+            counts=np.bincount(groups, minlength=n_groups).tolist(),
+            squared_errors=np.bincount(groups, errors**2, n_groups).tolist(),
+            absolute_errors=np.bincount(groups, np.abs(errors), n_groups).tolist(),
+        )
+
     return {
         "metrics": {"rmse": summary.rmse, "mae": summary.mae},
         "n_test": summary.n_pairs,
         "n_unknown": summary.n_unknown,
         "predict_seconds": seconds,
-        "by_bucket": _sums(squares, _buckets(fold.test)[users], N_BUCKETS),
-        "by_activity": _sums(squares, bands[users], n_bands),
+        "by_bucket": sums(_buckets(test.users.labels)[users], N_BUCKETS),
+        "by_activity": sums(bands[users], n_bands),
         "users_by_activity": np.bincount(bands[np.unique(users)], minlength=n_bands).tolist(),
     }
 
 
-def _sums(squares: Doubles, groups: Integers, n_groups: int) -> ErrorSums:
-    return ErrorSums(
-        counts=np.bincount(groups, minlength=n_groups).tolist(),
-        squared_errors=np.bincount(groups, squares, n_groups).tolist(),
+def score_lists(
+    model: Model, test: Ratings, ranking: Ranking
+) -> tuple[dict[str, float], RankingSums]:
+    """The metrics by their keys, and the sums behind them. Every model meets the same users."""
+    test = test[relevant_rows(test, ranking.relevant_from)]
+    if (n_available := test.n_users) > (ranking.max_users or n_available):
+        sample = np.random.default_rng(ranking.seed).permutation(n_available)[: ranking.max_users]
+        test = test[np.isin(test.user_codes, sample)]
+    at = evaluate_ranking(model, test, ranking.cutoffs, min_ratings=ranking.min_ratings, **_CHECKED)
+    first = at[ranking.cutoffs[0]]
+    buckets, unknown = _buckets(first.per_user["user"]), ~first.per_user["known"]
+    scores = {ranking.key(name, n): at[n].per_user[name] for n in at for name in METRICS}
+    sums = RankingSums(
+        counts=np.bincount(buckets, minlength=N_BUCKETS).tolist(),
+        sums={key: np.bincount(buckets, each, N_BUCKETS).tolist() for key, each in scores.items()},
+        n_unknown=int(unknown.sum()),
+        unknown_sums={key: each[unknown].sum() for key, each in scores.items()},
+        n_available=n_available,
+        n_eligible=first.n_eligible,
     )
+    names = RANKING_MEASURES
+    return {ranking.key(name, n): getattr(at[n], name) for n in at for name in names}, sums
 
 
-def _buckets(test: Ratings) -> Integers:
-    """Each test user's bucket. It goes by the id, so that it is the same in every fold."""
-    texts = (id_text(label).encode(errors="replace") for label in test.users.labels.tolist())
+def _buckets(users: Any) -> Integers:
+    """Each user's bucket. It goes by the id, so that it is the same in every fold."""
+    texts = (id_text(label).encode(errors="replace") for label in users.tolist())
     return np.array([zlib.crc32(text) % N_BUCKETS for text in texts])
 
 
-def _activity_bands(fold: Fold) -> Integers:
+def _activity_bands(model: Model, test: Ratings) -> Integers:
     """Each test user's place in `ACTIVITY_FLOORS`."""
-    train = fold.train
-    counts = np.zeros(train.n_users, dtype=np.int64)
-    for part in batches("Counting ratings", len(train), _STRETCH):
-        raters = train.user_codes[part][~np.isnan(train.values[part])]
-        counts += np.bincount(raters, minlength=train.n_users)
-    codes = train.users.find(fold.test.users)
-    activity = np.where(codes == UNKNOWN, 0, counts[codes])
+    known = model.feedback_
+    codes = known.users.find(test.users).tolist()
+    rated = (() if user == UNKNOWN else known.values[known.span(user)] for user in codes)
+    activity = [np.count_nonzero(~np.isnan(values)) for values in rated]
     return np.searchsorted(ACTIVITY_FLOORS, activity, side="right") - 1

@@ -1,35 +1,25 @@
-"""One Optuna search. Import this module only after `require_extra`."""
+"""One model's search for its best settings, by Optuna. It never sees the test split."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
-import optuna
 from sklearn.base import clone
 
 from cfnumba.data.ratings import Ratings
 from cfnumba.errors import DataError, DivergenceError, LimitError
-from cfnumba.evaluation.errors import evaluate
-from cfnumba.evaluation.ranking import evaluate_ranking
 from cfnumba.models.core.model import Model
-from cfnumba.models.core.parameters import Range, SearchSpace
+from cfnumba.models.core.parameters import Range
 from cfnumba.models.core.sharing import SharedWork, sharing
-from cfnumba.progress import stage
-from cfnumba.runner.plan.model_spec import unwrapped
+from cfnumba.progress import clock, stage
+from cfnumba.runner.execution.scoring import score_errors, score_lists
+from cfnumba.runner.plan.folds import Fold
+from cfnumba.runner.plan.model_spec import as_json, unwrapped
+from cfnumba.runner.plan.tasks import Search
+from cfnumba.runner.store.records import ERROR_MEASURES, Ranking, Tuning
 
 # Early epochs favour large steps and little regularisation, which overfit later.
 _EPOCHS_BEFORE_PRUNING = 10
-
-
-class Found(NamedTuple):
-    settings: dict[str, Any]
-    """Empty if no trial beat the model as it was given."""
-    best: float
-    untuned: float
-    n_trials: int
-    n_pruned: int
-    """Stopped early because they lagged, diverged, or did not suit the data or the memory."""
 
 
 def with_settings(model: Model, settings: dict[str, Any]) -> Model:
@@ -38,64 +28,74 @@ def with_settings(model: Model, settings: dict[str, Any]) -> Model:
     return changed
 
 
-def figure_of(model: Model, held_out: Ratings) -> tuple[str, float]:
-    """The RMSE or, where there are no values to predict, the NDCG at 10."""
-    if model.predicts_ratings and held_out.n_ratings:
-        return "rmse", evaluate(model, held_out).rmse
-    return "ndcg", evaluate_ranking(model, held_out).ndcg
+def figure_of(model: Model, held_out: Ratings, metric: str, ranking: Ranking) -> float:
+    """One metric, such as "rmse", "ndcg" or "recall@20"."""
+    if metric in ERROR_MEASURES:
+        return score_errors(model, held_out)["metrics"][metric]
+    name, _, n = metric.partition("@")
+    ranking = ranking.model_copy(update={"cutoffs": [int(n or ranking.cutoffs[0])]})
+    return score_lists(model, held_out, ranking)[0][name]
 
 
-@dataclass
-class Search:
-    model: Model
-    space: SearchSpace
-    train: Ratings
-    validation: Ratings
-    _work: SharedWork = field(default_factory=SharedWork)
+def _metric_for(fitted: Model, asked: str | None) -> str:
+    """A model that only ranks is never tuned on an error, nor by default one made for lists."""
+    if not fitted.predicts_ratings or (asked is None and fitted._ranker is not fitted):
+        return "ndcg" if asked in (None, *ERROR_MEASURES) else str(asked)
+    return asked or "rmse"
 
-    def run(self, n_trials: int, timeout: float | None, seed: int) -> Found:
-        with sharing(self._work):
-            as_given = with_settings(self.model, {}).fit(self.train)
-        measure, untuned = figure_of(as_given, self.validation)
-        del as_given
-        with _quiet(), stage("Trials", n_trials) as advance:
-            study = optuna.create_study(
-                direction="minimize" if measure == "rmse" else "maximize",
-                sampler=optuna.samplers.TPESampler(seed=seed),
-                pruner=optuna.pruners.MedianPruner(n_warmup_steps=_EPOCHS_BEFORE_PRUNING),
-            )
-            study.optimize(
-                lambda trial: self._try(trial, prune=measure == "rmse"),
-                n_trials,
-                timeout,
-                callbacks=[lambda *_: advance(1)],
-            )
-        finished = study.get_trials(states=[optuna.trial.TrialState.COMPLETE])
-        results: list[tuple[float, dict[str, Any]]] = [(untuned, {})]
-        results += [(trial.values[0], trial.user_attrs["settings"]) for trial in finished]
-        best, settings = (min if measure == "rmse" else max)(results, key=lambda each: each[0])
-        return Found(settings, best, untuned, len(study.trials), len(study.trials) - len(finished))
 
-    def _try(self, trial: optuna.Trial, *, prune: bool) -> float:
+def find_settings(
+    model: Model, search: Search, fold: Fold, ranking: Ranking, seed: int
+) -> tuple[dict[str, Any], Tuning]:
+    """The best settings, which are empty if no trial beats the model as it was given."""
+    import optuna  # An extra, and slow to import.
+
+    def attempt(trial: optuna.Trial) -> float:
         def report(epoch: dict[str, float]) -> None:
             trial.report(epoch["validation_rmse"], int(epoch["epoch"]))
             if trial.should_prune():
                 raise optuna.TrialPruned
 
-        settings = {name: _suggest(trial, name, values) for name, values in self.space.items()}
-        trial.set_user_attr("settings", settings)
-        model = with_settings(self.model, settings)
-        watch = {"validation": self.validation, "callback": report} if prune else {}
+        settings = {name: _suggest(trial, name, values) for name, values in search.space.items()}
+        prunes = metric == "rmse" and inner.watchable
+        watch = {"validation": inner.test, "callback": report} if prunes else {}
         try:
             # Trials reuse the untuned fit's work. Their own is dropped, or it would pile up.
-            with sharing(SharedWork(dict(self._work.results))):
-                model.fit(self.train, **watch)  # type: ignore[arg-type]
+            fitted = fit(settings, SharedWork(dict(work.results)), **watch)
+            results.append((figure_of(fitted, inner.test, metric, ranking), settings))
         except (DataError, DivergenceError, LimitError) as error:
             raise optuna.TrialPruned from error
-        return figure_of(model, self.validation)[1]
+        return results[-1][0]
+
+    def fit(settings: dict[str, Any], shared: SharedWork, **watch: Any) -> Model:
+        with sharing(shared):
+            return with_settings(model, settings).fit(inner.train, implicit=inner.implicit, **watch)
+
+    started, inner, work = clock(), fold.for_validation(seed), SharedWork()
+    as_given = fit({}, work)
+    metric = _metric_for(as_given, search.metric)
+    results: list[tuple[float, Any]] = [(figure_of(as_given, inner.test, metric, ranking), {})]
+    del as_given
+    with _quiet(optuna.logging), stage("Trials", search.n_trials) as advance:
+        study = optuna.create_study(
+            direction="minimize" if metric in ERROR_MEASURES else "maximize",
+            sampler=optuna.samplers.TPESampler(seed=seed),
+            pruner=optuna.pruners.MedianPruner(n_warmup_steps=_EPOCHS_BEFORE_PRUNING),
+        )
+        study.optimize(attempt, search.n_trials, search.timeout, callbacks=[lambda *_: advance(1)])
+    best, settings = (min if metric in ERROR_MEASURES else max)(results, key=lambda each: each[0])
+    return settings, Tuning(
+        metric=metric,
+        settings={name: as_json(value) for name, value in settings.items()},
+        best=best,
+        untuned=results[0][0],
+        n_trials=len(study.trials),
+        n_pruned=len(study.trials) - len(results[1:]),
+        seconds=clock() - started,
+    )
 
 
-def _suggest(trial: optuna.Trial, name: str, values: Range | list[Any]) -> Any:
+def _suggest(trial: Any, name: str, values: Range | list[Any]) -> Any:
     if not isinstance(values, Range):
         return values[trial.suggest_categorical(name, range(len(values)))]
     low, high, log = values
@@ -106,10 +106,10 @@ def _suggest(trial: optuna.Trial, name: str, values: Range | list[Any]) -> Any:
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
-    before = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
+def _quiet(logging: Any) -> Iterator[None]:
+    before = logging.get_verbosity()
+    logging.set_verbosity(logging.ERROR)
     try:
         yield
     finally:
-        optuna.logging.set_verbosity(before)
+        logging.set_verbosity(before)

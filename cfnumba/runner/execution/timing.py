@@ -47,9 +47,10 @@ def timed_fit(
     # What a fit asks for twice, it would have computed once even if it had run alone.
     reused = [(name, took) for name, took in dict.fromkeys(work.reused) if took in earlier]
     steps += [Step(name=name, seconds=took, reused=True) for name, took in reused]
+    errors = model.history_.get("train_rmse", []) if model.predicts_ratings else []
     curve = Curve(
         seconds=epochs,
-        train_rmse=model.history_["train_rmse"].tolist(),
+        train_rmse=list(errors),
         test_rmse=model.history_["validation_rmse"].tolist() if watching else [],
     )
     return {

@@ -4,18 +4,20 @@ import traceback
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from sklearn.base import clone
 
-from cfnumba.data.splits import random_split
 from cfnumba.errors import CfnumbaError, LimitError
 from cfnumba.jit.threads import thread_count, use_threads
+from cfnumba.models.core.model import Model
 from cfnumba.models.core.sharing import SharedWork
 from cfnumba.runner.execution.scoring import score
+from cfnumba.runner.execution.search import find_settings, with_settings
 from cfnumba.runner.execution.timing import timed_fit
 from cfnumba.runner.plan.fingerprints import package_hash
 from cfnumba.runner.plan.folds import Fold, Folds
-from cfnumba.runner.plan.model_spec import stops_early
+from cfnumba.runner.plan.model_spec import only_ranks, parameters_of, stops_early
 from cfnumba.runner.plan.own_code import unpack
 from cfnumba.runner.plan.tasks import Outcome, Task
 from cfnumba.runner.store.machine import this_machine, watch_memory
@@ -67,10 +69,16 @@ class Worker:
     def _measure(self, task: Task, jobs: int) -> Outcome:
         fold, scoring = self.fold(task.blank.fold), task.scoring
         model = clone(task.model).set_params(n_jobs=jobs)
+        tuned: dict[str, Any] = {}
+        if task.search:
+            seed = task.blank.seed
+            settings, tuning = find_settings(model, task.search, fold, scoring.ranking, seed)
+            model = with_settings(model, settings)
+            tuned = {"tuning": tuning, "parameters": parameters_of(model)}
         train, watched, validation = fold.train, None, None
         if stops_early(model):
-            train, validation = random_split(train)
-        elif "curves" in scoring.metrics and not fold.cold and "n_epochs" in model.get_params():
+            _, train, validation, *_ = fold.for_validation()
+        elif "curves" in scoring.metrics and fold.watchable and _has_a_curve(model):
             watched = fold.test
         with watch_memory() as peak:
             fit = timed_fit(
@@ -81,7 +89,9 @@ class Worker:
                 watched=watched,
                 validation=validation,
             )
-            scores = score(model, fold, scoring)
+            if fold.known:
+                model = model.fold_in(fold.known)
+            scores = score(model, fold.test, scoring)
             asked = self.folds.qualifying if scoring.qualifying else None
             predictions = model.predict(asked) if asked and model.predicts_ratings else None
         if not scores["metrics"] and "top_k" not in scores:
@@ -90,9 +100,13 @@ class Worker:
                 '"ranking" among the metrics of an experiment file.'
             )
         with use_threads(jobs):
-            setting = {"threads": thread_count(), "machine": this_machine()}
+            setting = {"threads": thread_count(), "machine": this_machine(), **tuned}
         run = task.record(status="done", peak_memory_mb=peak.megabytes, **fit, **scores, **setting)
         return Outcome(run, predictions)
+
+
+def _has_a_curve(model: Model) -> bool:
+    return "n_epochs" in model.get_params(deep=False) and not only_ranks(model)
 
 
 def describe_failure(error: BaseException) -> str:

@@ -1,6 +1,7 @@
 """An experiment file: the keys that it may have, and how a mistake in it is reported."""
 
 import math
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from cfnumba.checks import Count, CountOrZero, Finite
 from cfnumba.data.splits import FoldCount, Share
 from cfnumba.errors import ParameterError
+from cfnumba.evaluation.ranking import METRICS
 from cfnumba.runner.store.records import Published, TopKCurve
 
 NONE = "none"
@@ -19,10 +21,12 @@ NONE = "none"
 PROBE = "Netflix Probe"
 
 Metric = Literal["rmse", "mae", "curves", "top_k", "ranking"]
-Seed = Annotated[int, Field(ge=0, lt=2**32)]
+StudySeed = Annotated[int, Field(ge=0, lt=2**32)]
 
 _KEYS_OF_SPLIT = {
     "random": {"test_size", "seed"},
+    "user": {"test_size", "seed"},
+    "new-users": {"test_size", "seed", "n_known"},
     "k-fold": {"n_folds", "seed"},
     "time": {"test_size"},
     "last-n": {"n"},
@@ -54,17 +58,28 @@ class DataTable(_Table):
     min_user_ratings: CountOrZero = 0
     min_item_ratings: CountOrZero = 0
 
+    @property
+    def reading(self) -> dict[str, Any]:
+        """TOML has lists where the reader takes tuples."""
+        return {name: tuple(v) if isinstance(v, list) else v for name, v in self.reader.items()}
+
 
 class SplitTable(_Table):
-    kind: Literal["random", "k-fold", "time", "last-n", "file", "standard"] | None = None
-    """Left out, it is "file" with a `test`, "standard" for Netflix, and otherwise "random"."""
+    kind: (
+        Literal["random", "user", "new-users", "k-fold", "time", "last-n", "file", "standard"]
+        | None
+    ) = None
+    """Left out, it is "file" with a `test`, "standard" for data that comes split, else "random"."""
     test_size: Share = 0.1
     n_folds: FoldCount = 5
     n: Count = 1
-    seed: Seed = 0
+    n_known: Count | None = None
+    seed: StudySeed = 0
     test: Any = None
+    validation: Any = None
     held_out_implicit: bool = False
     allow_cold: bool = False
+    allow_seen: bool = False
 
     @model_validator(mode="after")
     def _refuse_idle_keys(self) -> Self:
@@ -75,6 +90,8 @@ class SplitTable(_Table):
             raise ValueError(f"{key} does nothing in a {kind} split. It goes with kind = {kinds}")
         if kind == "file" and self.test is None:
             raise ValueError('kind = "file" needs test, the file of test ratings')
+        if kind == "new-users" and self.held_out_implicit:
+            raise ValueError("held_out_implicit would train on the new users. Leave it out")
         return self
 
 
@@ -103,8 +120,24 @@ class TopKTable(_Table):
 
 
 class RankingTable(_Table):
-    n: Count = 10
-    relevant_from: Finite | None = None
+    n: Count | Annotated[list[Count], Field(min_length=1)] = 10
+    relevant_from: Finite | Literal["liked"] | None = None
+    min_ratings: CountOrZero | Literal["auto"] = 0
+    max_users: Count | Literal["auto"] | None = None
+
+
+class TuneTable(_Table):
+    trials: Count = 50
+    metric: str | None = None
+
+    @model_validator(mode="after")
+    def _check_metric(self) -> Self:
+        if not re.fullmatch(rf"rmse|mae|({'|'.join(METRICS)})(@[1-9]\d*)?", self.metric or "rmse"):
+            raise ValueError(
+                f"there is no metric {self.metric!r}. Use rmse, mae, or one of "
+                f"{', '.join(METRICS)}, which may have a cut-off as in recall@20"
+            )
+        return self
 
 
 class PublishedTable(_Table):
@@ -118,6 +151,12 @@ class PublishedTable(_Table):
     rmse: Finite | list[Finite] = []
     ranks: list[Finite] = []
     shares: list[Finite] = []
+    n: Count | None = None
+    precision: Finite | None = None
+    recall: Finite | None = None
+    ndcg: Finite | None = None
+    map: Finite | None = None
+    hit_rate: Finite | None = None
 
     @model_validator(mode="after")
     def _check_lengths(self) -> Self:
@@ -126,12 +165,15 @@ class PublishedTable(_Table):
             raise ValueError("give one rmse, or a parameter with as many values as rmse has")
         if len(self.ranks) != len(self.shares):
             raise ValueError("ranks and shares must be equally long")
+        if self.model_fields_set & {*METRICS} and self.n is None:
+            raise ValueError("give n, the length of the lists behind these figures")
         return self
 
     def record(self, *, on_probe: bool) -> Published:
         same_data = on_probe and self.data == PROBE
         return Published(
-            **self.model_dump(include={"label", "source", "data", "parameter"}),
+            **self.model_dump(include={"label", "source", "data", "parameter", "n"}),
+            ranking=self.model_dump(include={*METRICS}, exclude_none=True),
             other_data=not same_data if self.other_data is None else self.other_data,
             values=[None if isinstance(value, str) else value for value in self.values],
             rmse=self.rmse if isinstance(self.rmse, list) else [self.rmse],
@@ -145,11 +187,12 @@ class Experiment(_Table):
     notes: list[str] = []
     data: DataTable = DataTable()
     split: SplitTable = SplitTable()
-    seeds: Annotated[list[Seed], Field(min_length=1)] = [0]
+    seeds: Annotated[list[StudySeed], Field(min_length=1)] = [0]
     metrics: Annotated[list[Metric], Field(min_length=1)] | None = None
-    """Left out: rmse, mae and curves, or ranking for data with no rating values."""
+    """Left out, they follow from the data and the models."""
     top_k: TopKTable = TopKTable()
     ranking: RankingTable = RankingTable()
+    tune: TuneTable | None = None
     qualifying: bool = False
     models: Annotated[list[ModelTable], Field(min_length=1)]
     published: list[PublishedTable] = []
@@ -169,7 +212,8 @@ class Experiment(_Table):
     def _refuse_idle_tables(self) -> Self:
         if "top_k" in self.model_fields_set and "top_k" not in (self.metrics or ()):
             raise ValueError('[top_k] does nothing unless "top_k" is in metrics')
-        if "ranking" in self.model_fields_set and "ranking" not in (self.metrics or ["ranking"]):
+        ranks = self.tune or "ranking" in (self.metrics or ["ranking"])
+        if "ranking" in self.model_fields_set and not ranks:
             raise ValueError('[ranking] does nothing unless "ranking" is in metrics')
         return self
 

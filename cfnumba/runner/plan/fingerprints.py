@@ -28,7 +28,13 @@ def digest(*parts: Any) -> str:
 def ratings_hash(ratings: Ratings) -> str:
     ids = [list(map(str, side.labels.tolist())) for side in (ratings.users, ratings.items)]
     hashed = hashlib.sha256(digest(ids, repr(ratings.scale), ratings.times is None).encode())
-    columns = [ratings.user_codes, ratings.item_codes, ratings.values, ratings.times]
+    columns = [
+        ratings.user_codes,
+        ratings.item_codes,
+        ratings.values,
+        ratings.times,
+        ratings.weights,
+    ]
     for part in batches("Hashing the data", len(ratings), _STRETCH):
         for column in columns:
             if column is not None:

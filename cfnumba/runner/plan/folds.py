@@ -8,29 +8,53 @@ from typing import NamedTuple
 import pandas as pd
 
 from cfnumba.data import splits
-from cfnumba.data.feedback import Pairs
+from cfnumba.data.feedback import Feedback
 from cfnumba.data.filters import filter_ratings
 from cfnumba.data.ratings import Ratings, as_ratings
-from cfnumba.data.splits import Split
-from cfnumba.errors import DataError, ParameterError
+from cfnumba.errors import DataError, ParameterError, notify
 from cfnumba.files.datasets import load_folds, read_folds
 from cfnumba.files.netflix import NetflixData
-from cfnumba.models.core.scoring import refuse_if_cold
+from cfnumba.models.core.scoring import (
+    MOST_SEEN_IN_A_LOG,
+    SeenTestError,
+    UnsoundTestError,
+    check_test_set,
+)
 from cfnumba.progress import stage
 from cfnumba.runner.plan.experiment import DataTable, SplitTable
 from cfnumba.runner.plan.fingerprints import digest, ratings_hash
 from cfnumba.runner.plan.sources import SYNTHETIC, Source, generate_source, load_source
-from cfnumba.runner.store.records import DataSummary
+from cfnumba.runner.store.records import PROBE_SPLIT, DataSummary
+
+Parts = tuple[Ratings, ...]
+"""The training rows, any newcomers' known rows, and the test rows."""
 
 
 class Fold(NamedTuple):
     number: int
     train: Ratings
     test: Ratings
-    implicit: Ratings | None
+    rules: SplitTable
+    implicit: Ratings | None = None
     """The held-out pairs, if they are to join N(u)."""
-    cold: bool
-    """Whether so much of the test set is new that it is scored only because the user insists."""
+    known: Ratings | None = None
+    """The rows by which the test users are folded in, if they are newcomers."""
+    validation: Ratings | None = None
+
+    @property
+    def watchable(self) -> bool:
+        """Whether a model would agree to score the test set after each epoch."""
+        return not (self.known or self.rules.allow_cold or self.rules.allow_seen)
+
+    def for_validation(self, seed: int = 0) -> "Fold":
+        """A fold on which to choose: the validation file, or else a tenth of the training rows."""
+        if self.validation:
+            train, held = self.train, self.validation
+        elif self.rules.kind == "time":
+            train, held = splits.time_split(self.train, 0.1)
+        else:
+            train, held = splits.random_split(self.train, 0.1, seed)
+        return Fold(self.number, train, held, self.rules, self.implicit and _pairs_of(held))
 
 
 @dataclass(frozen=True)
@@ -41,47 +65,36 @@ class Folds:
     description: str
     count: int
     hash: str
-    make_splits: Callable[[], Iterable[Split]] = field(repr=False)
+    make_parts: Callable[[], Iterable[Parts]] = field(repr=False)
+    rules: SplitTable
+    validation: Ratings | None
     netflix: NetflixData | None
     """Only with the Probe split, where it is no second copy."""
-    held_out_implicit: bool
-    allow_cold: bool
+    n_seen: int
+    """How many of the first fold's test pairs are in its training set too."""
 
     @property
     def qualifying(self) -> Ratings | None:
         return self.netflix.qualifying if self.netflix else None
 
     def __iter__(self) -> Iterator[Fold]:
-        return map(self._fold, range(1, self.count + 1), self.make_splits())
+        return map(self._fold, range(1, self.count + 1), self.make_parts())
 
-    def _fold(self, number: int, split: Split) -> Fold:
-        train, test = split
-        held_out = [test, self.qualifying] if self.qualifying else [test]
-        implicit = _pairs_of(held_out) if self.held_out_implicit else None
-        return Fold(number, train, test, implicit, self._is_cold(train, test))
-
-    def _is_cold(self, train: Ratings, test: Ratings) -> bool:
-        users, items = train.users.find(test.users), train.items.find(test.items)
-        try:
-            refuse_if_cold(Pairs(users[test.user_codes], items[test.item_codes]))
-        except DataError as error:
-            if self.allow_cold:
-                return True
-            finding = str(error).partition(" In scikit-learn")[0]
-            raise DataError(
-                f"{finding} To score them as they are, use an experiment file with "
-                "allow_cold = true under [split]."
-            ) from None
-        return False
+    def _fold(self, number: int, parts: Parts) -> Fold:
+        train, *known, test = parts
+        implicit = _pairs_of(test, self.qualifying) if self.rules.held_out_implicit else None
+        return Fold(
+            number, train, test, self.rules, implicit, next(iter(known), None), self.validation
+        )
 
 
-def _pairs_of(parts: list[Ratings]) -> Ratings:
-    pairs = pd.concat([part.to_frame()[["user", "item"]] for part in parts])
+def _pairs_of(*parts: Ratings | None) -> Ratings:
+    pairs = pd.concat([part.to_frame()[["user", "item"]] for part in parts if part])
     return as_ratings(pairs, duplicates="keep")
 
 
 def load_study_data(data: DataTable, split: SplitTable) -> Folds:
-    """Load, filter and split. Of a single split, the whole is let go once the parts exist."""
+    """Load, filter, split and check. Of a single split, the whole is let go once it is cut."""
     source = _load(data)
     kind = split.kind or _usual_kind(source, split)
     if data.min_user_ratings or data.min_item_ratings:
@@ -89,82 +102,116 @@ def load_study_data(data: DataTable, split: SplitTable) -> Folds:
             raise ParameterError("A standard split can't be filtered. Choose another kind.")
         kept = filter_ratings(source.ratings, data.min_user_ratings, data.min_item_ratings)
         source = source._replace(ratings=kept)
-    make_splits: Callable[[], Iterable[Split]]
+    make_parts: Callable[[], Iterable[Parts]]
     if kind == "k-fold":
-        make_splits = partial(splits.k_fold_split, source.ratings, split.n_folds, split.seed)
+        make_parts = partial(splits.k_fold_split, source.ratings, split.n_folds, split.seed)
         count, description = split.n_folds, f"{split.n_folds} random folds, seed {split.seed}"
         hashes = [ratings_hash(source.ratings), description]
     else:
         with stage("Splitting"):
             made, description = _split(source, kind, split, data)
-        make_splits, count = partial(list, made), len(made)
-        hashes = [ratings_hash(part) for pair in made for part in pair]
+        make_parts, count = partial(list, made), len(made)
+        hashes = [ratings_hash(part) for parts in made for part in parts]
     netflix = source.netflix if kind == "standard" else None
-    if netflix and netflix.qualifying:
-        hashes.append(ratings_hash(netflix.qualifying))
+    validation = None
+    if split.validation is not None:
+        validation, name = _load_held_out(split.validation, source, data)
+        description += f", validated on {name}"
+    hashes += [ratings_hash(part) for part in (netflix and netflix.qualifying, validation) if part]
+    counts = ("n_ratings", "n_implicit", "n_users", "n_items", "synthetic")
     return Folds(
-        summary=_summarise(source),
+        summary=DataSummary(name=source.name, **{n: getattr(source.ratings, n) for n in counts}),
         description=description,
         count=count,
         hash=digest(hashes, split.held_out_implicit),
-        make_splits=make_splits,
+        make_parts=make_parts,
+        rules=split.model_copy(update={"test": None, "validation": None}),
+        validation=validation,
         netflix=netflix,
-        held_out_implicit=split.held_out_implicit,
-        allow_cold=split.allow_cold,
+        n_seen=_check(next(iter(make_parts())), validation, split),
     )
+
+
+def _check(parts: Parts, validation: Ratings | None, split: SplitTable) -> int:
+    """Refuse a split whose scores would mislead, and count the test pairs that are trained on."""
+
+    def overlap(earlier: Ratings, held: Ratings, names: str, *, allow_cold: bool) -> int:
+        try:
+            known = Feedback.from_ratings(earlier)
+            found = check_test_set(known, held, allow_cold=allow_cold, allow_seen=split.allow_seen)
+            if found.n_seen > MOST_SEEN_IN_A_LOG * len(held) and not split.allow_seen:
+                raise SeenTestError("They hold the same pairs, so the score would mislead.")
+        except UnsoundTestError as error:
+            key = "allow_seen" if isinstance(error, SeenTestError) else "allow_cold"
+            raise DataError(
+                f"{names}: {error.finding} To go on all the same, give compare "
+                f"--{key.replace('_', '-')}, or an experiment {key} = true under [split]."
+            ) from None
+        return found.n_seen
+
+    train, *known, test = parts
+    with stage("Checking the split"):
+        if validation:
+            overlap(train, validation, "Training and validation sets", allow_cold=split.allow_cold)
+            overlap(validation, test, "Validation and test sets", allow_cold=True)
+        names = "Training and test sets"
+        n_seen = overlap(train, test, names, allow_cold=split.allow_cold or bool(known))
+    if n_seen:
+        notify(f"{n_seen:,} of the {len(test):,} test pairs are in the training data too.")
+    return n_seen
 
 
 def _load(data: DataTable) -> Source:
     if not data.generator:
-        return load_source(data.source, **_reading(data))
+        return load_source(data.source, **data.reading)
     if data.reader or not (data.source is None or str(data.source) == SYNTHETIC):
         raise ParameterError("data.generator makes the data. Leave out source and reader, or it.")
     return generate_source(data.generator)
 
 
-def _reading(data: DataTable) -> dict[str, object]:
-    """TOML has lists where the reader takes tuples."""
-    return {name: tuple(v) if isinstance(v, list) else v for name, v in data.reader.items()}
+def _load_held_out(place: object, source: Source, data: DataTable) -> tuple[Ratings, str]:
+    held = load_source(place, **data.reading)
+    if source.ratings.n_ratings and not held.ratings.n_ratings:
+        raise DataError(f"{held.name} has no rating values to score against. Add a column.")
+    return held.ratings, held.name
 
 
 def _usual_kind(source: Source, split: SplitTable) -> str:
     if split.test is not None:
         return "file"
-    has_probe = source.netflix is not None and source.netflix.probe is not None
-    return "standard" if has_probe and "test_size" not in split.model_fields_set else "random"
+    comes_split = source.test_file or (source.netflix and source.netflix.probe)
+    return "standard" if comes_split and "test_size" not in split.model_fields_set else "random"
 
 
 def _split(
     source: Source, kind: str, split: SplitTable, data: DataTable
-) -> tuple[list[Split], str]:
-    ratings, share = source.ratings, f"{100 * split.test_size:g}%"
+) -> tuple[list[Parts], str]:
+    ratings, size, seed = source.ratings, split.test_size, split.seed
+    share = f"{100 * size:g}%"
     if kind == "random":
-        made = splits.random_split(ratings, split.test_size, split.seed)
-        return [made], f"a random {share} held out, seed {split.seed}"
+        return [splits.random_split(ratings, size, seed)], f"a random {share} held out, seed {seed}"
+    if kind == "user":
+        words = f"a random {share} of each user's rows held out, seed {seed}"
+        return [splits.user_split(ratings, size, seed)], words
+    if kind == "new-users":
+        words = f"{share} of the users held out and folded in by {split.n_known or '80%'} of their"
+        made = splits.new_user_split(ratings, size, seed, split.n_known)
+        return [made], f"{words} rows, seed {seed}"
     if kind == "time":
-        return [splits.time_split(ratings, split.test_size)], f"the latest {share} held out"
+        return [splits.time_split(ratings, size)], f"the latest {share} held out"
     if kind == "last-n":
         return [splits.last_n_split(ratings, split.n)], f"each user's last {split.n} held out"
-    if kind == "file":
-        test = load_source(split.test, **_reading(data))
-        if ratings.n_ratings and not test.ratings.n_ratings:
-            raise DataError(f"{test.name} has no rating values to score against. Add a column.")
-        return [(ratings, test.ratings)], f"tested on {test.name}"
-    return _standard_split(source)
-
-
-def _standard_split(source: Source) -> tuple[list[Split], str]:
+    if kind == "file" or source.test_file:
+        test, name = _load_held_out(
+            split.test if kind == "file" else source.test_file, source, data
+        )
+        return [(ratings, test)], f"tested on {name}"
     if source.netflix and source.netflix.probe:
-        return [(source.netflix.train, source.netflix.probe)], "Probe held out"
+        return [(source.netflix.train, source.netflix.probe)], PROBE_SPLIT
     if source.name == "ml-100k" or (source.file and source.file.name == "u.data"):
-        made = read_folds(source.file.parent) if source.file else load_folds()
-        return made, "the five standard folds, u1 to u5"
+        folds = read_folds(source.file.parent) if source.file else load_folds()
+        return list(folds), "the five standard folds, u1 to u5"
     raise DataError(
-        f"{source.name} has no standard split. Only ML-100K has one, and Netflix with its "
-        'probe.txt. Use kind = "random" or "k-fold" under [split].'
+        f"{source.name} has no standard split. Only ML-100K has one, Netflix with its probe.txt, "
+        'and a folder with train.txt and test.txt. Use kind = "random" or "k-fold" under [split].'
     )
-
-
-def _summarise(source: Source) -> DataSummary:
-    counts = ("n_ratings", "n_implicit", "n_users", "n_items", "synthetic")
-    return DataSummary(name=source.name, **{name: getattr(source.ratings, name) for name in counts})

@@ -11,13 +11,14 @@ from cfnumba.checks import Jobs, check_value
 from cfnumba.errors import LimitError, ParameterError
 from cfnumba.models.baselines.popularity import Popularity
 from cfnumba.models.core.model import Model
+from cfnumba.models.core.parameters import SearchSpace
 from cfnumba.runner.plan import model_spec
 from cfnumba.runner.plan.experiment import (
     NONE,
     Experiment,
     ModelTable,
 )
-from cfnumba.runner.plan.model_spec import stops_early
+from cfnumba.runner.plan.model_spec import only_ranks, stops_early
 from cfnumba.runner.store.records import DataSummary, Variant
 
 MOST_RUNS = 10_000
@@ -30,11 +31,19 @@ class Point(NamedTuple):
     models: dict[int, Model]
     jobs: int | None
     table: ModelTable
+    given: dict[str, Any]
+    """The parameters that the user set."""
 
     @property
     def model(self) -> Model:
         """With the first seed."""
         return next(iter(self.models.values()))
+
+    @property
+    def space(self) -> SearchSpace:
+        """What is left to tune."""
+        space = getattr(model_spec.unwrapped(self.model), "search_space", {})
+        return {name: values for name, values in space.items() if name not in self.given}
 
 
 def expand_grids(experiment: Experiment, origin: str, folder: Path) -> list[Point]:
@@ -46,6 +55,8 @@ def expand_grids(experiment: Experiment, origin: str, folder: Path) -> list[Poin
             points += _points(table, experiment.seeds, folder)
         except ParameterError as error:
             raise ParameterError(f"{origin}, models number {number}: {error}") from None
+    if experiment.tune and any(stops_early(point.model) for point in points):
+        raise ParameterError(f"{origin}: tuning takes no patience. Leave it out.")
     name, count = Counter(point.variant.name for point in points).most_common(1)[0]
     if count > 1:
         raise ParameterError(
@@ -79,7 +90,8 @@ def _points(table: ModelTable, seeds: list[int], folder: Path) -> Iterator[Point
         )
         jobs = spec.get("n_jobs")
         check_value(variant.label, "n_jobs", jobs, Jobs)
-        yield Point(variant, models, jobs, table)
+        given = {name: value for name, value in spec.items() if name not in ("model", "n_jobs")}
+        yield Point(variant, models, jobs, table, given)
 
 
 def _build(spec: dict[str, Any], folder: Path, seed: int) -> Model:
@@ -103,7 +115,10 @@ def _shown(value: Any) -> Any:
 
 
 def suited(points: list[Point], data: DataSummary) -> list[Point]:
-    """For ratings, the models that predict them. For clicks, those that need no values."""
+    """For ratings, the models that predict them, and a yardstick for their lists.
+
+    For clicks, the models that need no values.
+    """
     if data.n_ratings:
-        return [point for point in points if not isinstance(point.model, Popularity)]
+        return [p for p in points if isinstance(p.model, Popularity) or not only_ranks(p.model)]
     return [point for point in points if not point.model.needs_ratings]

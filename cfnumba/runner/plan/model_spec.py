@@ -1,5 +1,6 @@
 """From a model's name and parameters, as a file gives them, to the model itself and back."""
 
+import inspect
 import math
 import sys
 from collections.abc import Iterator, Mapping
@@ -15,7 +16,7 @@ from cfnumba.checks import check_names
 from cfnumba.errors import ParameterError
 from cfnumba.models.core.model import Model
 from cfnumba.models.registry import MODELS, model_class
-from cfnumba.models.sklearn_adapter import SklearnAdapter
+from cfnumba.models.sklearn_adapter import SklearnAdapter, as_model
 from cfnumba.runner.plan.experiment import NONE
 from cfnumba.runner.plan.own_code import is_local, load_class
 
@@ -39,7 +40,7 @@ def build_model(spec: Mapping[str, Any], folder: Path = Path(), seed: int | None
         estimator = cls(**parameters)
     except TypeError as error:
         raise ParameterError(f"{error}. Give it beside the model's name.") from None
-    model = estimator if isinstance(estimator, Model) else SklearnAdapter(estimator=estimator)
+    model = as_model(estimator)
     model._check_parameters()
     return model
 
@@ -48,11 +49,11 @@ def spelt_out(spec: Mapping[str, Any]) -> dict[str, Any]:
     """`spec`, with an estimator replaced by its class and the parameters that were set on it."""
     if not isinstance(given := spec["model"], BaseEstimator):
         return dict(spec)
-    defaults = type(given).__init__.__kwdefaults__ or {}
+    defaults = inspect.signature(type(given).__init__).parameters
     changed = {
         name: value
         for name, value in given.get_params(deep=False).items()
-        if name not in defaults or value is not defaults[name]
+        if name not in defaults or value is not defaults[name].default
     }
     return {**changed, **spec, "model": type(given)}
 
@@ -82,6 +83,11 @@ def _build_value(value: Any, folder: Path, seed: int | None) -> Any:
 def stops_early(model: Model) -> bool:
     """Whether a validation set would steer this model's training."""
     return getattr(model, "patience", None) is not None
+
+
+def only_ranks(model: Model) -> bool:
+    """Whether a model that is not yet fitted will predict no ratings, whatever its data."""
+    return not getattr(model, "predicts_ratings", True)
 
 
 def unwrapped(model: Any) -> Any:

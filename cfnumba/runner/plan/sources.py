@@ -16,6 +16,8 @@ from cfnumba.files.tables.ratings import read_ratings
 
 SYNTHETIC = "synthetic"
 
+_TRAIN, _TEST = "train.txt", "test.txt"
+
 
 class Source(NamedTuple):
     ratings: Ratings
@@ -24,10 +26,12 @@ class Source(NamedTuple):
     """Fit to be stored and shown: it never holds a folder's path."""
     file: Path | None = None
     netflix: NetflixData | None = None
+    test_file: Path | None = None
+    """Of a folder that comes split, whose training part is `ratings`."""
 
 
 def load_source(data: Any = None, **reading: Any) -> Source:
-    """Load a file, a MovieLens folder, a Netflix download, a named data set or ratings in memory.
+    """Load a file, a data set's folder, a Netflix download, a named data set or ratings in memory.
 
     None is the generated data. `reading` holds options for `read_ratings`.
     """
@@ -39,7 +43,8 @@ def load_source(data: Any = None, **reading: Any) -> Source:
         netflix = load_netflix(path)
         source = Source(netflix.train, path.resolve().name, netflix=netflix)
     elif file := _ratings_file(path):
-        return Source(read_ratings(file, **reading), _name_of(file), file)
+        test = path / _TEST if file == path / _TRAIN and (path / _TEST).is_file() else None
+        return Source(read_ratings(file, **reading), _name_of(file), file, test_file=test)
     elif str(data) in DATASETS:
         source = Source(load_dataset(str(data)), str(data))
     else:
@@ -77,12 +82,12 @@ def found_from(folder: Path, data: Any) -> Any:
 def _ratings_file(path: Path) -> Path | None:
     if not path.is_dir():
         return path if path.exists() else None
-    inside = (path / archive.ratings for archive in MOVIELENS.values())
+    inside = [*(path / archive.ratings for archive in MOVIELENS.values()), path / _TRAIN]
     return next(filter(Path.is_file, inside), None)
 
 
 def _name_of(file: Path) -> str:
-    """Many sets call their file ratings.dat, so a MovieLens file is named with its folder."""
+    """Many sets call their file ratings.dat or train.txt, so these are named with their folder."""
     folder = file.resolve().parent.name
     known = any((folder, file.name) == (each.folder, each.ratings) for each in MOVIELENS.values())
-    return f"{folder}/{file.name}" if known else file.name
+    return f"{folder}/{file.name}" if known or file.name == _TRAIN else file.name

@@ -5,32 +5,45 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from cfnumba.arrays import Doubles
-from cfnumba.data.ratings import Ratings
 from cfnumba.errors import DataError
 from cfnumba.models.core.model import Model
+from cfnumba.models.core.parameters import SearchSpace
 from cfnumba.runner.plan import model_spec
 from cfnumba.runner.plan.experiment import (
     Experiment,
     Metric,
-    RankingTable,
     TopKTable,
 )
 from cfnumba.runner.plan.fingerprints import code_hash, digest, package_hash
-from cfnumba.runner.plan.folds import Folds
+from cfnumba.runner.plan.folds import Fold, Folds
 from cfnumba.runner.plan.grids import Point, limit_runs
 from cfnumba.runner.plan.own_code import pack
 from cfnumba.runner.store.machine import this_machine
-from cfnumba.runner.store.records import Run, Variant
+from cfnumba.runner.store.records import ERROR_MEASURES, Ranking, Run, Variant
+
+# How many test users get a list when max_users is "auto".
+_USERS_BESIDE_RMSE, _USERS_OF_CLICKS = 2_000, 50_000
 
 
 class Scoring(NamedTuple):
     """What every run of a study measures."""
 
     metrics: tuple[Metric, ...]
-    top_k: TopKTable = TopKTable()
-    ranking: RankingTable = RankingTable()
-    qualifying: bool = False
+    top_k: TopKTable
+    ranking: Ranking
+    qualifying: bool
+
+
+class Search(NamedTuple):
+    """What a run tunes before its final fit, for what, and with what budget."""
+
+    space: SearchSpace
+    metric: str | None
+    n_trials: int
+    timeout: float | None = None
 
 
 class Outcome(NamedTuple):
@@ -50,6 +63,7 @@ class Task:
     jobs: int | None = None
     """Threads. None leaves it to whatever runs the task."""
     optional: bool = False
+    search: Search | None = None
 
     def record(self, **fields: Any) -> Run:
         return Run.model_validate(dict(self.blank) | fields)
@@ -66,6 +80,7 @@ class Task:
 
 
 class Plan(NamedTuple):
+    scoring: Scoring
     variants: list[Variant]
     tasks: list[Task]
     """Fold by fold, so that each fold is made once and its runs can share work."""
@@ -73,45 +88,85 @@ class Plan(NamedTuple):
     """By key: why the data rules out an optional model's run."""
 
 
-def choose_scoring(experiment: Experiment, train: Ratings) -> Scoring:
+def choose_scoring(experiment: Experiment, points: list[Point], fold: Fold) -> Scoring:
     """RMSE and MAE come together, and with anything else that is measured on rated data."""
-    usual: list[Metric] = ["curves"] if train.n_ratings else ["ranking"]
-    metrics = set(experiment.metrics or usual)
-    if train.n_ratings:
+    metrics, tune = set(experiment.metrics or ()), experiment.tune
+    if experiment.metrics is None:
+        if fold.train.n_ratings and not tune:
+            metrics.add("curves")
+        if (
+            not fold.train.n_ratings
+            or "ranking" in experiment.model_fields_set
+            or (tune and tune.metric not in (None, *ERROR_MEASURES))
+            or any(model_spec.only_ranks(point.model) for point in points)
+        ):
+            metrics.add("ranking")
+    if fold.train.n_ratings:
         metrics |= {"rmse", "mae"}
     elif impossible := sorted(metrics & {"rmse", "mae", "curves"}):
         raise DataError(
             f"The metric {impossible[0]} needs rating values, and this data has only users and "
             'items. Use metrics = ["ranking"].'
         )
-    return Scoring(
-        tuple(sorted(metrics)), experiment.top_k, experiment.ranking, experiment.qualifying
+    ranking = choose_ranking(experiment, fold)
+    return Scoring(tuple(sorted(metrics)), experiment.top_k, ranking, experiment.qualifying)
+
+
+def choose_ranking(experiment: Experiment, fold: Fold) -> Ranking:
+    asked, is_rated = experiment.ranking, fold.train.n_ratings > 0
+    usual_users = _USERS_BESIDE_RMSE if is_rated else _USERS_OF_CLICKS
+    return Ranking(
+        cutoffs=list(dict.fromkeys(asked.n)) if isinstance(asked.n, list) else [asked.n],
+        relevant_from=_liked_from(fold) if asked.relevant_from == "liked" else asked.relevant_from,
+        min_ratings=asked.min_ratings,
+        max_users=usual_users if asked.max_users == "auto" else asked.max_users,
+        seed=experiment.split.seed,
     )
 
 
+def _liked_from(fold: Fold) -> float | None:
+    """The lowest rating in the top quarter of the scale, or else of the ratings: 4 of 5 stars."""
+    if fold.train.scale is None or not fold.train.n_ratings:
+        return None
+    sample = fold.train.values[:: len(fold.train) // 1_000_000 + 1]
+    (low, high), ratings = fold.train.scale, sample[~np.isnan(sample)]
+    bar = min(low + 0.75 * (high - low), np.quantile(ratings, 0.75))
+    liked = ratings[(ratings >= bar) & (ratings > low)]
+    # A small test set must still have something to find.
+    return float(liked.min(initial=np.nanmax(fold.test.values)))
+
+
 def plan_runs(
-    points: list[Point], folds: Folds, train: Ratings, scoring: Scoring, jobs: int | None
+    experiment: Experiment, points: list[Point], folds: Folds, first: Fold, jobs: int | None
 ) -> Plan:
-    """Every run of the study. `train` is the first fold's, by which a model may be ruled out."""
+    """Every run of the study. A model may be ruled out by the `first` fold's training data."""
+    scoring, tune = choose_scoring(experiment, points, first), experiment.tune
+    if folds.n_seen == len(first.test) and first.train.n_ratings and not experiment.metrics:
+        # No list can hold an item that was trained on.
+        scoring = scoring._replace(metrics=tuple(m for m in scoring.metrics if m != "ranking"))
     limit_runs(sum(len(point.models) for point in points) * folds.count)
     variants = []
     tasks: dict[str, Task] = {}
     objections: dict[str, str] = {}
     for point in points:
-        own = list(_tasks(point, folds, scoring, point.jobs or jobs))
+        search = Search(point.space, tune.metric, tune.trials) if tune and point.space else None
+        own = list(_tasks(point, folds, scoring, search, point.jobs or jobs))
         keys = [task.blank.key for task in own]
         variants.append(point.variant.model_copy(update={"run_keys": keys}))
         tasks.update(zip(keys, own, strict=True))
-        if objection := point.model._data_problem(train):
+        if objection := point.model._data_problem(first.train):
             if not point.table.optional:
                 raise DataError(objection)
             objections.update(dict.fromkeys(keys, objection))
     if len(objections) == len(tasks):
         raise DataError("\n".join(dict.fromkeys(objections.values())))
-    return Plan(variants, sorted(tasks.values(), key=lambda task: task.blank.fold), objections)
+    by_fold = sorted(tasks.values(), key=lambda task: task.blank.fold)
+    return Plan(scoring, variants, by_fold, objections)
 
 
-def _tasks(point: Point, folds: Folds, scoring: Scoring, jobs: int | None) -> Iterator[Task]:
+def _tasks(
+    point: Point, folds: Folds, scoring: Scoring, search: Search | None, jobs: int | None
+) -> Iterator[Task]:
     machine = this_machine()
     if (sample := point.table.top_k_cases) is not None:
         scoring = scoring._replace(top_k=scoring.top_k.model_copy(update={"max_cases": sample}))
@@ -124,7 +179,7 @@ def _tasks(point: Point, folds: Folds, scoring: Scoring, jobs: int | None) -> It
             "data_hash": folds.hash,
             "code_hash": code_hash(model_spec.classes_in(model)),
         }
-        key = digest(identity, repr(scoring), jobs, machine.versions)
+        key = digest(identity, repr(scoring), model_spec.as_json(search), jobs, machine.versions)
         blank = Run(**identity, key=key, status="failed", threads=0, machine=machine)
         name = f"{point.variant.name}, fold {fold}" if folds.count > 1 else point.variant.name
-        yield Task(name, model, blank, scoring, jobs, point.table.optional)
+        yield Task(name, model, blank, scoring, jobs, point.table.optional, search)

@@ -36,6 +36,11 @@ def caveats(stored: StoredStudy) -> list[Caveat]:
             "favours models with implicit feedback, and a live system would not know it.",
         ): study.held_out_implicit,
         Caveat(
+            "Test pairs were trained on",
+            f"{study.n_seen:,} of them are in the training data too. They flatter an RMSE, and "
+            "are left out of the ranking metrics.",
+        ): study.n_seen > 0,
+        Caveat(
             "Timed side by side",
             "Runs shared the machine, so their times may be longer than they would be alone.",
         ): any(run.side_by_side for run in runs),
@@ -44,7 +49,41 @@ def caveats(stored: StoredStudy) -> list[Caveat]:
     return [caveat for caveat, applies in possible.items() if applies]
 
 
-def describe_split(stored: StoredStudy) -> str:
+def setting(stored: StoredStudy) -> dict[str, str]:
+    """What was measured, and how."""
+    budgets = {run.tuning.n_trials for run in stored.runs.values() if run.tuning}
+    lines = {
+        "Data": stored.study.data.describe(),
+        "Split": _describe_split(stored),
+        "Lists": describe_lists(stored),
+        "Tuning": "".join(
+            f"{n:,} trials on validation data, in each run of a model with anything to tune"
+            for n in budgets
+        ),
+    }
+    return {name: words for name, words in lines.items() if words}
+
+
+def describe_lists(stored: StoredStudy) -> str:
+    if (ranking := stored.study.ranking) is None:
+        return ""
+    sums = next((run.ranked for run in stored.runs.values() if run.ranked), None)
+    words = f"top {' and '.join(map(str, ranking.cutoffs))} of the "
+    if ranking.min_ratings == 0:
+        words += "whole catalogue"
+    else:
+        floor = "the automatic floor" if ranking.min_ratings == "auto" else "a floor"
+        words += f"{sums.n_eligible:,} " if sums else ""
+        words += f"items that pass {floor} (min_ratings={ranking.min_ratings})"
+    if sums and sums.n_available > (ranking.max_users or sums.n_available):
+        words += f", for {ranking.max_users:,} of the {sums.n_available:,} test users"
+        words += f", drawn with seed {ranking.seed}"
+    if ranking.relevant_from is None:
+        return f"{words}; any held-out item is a hit"
+    return f"{words}; a hit is a held-out rating of {ranking.relevant_from:g} or more"
+
+
+def _describe_split(stored: StoredStudy) -> str:
     """With the test ratings that no model could know much about, which weigh on every RMSE."""
     folds = {run.fold: run for run in stored.runs.values() if run.n_test}.values()
     n_test = sum(run.n_test or 0 for run in folds)

@@ -9,7 +9,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from cfnumba.arrays import Doubles, Integers
-from cfnumba.runner.report.charts import Chart, Findings, describe_origin
+from cfnumba.runner.report.findings import Chart, Findings, describe_origin
 from cfnumba.runner.report.results import Result, best_of_each
 from cfnumba.runner.report.style import add_legend, new_figure, plain_log_ticks, wrapped
 from cfnumba.runner.store.records import ACTIVITY_FLOORS, Curve, TopKCurve
@@ -24,7 +24,7 @@ def learning_curves(findings: Findings) -> Iterator[Chart]:
     learners = {
         result: curves
         for result in findings.leaders
-        if (curves := [run.curve for run in result.runs if run.curve and run.curve.seconds[1:]])
+        if (curves := [run.curve for run in result.runs if run.curve and run.curve.train_rmse[1:]])
     }
     if not learners:
         return

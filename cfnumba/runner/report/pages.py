@@ -1,23 +1,30 @@
-"""Putting the report together."""
+"""Putting the report together, as HTML, Markdown and LaTeX."""
 
 import base64
-import os
-import re
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib.figure import Figure
 
+from cfnumba.files.writing import Place
 from cfnumba.progress import stage
-from cfnumba.runner.report import context, curves, standings, sweeps, tables
-from cfnumba.runner.report.charts import Chart, Findings
+from cfnumba.runner.report import context, curves, standings, sweeps
+from cfnumba.runner.report.escaping import Verbatim, latex, markdown
+from cfnumba.runner.report.findings import Chart, Findings
+from cfnumba.runner.report.references import references
 from cfnumba.runner.report.results import gather_results
-from cfnumba.runner.report.style import styled, to_png
+from cfnumba.runner.report.style import styled, to_pdf, to_png
+from cfnumba.runner.report.tables import detail_tables, main_tables
 from cfnumba.runner.store.folder import load_study, open_folder
+from cfnumba.runner.store.tables import StoredStudy
 from cfnumba.text import printable
 
 # Each yields the figures that the study can support, which may be none.
-_FIGURES = (
+_FIGURES: tuple[Callable[[Findings], Iterator[Chart]], ...] = (
     standings.rmse_by_model,
     standings.ranking_by_model,
     sweeps.sweeps,
@@ -26,74 +33,107 @@ _FIGURES = (
     curves.rmse_against_time,
     curves.rmse_by_activity,
 )
-_MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|:(?=//)")
+_FORMATS: dict[str, dict[str, Any]] = {
+    "html": {"autoescape": True},
+    "md": {"finalize": markdown},
+    "tex": {
+        "finalize": latex,
+        # LaTeX has its own use for braces.
+        **{"variable_start_string": "((", "variable_end_string": "))"},
+        **{"block_start_string": "<%", "block_end_string": "%>"},
+    },
+}
 
 
-def write_report(folder: str | os.PathLike[str]) -> Path:
-    """Write report.html, README.md and figures/ into a study's folder. Returns the HTML page."""
+def write_report(folder: Place) -> Path:
+    """Write a study's pages, figures, LaTeX tables and references again from its stored runs.
+
+    Parameters
+    ----------
+    folder
+        The folder that `run_experiment` or `compare` wrote.
+
+    Returns
+    -------
+    Path
+        The HTML page.
+    """
     stored, out = load_study(folder), open_folder(folder)
-    findings = Findings(stored.study, gather_results(stored))
-    charts = _draw(findings)
-    pngs = {each.name: to_png(each.figure) for each in charts}
-    files = [out.write(f"figures/{name}.png", png) for name, png in pngs.items()]
-    content = {
-        "study": stored.study,
-        "data": stored.study.data.describe(),
-        "split": context.describe_split(stored),
-        "caveats": context.caveats(stored),
-        "provenance": context.provenance(stored),
-        "results": tables.results_table(findings),
-        "published": tables.published_table(findings),
-        "top_k": tables.top_k_table(findings),
-        "differences": tables.differences_table(findings),
-        "parameters": tables.parameters_table(findings),
-        "embedded": {name: base64.b64encode(png).decode() for name, png in pngs.items()},
-        "figures": list(zip(charts, files, strict=True)),
-    }
-    page = out.write("report.html", _render_html(content))
-    out.write("README.md", _render_markdown(content | {"page": page.name}))
-    for earlier in set(out.path.glob("figures/*")) - set(files):
-        out.remove(earlier)
-    return page
+    out.check("figures/*", "tables/*")
+    findings, written = Findings(stored.study, gather_results(stored)), set()
+
+    def write(name: str, content: bytes) -> Verbatim:
+        """Returns the name that it got, which is another if the user's own file has this one."""
+        written.add(path := out.write(name, content))
+        return Verbatim(path.relative_to(out.path).as_posix())
+
+    figures = []
+    with stage("Drawing the figures"):
+        for chart in _draw(findings):
+            png = to_png(chart.figure)
+            files = {"png": write(f"figures/{chart.name}.png", png)}
+            files["pdf"] = write(f"figures/{chart.name}.pdf", to_pdf(chart.figure))
+            figures.append({**chart._asdict(), **files, "base64": base64.b64encode(png).decode()})
+    content = _content(stored, findings) | {"figures": figures}
+    page = write("report.html", _render("report.html", content).encode())
+    # An indented block is literal, so the command is the one thing that needs no escaping.
+    more = {"page": page, "command": Verbatim(printable(stored.study.command))}
+    write("README.md", _render("README.md", content | more).encode())
+
+    tables = [
+        write(f"tables/{each.name}.tex", _render("table.tex", content | {"table": each}).encode())
+        for each in main_tables(replace(findings, on_paper=True))
+    ]
+    cited = references(stored)
+    bibliography = cited and Verbatim(write("references.bib", cited.encode()).removesuffix(".bib"))
+    more = {"table_files": tables, "bibliography": bibliography}
+    write("report.tex", _render("report.tex", content | more).encode())
+    for earlier in *out.path.glob("figures/*"), *out.path.glob("tables/*"):
+        if earlier not in written:
+            out.remove(earlier)
+    return out.path / page
+
+
+def notebook_page(stored: StoredStudy, runs: str) -> str:
+    """The report's head and tables, and folded away below them the HTML of the `runs`."""
+    content = _content(stored, Findings(stored.study, gather_results(stored)))
+    return _render("notebook.html", content | {"runs": runs})
+
+
+class Gallery(dict[str, Figure]):
+    """A study's figures by name."""
+
+    def __init__(self, stored: StoredStudy) -> None:
+        charts = _draw(Findings(stored.study, gather_results(stored)))
+        super().__init__({chart.name: chart.figure for chart in charts})
+
+    def _repr_html_(self) -> str:
+        images = (base64.b64encode(to_png(figure)).decode() for figure in self.values())
+        return "".join(f'<img width="800" src="data:image/png;base64,{each}">' for each in images)
 
 
 def _draw(findings: Findings) -> list[Chart]:
-    charts: list[Chart] = []
-    with stage("Drawing the report", len(_FIGURES)) as advance, styled():
-        for draw in _FIGURES:
-            charts += draw(findings)
-            advance(1)
-    return charts
+    with styled():
+        return [chart for draw in _FIGURES for chart in draw(findings)]
 
 
-def _render_html(content: dict[str, Any]) -> bytes:
-    return _templates(autoescape=True).get_template("report.html.j2").render(content).encode()
+def _content(stored: StoredStudy, findings: Findings) -> dict[str, Any]:
+    return {
+        "study": stored.study,
+        "setting": context.setting(stored),
+        "caveats": context.caveats(stored),
+        "provenance": context.provenance(stored),
+        "tables": list(main_tables(findings)),
+        "details": list(detail_tables(findings)),
+    }
 
 
-def _render_markdown(content: dict[str, Any]) -> bytes:
-    # An indented block is literal, so the command is the one thing that needs no escaping.
-    command = _Verbatim(printable(content["study"].command))
-    template = _templates(finalize=_escape_markdown).get_template("README.md.j2")
-    return template.render(content, command=command).encode()
+def _render(name: str, content: dict[str, Any]) -> str:
+    return _templates(name.rpartition(".")[2]).get_template(f"{name}.j2").render(content)
 
 
-def _templates(**escaping: Any) -> Environment:
-    return Environment(
-        loader=PackageLoader(__package__),
-        undefined=StrictUndefined,
-        keep_trailing_newline=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        **escaping,
-    )
-
-
-class _Verbatim(str):
-    """Text that goes into Markdown as it is."""
-
-
-def _escape_markdown(value: Any) -> str:
-    if isinstance(value, _Verbatim):
-        return value
-    text = _MARKDOWN_SYNTAX.sub(r"\\\g<0>", printable(str(value)))
-    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+@cache
+def _templates(kind: str) -> Environment:
+    layout = dict.fromkeys(("trim_blocks", "lstrip_blocks", "keep_trailing_newline"), True)
+    options = layout | _FORMATS[kind]
+    return Environment(loader=PackageLoader(__package__), undefined=StrictUndefined, **options)

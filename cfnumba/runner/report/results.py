@@ -7,7 +7,14 @@ from functools import cached_property
 import numpy as np
 from pydantic import JsonValue
 
-from cfnumba.runner.store.records import Published, Run, TopKCurve, Variant, describe_value
+from cfnumba.runner.store.records import (
+    ERROR_MEASURES,
+    Published,
+    Run,
+    TopKCurve,
+    Variant,
+    describe_value,
+)
 from cfnumba.runner.store.tables import StoredStudy
 
 
@@ -54,11 +61,16 @@ class Result:
             n_cases=sum(curve.n_cases or 0 for curve in curves) // len(curves),
         )
 
+    def loss(self, measure: str) -> float:
+        """Sorts the best first, and last those that lack the metric."""
+        sign = 1 if measure in ERROR_MEASURES else -1
+        return sign * self.mean(measure) if self.has(measure) else math.inf
+
     @cached_property
     def standing(self) -> tuple[float, float]:
         """Sorts the best first: by RMSE, and then those that only rank, by NDCG."""
-        rmse, ndcg = np.nan_to_num([self.mean("rmse"), -self.mean("ndcg")], nan=math.inf)
-        return rmse, ndcg
+        ndcg = next((key for key in self.runs[0].metrics if key.startswith("ndcg")), "ndcg")
+        return self.loss("rmse"), self.loss(ndcg)
 
 
 def gather_results(stored: StoredStudy) -> list[Result]:
@@ -67,12 +79,18 @@ def gather_results(stored: StoredStudy) -> list[Result]:
     return [Result(variant, runs) for variant, runs in finished if runs]
 
 
+def best_first(results: list[Result], measure: str) -> list[Result]:
+    """Those that have the metric."""
+    return sorted((each for each in results if each.has(measure)), key=lambda r: r.loss(measure))
+
+
 def best_of_each(results: list[Result], measure: str | None = "rmse") -> list[Result]:
-    """The best point of each model's grid, best first, of those that have `measure`."""
+    """The best point of each model's grid, best first: by a metric, or with None by any."""
     best: dict[str, Result] = {}
-    for result in sorted(results, key=lambda result: result.standing):
-        if measure is None or result.has(measure):
-            best.setdefault(result.label, result)
+    for result in (
+        best_first(results, measure) if measure else sorted(results, key=lambda r: r.standing)
+    ):
+        best.setdefault(result.label, result)
     return list(best.values())
 
 

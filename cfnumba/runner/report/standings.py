@@ -2,11 +2,9 @@
 
 from collections.abc import Iterator
 
-from cfnumba.runner.report.charts import Chart, Findings, about_whiskers
+from cfnumba.runner.report.findings import Chart, Findings, about_whiskers, describe_origin
 from cfnumba.runner.report.paired import CONFIDENCE, paired_difference
-from cfnumba.runner.report.results import best_of_each
 from cfnumba.runner.report.style import INK, new_rows
-from cfnumba.runner.store.records import RANKING_MEASURES
 
 
 def rmse_by_model(findings: Findings) -> Iterator[Chart]:
@@ -29,32 +27,36 @@ def rmse_by_model(findings: Findings) -> Iterator[Chart]:
             " On the right, each model is paired with the one above it, on the same test users. "
             "An interval that crosses zero leaves their order open."
         )
-    if len(leaders) < sum(result.has("rmse") for result in findings.results):
-        caption += " Each model is at its setting with the lowest test RMSE, which flatters it."
+    caption += _about_grids(findings, "rmse")
     yield findings.chart("rmse-by-model", "RMSE by model", caption, figure)
 
 
 def ranking_by_model(findings: Findings) -> Iterator[Chart]:
-    rankers = sorted(best_of_each(findings.results, "ndcg"), key=lambda each: -each.mean("ndcg"))
-    if not rankers:
+    ranking, ndcg = findings.study.ranking, findings.key("ndcg")
+    if not ranking or not (ours := findings.best_of_each(ndcg)):
         return
-    n = findings.study.ranking_n
-    measures = [
-        name for name in ("ndcg", "precision", "recall", "coverage") if rankers[0].has(name)
-    ]
-    figure, panels = new_rows([each.name for each in rankers], len(measures))
+    n = ranking.cutoffs[0]
+    theirs = [each for each in findings.study.published if each.n == n and not each.other_data]
+    theirs.sort(key=lambda each: -each.ranking.get("ndcg", 0))
+    names = [each.name for each in ours] + [f"{each.label} (published)" for each in theirs]
+    measures = ["ndcg", "recall"] + ["precision", "coverage"] * (not theirs)
+    measures = [name for name in measures if ours[0].has(ranking.key(name))]
+    figure, panels = new_rows(names, len(measures))
     for panel, measure in zip(panels, measures, strict=True):
-        panel.barh(
-            range(len(rankers)),
-            [result.mean(measure) for result in rankers],
-            height=0.6,
-            xerr=[result.spread(measure) for result in rankers],
-            color=[findings.look(result.label)["color"] for result in rankers],
-            ecolor=INK,
-        )
-        panel.set_xlabel(f"{RANKING_MEASURES[measure]}@{n}")
-    caption = (
-        f"Each user's top {n} from the whole catalogue, against their held-out items. Higher is "
-        f"better.{about_whiskers(rankers, 'ndcg')}"
-    )
+        key = ranking.key(measure)
+        for row, result in enumerate(ours):
+            color = findings.look(result.label)["color"]
+            panel.barh(row, result.mean(key), 0.6, xerr=result.spread(key), color=color, ecolor=INK)
+        for row, each in enumerate(theirs, len(ours)):
+            color = findings.look(each.label)["color"]
+            panel.barh(row, each.ranking.get(measure, 0), 0.6, color="white", edgecolor=color)
+        panel.set_xlabel(findings.heading(key))
+    caption = f"Each user's top {n}, against their held-out items. Higher is better."
+    caption += about_whiskers(ours, ndcg) + _about_grids(findings, ndcg)
+    caption += f" Hollow bars are {describe_origin(theirs)}." * bool(theirs)
     yield findings.chart("ranking", "Ranking", caption, figure)
+
+
+def _about_grids(findings: Findings, key: str) -> str:
+    swept = len(findings.best_of_each(key)) < sum(each.has(key) for each in findings.results)
+    return " Each model is at its best setting on the test data, which flatters it." * swept

@@ -52,6 +52,7 @@ _SETTINGS: dict[str, Any] = {
     "ytick.color": INK,
     "lines.linewidth": 1.4,
     "lines.markersize": 5,
+    "pdf.fonttype": 42,  # Publishers refuse Type 3 fonts.
     "legend.frameon": False,
     "figure.constrained_layout.wspace": 0.05,
 }
@@ -118,6 +119,13 @@ def plain_log_ticks(axis: Axis) -> None:
     axis.set_major_locator(LogLocator(subs=(1,) if high / low > 300 else (1, 2, 5)))
     axis.set_minor_locator(NullLocator())
     axis.set_major_formatter("{x:g}")
+
+
+def to_pdf(figure: Figure) -> bytes:
+    drawn = io.BytesIO()
+    with styled():
+        figure.savefig(drawn, format="pdf", metadata={"CreationDate": None})
+    return drawn.getvalue()
 
 
 def to_png(figure: Figure) -> bytes:

@@ -12,10 +12,10 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from pydantic import JsonValue
 
-from cfnumba.runner.report.charts import Chart, Findings, about_whiskers, describe_origin
+from cfnumba.runner.report.findings import Chart, Findings, about_whiskers, describe_origin
 from cfnumba.runner.report.results import Result, best_of_each, describe_setting
 from cfnumba.runner.report.style import add_legend, new_figure, wrapped
-from cfnumba.runner.store.records import RANKING_MEASURES, Published, describe_value
+from cfnumba.runner.store.records import Published, describe_value
 
 _DASHES = ("-", "--", "-.", (0, (6, 1, 1, 1, 1, 1)))
 _CHARACTERS_ACROSS = 72
@@ -66,12 +66,12 @@ class _Ruler:
 
 
 def sweeps(findings: Findings) -> Iterator[Chart]:
-    measure = "rmse" if findings.leaders else "ndcg"
-    scored = [result for result in findings.results if result.has(measure)]
-    for parameter in _worth_drawing(scored):
-        yield _sweep(findings, scored, parameter, measure)
-        if parameter == "k":
-            yield _time_by_k(findings, scored)
+    for measure in findings.headlines:
+        scored = [result for result in findings.results if result.has(measure)]
+        for parameter in _worth_drawing(scored):
+            yield _sweep(findings, scored, parameter, measure)
+    if findings.headlines and "k" in _worth_drawing(findings.results):
+        yield _time_by_k(findings, findings.results)
 
 
 def _worth_drawing(results: list[Result]) -> list[str]:
@@ -89,7 +89,7 @@ def _sweep(findings: Findings, results: list[Result], parameter: str, measure: s
     published = [each for each in findings.study.published if each.rmse and measure == "rmse"]
     if not any(each.parameter == parameter for each in published):
         published = []
-    series = _series(results, parameter)
+    series = _series(results, parameter, measure)
     figure, panels = new_figure(3.2, 2 if published else 1)
     lines = _draw_series(findings, panels[0], series, parameter, measure, len(panels))
     swept = {each.label for each in series}
@@ -103,16 +103,19 @@ def _sweep(findings: Findings, results: list[Result], parameter: str, measure: s
         drawn = {result.label for result in results}
         lines |= {f"{label} (published)": theirs[label] for label in theirs if label not in drawn}
         caption += f" On the right, on an axis of its own: {describe_origin(published)}."
-    shown = "RMSE" if measure == "rmse" else RANKING_MEASURES[measure]
+    shown = findings.heading(measure)
     panels[0].set_ylabel(f"Test {shown}")
     add_legend(figure, lines)
-    name = f"{measure}-by-{re.sub('[^a-z0-9]+', '-', _axis_name(parameter).lower())[:60]}"
+    words = f"{measure.partition('@')[0]} by {_axis_name(parameter).lower()}"
+    name = re.sub("[^a-z0-9]+", "-", words)[:60]
     return findings.chart(name, f"{shown} by {_axis_name(parameter)}", caption.strip(), figure)
 
 
 def _time_by_k(findings: Findings, results: list[Result]) -> Chart:
     figure, (panel,) = new_figure(2.8)
-    lines = _draw_series(findings, panel, _series(results, "k"), "k", "fit_seconds", 1)
+    lines = _draw_series(
+        findings, panel, _series(results, "k", findings.headlines[0]), "k", "fit_seconds", 1
+    )
     panel.set(ylabel="Fit time (s)", ylim=(0, None))
     add_legend(figure, lines)
     caption = "The whole fit, with the search for neighbours." + about_whiskers(
@@ -121,10 +124,10 @@ def _time_by_k(findings: Findings, results: list[Result]) -> Chart:
     return findings.chart("time-by-k", "Time by k", caption, figure)
 
 
-def _series(results: list[Result], parameter: str) -> list[_Series]:
+def _series(results: list[Result], parameter: str, measure: str) -> list[_Series]:
     """A line for each model and setting of its other parameters or, if many, their best."""
     by_model: dict[str, dict[str, list[Result]]] = defaultdict(lambda: defaultdict(list))
-    for result in sorted(results, key=lambda result: result.standing):
+    for result in sorted(results, key=lambda result: result.loss(measure)):
         if parameter in result.variant.varied:
             others = {k: v for k, v in result.variant.varied.items() if k != parameter}
             name = result.variant.model_copy(update={"varied": others}).name
@@ -133,7 +136,7 @@ def _series(results: list[Result], parameter: str) -> list[_Series]:
     for label, groups in by_model.items():
         if len(groups) > len(_DASHES):
             best: dict[str, Result] = {}
-            for result in sorted(itertools.chain(*groups.values()), key=lambda r: r.standing):
+            for result in sorted(itertools.chain(*groups.values()), key=lambda r: r.loss(measure)):
                 best.setdefault(describe_value(result.variant.varied[parameter]), result)
             groups = {f"{label}, best of the other settings": list(best.values())}
         for dashes, (name, points) in zip(_DASHES, groups.items(), strict=False):

@@ -1,13 +1,21 @@
 """The report's tables, as plain text that each kind of page escapes in its own way."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from cfnumba.runner.report.charts import Findings
-from cfnumba.runner.report.paired import CONFIDENCE, Difference, paired_difference
-from cfnumba.runner.report.results import Result, counterpart, describe_setting
-from cfnumba.runner.store.records import RANKING_MEASURES, Published, describe_value
+import numpy as np
+
+from cfnumba.runner.report.findings import Findings
+from cfnumba.runner.report.paired import CONFIDENCE, paired_difference
+from cfnumba.runner.report.results import (
+    Result,
+    best_first,
+    best_of_each,
+    counterpart,
+    describe_setting,
+)
+from cfnumba.runner.store.records import ERROR_MEASURES, RANKING_MEASURES, describe_settings
 
 _TIMINGS = {
     "fit_seconds": "Fit (s)",
@@ -15,135 +23,226 @@ _TIMINGS = {
     "predict_seconds": "Predict (s)",
 }
 _TOP_K_RANKS = (0, 0.002, 0.01, 0.02)
+_MOST_ROWS_ON_PAPER = 40
+
+
+class Cell(NamedTuple):
+    text: str
+    is_best: bool = False
+    is_worse: bool = False
+    """Significantly, than the best."""
 
 
 class Table(NamedTuple):
+    name: str
+    """Of its file."""
     title: str
     caption: str
-    columns: dict[str, list[str]]
-    n_text_columns: int = 1
+    headings: list[str]
+    rows: list[list[Cell]]
+    n_text_columns: int
     """The columns after these hold numbers."""
 
-    @property
-    def rows(self) -> list[tuple[str, ...]]:
-        return list(zip(*self.columns.values(), strict=True))
+
+Row = dict[str, str | Cell]
 
 
-def results_table(findings: Findings) -> Table:
-    """A row for each variant, best first. A column in which nothing was measured is left out."""
-    results = sorted(findings.results, key=lambda result: result.standing)
-    versus = "Gap to the best"
-    cells: dict[str, Callable[[Result], str]] = {
-        "Model": lambda result: result.name,
-        "RMSE": lambda result: _with_spread(result, "rmse"),
-        versus: lambda result: (
-            "" if result is results[0] else _interval(paired_difference(result, results[0]))
-        ),
-        "MAE": lambda result: _decimals(result.mean("mae")),
-    }
-    columns = {heading: list(map(cell, results)) for heading, cell in cells.items()}
-    for measure, name in RANKING_MEASURES.items():
-        columns[f"{name}@{findings.study.ranking_n}"] = [
-            _with_spread(each, measure) if measure == "ndcg" else _decimals(each.mean(measure))
-            for each in results
-        ]
-    for measure, heading in _TIMINGS.items():
-        columns[heading] = [_timing(each, measure) for each in results]
-    peaks = (max(each.values("peak_memory_mb"), default=None) for each in results)
-    columns["Peak (MB)"] = ["" if peak is None else f"{peak:,}" for peak in peaks]
-    columns["Runs"] = [_count_runs(each) for each in results]
-    columns = {heading: column for heading, column in columns.items() if any(column)}
-    return Table("Results", _about_results(findings, paired=versus in columns), columns)
+def _table(
+    name: str, title: str, rows: list[Row], notes: Mapping[str, object], n_text_columns: int = 1
+) -> Iterator[Table]:
+    """The table, if it has rows, with the columns that hold anything and the notes that apply."""
+    cells = [{k: v if isinstance(v, Cell) else Cell(v) for k, v in row.items()} for row in rows]
+    every = dict.fromkeys(heading for row in rows for heading in row)
+    headings = [each for each in every if any(each in row and row[each].text for row in cells)]
+    caption = " ".join(note for note, applies in notes.items() if applies)
+    if rows:
+        grid = [[row.get(heading, Cell("")) for heading in headings] for row in cells]
+        yield Table(name, title, caption, headings, grid, n_text_columns)
 
 
-def _about_results(findings: Findings, *, paired: bool) -> str:
-    runs = [run for result in findings.results for run in result.runs]
+def main_tables(findings: Findings) -> Iterator[Table]:
+    for tables in _results, _lists, _known_and_unknown, _top_k, _published:
+        yield from tables(findings)
+
+
+def detail_tables(findings: Findings) -> Iterator[Table]:
+    for tables in _differences, _tuning, _parameters:
+        yield from tables(findings)
+
+
+def _results(findings: Findings) -> Iterator[Table]:
+    """A row for each variant, best first."""
+    keys = ["rmse", "mae"] if findings.leaders else []
+    keys += [findings.key(name) for name in ("ndcg", "recall")[: 1 if keys else 2]]
+    results, rows, notes = _scores(findings, findings.results, keys, with_gaps=keys[:1])
+    for result, row in zip(results, rows, strict=True):
+        row |= {heading: _timing(result, measure) for measure, heading in _TIMINGS.items()}
+        if not findings.on_paper:
+            peak = max(result.values("peak_memory_mb"), default=None)
+            done, planned = len(result.runs), len(result.variant.run_keys)
+            row["Peak (MB)"] = "" if peak is None else f"{peak:,}"
+            row["Runs"] = str(done) if done == planned else f"{done} of {planned}"
+    runs = [run for result in results for run in result.runs]
     reused = dict.fromkeys(step.name for run in runs for step in run.preparation if step.reused)
-    sentences = {
-        "Figures are means over the runs, ± one standard deviation.": (
-            len(runs) > len(findings.results)
-        ),
-        f"A gap is a paired {CONFIDENCE:.0%} interval for the difference in RMSE, over test users "
-        "and any seeds.": paired,
-        "No time includes compiling.": True,
+    notes |= {
+        "No time includes compiling or tuning.": True,
         f"† Includes shared preparation ({', '.join(reused)}), which was computed once and is "
-        "counted at what it took then.": bool(reused),
+        "counted at what it took then.": reused,
         "‡ Timed side by side with other runs.": any(run.side_by_side for run in runs),
     }
-    return " ".join(sentence for sentence, applies in sentences.items() if applies)
+    return _table("results", "Results", rows, notes)
 
 
-def differences_table(findings: Findings) -> Table | None:
+def _lists(findings: Findings) -> Iterator[Table]:
+    for n in findings.study.ranking.cutoffs if findings.study.ranking else ():
+        names = dict.fromkeys(["ndcg", "recall", *RANKING_MEASURES])
+        keys = [findings.key(name, n) for name in names]
+        _, rows, notes = _scores(findings, best_first(findings.results, keys[0]), keys, keys[:2])
+        yield from _table(f"lists-of-{n}", f"Lists of {n}", rows, notes)
+
+
+def _scores(
+    findings: Findings, results: list[Result], keys: list[str], with_gaps: list[str]
+) -> tuple[list[Result], list[Row], dict[str, object]]:
+    """A row of these metrics for each result, in the order of the first, and notes on them."""
+    results = sorted(results, key=lambda each: (each.loss(keys[0]), each.standing))
+    if too_many := findings.on_paper and len(results) > _MOST_ROWS_ON_PAPER:
+        results = best_of_each(results, keys[0])
+    rows: list[Row] = [{"Model": result.name} for result in results]
+    paired = False
+    for key in keys:
+        best = min(results, key=lambda each: each.loss(key), default=None)
+        for result, row in zip(results, rows, strict=True):
+            assert best is not None
+            gap = None if result is best else paired_difference(result, best, key)
+            is_best = result.has(key) and result.loss(key) == best.loss(key) and len(rows) > 1
+            text = _with_spread(result, key) if key in with_gaps else _decimals(result.mean(key))
+            row[heading := findings.heading(key)] = Cell(text, is_best, bool(gap and gap.is_clear))
+            paired |= gap is not None
+            if key in with_gaps and not findings.on_paper:
+                ends = (abs(gap.mean) + side * gap.margin for side in (-1, 1) if gap)
+                interval = " to ".join(map(_decimals, ends)).replace("-", "−")
+                row[f"{heading.partition('@')[0]} gap"] = interval
+    pairing = f"paired {CONFIDENCE:.0%} interval over test users and any seeds"
+    return results, rows, {
+        "Each model is at its best setting.": too_many,
+        "Figures are means over the runs, ± one standard deviation.": any(
+            result.runs[1:] for result in results
+        ),
+        "The best figure is bold.": rows[1:],
+        f"A gap is the distance from it, as a {pairing}.": paired and not findings.on_paper,
+        f"* Significantly worse than the best, by a {pairing}.": paired and findings.on_paper,
+    }  # fmt: skip
+
+
+def _known_and_unknown(findings: Findings) -> Iterator[Table]:
+    rows: list[Row] = [{"Model": result.name} for result in findings.results]
+    counts = []
+    for key in findings.headlines:
+        for result, row in zip(findings.results, rows, strict=True):
+            parts = [run.known_and_unknown(key) for run in result.runs if key in run.metrics]
+            sums, sizes = np.mean([each for each in parts if each] or np.zeros((1, 2, 2)), axis=0)
+            if sizes.all():
+                figures = (sums / sizes) ** (0.5 if key == "rmse" else 1)
+                for who, figure in zip(("known", "unknown"), figures, strict=True):
+                    row[f"{findings.heading(key)}, {who}"] = _decimals(figure)
+                what = "test ratings" if key == "rmse" else "lists"
+                counts.append(f"They have {sizes[1] / sizes.sum():.1%} of the {what}.")
+    notes = dict.fromkeys(["An unknown user has no row in the training data.", *counts], True)
+    rows = [row for row in rows if len(row) > 1]
+    return _table("known-and-unknown", "Known and unknown users", rows, notes)
+
+
+def _differences(findings: Findings) -> Iterator[Table]:
     """Every model against every better one."""
-    leaders = findings.leaders
-    columns = {
-        f"− {better.name}": [
-            _margin(paired_difference(worse, better)) if row > place else ""
-            for row, worse in enumerate(leaders[1:], 1)
-        ]
-        for place, better in enumerate(leaders[:-1])
-    }
-    if len(leaders) < 3 or not any(map(any, columns.values())):
-        return None
-    caption = (
-        f"The row's RMSE less the column's, with its paired {CONFIDENCE:.0%} interval. A ~ marks "
-        "one that includes zero. Each stands alone: none is widened for the number of comparisons."
-    )
-    names = {"Model": [result.name for result in leaders[1:]]}
-    return Table("Differences between every two models", caption, names | columns)
-
-
-def published_table(findings: Findings) -> Table | None:
-    rows = []
-    for each in findings.study.published:
-        for value, rmse in zip(each.values or [None], each.rmse, strict=False):
-            ours = counterpart(each, value, findings.results)
-            setting = (
-                each.parameter and f", {each.parameter}={describe_setting(each.parameter, value)}"
-            )
-            measured = _with_spread(ours, "rmse") if ours else ""
-            rows.append((each.label + (setting or ""), _origin(each), _decimals(rmse), measured))
-    if not rows:
-        return None
-    caption = "The published figures were not measured here."
-    if any(each.other_data for each in findings.study.published):
-        caption += " Where the data differs, compare the order of the models and not their RMSEs."
-    headings = ("Model", "Published in", "Published RMSE", "RMSE here")
-    columns = dict(zip(headings, map(list, zip(*rows, strict=True)), strict=True))
-    return Table("Beside the published figures", caption, columns, n_text_columns=2)
-
-
-def top_k_table(findings: Findings) -> Table | None:
-    curves = {each.name: each.top_k for each in findings.results if each.top_k}
-    if not curves:
-        return None
-    for each in findings.study.published:
-        if each.top_k:
-            curves[f"{each.label}, published in {_origin(each)}"] = each.top_k
-    shares = [dict(zip(curve.ranks, curve.shares, strict=True)) for curve in curves.values()]
-    columns = {
-        f"{100 * rank:g}%": [f"{each[rank]:.3f}" if rank in each else "" for each in shares]
-        for rank in _TOP_K_RANKS
-    }
-    caption = "The share of cases that had at most so many of the random items ranked ahead."
-    return Table("Points on the top-K curve", caption, {"Model": list(curves)} | columns)
-
-
-def _origin(published: Published) -> str:
-    return f"{published.source}, {published.data}" + " (other data)" * published.other_data
-
-
-def parameters_table(findings: Findings) -> Table:
-    fixed = {
-        result.label: ", ".join(
-            f"{name}={describe_value(value)}"
-            for name, value in result.runs[0].parameters.items()
-            if name not in result.variant.varied and name not in ("random_state", "n_jobs")
+    for key in findings.headlines:
+        leaders = findings.best_of_each(key)
+        rows: list[Row] = [{"Model": result.name} for result in leaders[1:]]
+        for place, (worse, row) in enumerate(zip(leaders[1:], rows, strict=True), 1):
+            for better in leaders[:place]:
+                if gap := paired_difference(worse, better, key):
+                    text = f"{abs(gap.mean):.4f} ± {gap.margin:.4f}"
+                    row[f"Against {better.name}"] = "~ " * (not gap.is_clear) + text
+        note = (
+            f"How much worse the row is than the column, with a paired {CONFIDENCE:.0%} interval. "
+            "A ~ marks one that includes zero. None is widened for the number of comparisons."
         )
-        for result in findings.results
+        if rows[1:] and len(rows[-1]) > 1:
+            title = f"{findings.heading(key)} between every two models"
+            yield from _table("differences", title, rows, {note: True})
+
+
+def _published(findings: Findings) -> Iterator[Table]:
+    rows: list[Row] = []
+    for each in findings.study.published:
+        n = each.n or 0
+        points = [(v, {"rmse": x}) for v, x in zip(each.values or [None], each.rmse, strict=False)]
+        if each.ranking:
+            points.append((None, {f"{name}@{n}": x for name, x in each.ranking.items()}))
+        for value, figures in points:
+            setting = (
+                each.parameter and f"{each.parameter}={describe_setting(each.parameter, value)}"
+            )
+            row: Row = {"Model": ", ".join(filter(None, [each.label, setting]))}
+            row["Published in"] = each.origin
+            ours = counterpart(each, value, findings.results)
+            for measure, figure in figures.items():
+                key = (
+                    measure if measure in ERROR_MEASURES else findings.key(measure.split("@")[0], n)
+                )
+                row[f"Published {findings.heading(measure)}"] = _decimals(figure)
+                row[f"{findings.heading(measure)} here"] = _with_spread(ours, key) if ours else ""
+            rows.append(row)
+    notes = {
+        "The published figures were not measured here.": True,
+        "Where the data differs, compare the order of the models and not their figures.": any(
+            each.other_data for each in findings.study.published
+        ),
     }
-    columns = {"Model": list(fixed), "Parameters": list(fixed.values())}
-    return Table("Parameters", "Those that the study does not vary.", columns, n_text_columns=2)
+    return _table("published", "Beside the published figures", rows, notes, n_text_columns=2)
+
+
+def _top_k(findings: Findings) -> Iterator[Table]:
+    curves = {each.name: each.top_k for each in findings.results if each.top_k}
+    for each in findings.study.published if curves else ():
+        if each.top_k:
+            curves[f"{each.label}, published in {each.origin}"] = each.top_k
+    rows: list[Row] = []
+    for name, curve in curves.items():
+        at = {rank: f"{share:.3f}" for rank, share in zip(curve.ranks, curve.shares, strict=True)}
+        rows.append({"Model": name, **{f"{100 * r:g}%": at.get(r, "") for r in _TOP_K_RANKS}})
+    note = "The share of cases that had at most so many of the random items ranked ahead."
+    return _table("top-k", "Points on the top-K curve", rows, {note: True})
+
+
+def _tuning(findings: Findings) -> Iterator[Table]:
+    rows: list[Row] = [
+        {
+            "Model": f"{result.name} (fold {run.fold}, seed {run.seed})",
+            "Chosen": describe_settings(run.tuning.settings) or "the defaults",
+            "For": run.tuning.metric.upper(),
+            "Untuned": _decimals(run.tuning.untuned),
+            "Tuned": _decimals(run.tuning.best),
+            "Trials": f"{run.tuning.n_trials} ({run.tuning.n_pruned} pruned)",
+            "Seconds": f"{run.tuning.seconds:,.1f}",
+        }
+        for result in findings.results
+        for run in result.runs
+        if run.tuning
+    ]
+    note = "These figures are on the validation data."
+    return _table("tuning", "Tuning", rows, {note: True}, n_text_columns=2)
+
+
+def _parameters(findings: Findings) -> Iterator[Table]:
+    rows: dict[str, Row] = {}
+    for result in findings.results:
+        tuned = (name for run in result.runs if run.tuning for name in run.tuning.settings)
+        varied = {*result.variant.varied, *tuned, "random_state", "n_jobs"}
+        fixed = {name: v for name, v in result.runs[0].parameters.items() if name not in varied}
+        rows[result.label] = {"Model": result.label, "Parameters": describe_settings(fixed)}
+    note = "Those that the study neither varies nor tunes."
+    return _table("parameters", "Parameters", [*rows.values()], {note: True}, n_text_columns=2)
 
 
 def _decimals(value: float) -> str:
@@ -155,19 +254,6 @@ def _with_spread(result: Result, measure: str) -> str:
     return " ± ".join(filter(None, figures))
 
 
-def _interval(difference: Difference | None) -> str:
-    if difference is None:
-        return ""
-    mean, margin = difference
-    return f"{mean - margin:.4f} to {mean + margin:.4f}".replace("-", "−")
-
-
-def _margin(difference: Difference | None) -> str:
-    if difference is None:
-        return ""
-    return "~ " * (not difference.is_clear) + f"{difference.mean:.4f} ± {difference.margin:.4f}"
-
-
 def _timing(result: Result, measure: str) -> str:
     if not result.has(measure):
         return ""
@@ -177,8 +263,3 @@ def _timing(result: Result, measure: str) -> str:
     seconds = result.mean(measure)
     decimals = 4 if measure == "epoch_seconds" else 3
     return f"{marks} {seconds:,.{decimals if seconds < 10 else 1}f}".strip()
-
-
-def _count_runs(result: Result) -> str:
-    done, planned = len(result.runs), len(result.variant.run_keys)
-    return str(done) if done == planned else f"{done} of {planned}"

@@ -57,7 +57,7 @@ def open_folder(path: Place) -> OutputFolder:
 def open_for_study(path: Place) -> OutputFolder:
     """The same, once it is sure that none of the user's files is in a study's way."""
     folder = open_folder(path)
-    folder.check(STUDY_FILE, "summary.csv", "runs.csv", "runs/*", "figures/*")
+    folder.check(STUDY_FILE, "summary.csv", "runs.csv", "runs/*", "figures/*", "tables/*")
     return folder
 
 

@@ -1,14 +1,14 @@
-"""What is stored of a study and its runs: format version 2, which only adds fields to 1.
+"""What is stored of a study and its runs: format version 2.
 
 Every later release must open these records, so a field may be added with a default, but never
 renamed or given another meaning; the buckets and the bands below are part of the format too.
 They hold no ratings, predictions, ids or absolute paths.
 """
 
-import math
-from typing import Annotated, Literal
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, JsonValue
+from pydantic import AfterValidator, BaseModel, ConfigDict, JsonValue, model_validator
 
 FORMAT_VERSION = 2
 
@@ -18,6 +18,9 @@ N_BUCKETS = 40
 ACTIVITY_FLOORS = (0, 1, 5, 10, 20, 50, 100, 200, 500, 1000)
 """The fewest training ratings of a user in each band of activity."""
 
+PROBE_SPLIT = "Probe held out"
+
+ERROR_MEASURES = {"rmse": "RMSE", "mae": "MAE"}
 RANKING_MEASURES = {
     "ndcg": "NDCG",
     "map": "MAP",
@@ -26,12 +29,14 @@ RANKING_MEASURES = {
     "hit_rate": "Hit rate",
     "coverage": "Coverage",
 }
-"""Their keys in `Run.metrics`, and their names in print."""
+"""With their names in print."""
 
 Figure = Annotated[float, AfterValidator(lambda value: float(f"{value:.7g}"))]
 Seconds = Annotated[float, AfterValidator(lambda value: float(f"{value:.4g}"))]
 Parameters = dict[str, JsonValue]
 """None is stored as null, and a model inside another as {"model": its name, **its parameters}."""
+Sums = tuple[Sequence[float], ...]
+"""The sums and the counts of some groups, or nothing where they were not kept."""
 
 
 class Record(BaseModel):
@@ -64,15 +69,57 @@ class Curve(Record):
 
 
 class ErrorSums(Record):
-    """For each group of users: their test ratings, and the sum of the squared errors on them."""
+    """For each group of users: their test ratings, and the sums of the errors on them."""
 
     counts: list[int]
     squared_errors: list[Figure]
+    absolute_errors: list[Figure] = []
 
-    def rmse(self) -> list[float]:
-        """NaN for a group with no test rating."""
-        groups = zip(self.squared_errors, self.counts, strict=True)
-        return [math.sqrt(total / count) if count else math.nan for total, count in groups]
+    def sums_of(self, key: str) -> Sums:
+        sums = self.squared_errors if key == "rmse" else self.absolute_errors
+        return (sums, self.counts) if sums else ()
+
+
+class Ranking(Record):
+    """How a study's lists are made and judged."""
+
+    cutoffs: list[int]
+    relevant_from: float | None = None
+    min_ratings: int | Literal["auto"] = 0
+    max_users: int | None = None
+    seed: int = 0
+    """Of the sample of users."""
+
+    def key(self, measure: str, n: int | None = None) -> str:
+        """In `Run.metrics`: "ndcg" where there is one cut-off, and else such as "ndcg@20"."""
+        return f"{measure}@{n or self.cutoffs[0]}" if self.cutoffs[1:] else measure
+
+
+class RankingSums(Record):
+    """For each bucket: its users who got a list, and by metric the sum of their scores."""
+
+    counts: list[int]
+    sums: dict[str, list[Figure]]
+    n_unknown: int
+    """How many of those users the model did not know. `unknown_sums` is their part."""
+    unknown_sums: dict[str, Figure]
+    n_available: int
+    """How many test users there were, before any sample was drawn."""
+    n_eligible: int
+    """How many items could be offered."""
+
+
+class Tuning(Record):
+    """A search on validation data. `best` and `untuned` are figures of `metric` there."""
+
+    metric: str
+    settings: Parameters
+    best: float
+    untuned: float
+    n_trials: int
+    n_pruned: int
+    """Stopped early because they lagged, diverged, or did not suit the data or the memory."""
+    seconds: Seconds
 
 
 class TopKCurve(Record):
@@ -104,7 +151,7 @@ class Run(Record):
     code_hash: str
 
     metrics: dict[str, Figure] = {}
-    """rmse and mae; for ranking, the `RANKING_MEASURES`."""
+    """rmse and mae; for ranking, the `RANKING_MEASURES` under `Ranking.key`."""
     n_test: int | None = None
     n_unknown: int | None = None
     """How many of the `n_test` ratings were by a user, or of an item, that training never saw."""
@@ -114,6 +161,8 @@ class Run(Record):
     """A group for each of `ACTIVITY_FLOORS`."""
     users_by_activity: list[int] = []
     """How many test users are in each of those groups."""
+    ranked: RankingSums | None = None
+    tuning: Tuning | None = None
     top_k: TopKCurve | None = None
     curve: Curve | None = None
 
@@ -137,6 +186,23 @@ class Run(Record):
         reused = sum(step.seconds for step in self.preparation if step.reused)
         return None if self.fit_seconds is None else reused
 
+    def bucket_sums(self, key: str) -> Sums:
+        """What lies behind a metric in each bucket, where it is a mean or the root of one."""
+        if key in ERROR_MEASURES:
+            return self.by_bucket.sums_of(key) if self.by_bucket else ()
+        ranked = self.ranked
+        return (ranked.sums[key], ranked.counts) if ranked and key in ranked.sums else ()
+
+    def known_and_unknown(self, key: str) -> Sums:
+        """The same for two groups: the users that the model knew, and the others."""
+        if key in ERROR_MEASURES and self.by_activity:
+            return tuple([sum(each[1:]), each[0]] for each in self.by_activity.sums_of(key))
+        if not self.ranked or key not in self.ranked.sums:
+            return ()
+        unknown = self.ranked.unknown_sums[key], self.ranked.n_unknown
+        both = zip(self.bucket_sums(key), unknown, strict=True)
+        return tuple([sum(every) - part, part] for every, part in both)
+
 
 class Variant(Record):
     """One point in one model's grid. It has a run for each fold and seed."""
@@ -150,12 +216,11 @@ class Variant(Record):
     @property
     def name(self) -> str:
         """Unique within a study, such as "svd, n_factors=50"."""
-        settings = (f"{name}={describe_value(value)}" for name, value in self.varied.items())
-        return ", ".join([self.label, *settings])
+        return f"{self.label}, {describe_settings(self.varied)}" if self.varied else self.label
 
 
 class Published(Record):
-    """Somebody else's figures for one model: one RMSE, an RMSE for each value, or a top-K curve."""
+    """Somebody else's figures for one model: RMSEs, ranking metrics, or a top-K curve."""
 
     label: str
     """The label of our model that it corresponds to, if there is one."""
@@ -167,7 +232,14 @@ class Published(Record):
     values: list[float | None] = []
     """Of `parameter`. None is no limit, as in k."""
     rmse: list[float] = []
+    n: int | None = None
+    ranking: dict[str, float] = {}
+    """Some of the `RANKING_MEASURES`, for lists of `n`."""
     top_k: TopKCurve | None = None
+
+    @property
+    def origin(self) -> str:
+        return f"{self.source}, {self.data}" + " (other data)" * self.other_data
 
 
 class DataSummary(Record):
@@ -181,7 +253,7 @@ class DataSummary(Record):
     def describe(self) -> str:
         counts = {
             "ratings": self.n_ratings,
-            "pairs with no rating": self.n_implicit,
+            "pairs with no rating" if self.n_ratings else "pairs": self.n_implicit,
             "users": self.n_users,
             "items": self.n_items,
         }
@@ -198,18 +270,31 @@ class Study(Record):
     """In words, such as "5 random folds"."""
     held_out_implicit: bool = False
     """Whether the held-out pairs, without their values, were put into N(u)."""
-    ranking_n: int | None = None
-    """The length of the lists behind the ranking metrics, if they were measured."""
+    n_seen: int = 0
+    """How many test pairs are in the training data too."""
+    ranking: Ranking | None = None
     variants: list[Variant]
     published: list[Published] = []
     notes: list[str] = []
+
+    @model_validator(mode="before")
+    @classmethod
+    def _upgrade(cls, given: Any) -> Any:
+        """Version 1 kept only the length of its lists, and always made them with the floor."""
+        if n := given.get("ranking_n"):
+            return {**given, "ranking": Ranking(cutoffs=[n], min_ratings="auto")}
+        return given
+
+
+def describe_settings(settings: Parameters) -> str:
+    return ", ".join(f"{name}={describe_value(value)}" for name, value in settings.items())
 
 
 def describe_value(value: JsonValue) -> str:
     """A parameter's value as a person would write it."""
     if isinstance(value, dict):
-        inner = [f"{name}={describe_value(v)}" for name, v in value.items() if name != "model"]
-        return f"{value.get('model', '')}({', '.join(inner)})".removesuffix("()")
+        inner = describe_settings({name: v for name, v in value.items() if name != "model"})
+        return f"{value.get('model', '')}({inner})".removesuffix("()")
     if isinstance(value, list):
         return f"[{', '.join(map(describe_value, value))}]"
     return str(value).lower() if value is None or isinstance(value, bool) else str(value)

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from cfnumba.files.spreadsheet import escape_cell
-from cfnumba.runner.store.records import Run, Study, Variant, describe_value
+from cfnumba.runner.store.records import Run, Study, Variant, describe_settings, describe_value
 
 _ALWAYS_SHOWN = ("rmse", "mae")
 _COSTS = ("fit_seconds", "epoch_seconds", "predict_seconds", "reused_seconds", "peak_memory_mb")
@@ -55,7 +55,10 @@ class StoredStudy:
         measured = (name for run in self.runs.values() for name in run.metrics)
         numbers = [*dict.fromkeys([*_ALWAYS_SHOWN, *measured]), *_COSTS]
         columns = ["model", *self.swept, "fold", "seed", *numbers, *_CIRCUMSTANCES, "variant"]
+        columns += ["tuned"] * any(run.tuning for run in self.runs.values())
         frame = pd.DataFrame(rows, columns=columns, dtype=object)
+        if self.study.n_seen:
+            frame["n_seen"] = self.study.n_seen
         # Left as objects, a swept 50 stays 50 beside the gaps of the models that don't sweep it.
         gapless = frame.dropna(axis="columns").infer_objects()
         return frame.assign(**gapless).astype(dict.fromkeys(numbers, float))
@@ -82,12 +85,14 @@ def _row(variant: Variant, run: Run) -> dict[str, Any]:
         for name, value in variant.varied.items()
     }
     fields = {name: getattr(run, name) for name in ("fold", "seed", *_COSTS, *_CIRCUMSTANCES)}
+    if run.tuning:
+        fields["tuned"] = describe_settings(run.tuning.settings)
     return {"model": variant.label, "variant": variant.name} | settings | fields | run.metrics
 
 
 def _column(parameter: str) -> str:
     """A user's own estimator may have a parameter called `seed`, say."""
-    taken = {"model", "variant", "fold", "seed", *_ALWAYS_SHOWN, *_COSTS, *_CIRCUMSTANCES}
+    taken = {"model", "variant", "fold", "seed", "tuned", *_ALWAYS_SHOWN, *_COSTS, *_CIRCUMSTANCES}
     return f"parameter_{parameter}" if parameter in taken else parameter
 
 

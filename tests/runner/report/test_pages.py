@@ -13,7 +13,7 @@ from PIL import Image
 from cfnumba import DataError, Notice
 from cfnumba.runner.report import write_report
 from cfnumba.runner.store.folder import run_file
-from cfnumba.runner.store.records import Published, Step, TopKCurve
+from cfnumba.runner.store.records import Published, Ranking, Step, TopKCurve
 from tests.runner.report.studies import full_run, make_run, result, store
 
 PAPER = {"source": "Koren (2008)", "data": "the Netflix Quiz set"}
@@ -32,7 +32,7 @@ def pages(folder):
 
 def rows(page):
     cells = (re.findall("<td.*?>(.*?)</td>", row) for row in page.split("<tr>"))
-    return [[html.unescape(cell) for cell in row] for row in cells if row]
+    return [[html.unescape(re.sub("</?strong>", "", cell)) for cell in row] for row in cells if row]
 
 
 def two_models(folder, **changes):
@@ -95,7 +95,7 @@ def test_published_figures_stand_beside_ours_and_are_marked(full):
 
 def test_a_report_is_small(full):
     written = [*full.glob("figures/*"), full / "report.html", full / "README.md"]
-    assert sum(path.stat().st_size for path in written) < 450_000
+    assert sum(path.stat().st_size for path in written) < 600_000
 
 
 def test_a_plain_study_has_one_figure_and_no_caveat(tmp_path):
@@ -110,12 +110,26 @@ def test_clicks_get_ranking_metrics_in_place_of_rmse(tmp_path):
         result(name, [make_run(metrics={"ndcg": ndcg, "precision": 0.25})])
         for name, ndcg in (("popularity", 0.1), ("item-knn", 0.3))
     ]
-    write_report(store(tmp_path, results, ranking_n=10))
+    write_report(store(tmp_path, results, ranking=Ranking(cutoffs=[10])))
     assert figures(tmp_path) == {"ranking"}
     for page in pages(tmp_path):
-        assert rows(page)[0] == ["item-knn", "0.3000", "0.2500", "1"]
+        assert rows(page)[0] == ["item-knn", "0.3000", "1"]
+        assert rows(page)[2] == ["item-knn", "0.3000", "0.2500"]
         assert "NDCG@10" in page
         assert "RMSE" not in page.partition("base64")[0]
+
+
+def test_published_ranking_figures_stand_beside_ours_at_their_own_cut_off(tmp_path):
+    metrics = {"ndcg@10": 0.1, "recall@10": 0.2, "ndcg@20": 0.3, "recall@20": 0.4}
+    paper = {"source": "A", "data": "B", "other_data": False}
+    published = [Published(label="ease", n=n, ranking={"recall": 0.5}, **paper) for n in (20, 50)]
+    ours = [result("ease", [make_run(metrics=metrics)])]
+    write_report(store(tmp_path, ours, ranking=Ranking(cutoffs=[10, 20]), published=published))
+    for page in pages(tmp_path):
+        assert [row for row in rows(page) if "A, B" in row] == [
+            ["ease", "A, B", "0.5000", "0.4000", ""],
+            ["ease", "A, B", "", "", "0.5000"],
+        ]
 
 
 def test_every_caveat_is_shown(tmp_path):
@@ -159,14 +173,24 @@ def test_users_text_stays_text(tmp_path):
     results = [result(text, [make_run(0.9 - n / 100)], **{"../x": n}) for n in (1, 2)]
     store(tmp_path, results, title=text, description=text, command=text, split=text, notes=[text])
     write_report(tmp_path)
-    assert figures(tmp_path) == {"rmse-by--x"}
+    assert figures(tmp_path) == {"rmse-by-x"}
     for page in pages(tmp_path):
         assert "<script" not in page
         assert rows(page)[0][0] == f"{text}, ../x=2"
         assert html.unescape(page).count(text) >= 7
 
 
-@pytest.mark.parametrize("name", ["README.md", "report.html", "figures/rmse-by-model.png"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "README.md",
+        "report.html",
+        "figures/rmse-by-model.png",
+        "report.tex",
+        "tables/results.tex",
+        "references.bib",
+    ],
+)
 def test_a_file_of_the_users_own_is_kept(tmp_path, name):
     own = two_models(tmp_path) / name
     own.parent.mkdir(exist_ok=True)

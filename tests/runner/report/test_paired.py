@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from cfnumba.runner.report.paired import paired_difference
-from cfnumba.runner.store.records import N_BUCKETS, ErrorSums
+from cfnumba.runner.store.records import N_BUCKETS, ErrorSums, RankingSums
 from tests.runner.report.studies import make_run, result
 
 
@@ -75,6 +75,16 @@ def test_only_folds_that_both_finished_are_paired():
     whole = result("a", [scored(errors, fold=1), scored(errors * 2, fold=2)])
     assert paired_difference(whole, result("b", [scored(errors, fold=1)])) == (0, 0)
     assert paired_difference(whole, result("b", [scored(errors, fold=3)])) is None
+
+
+def test_a_ranking_metric_gets_the_paired_t_interval_of_its_users():
+    rng = np.random.default_rng(5)
+    scores = rng.random(N_BUCKETS) * rng.uniform(0.5, 1, (2, N_BUCKETS))
+    rest = {"n_unknown": 0, "unknown_sums": {}, "n_available": N_BUCKETS, "n_eligible": 9}
+    sums = (RankingSums(counts=[1] * N_BUCKETS, sums={"ndcg": list(s)}, **rest) for s in scores)
+    mean, margin = paired_difference(*(result("m", [make_run(ranked=s)]) for s in sums), "ndcg")
+    expected = stats.ttest_rel(*scores).confidence_interval()
+    assert (mean - margin, mean + margin) == pytest.approx(tuple(expected), abs=1e-6)
 
 
 def test_a_handful_of_users_gives_no_interval():

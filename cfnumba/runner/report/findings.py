@@ -1,4 +1,4 @@
-"""What every figure is drawn from, and what it becomes."""
+"""What every table and figure is made from."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from cfnumba.runner.report.results import Result, best_of_each
 from cfnumba.runner.report.style import assign_looks
-from cfnumba.runner.store.records import Published, Study
+from cfnumba.runner.store.records import ERROR_MEASURES, RANKING_MEASURES, Published, Ranking, Study
 
 
 class Chart(NamedTuple):
@@ -23,6 +23,27 @@ class Chart(NamedTuple):
 class Findings:
     study: Study
     results: list[Result]
+    on_paper: bool = False
+    """Whether the tables are for a manuscript."""
+
+    def key(self, measure: str, n: int | None = None) -> str:
+        """A ranking metric's key. At a cut-off that the study lacks, no run has that key."""
+        ranking = self.study.ranking or Ranking(cutoffs=[10])
+        return ranking.key(measure, n) if n in (None, *ranking.cutoffs) else f"{measure}@{n}"
+
+    def heading(self, key: str) -> str:
+        """A metric's name in print."""
+        name, _, n = key.partition("@")
+        first = self.study.ranking.cutoffs[0] if self.study.ranking else ""
+        return ERROR_MEASURES.get(name) or f"{RANKING_MEASURES[name]}@{n or first}"
+
+    @property
+    def headlines(self) -> list[str]:
+        """The keys of RMSE and NDCG, as far as they were measured."""
+        return [key for key in ("rmse", self.key("ndcg")) if self.best_of_each(key)]
+
+    def best_of_each(self, key: str) -> list[Result]:
+        return best_of_each(self.results, key)
 
     @cached_property
     def leaders(self) -> list[Result]:
