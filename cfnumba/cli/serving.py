@@ -14,6 +14,7 @@ from cfnumba.data.duplicates import merge_duplicates
 from cfnumba.data.ratings import Ratings
 from cfnumba.errors import DataError, ParameterError, notify
 from cfnumba.files.tables.ratings import read_ratings
+from cfnumba.models import registry  # noqa: F401 (A file names its class, which must exist.)
 from cfnumba.models.core.model import Model
 from cfnumba.models.core.ranking import look_up
 from cfnumba.models.core.scoring import count_unknown

@@ -158,6 +158,7 @@ def test_a_model_of_ones_own_is_fitted_and_opened_only_with_its_code():
     assert "--code doubling.py" in err
     Path("ran").unlink()
     command = [sys.executable, "-c", "from cfnumba.cli.main import main; main()"]
+    assert b"score" in subprocess.check_output([*command, "recommend", "m.cfm", "0"])
     command += ["recommend", "model.cfm", "0", "--format", "json"]
     refused = subprocess.run(command, capture_output=True, text=True)
     assert "--code FILE.py" in refused.stderr and not Path("ran").exists()
