@@ -54,7 +54,7 @@ def _reason(
         rated = "" if np.isnan(ratings[code]) else f", rated {ratings[code]:g}"
         causes[name(model.feedback_.items.labels.item(code)) + rated] = from_items[code]
     # Where no one item stands out, many small or unflattering ones still make up a taste.
-    causes["liked by people of similar taste"] = taste if sources else lift - general
+    causes["suits your overall taste"] = taste if sources else lift - general
     causes["widely liked" if model._ranker.predicts_ratings else "popular"] = general
     least = max(_TRIFLE * max(causes.values()), 1e-9)
     named = [cause for cause, part in causes.items() if part >= least]

@@ -33,7 +33,7 @@ class Scripted(cf.Model):
         (0.01, (0, 0.3, 0.5), "loved, rated 5; liked, rated 4"),
         (0.4, (0, 0.01, 0.5), "loved, rated 5; widely liked"),
         (0.0, (0.9, 0, 0.5), "loved, rated 5"),
-        (0.0, (0.9, 0, 0.01), "liked by people of similar taste"),
+        (0.0, (0.9, 0, 0.01), "suits your overall taste"),
         (0.5, (0, -0.3, -0.1), "widely liked"),
         (-0.5, (0, 0, -0.1), ""),
     ],
