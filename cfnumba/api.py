@@ -1,7 +1,5 @@
 """Every public name. `import cfnumba` offers them all, and imports this module on first use."""
 
-from cfnumba.arrays import UNKNOWN
-from cfnumba.data.feedback import Feedback, Pairs
 from cfnumba.data.filters import filter_ratings
 from cfnumba.data.ratings import Ratings
 from cfnumba.data.splits import k_fold_split, last_n_split, random_split, time_split
@@ -15,7 +13,6 @@ from cfnumba.errors import (
     Notice,
     ParameterError,
 )
-from cfnumba.evaluation.contract import check_model
 from cfnumba.evaluation.cross_validation import cross_validate
 from cfnumba.evaluation.errors import evaluate
 from cfnumba.evaluation.ranking import evaluate_ranking
@@ -32,7 +29,7 @@ from cfnumba.models.baselines.item_mean import ItemMean
 from cfnumba.models.baselines.popularity import Popularity
 from cfnumba.models.bayesian.bayesian_svdpp import BayesianSVDpp
 from cfnumba.models.blend import Blend
-from cfnumba.models.core.model import Contribution, Model
+from cfnumba.models.core.model import Model
 from cfnumba.models.core.parameters import Range
 from cfnumba.models.core.state import learned
 from cfnumba.models.core.storage import load_model, save_model
@@ -55,16 +52,13 @@ from cfnumba.runner.tuning import tune
 
 __all__ = [
     "SVD",
-    "UNKNOWN",
     "AsymmetricSVD",
     "Baseline",
     "BayesianSVDpp",
     "Blend",
     "CfnumbaError",
-    "Contribution",
     "DataError",
     "DivergenceError",
-    "Feedback",
     "GlobalNeighborhood",
     "Integrated",
     "ItemKNN",
@@ -75,7 +69,6 @@ __all__ = [
     "ModelFileError",
     "NetflixData",
     "Notice",
-    "Pairs",
     "ParameterError",
     "Popularity",
     "Range",
@@ -84,7 +77,6 @@ __all__ = [
     "SlopeOne",
     "TimeSVDpp",
     "UserKNN",
-    "check_model",
     "compare",
     "cross_validate",
     "evaluate",
