@@ -107,11 +107,6 @@ def count_unknown(pairs: Pairs) -> int:
     return int(((pairs.users == UNKNOWN) | (pairs.items == UNKNOWN)).sum())
 
 
-def refuse_if_cold(pairs: Pairs) -> None:
-    if count_unknown(pairs) > MOST_UNKNOWN * len(pairs.users):
-        raise ColdTestError(_describe_cold(pairs))
-
-
 def refuse_if_swapped(training: Feedback, rows: Ratings, pairs: Pairs) -> None:
     is_cold = len(rows) >= _MANY and count_unknown(pairs) > MOST_UNKNOWN * len(rows)
     if is_cold and _is_swapped(training, rows, pairs):
