@@ -2,7 +2,14 @@
 
 from cfnumba.data.filters import filter_ratings
 from cfnumba.data.ratings import Ratings
-from cfnumba.data.splits import k_fold_split, last_n_split, random_split, time_split
+from cfnumba.data.splits import (
+    k_fold_split,
+    last_n_split,
+    new_user_split,
+    random_split,
+    time_split,
+    user_split,
+)
 from cfnumba.data.synthetic import make_ratings
 from cfnumba.errors import (
     CfnumbaError,
@@ -92,6 +99,7 @@ __all__ = [
     "load_model",
     "load_netflix",
     "make_ratings",
+    "new_user_split",
     "profile",
     "random_split",
     "read_ratings",
@@ -103,6 +111,7 @@ __all__ = [
     "time_split",
     "top_k_ranks",
     "tune",
+    "user_split",
     "write_netflix",
     "write_qualifying",
 ]

@@ -11,7 +11,7 @@ import pandas as pd
 from scipy.stats import norm
 
 import cfnumba as cf
-from cfnumba.models.koren import layout
+from cfnumba.models.koren.driver import schedule
 from experiments.pages import write_page
 
 Split = tuple[cf.Ratings, cf.Ratings]
@@ -25,7 +25,7 @@ def mean_rmse(models: Iterable[cf.Model], splits: Iterable[Split]) -> float:
 def wave_cost(kind: type[cf.Model], split: Split) -> dict[str, object]:
     models = [kind(random_state=seed) for seed in SEEDS]
     parallel = mean_rmse(models, [split])
-    with patch.object(layout, "WAVE_SIZE_WITH_SUMS", 1):
+    with patch.object(schedule, "WAVE_SIZE_WITH_SUMS", 1):
         sequential = mean_rmse(models, [split])
     figures = {"In waves": parallel, "Sequential": sequential, "Cost": parallel - sequential}
     return {"Model": kind.__name__, **figures}

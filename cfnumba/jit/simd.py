@@ -1,16 +1,17 @@
-"""Eight float32 values as one Numba value, so that a vectorised rule reads like its formula.
+"""Several float32 values as one Numba value, so that a vectorised rule reads like its formula.
 
-`load` takes them from a row of a matrix; `+`, `-` and `*` work lane by lane, also with a plain
+`load` takes them from a row of a matrix; `+`, `-`, `*` and `/` work lane by lane, also with a plain
 number; `store` puts them back. They are portable LLVM vectors, which compile for any CPU.
 """
 
 import operator
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
+from llvmlite import binding, ir
+from numba import config, types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
@@ -18,16 +19,22 @@ from cfnumba.arrays import Floats
 from cfnumba.jit.compiling import inlined
 
 LANES = 8
+_CPU_FEATURES = config.CPU_FEATURES
+if _CPU_FEATURES is None:
+    _CPU_FEATURES = ""
+    with suppress(RuntimeError):  # LLVM can't ask every CPU.
+        _CPU_FEATURES = binding.get_host_cpu_features().flatten()
+WIDE_LANES = 16 if "+avx512f" in _CPU_FEATURES else LANES
+"""What one register holds, for `load_wide` and `splat_wide`."""
 CACHE_LINE = 64
 
 Lanes = Any
 
 _INT32 = ir.IntType(32)
-_VECTOR = ir.VectorType(ir.FloatType(), LANES)
 
 
-def padded(width: int) -> int:
-    return -(-width // LANES) * LANES
+def padded(width: int, n_lanes: int = LANES) -> int:
+    return -(-width // n_lanes) * n_lanes
 
 
 def aligned_zeros(n_rows: int, width: int) -> Floats:
@@ -45,19 +52,22 @@ def aligned_copy(matrix: Floats) -> Floats:
 
 
 class _LanesType(types.Type):
-    pass
-
-
-_lanes = _LanesType("Lanes")
+    def __init__(self, count: int) -> None:
+        self.count = count
+        super().__init__(f"Lanes{count}")
 
 
 @register_model(_LanesType)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, _VECTOR)
+        super().__init__(manager, numba_type, _vector(numba_type.count))
 
 
-def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def _vector(count: int) -> Any:
+    return ir.VectorType(ir.FloatType(), count)
+
+
+def _address(context: Any, builder: Any, signature: Any, args: Any, count: int) -> Any:
     """Where the lanes at (matrix, row, column) begin."""
     matrix_type = signature.args[0]
     assert (matrix_type.dtype, matrix_type.ndim, matrix_type.layout) == (types.float32, 2, "C")
@@ -66,44 +76,53 @@ def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     n_rows, width = cgutils.unpack_tuple(builder, matrix.shape)
     if context.enable_boundscheck:
         cgutils.do_boundscheck(context, builder, row, n_rows)
-        cgutils.do_boundscheck(context, builder, builder.add(column, column.type(LANES - 1)), width)
+        cgutils.do_boundscheck(context, builder, builder.add(column, column.type(count - 1)), width)
     row_start = builder.gep(matrix.data, [builder.mul(row, width)])
-    return builder.bitcast(builder.gep(row_start, [column]), _VECTOR.as_pointer())
+    return builder.bitcast(builder.gep(row_start, [column]), _vector(count).as_pointer())
 
 
-def _as_vector(context: Any, builder: Any, value: Any, numba_type: Any) -> Any:
-    if numba_type == _lanes:
+def _as_vector(context: Any, builder: Any, value: Any, numba_type: Any, count: int) -> Any:
+    if isinstance(numba_type, _LanesType):
         return value
     number = context.cast(builder, value, numba_type, types.float32)
-    first = builder.insert_element(_VECTOR(ir.Undefined), number, _INT32(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(_INT32, LANES)(None))
+    first = builder.insert_element(_vector(count)(ir.Undefined), number, _INT32(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_INT32, count)(None))
 
 
-@intrinsic
-def load(typing: Any, matrix: Any, row: Any, column: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_address(context, builder, signature, args), align=4)
+def _sources(count: int) -> tuple[Any, Any]:
+    @intrinsic
+    def load(typing: Any, matrix: Any, row: Any, column: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return builder.load(_address(context, builder, signature, args, count), align=4)
 
-    return _lanes(matrix, row, column), generate
+        return _LanesType(count)(matrix, row, column), generate
+
+    @intrinsic
+    def splat(typing: Any, number: Any) -> Any:
+        """One number in every lane."""
+
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return _as_vector(context, builder, args[0], number, count)
+
+        return _LanesType(count)(number), generate
+
+    return load, splat
+
+
+load, splat = _sources(LANES)
+load_wide, splat_wide = _sources(WIDE_LANES)
 
 
 @intrinsic
 def store(typing: Any, matrix: Any, row: Any, column: Any, value: Any) -> Any:
+    """A plain number fills `LANES` columns."""
+    count = value.count if isinstance(value, _LanesType) else LANES
+
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        vector = _as_vector(context, builder, args[3], value)
-        builder.store(vector, _address(context, builder, signature, args), align=4)
+        vector = _as_vector(context, builder, args[3], value, count)
+        builder.store(vector, _address(context, builder, signature, args, count), align=4)
 
     return types.void(matrix, row, column, value), generate
-
-
-@intrinsic
-def splat(typing: Any, number: Any) -> Any:
-    """One number in every lane."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _as_vector(context, builder, args[0], number)
-
-    return _lanes(number), generate
 
 
 @intrinsic
@@ -111,7 +130,7 @@ def total(typing: Any, lanes: Any) -> Any:
     """The sum of the lanes, always added in the same order."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        vector, half = args[0], LANES // 2
+        vector, half = args[0], lanes.count // 2
         while half:
             picks = ir.VectorType(_INT32, half)
             low = builder.shuffle_vector(vector, vector, picks(list(range(half))))
@@ -120,29 +139,6 @@ def total(typing: Any, lanes: Any) -> Any:
         return builder.extract_element(vector, _INT32(0))
 
     return types.float32(lanes), generate
-
-
-@intrinsic
-def where_less(typing: Any, lanes: Any, bound: Any, value: Any) -> Any:
-    """`value` in the lanes that are below `bound`, and 0 in the others, which include NaNs."""
-    return _lanes(lanes, bound, value), _select("fcmp_ordered", "<")
-
-
-@intrinsic
-def where_not(typing: Any, lanes: Any, excluded: Any, value: Any) -> Any:
-    """0 in the lanes that equal `excluded`, and `value` in the others, which include NaNs."""
-    return _lanes(lanes, excluded, value), _select("fcmp_unordered", "!=")
-
-
-def _select(instruction: str, comparison: str) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        left, right, value = (
-            _as_vector(context, builder, *each) for each in zip(args, signature.args, strict=True)
-        )
-        chosen = getattr(builder, instruction)(comparison, left, right)
-        return builder.select(chosen, value, _VECTOR(None))
-
-    return generate
 
 
 @intrinsic
@@ -165,23 +161,29 @@ def prefetch(typing: Any, matrix: Any, row: Any) -> Any:
 
 
 @inlined
-def next_column(matrix: Floats, column: int) -> int:
-    """`column + LANES`, hidden from the compiler, whose unrolling only slows a short row."""
-    return column + LANES // 4 * matrix.itemsize
+def next_column(matrix: Floats, column: int, n_lanes: int = LANES) -> int:
+    """`column + n_lanes`, hidden from the compiler, whose unrolling only slows a short row."""
+    return column + n_lanes // 4 * matrix.itemsize
+
+
+def _lanes_among(*numba_types: Any) -> Any:
+    return next((each for each in numba_types if isinstance(each, _LanesType)), None)
 
 
 def _define(instruction: str, *operators: Callable[..., Any]) -> None:
     @intrinsic
     def apply(typing: Any, left: Any, right: Any) -> Any:
+        lanes = _lanes_among(left, right)
+
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            first = _as_vector(context, builder, args[0], left)
-            second = _as_vector(context, builder, args[1], right)
+            first = _as_vector(context, builder, args[0], left, lanes.count)
+            second = _as_vector(context, builder, args[1], right, lanes.count)
             return getattr(builder, instruction)(first, second, flags=("contract",))
 
-        return _lanes(left, right), generate
+        return lanes(left, right), generate
 
     def choose(left, right):  # type: ignore[no-untyped-def]  # Numba compares it with the lambda.
-        return (lambda left, right: apply(left, right)) if _lanes in (left, right) else None
+        return (lambda left, right: apply(left, right)) if _lanes_among(left, right) else None
 
     for each in operators:
         overload(each, jit_options={"forceinline": True})(choose)
@@ -190,3 +192,9 @@ def _define(instruction: str, *operators: Callable[..., Any]) -> None:
 _define("fadd", operator.add, operator.iadd)
 _define("fsub", operator.sub, operator.isub)
 _define("fmul", operator.mul, operator.imul)
+_define("fdiv", operator.truediv, operator.itruediv)
+
+
+@overload(operator.neg, jit_options={"forceinline": True})
+def _negate(lanes):  # type: ignore[no-untyped-def]
+    return (lambda lanes: -1 * lanes) if _lanes_among(lanes) else None

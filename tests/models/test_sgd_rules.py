@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import cfnumba as cf
-from cfnumba.models.koren import layout, training
+from cfnumba.models.koren.driver import matches, schedule, training
 from tests.reference.sgd import Koren, Time
 
 N_USERS, N_ITEMS, DAY = 14, 21, 86_400
@@ -34,6 +34,7 @@ TIME = {
 EQUATION_9 = COMMON | NEIGHBORS | {"k": None}
 EQUATION_8 = EQUATION_9 | {"normalize_sums": False}
 EQUATION_7 = EQUATION_8 | {"learn_biases": False}
+KORENS_BASELINE = cf.Baseline(reg_user=10, reg_item=25)
 MODELS = {
     "plain factorisation": cf.SVD(**FACTORS, biased=False),
     "svd": cf.SVD(**FACTORS),
@@ -49,6 +50,8 @@ MODELS = {
     "equation 6": cf.GlobalNeighborhood(**EQUATION_7, use_implicit=False),
     "integrated": cf.Integrated(**SUMS, **NEIGHBORS),
     "integrated, every item": cf.Integrated(**SUMS, **NEIGHBORS | {"k": None}),
+    "asymmetric, Koren's baseline": cf.AsymmetricSVD(**SUMS, baseline=KORENS_BASELINE),
+    "integrated, Koren's baseline": cf.Integrated(**SUMS, **NEIGHBORS, baseline=KORENS_BASELINE),
     "time": cf.TimeSVDpp(**SUMS, **TIME),
 }
 
@@ -68,24 +71,27 @@ def make_rows(seed):
 @pytest.fixture
 def starts(monkeypatch):
     """Each training run as it stood before its first epoch."""
-    recorded, end_preparation = [], training.Training.end_preparation
+    recorded, prepare = [], training.Training.__init__
 
-    def record(run):
-        recorded.append(copy.deepcopy((run.layout, run.factors, run.rng)))
-        end_preparation(run)
+    def record(run, *arguments):
+        prepare(run, *arguments)
+        first = {name: run.learned(name).astype(float) for name in run.declared}
+        recorded.append((run.batch.schedule, first, copy.deepcopy(run.rng)))
 
-    monkeypatch.setattr(training.Training, "end_preparation", record)
+    monkeypatch.setattr(training.Training, "__init__", record)
     return recorded
 
 
-def reference_for(model, rows, layout, factors):
-    settings, baseline = model.get_params(), cf.Baseline().fit(rows)
-    center = cf.Baseline(reg_user=40.0).fit(rows) if "leave_own_out" in settings else baseline
+def reference_for(model, rows, first):
+    settings, weights = model.get_params(deep=False), rows.get("importance")
+    baseline = center = copy.copy(model.baseline or cf.Baseline()).fit(rows, sample_weight=weights)
+    if "leave_own_out" in settings and model.baseline is None:
+        center = cf.Baseline(reg_user=40.0).fit(rows)
     rows = rows.assign(residual=rows.rating - center.predict(rows, clip=False))
     by_user = [rows[rows.user == u] for u in range(N_USERS)]
     biased = float(settings.get("biased", True))
     koren = Koren(
-        mean=biased * rows.rating.mean(),
+        mean=biased * baseline.global_mean_,
         user_biases=biased * baseline.user_biases_.astype(float),
         item_biases=biased * baseline.item_biases_.astype(float),
         residuals=[dict(own.dropna().set_index("item").residual) for own in by_user],
@@ -94,11 +100,11 @@ def reference_for(model, rows, layout, factors):
         normalize=settings.get("normalize_sums", True),
     )
     if n_factors := settings.get("n_factors"):
-        koren.q = factors.q[layout.items.of_code, :n_factors].astype(float)
+        koren.q = first["item_factors_"]
         if "leave_own_out" in settings:
             koren.x = np.zeros_like(koren.q)
         else:
-            koren.p = factors.p[layout.users.of_code, :n_factors].astype(float)
+            koren.p = first["user_factors_"]
         if "reg_implicit" in settings:
             koren.y = np.zeros_like(koren.q)
     if settings.get("k"):
@@ -128,29 +134,42 @@ def rates_for(model, epoch):
     }
 
 
-def visiting_order(layout, rng):
-    schedule, n_blocks = layout.schedule, layout.schedule.n_blocks
-    waves = rng.permutation(layout.n_waves)
-    for wave, diagonal, block in product(waves, range(n_blocks), range(n_blocks)):
-        run = 2 * ((wave * n_blocks + (block + diagonal) % n_blocks) * n_blocks + block)
-        for place in range(*schedule.cell_starts[run : run + 2]):
-            user = schedule.slot_users[wave * layout.wave_size + int(schedule.seats[place])]
-            yield user, schedule.slot_items[schedule.items[place]]
+def waves_of(plan, rng):
+    """For each wave, its ratings in the order of their updates, and all its pairs as stored."""
+    n_blocks = plan.n_blocks
+
+    def pairs(wave, first_run, n_runs):
+        rows = slice(plan.cell_starts[first_run], plan.cell_starts[first_run + n_runs])
+        users = plan.slot_users[wave * plan.wave_size + plan.seats[rows].astype(int)]
+        return list(zip(users, plan.slot_items[plan.items[rows]], strict=True))
+
+    for wave in rng.permutation(plan.n_waves):
+        ratings = []
+        for diagonal, block in product(range(n_blocks), repeat=2):
+            group = wave * n_blocks + (block + diagonal) % n_blocks
+            ratings += pairs(wave, 2 * (group * n_blocks + block), 1)
+        yield ratings, pairs(wave, 2 * wave * n_blocks**2, 2 * n_blocks**2)
 
 
-def assert_matches_reference(model, rows, layout, factors, rng):
-    koren = reference_for(model, rows, layout, factors)
+def assert_matches_reference(model, rows, plan, first, rng, private_sums=False):
+    koren = reference_for(model, rows, first)
     rated = rows.dropna().set_index(["user", "item"])
+    weights = rated.get("importance", pd.Series(1, rated.index))
     for epoch in range(model.n_epochs):
-        order = list(visiting_order(layout, rng))
-        assert sorted(order) == sorted(rated.index)
         rates, own_out = rates_for(model, epoch), getattr(model, "leave_own_out", False)
-        errors = [
-            koren.learn(*pair, rated.rating[pair], rated.time[pair] // DAY, rates, own_out)
-            for pair in order
-        ]
+        errors = {}
+        for pairs, stored in waves_of(plan, rng):
+            if private_sums:
+                koren.start_wave({user for user, _ in stored})
+            for pair in pairs:
+                rating, day = rated.rating[pair], rated.time[pair] // DAY
+                weight = weights[pair] / weights.mean()
+                errors[pair] = koren.learn(*pair, rating, day, rates, own_out, weight)
+            if private_sums:
+                koren.end_wave(stored)
+        assert sorted(errors) == sorted(rated.index)
         assert model.history_.train_rmse[epoch] == pytest.approx(
-            np.sqrt(np.mean(np.square(errors))), rel=1e-4
+            np.sqrt(np.mean(np.square(list(errors.values())))), rel=1e-4
         )
 
     first = 0 if getattr(model, "biased", True) else 1  # With no factors, that model gives μ.
@@ -164,16 +183,49 @@ def assert_matches_reference(model, rows, layout, factors, rng):
 @pytest.mark.parametrize("seed", [0, 1])
 @pytest.mark.parametrize("name", MODELS)
 def test_waves_of_one_user_are_the_sequential_rule(name, seed, starts, monkeypatch):
-    monkeypatch.setattr(layout, "WAVE_SIZE_WITH_SUMS", 1)
+    monkeypatch.setattr(schedule, "WAVE_SIZE_WITH_SUMS", 1)
     rows = make_rows(seed)
     assert_matches_reference(copy.copy(MODELS[name]).fit(rows), rows, *starts[0])
 
 
-@pytest.mark.parametrize("name", [name for name in MODELS if hasattr(MODELS[name], "reg_implicit")])
+with_sums = pytest.mark.parametrize(
+    "name", [name for name in MODELS if hasattr(MODELS[name], "reg_implicit")]
+)
+
+
+@with_sums
+def test_users_who_share_items_in_a_wave_each_train_a_copy_of_x_and_y(name, starts):
+    rows = make_rows(3)
+    model = copy.copy(MODELS[name])
+    if getattr(model, "leave_own_out", False):
+        model.reg_implicit = 0.0  # The own steps are taken back together, so they decay together.
+    model.fit(rows)
+    plan = starts[0][0]
+    assert plan.n_blocks > 1 and plan.n_waves > 1 and plan.wave_size > 2
+    assert_matches_reference(model, rows, *starts[0], private_sums=True)
+
+
+@with_sums
 def test_a_wave_departs_from_the_sequential_rule_only_through_shared_items(name, starts):
     """No two users share an item here, so reading x and y before the wave changes nothing."""
     rows = make_rows(2).drop_duplicates("item").assign(user=lambda rows: rows.item % N_USERS)
     rows["rating"] = np.where(rows.item % 9 == 0, np.nan, rows.item % 5 + 1.0)
     model = copy.copy(MODELS[name]).fit(rows)
-    assert starts[0][0].schedule.n_blocks > 1
+    assert starts[0][0].n_blocks > 1
     assert_matches_reference(model, rows, *starts[0])
+
+
+def test_a_rows_weight_multiplies_its_error(starts, monkeypatch):
+    monkeypatch.setattr(schedule, "WAVE_SIZE_WITH_SUMS", 1)
+    rows = make_rows(4)
+    rows["importance"] = np.random.default_rng(0).uniform(0.1, 5, len(rows))
+    model = copy.copy(MODELS["integrated"]).fit(rows, sample_weight=rows.importance)
+    assert_matches_reference(model, rows, *starts[0])
+
+
+@pytest.mark.parametrize("name", ["integrated", "equation 10, wide", "equation 9"])
+def test_stored_matches_and_those_found_on_the_way_give_the_same_bits(name, monkeypatch):
+    rows = make_rows(5)
+    stored = copy.copy(MODELS[name]).fit(rows).predict(rows, clip=False)
+    monkeypatch.setattr(matches, "BUDGET", 0)
+    assert np.array_equal(copy.copy(MODELS[name]).fit(rows).predict(rows, clip=False), stored)

@@ -6,7 +6,7 @@ import pytest
 
 import cfnumba as cf
 from cfnumba.models.core.defaults import ByDensity, caution
-from cfnumba.models.koren.layout import wave_size_with_sums
+from cfnumba.models.koren.driver.schedule import wave_size_with_sums
 from tests.samples import stars
 
 DAY = 86_400

@@ -1,5 +1,6 @@
 """Koren's formula and its update rules: one rating at a time, literally, in float64."""
 
+import copy
 from collections import defaultdict
 from dataclasses import dataclass, field
 
@@ -25,6 +26,24 @@ class Koren:
     w: dict = field(default_factory=lambda: defaultdict(float))
     c: dict = field(default_factory=lambda: defaultdict(float))
     time: "Time | None" = None
+    private: dict | None = None  # Within a wave, each user's own copy of x and y.
+
+    def start_wave(self, users):
+        self.before_wave = {name: getattr(self, name) for name in "xy"}
+        self.private = {u: copy.deepcopy(self.before_wave) for u in users}
+        self.kept = dict.fromkeys(users, 1.0)  # How much of an x_j or y_j has survived so far.
+
+    def end_wave(self, pairs):
+        """One pair after another, each v_j decays as the user's copy did, and gains what it did."""
+        for name, before in self.before_wave.items():
+            if before is not None:
+                merged = before.copy()
+                for u, j in pairs:
+                    if name == "y" or j in self.residuals[u]:
+                        own = self.private[u][name][j]
+                        merged[j] = own + self.kept[u] * (merged[j] - before[j])
+                setattr(self, name, merged)
+        self.private = None
 
     def z(self, u, leave_out=None):
         z = np.zeros(self.q.shape[1])
@@ -65,15 +84,19 @@ class Koren:
             score += self.time.biases(u, i, day)
         return score
 
-    def learn(self, u, i, rating, day, rates, leave_own_out=False):
+    def learn(self, u, i, rating, day, rates, leave_own_out=False, weight=1):
         """One step, with every right-hand side at its old value. `rates` holds (γ, λ) by name."""
 
         def step(name, weight, gradient):
             rate, reg = rates[name]
             return weight + rate * (gradient - reg * weight)
 
+        if self.private is not None:
+            self.x, self.y = self.private[u]["x"], self.private[u]["y"]
+            self.kept[u] *= step("implicit", 1, 0)
         leave_out = i if leave_own_out else None
-        e = rating - self.predict(u, i, day, leave_out)
+        error = rating - self.predict(u, i, day, leave_out)
+        e = weight * error
         self.user_biases[u] = step("bias", self.user_biases[u], e)
         self.item_biases[i] = step("bias", self.item_biases[i], e)
         if self.q is not None:
@@ -100,7 +123,7 @@ class Koren:
             time.bin_biases[item_bin] = step("bin", time.bin_biases[item_bin], e)
             time.bias_drifts[u] = step("drift", time.bias_drifts[u], e * deviation)
             time.factor_drifts[u] = step("drift", time.factor_drifts[u], e * deviation * q)
-        return e
+        return error
 
 
 class Time:

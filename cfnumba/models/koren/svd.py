@@ -1,49 +1,64 @@
 """`SVD`: matrix factorisation with biases."""
 
+from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
 
 from cfnumba.arrays import UNKNOWN, Codes, Flags, Floats
 from cfnumba.data.feedback import Pairs
-from cfnumba.models.core.defaults import Automatic, ByDensity
+from cfnumba.models.core.defaults import ByDensity
 from cfnumba.models.core.model import Contribution
 from cfnumba.models.core.parameters import Positive
-from cfnumba.models.core.vectors import all_dots
-from cfnumba.models.koren.factors import FactorModel
+from cfnumba.models.koren.driver.interface import AnyTerm
+from cfnumba.models.koren.factor_model import FactorModel
+from cfnumba.models.koren.sgd_model import Defaults
+from cfnumba.models.koren.terms.biases import Biases
+from cfnumba.models.koren.terms.factors import ItemFactors, UserFactors
 
 _FIVE_STAR_TOP = 5.0
 
 
 class SVD(FactorModel):
-    """r̂ = μ + b_u + b_i + q_i · p_u: equation 12 of Koren (2008).
+    """Matrix factorisation: equation 12 of Koren (2008), "Factorization Meets the Neighborhood".
 
-    With `biased=False` it is q_i · p_u alone (equation 5), and μ for an unknown user or item.
+        r̂ = μ + b_u + b_i + q_i · p_u
+
+    It learns `user_biases_`, `item_biases_`, `item_factors_` (q) and `user_factors_` (p).
+
+    Examples
+    --------
+    >>> model = cf.SVD(n_factors=20).fit(cf.make_ratings(2_000))
+    >>> model.recommend(model.user_ids_[0], n=3)["rank"].tolist()
+    [1, 2, 3]
     """
 
     init_std: Positive = 0.008
     biased: bool = True
+    """False is q_i · p_u alone (equation 5), with μ for an unknown user or item."""
 
-    _automatic: ClassVar[Automatic] = FactorModel._automatic | {
-        "reg": ByDensity(0.06, 0.055, 0.047)
+    _defaults: ClassVar[Defaults] = FactorModel._defaults | {
+        "learning_rate": lambda model: 0.03,
+        "reg": ByDensity(0.06, 0.055, 0.047),
     }
-    _usual_rate: ClassVar[float] = 0.03
 
-    @property
-    def _learns_biases(self) -> bool:
-        return self.biased
+    def terms(self) -> Sequence[AnyTerm]:
+        biases = Biases(γ="learning_rate_bias", λ="reg_bias")
+        return [
+            biases if self.biased else Biases(γ=0, from_baseline=False),
+            ItemFactors(γ="learning_rate", λ="reg"),
+            UserFactors(γ="learning_rate", λ="reg"),
+        ]
+
+    # All the rest is for `biased=False`, where the factors must carry the mean as well.
+
+    def _targets(self) -> tuple[Floats, float]:
+        return self.feedback_.values, self.global_mean_ * self.biased
 
     def _stretch(self) -> float:
         if self.biased or self.global_mean_ == 0:
             return super()._stretch()
-        # Here the factors must carry the mean as well, so it may not grow beyond five stars.
         return min(super()._stretch(), _FIVE_STAR_TOP / abs(self.global_mean_))
-
-    def _starting_point(self) -> tuple[Floats, float, Floats, Floats]:
-        values, mean, user_biases, item_biases = super()._starting_point()
-        if self.biased:
-            return values, mean, user_biases, item_biases
-        return values, 0.0, np.zeros_like(user_biases), np.zeros_like(item_biases)
 
     def _score_pairs(self, pairs: Pairs) -> Floats:
         scores = super()._score_pairs(pairs)
@@ -51,24 +66,24 @@ class SVD(FactorModel):
             scores[self._has_factors(pairs.users, pairs.items)] -= self.global_mean_
         return scores
 
+    def _item_offsets(self) -> Floats:
+        unrated = np.float32(self.global_mean_) * (self.item_counts_ == 0)
+        return super()._item_offsets() if self.biased else unrated
+
     def _score_users(self, users: Codes) -> Floats:
-        if self.biased:
-            return super()._score_users(users)
-        vectors = self.user_factors_[users]
-        offsets = np.where(self.item_counts_ > 0, 0, self.global_mean_).astype(np.float32)
-        scores = all_dots(vectors, self.user_biases_[users], self.item_factors_, offsets)
-        scores[~vectors.any(axis=1)] = self.global_mean_
+        scores = super()._score_users(users)
+        if not self.biased:
+            scores[~self.user_factors_[users].any(axis=1)] = self.global_mean_
         return scores
 
     def _explain(self, user: int, item: int) -> list[Contribution]:
-        terms = super()._explain(user, item)
+        mean, *parts = super()._explain(user, item)
         if self.biased:
-            return terms
-        wanted = "factors" if self._has_factors(np.array(user), np.array(item)) else "mean"
-        return [term for term in terms if term.name == wanted]
+            return [mean, *parts]
+        has_factors = self._has_factors(np.array(user), np.array(item))
+        return [part for part in parts if part.contribution] if has_factors else [mean]
 
     def _has_factors(self, users: Codes, items: Codes) -> Flags:
         """False for ids that are unknown, or known only from implicit pairs."""
         known = (users != UNKNOWN) & (items != UNKNOWN)
-        is_trained = np.any(self.user_factors_, axis=1, keepdims=True)
-        return known & (self.item_counts_[items] > 0) & is_trained[users, 0]
+        return known & (self.item_counts_[items] > 0) & self.user_factors_.any(axis=1)[users]

@@ -1,68 +1,22 @@
-"""Dealing users into waves and groups, and items into blocks: see `kernels/schedule.py`."""
+"""Dealing users into waves and groups, and items into blocks: see `schedule_kernels.py`."""
 
 import math
-from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
-from cfnumba.arrays import UNKNOWN, Codes, Floats, Integers
+from cfnumba.arrays import UNKNOWN, Codes, Integers
 from cfnumba.data.feedback import Feedback
-from cfnumba.jit.simd import aligned_zeros
 from cfnumba.jit.sorting import offsets
 from cfnumba.jit.sparse import Indices
 from cfnumba.models.core.defaults import caution
-from cfnumba.models.koren.rules import Terms
-from cfnumba.models.koren.schedule import Schedule, Source, fill_groups
+from cfnumba.models.koren.driver.schedule_kernels import Deal, Schedule, fill_groups
 from cfnumba.progress import batches
-
-T = TypeVar("T", bound=np.generic)
 
 # Without the sums, a wave only has to keep its users' factors in cache.
 WAVE_SIZE = 2048
 WAVE_SIZE_WITH_SUMS = 128
 
-_VISITS_PER_CALL = 1 << 23
-
-
-@dataclass(frozen=True)
-class Slots:
-    """Where each user, or each item, is kept during training."""
-
-    of_code: Indices
-    count: int
-
-    def codes(self) -> Codes:
-        codes = np.full(self.count, UNKNOWN, dtype=np.int32)
-        codes[self.of_code] = np.arange(len(self.of_code))
-        return codes
-
-    def place(self, values: NDArray[T]) -> NDArray[T]:
-        """A value for each code, as a value for each slot."""
-        placed = np.zeros(self.count, dtype=values.dtype)
-        placed[self.of_code] = values
-        return placed
-
-    def place_vectors(self, vectors: Floats) -> Floats:
-        placed = aligned_zeros(self.count, vectors.shape[1])
-        placed[self.of_code, : vectors.shape[1]] = vectors
-        return placed
-
-
-@dataclass(frozen=True)
-class Layout:
-    schedule: Schedule
-    users: Slots
-    items: Slots
-
-    @property
-    def wave_size(self) -> int:
-        return self.schedule.n_blocks * self.schedule.group_size
-
-    @property
-    def n_waves(self) -> int:
-        return self.users.count // self.wave_size
+_ROWS_PER_CALL = 1 << 23
 
 
 def block_count(n_entries: int, wave_size: int) -> int:
@@ -83,45 +37,51 @@ def wave_size_with_sums(item_sizes: Integers, n_users: int) -> int:
     return math.ceil(min(2 / overlap**2, WAVE_SIZE_WITH_SUMS * max(caution(n_entries), 0.5)))
 
 
-def lay_out(feedback: Feedback, terms: Terms, rng: np.random.Generator) -> tuple[Layout, Indices]:
-    """The layout, and the entry of `feedback` that each visit stands for."""
+def make_schedule(
+    feedback: Feedback, rng: np.random.Generator, *, has_sums: bool, users_in_turn: bool
+) -> tuple[Schedule, Indices]:
+    """The schedule, and the entry of `feedback` that each of its rows stands for."""
     user_sizes = np.diff(feedback.starts)
     item_sizes = np.diff(offsets(feedback.item_codes.view(np.int32), feedback.n_items))
-    wave_size = wave_size_with_sums(item_sizes, feedback.n_users) if terms.y else WAVE_SIZE
+    wave_size = wave_size_with_sums(item_sizes, feedback.n_users) if has_sums else WAVE_SIZE
     n_blocks = block_count(len(feedback), wave_size)
     n_waves = math.ceil(feedback.n_users / wave_size)
+    n_groups = n_waves * n_blocks
 
-    groups, seats = _deal(user_sizes, n_waves * n_blocks, rng)
+    groups, seats = _deal(user_sizes, n_groups, rng)
     groups = rng.permutation(n_waves)[groups // n_blocks] * n_blocks + groups % n_blocks
     blocks, places = _deal(item_sizes, n_blocks, rng)
     group_size, block_size = int(seats.max()) + 1, int(places.max()) + 1
-    n_groups = n_waves * n_blocks
-    users = Slots((groups * group_size + seats).astype(np.uint32), n_groups * group_size)
-    items = Slots((blocks * block_size + places).astype(np.uint32), n_blocks * block_size)
+    item_slots = (blocks * block_size + places).astype(np.uint32)
 
     schedule = Schedule(
         n_blocks,
         group_size,
-        users.codes(),
-        items.codes(),
+        _occupants(groups * group_size + seats, n_groups * group_size),
+        _occupants(item_slots, n_blocks * block_size),
         cell_starts=np.full(2 * n_groups * n_blocks + 1, len(feedback)),
         seats=np.empty(len(feedback), dtype=np.uint16),
         items=np.empty(len(feedback), dtype=np.uint32),
     )
     group_sizes = np.bincount(groups, user_sizes, n_groups).astype(np.int64)
-    group_starts = np.cumsum(group_sizes) - group_sizes
-    entries = np.empty(len(feedback), dtype=np.uint32)
-    source = Source(
+    deal = Deal(
         feedback.by_user(),
-        items.of_code,
+        item_slots,
         blocks.astype(np.uint32),
-        group_starts,
-        users_in_turn=terms.neighbors,
+        np.cumsum(group_sizes) - group_sizes,
+        users_in_turn,
         seed=rng.integers(2**64, dtype=np.uint64),
     )
-    for part in batches("Shuffling", n_groups, n_groups * _VISITS_PER_CALL // len(feedback)):
-        fill_groups(schedule, source, part.start, part.stop, entries)
-    return Layout(schedule, users, items), entries
+    entries = np.empty(len(feedback), dtype=np.uint32)
+    for part in batches("Shuffling", n_groups, n_groups * _ROWS_PER_CALL // len(feedback)):
+        fill_groups(schedule, deal, part.start, part.stop, entries)
+    return schedule, entries
+
+
+def _occupants(slots: Integers, n_slots: int) -> Codes:
+    codes = np.full(n_slots, UNKNOWN, dtype=np.int32)
+    codes[slots] = np.arange(len(slots))
+    return codes
 
 
 def _deal(sizes: Integers, n_hands: int, rng: np.random.Generator) -> tuple[Integers, Integers]:

@@ -1,0 +1,156 @@
+"""Objects whose fields and methods work inside kernels, and in plain Python as well.
+
+A `Struct` enters a kernel as a named tuple with a Numba type of its own. A kernel is compiled for
+the classes that it is given, with their methods inlined, so a method call costs nothing.
+"""
+
+import hashlib
+import inspect
+import operator
+import uuid
+from collections import namedtuple
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from functools import cache
+from typing import Any, ClassVar, dataclass_transform
+
+import numpy as np
+from numba import typeof, types
+from numba.core import cgutils
+from numba.extending import (
+    intrinsic,
+    models,
+    overload,
+    overload_method,
+    register_model,
+    typeof_impl,
+)
+
+from cfnumba.arrays import Floats
+from cfnumba.jit.cache import source_digest
+from cfnumba.jit.compiling import INLINED_OPTIONS
+from cfnumba.jit.simd import Lanes, load_wide, store
+
+_OPERATORS = {"__getitem__": operator.getitem, "__setitem__": operator.setitem}
+
+
+@dataclass_transform(eq_default=False, field_specifiers=(field,))
+class Struct:
+    """A dataclass of arrays, numbers and other structs, whose methods kernels can call."""
+
+    _digests: ClassVar[tuple[str | None, ...]] = ()
+
+    def __init_subclass__(cls) -> None:
+        dataclass(cls, eq=False, repr=False)
+        inherited = [each for base in cls.__bases__ for each in getattr(base, "_digests", ())]
+        # What a class has captured from a function around it is in no file.
+        is_local = "<locals>" in cls.__qualname__
+        cls._digests = (*inherited, None if is_local else source_digest(cls.__module__))
+
+    def compiled(self) -> Any:
+        """The form that a kernel takes. It shares its arrays with this one."""
+        values = (self._compiled_field(each.name) for each in fields(self))  # type: ignore[arg-type]
+        return _tuple_class(type(self))(*values)
+
+    def _compiled_field(self, name: str) -> Any:
+        value = getattr(self, name)
+        if isinstance(value, Struct):
+            return value.compiled()
+        # One Python float would turn a whole rule's arithmetic into float64.
+        return np.float32(value) if isinstance(value, float) else value
+
+
+@cache
+def _tuple_class(struct: Any) -> Any:
+    # The name is part of the cache's key, and of every compiled function's symbol.
+    has_source = None not in struct._digests
+    identity = repr((struct.__qualname__, struct._digests)) if has_source else uuid.uuid4().hex
+    name = f"{struct.__name__}_{hashlib.sha256(identity.encode()).hexdigest()[:12]}"
+    tuple_class = namedtuple(name, [each.name for each in fields(struct)])  # type: ignore[misc]
+    traits = {"has_source": has_source, "is_cursor": issubclass(struct, Cursor)}
+    # Numba would take a struct with no fields for false, and call its methods with no `self`.
+    numba_type = type(name, (types.NamedTuple,), traits | {"__bool__": lambda _: True})
+    register_model(numba_type)(models.TupleModel)
+    typeof_impl.register(tuple_class)(
+        lambda value, _: numba_type(tuple(map(typeof, value)), tuple_class)
+    )
+    for method_name, method in inspect.getmembers(struct, inspect.isfunction):
+        _expose(numba_type, method_name, method)
+    return tuple_class
+
+
+def _expose(numba_type: type, name: str, method: Callable[..., Any]) -> None:
+    def choose(self: Any, *_: Any) -> Any:
+        return method if isinstance(self, numba_type) else None
+
+    choose.__signature__ = inspect.signature(method)  # type: ignore[attr-defined]
+    if name in _OPERATORS:
+        overload(_OPERATORS[name], jit_options=INLINED_OPTIONS, strict=False)(choose)
+    elif not name.startswith("__"):
+        overload_method(numba_type, name, jit_options=INLINED_OPTIONS, strict=False)(choose)
+
+
+class Cursor(Struct):
+    """A struct that shows one part of its data at a time, which `moved_to` chooses."""
+
+    position: int
+
+
+@intrinsic
+def moved_to(typing: Any, struct: Any, position: Any) -> Any:
+    """The same struct, with every `Cursor` in it at `position`."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def move(value: Any, numba_type: Any) -> Any:
+            if getattr(numba_type, "is_cursor", False):
+                return builder.insert_value(value, args[1], 0)
+            if isinstance(numba_type, types.NamedTuple):
+                for n, inner in enumerate(numba_type):
+                    moved = move(builder.extract_value(value, n), inner)
+                    value = builder.insert_value(value, moved, n)
+            return value
+
+        if context.enable_nrt:
+            context.nrt.incref(builder, struct, args[0])
+        return move(args[0], struct)
+
+    return struct(struct, types.int64), generate
+
+
+class Vectors(Cursor):
+    """A matrix in which `vectors[row]` is the lanes of that row from the column `position`.
+
+    So a rule that is written for whole vectors runs on one SIMD register at a time.
+    """
+
+    matrix: Floats
+
+    def __getitem__(self, row: int) -> Lanes:
+        return load_wide(self.matrix, row, self.position)
+
+    def __setitem__(self, row: int, lanes: Lanes) -> None:
+        store(self.matrix, row, self.position, lanes)
+
+
+class Constants(Struct):
+    """A row of numbers that no kernel writes, so that a loop over lanes may read each just once."""
+
+    values: Any
+
+    def __getitem__(self, index: int) -> Any:
+        return _load_invariant(self.values, index)
+
+
+@intrinsic
+def _load_invariant(typing: Any, values: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        array = context.make_array(values)(context, builder, args[0])
+        at = context.cast(builder, args[1], index, types.intp)
+        address = cgutils.get_item_pointer(
+            context, builder, values, array, [at], index.signed, context.enable_boundscheck
+        )
+        loaded = builder.load(address)
+        loaded.set_metadata("invariant.load", builder.module.add_metadata([]))
+        return context.get_data_as_value(builder, values.dtype, loaded)
+
+    return values.dtype(values, index), generate

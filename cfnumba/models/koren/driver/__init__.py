@@ -1,0 +1,1 @@
+"""What runs the terms: the order of the updates, the parallel epoch, and every speed trick."""

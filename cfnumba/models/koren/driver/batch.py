@@ -1,0 +1,115 @@
+"""The rows that terms are about to train on or to score, numbered as the kernels see them."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cfnumba.arrays import UNKNOWN, Codes, Floats
+from cfnumba.data.feedback import Pairs
+from cfnumba.jit.simd import WIDE_LANES, aligned_zeros, padded
+from cfnumba.jit.sorting import gather
+from cfnumba.jit.sparse import Indices
+from cfnumba.jit.threads import thread_count
+from cfnumba.models.koren.driver.matches import Matches, find_matches, store_matches
+from cfnumba.models.koren.driver.schedule_kernels import Schedule
+
+
+class Batch:
+    """What `Term.prepare` is given: the rows in hand, and the model that they belong to.
+
+    Attributes
+    ----------
+    model
+        The model, with its training data in `model.feedback_`.
+    pairs
+        The user's code, the item's code and the time of each `row`.
+    users, items
+        The code that each `u` and each `i` stands for, or `UNKNOWN`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> def prepare(self, batch: cf.Batch):
+    ...     self.n_raters = np.append(batch.model.item_counts_, 0)[batch.items]  # by i
+    """
+
+    model: Any
+    pairs: Pairs
+    users: Codes
+    items: Codes
+    _matches: Matches | None = None
+
+    def matches(self) -> Matches:
+        """For each row, the user's items that are among the item's neighbours."""
+        if self._matches is None:
+            self._matches = self._find_matches()
+        return self._matches
+
+    def _find_matches(self) -> Matches:
+        return find_matches(self.model, self.users, self.items, thread_count())
+
+    def _in_slots(self, array: NDArray[Any], axes: tuple[Any, ...], factor: float = 1) -> Floats:
+        """A copy of some weights, times `factor`, in which an unknown id finds zeros."""
+        codes = self._codes_along(axes[0], len(array))
+        if axes[-1] == "factors":
+            placed = aligned_zeros(len(codes), padded(array.shape[1], WIDE_LANES))
+            placed[:, : array.shape[1]] = array[codes]
+        else:
+            placed = array[codes]
+        placed[codes == UNKNOWN] = 0
+        placed *= np.float32(factor)
+        return placed
+
+    def _from_slots(self, placed: Floats, axes: tuple[Any, ...], shape: tuple[int, ...]) -> Floats:
+        """A copy of some weights in the order of the codes."""
+        codes = self._codes_along(axes[0], shape[0])
+        slots = np.argsort(codes)[len(codes) - shape[0] :]
+        return placed[(slots, *map(slice, shape[1:]))]
+
+    def _codes_along(self, axis: Any, size: int) -> Codes:
+        if axis in ("users", "items"):
+            return getattr(self, axis)
+        return np.append(np.arange(size, dtype=np.int32), np.int32(UNKNOWN))
+
+
+class ScoringBatch(Batch):
+    """Any pairs. Only their own users and items get slots, so a small batch is cheap."""
+
+    def __init__(self, model: Any, pairs: Pairs) -> None:
+        self.model, self.pairs = model, pairs
+        self.users, self.u = _distinct(pairs.users, model.feedback_.n_users)
+        self.items, self.i = _distinct(pairs.items, model.feedback_.n_items)
+
+
+def _distinct(codes: Codes, n_codes: int) -> tuple[Codes, Indices]:
+    present = np.zeros(n_codes + 1, dtype=bool)
+    present[codes + 1] = True
+    slots = np.cumsum(present, dtype=np.uint32) - np.uint32(1)
+    return np.flatnonzero(present).astype(np.int32) - 1, slots[codes + 1]
+
+
+class TrainingBatch(Batch):
+    """The model's own feedback, in the order of a schedule."""
+
+    def __init__(self, model: Any, schedule: Schedule, entries: Indices) -> None:
+        self.model, self.schedule, self.entries = model, schedule, entries
+        self.users, self.items = schedule.slot_users, schedule.slot_items
+
+    def by_row(self, values: NDArray[Any]) -> NDArray[Any]:
+        """A value for each entry of the feedback, as a value for each row."""
+        return gather(values, self.entries)
+
+    @cached_property
+    def pairs(self) -> Pairs:  # type: ignore[override]
+        return self.model.feedback_.pairs().select(self.entries)
+
+    def release_rows(self) -> None:
+        """Free what only preparing needs: at 100 million rows it is hundreds of megabytes."""
+        del self.entries
+        vars(self).pop("pairs", None)
+
+    def _find_matches(self) -> Matches:
+        found = find_matches(self.model, self.users, self.items, self.schedule.n_blocks)
+        return store_matches(found, self.schedule)

@@ -1,0 +1,120 @@
+"""One epoch of stochastic gradient descent. It is compiled for each model's own terms and loss."""
+
+from typing import Any
+
+import numpy as np
+from numba import prange, uint32, uint64
+
+from cfnumba.arrays import Doubles, Floats
+from cfnumba.jit.atomics import (
+    PhaseCounters,
+    Reference,
+    claim,
+    dereference,
+    finish,
+    reference_to,
+    wait_for,
+)
+from cfnumba.jit.compiling import helper, kernel
+from cfnumba.jit.simd import WIDE_LANES, next_column, prefetch, splat_wide, total
+from cfnumba.jit.sparse import Offsets
+from cfnumba.jit.structs import Struct, moved_to
+from cfnumba.models.koren.driver.formula import Formula
+from cfnumba.models.koren.driver.interface import Loss
+from cfnumba.models.koren.driver.running_sums import GATHER, OPEN, SCATTER
+from cfnumba.models.koren.driver.schedule_kernels import Schedule, first_slot, rated_rows
+
+_ROWS_AHEAD = 3
+
+
+class Epoch(Struct):
+    """All that an epoch reads and writes."""
+
+    schedule: Schedule
+    formula: Formula
+    loss: Loss
+    targets: Floats
+    row_weights: Floats
+    """Empty if every row counts once."""
+    sums: Any
+    has_sums: bool
+    far_weights: tuple[Floats, ...]
+    """Matrices by item whose rows leave the cache between two uses, and are fetched ahead."""
+    squared_errors: Doubles
+    """By block, so that their sum does not depend on the threads."""
+
+
+@helper
+def _train_cell(shared: Reference, group: int, block: int) -> None:
+    epoch: Epoch = dereference(shared)
+    schedule, formula = epoch.schedule, epoch.formula
+    rows, first = rated_rows(schedule, group, block), first_slot(schedule, group)
+    if rows.start == rows.stop:
+        return
+    last, squared_error = rows.stop - uint64(1), np.float32(0)
+    u, i = uint32(first + schedule.seats[rows.start]), schedule.items[rows.start]
+    product = formula.product(u, i, rows.start)
+    for row in rows:
+        for matrix in epoch.far_weights:
+            prefetch(matrix, schedule.items[min(row + uint64(_ROWS_AHEAD), last)])
+
+        numbers = formula.numbers_for(u, i, row, block)
+        r, r_hat = epoch.targets[row], np.float32(numbers.score(u, i, row)) + product
+        e = np.float32(epoch.loss.error(r, r_hat))
+        if len(epoch.row_weights):
+            e *= epoch.row_weights[row]
+        squared_error += np.float32(epoch.loss.residual(r, r_hat)) ** 2
+        numbers.update(u, i, row, e)
+
+        # This row's update and the next row's product share one loop, which is a fifth quicker.
+        # Two sums take turns, so that an addition need not wait for the one before it.
+        next_row = min(row + uint64(1), last)
+        next_u, next_i = uint32(first + schedule.seats[next_row]), schedule.items[next_row]
+        even, odd, column = splat_wide(0), splat_wide(0), 0
+        while column < formula.width:
+            users, items = moved_to(formula.user_side, column), moved_to(formula.item_side, column)
+            user_vector, item_vector = users.vector(u, row), items.vector(i, row)
+            users.update(u, row, e, item_vector)
+            items.update(i, row, e, user_vector)
+            even, odd = odd, even + users.vector(next_u, next_row) * items.vector(next_i, next_row)
+            column = next_column(epoch.targets, column, WIDE_LANES)
+        u, i, product = next_u, next_i, total(even + odd)
+    epoch.squared_errors[block] += squared_error
+
+
+@helper
+def _run_sums(shared: Reference, group: int, block: int, phase: int) -> None:
+    epoch: Epoch = dereference(shared)
+    epoch.sums.run_phase(epoch.schedule, group, block, phase)
+
+
+@helper
+def _work(shared: Reference, waves: Offsets, counters: PhaseCounters, home: int) -> None:
+    """Take part in every phase. Starting from its `home` block keeps a worker's items in cache."""
+    epoch: Epoch = dereference(shared)
+    n_blocks, n_phases = epoch.schedule.n_blocks, 0
+    for wave in waves:
+        # The sums add a phase before the diagonals, and one after them.
+        for diagonal in range(-epoch.has_sums, n_blocks + epoch.has_sums):
+            for turn in range(n_blocks):
+                block = (home + turn) % n_blocks
+                if not claim(counters, block, n_phases):
+                    continue
+                is_cell = 0 <= diagonal < n_blocks
+                group = wave * n_blocks + ((block + diagonal) % n_blocks if is_cell else 0)
+                if diagonal <= 0 or not is_cell:
+                    phase = OPEN if is_cell else GATHER if diagonal < 0 else SCATTER
+                    _run_sums(shared, group, block, phase)
+                if is_cell:
+                    _train_cell(shared, group, block)
+                finish(counters)
+            n_phases += 1
+            wait_for(counters, n_phases * n_blocks)
+
+
+@kernel
+def train_waves(epoch: Epoch, waves: Offsets, counters: PhaseCounters, homes: Offsets) -> None:
+    """Train on some waves, with a worker for each of `homes`."""
+    shared = reference_to(epoch)
+    for worker in prange(len(homes)):
+        _work(shared, waves, counters, homes[worker])

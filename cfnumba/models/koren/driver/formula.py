@@ -1,0 +1,136 @@
+"""A list of terms as one formula: r̂ = Σ numbers + (Σ user vectors) · (Σ item vectors)."""
+
+import copy
+from collections.abc import Iterable, Sequence
+from dataclasses import fields
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from cfnumba.arrays import Floats
+from cfnumba.errors import ParameterError
+from cfnumba.jit.simd import WIDE_LANES, padded, splat_wide, total
+from cfnumba.jit.structs import Struct, moved_to
+from cfnumba.models.koren.driver.batch import Batch
+from cfnumba.models.koren.driver.interface import (
+    AnyTerm,
+    ItemVector,
+    Term,
+    UserVector,
+    Vector,
+    Weights,
+)
+
+
+def declared_weights(terms: Iterable[AnyTerm]) -> dict[str, Weights]:
+    """By the model's attribute. Terms that share an array take its first declaration."""
+    found: dict[str, Weights] = {}
+    for term in terms:
+        for each in term.declared_weights().values():
+            if found.setdefault(each.name, each).axes != each.axes:
+                raise ParameterError(f"Two terms declare {each.name}, with different axes.")
+    return found
+
+
+def with_weights(term: AnyTerm, model: Any, arrays: dict[str, Floats]) -> Any:
+    """A copy of a term that holds these arrays, and the settings that it names."""
+    term = copy.copy(term)
+    for each in fields(term):  # type: ignore[arg-type]
+        if isinstance(value := getattr(term, each.name), str):
+            value = model.setting(value)
+        setattr(term, each.name, float(value) if each.name in ("γ", "λ") else value)
+    for name, declared in term.declared_weights().items():
+        setattr(term, name, arrays[declared.name])
+    return term
+
+
+def bind(terms: Iterable[AnyTerm], batch: Batch, arrays: dict[str, Floats]) -> list[Any]:
+    """Copies of the terms that are ready for a batch, whose slots the arrays are in."""
+    bound = [with_weights(term, batch.model, arrays) for term in terms]
+    for term in bound:
+        term.prepare(batch)
+    return bound
+
+
+class Both(Struct):
+    """Two terms of one kind as one term. Nested, it unrolls a model's list at compile time."""
+
+    first: Any
+    second: Any
+
+
+class _BothNumbers(Both):
+    def score(self, u: int, i: int, row: int) -> float:
+        return self.first.score(u, i, row) + self.second.score(u, i, row)
+
+    def update(self, u: int, i: int, row: int, e: float) -> None:
+        self.first.update(u, i, row, e)
+        self.second.update(u, i, row, e)
+
+
+class _BothVectors(Both):
+    def vector(self, owner: int, row: int) -> Vector:
+        return self.first.vector(owner, row) + self.second.vector(owner, row)
+
+    def update(self, owner: int, row: int, e: float, other_side: Vector) -> None:
+        self.first.update(owner, row, e, other_side)
+        self.second.update(owner, row, e, other_side)
+
+
+class Nothing(Struct):
+    """Stands in for whatever a model doesn't have, and compiles to nothing."""
+
+    def score(self, u: int, i: int, row: int) -> float:
+        return np.float32(0)  # type: ignore[return-value]
+
+    def vector(self, owner: int, row: int) -> Vector:
+        return splat_wide(0)
+
+    def update(self, first: Any, second: Any, third: Any, fourth: Any) -> None:
+        pass
+
+    def find(self, u: int, i: int, row: int, worker: int) -> int:
+        return 0
+
+    def run_phase(self, schedule: Any, group: int, block: int, phase: int) -> None:
+        pass
+
+
+def joined(both: type[Both], parts: Sequence[Any]) -> Any:
+    return reduce(both, parts) if parts else Nothing()
+
+
+class Formula(Struct):
+    numbers: Any
+    user_side: Any
+    item_side: Any
+    matches: Any
+    width: int
+    """The number of factors, padded to whole lanes."""
+
+    @classmethod
+    def of(cls, terms: Sequence[Any], batch: Batch) -> "Formula":
+        numbers, user_side, item_side = (
+            [term for term in terms if isinstance(term, kind)]
+            for kind in (Term, UserVector, ItemVector)
+        )
+        n_factors = batch.model.n_factors if user_side and item_side else 0
+        return cls(
+            joined(_BothNumbers, numbers),
+            joined(_BothVectors, user_side),
+            joined(_BothVectors, item_side),
+            batch._matches or Nothing(),
+            width=padded(int(n_factors), WIDE_LANES),
+        )
+
+    def numbers_for(self, u: int, i: int, row: int, worker: int) -> Any:
+        """The terms that add a number, with this row's list of matches in hand."""
+        return moved_to(self.numbers, self.matches.find(u, i, row, worker))
+
+    def product(self, u: int, i: int, row: int) -> float:
+        products = splat_wide(0)
+        for column in range(0, self.width, WIDE_LANES):
+            users, items = moved_to(self.user_side, column), moved_to(self.item_side, column)
+            products += users.vector(u, row) * items.vector(i, row)
+        return total(products)

@@ -1,0 +1,284 @@
+"""Training an `ItemSum` in O(ratings × factors), where its literal rule costs |N(u)| a rating.
+
+While one user's n ratings are visited, every v_j of theirs gets the same affine map. So the rule
+is applied to the sum z itself, and to G, a vector of weight 1 that starts at zero. After the wave,
+
+    v_j = κⁿ v_j + weight_j G,    where κ = 1 − γλ.
+
+This is an identity. The one departure from the sequential rule is that all the users of a wave
+read v as it was before the wave.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import prange
+
+from cfnumba.arrays import UNKNOWN, Codes, Floats
+from cfnumba.jit.compiling import inlined, kernel
+from cfnumba.jit.simd import WIDE_LANES, aligned_zeros, load_wide, next_column, splat_wide, store
+from cfnumba.jit.sparse import Indices, Rows
+from cfnumba.jit.structs import Constants, Vectors
+from cfnumba.models.koren.driver.batch import TrainingBatch
+from cfnumba.models.koren.driver.formula import Both
+from cfnumba.models.koren.driver.interface import ItemSum, UserVector, Vector, prepared
+from cfnumba.models.koren.driver.schedule_kernels import (
+    Schedule,
+    all_rows,
+    first_slot,
+    rated_rows,
+)
+
+GATHER, OPEN, SCATTER = range(3)
+
+_NO_VALUES = np.empty(0, dtype=np.float32)
+_NEGLIGIBLE = 1e-20
+
+
+@inlined
+def _mix(keep: float, target: Floats, row: int, weight: float, source: Floats, other: int) -> None:
+    column = 0
+    while column < target.shape[1]:
+        mixed = keep * load_wide(target, row, column) + weight * load_wide(source, other, column)
+        store(target, row, column, mixed)
+        column = next_column(target, column, WIDE_LANES)
+
+
+@inlined
+def _clear(matrix: Floats, row: int) -> None:
+    for column in range(0, matrix.shape[1], WIDE_LANES):
+        store(matrix, row, column, splat_wide(0))
+
+
+class RunningSum(UserVector):
+    """What stands for an `ItemSum` in training."""
+
+    term: Any
+    v: Any
+    z: Any
+    G: Any
+    parts: Floats
+    """Each block's part of z, by block and then seat."""
+    norms: Floats
+    """|S|^-½, by user."""
+    values: Floats
+    """a_uj by row, or empty if all are 1."""
+    gains: Constants
+    """The weight that z has in its own rule, by user: Σ weight_j²."""
+    n_ratings: Constants
+    κ: float = prepared()
+    powers: Constants = prepared()
+    """κ⁰, κ¹, κ², ..."""
+
+    @np.errstate(over="ignore")
+    def take_step(self, γ: float) -> None:
+        self.term.γ = γ
+        self.κ = float(np.float32(self.term.rule(1.0, 0, 0, 0)))
+        powers = self.κ ** np.arange(self.n_ratings.values.max() + 1)
+        # Cut to zero before the denormal numbers, which are slow.
+        powers[np.abs(powers) < _NEGLIGIBLE] = 0
+        self.powers = Constants(powers.astype(np.float32))
+
+    def vector(self, u: int, row: int) -> Vector:
+        return self.z[u]
+
+    def update(self, u: int, row: int, e: float, q_i: Vector) -> None:
+        z, G, step = self.z[u], self.G[u], self._step(e, q_i)
+        self.z[u] = self.κ * z + self.gains[u] * step
+        self.G[u] = self.κ * G + step
+
+    def _step(self, e: float, q_i: Vector) -> Vector:
+        """What the rule adds to a vector of weight 1."""
+        return self.term.rule(np.float32(0), np.float32(1), e, np.float32(1)) * q_i
+
+    def run_phase(self, schedule: Schedule, group: int, block: int, phase: int) -> None:
+        if phase == GATHER:
+            self._gather(schedule, group, block)
+        elif phase == OPEN:
+            self._open(schedule, group)
+        else:
+            self._scatter(schedule, group, block)
+
+    def _gather(self, schedule: Schedule, first_group: int, block: int) -> None:
+        """One block's part of z, for every user of a wave."""
+        first, wave_size = first_slot(schedule, first_group), schedule.n_blocks * schedule.group_size
+        for part in range(block * wave_size, (block + 1) * wave_size):
+            _clear(self.parts, part)
+        for group in range(first_group, first_group + schedule.n_blocks):
+            for row in all_rows(schedule, group, block):
+                seat, j = schedule.seats[row], schedule.items[row]
+                weight = self._weight(np.uint32(first + seat), row)
+                if not np.isnan(weight):
+                    _mix(1, self.parts, block * wave_size + seat, weight, self.v.matrix, j)
+
+    def _open(self, schedule: Schedule, group: int) -> None:
+        """Add up the parts of z for a group's users, and start their G at zero."""
+        first, wave_size = first_slot(schedule, group), schedule.n_blocks * schedule.group_size
+        for u in range(group * schedule.group_size, (group + 1) * schedule.group_size):
+            _clear(self.z.matrix, u)
+            _clear(self.G.matrix, u)
+            for part in range(u - first, len(self.parts), wave_size):
+                _mix(1, self.z.matrix, u, 1, self.parts, part)
+
+    def _scatter(self, schedule: Schedule, first_group: int, block: int) -> None:
+        """Pass a wave's G on to one block's v."""
+        first = first_slot(schedule, first_group)
+        for group in range(first_group, first_group + schedule.n_blocks):
+            for row in all_rows(schedule, group, block):
+                u, j = np.uint32(first + schedule.seats[row]), schedule.items[row]
+                weight = self._weight(u, row)
+                if not np.isnan(weight):
+                    _mix(self.powers[self.n_ratings[u]], self.v.matrix, j, weight, self.G.matrix, u)
+                    self._settle(j, first)
+
+    def _weight(self, u: int, row: int) -> float:
+        return self.norms[u] * self.values[row] if len(self.values) else self.norms[u]
+
+    def _settle(self, j: int, wave: int) -> None:
+        """Finish v_j, once a user's G has reached it."""
+
+
+class RunningSumWithoutOwn(RunningSum):
+    """With `leave_own_out`. At the user's turn t, their own item's v_i has become κᵗ v_i + own G.
+
+    That is taken out of z, and the step that this rating must not give v_i is noted in `owed`.
+    """
+
+    items: Constants
+    turns: Constants
+    """How many of the user's ratings come before each row."""
+    own: Constants
+    """Each row's weight in its user's sum, or 0."""
+    owed: Any
+    settled_in: Codes = prepared()
+    """The wave in which each item's debt was last paid."""
+
+    def take_step(self, γ: float) -> None:
+        super().take_step(γ)
+        self.settled_in = np.full(len(self.v.matrix), UNKNOWN, dtype=np.int32)
+
+    def vector(self, u: int, row: int) -> Vector:
+        own, decay = self.own[row], self.powers[self.turns[row]]
+        return self.z[u] - own * (decay * self.v[self.items[row]] + own * self.G[u])
+
+    def update(self, u: int, row: int, e: float, q_i: Vector) -> None:
+        own, i, z, G = self.own[row], self.items[row], self.z[u], self.G[u]
+        decay = self.powers[np.uint32(self.n_ratings[u] - self.turns[row] - np.uint32(1))]
+        gain, step = self.gains[u] - own * own, self._step(e, q_i)
+        self.owed[i] += own * decay * step
+        self.z[u] = self.κ * z + gain * step
+        self.G[u] = self.κ * G + step
+
+    def _settle(self, j: int, wave: int) -> None:
+        if self.settled_in[j] != wave:
+            self.settled_in[j] = wave
+            _mix(1, self.v.matrix, j, -1, self.owed.matrix, j)
+            _clear(self.owed.matrix, j)
+
+
+class BothSums(Both):
+    def run_phase(self, schedule: Schedule, group: int, block: int, phase: int) -> None:
+        self.first.run_phase(schedule, group, block, phase)
+        self.second.run_phase(schedule, group, block, phase)
+
+
+def running_sum(term: ItemSum, batch: TrainingBatch) -> RunningSum:
+    schedule, v = batch.schedule, getattr(term, term.summed())
+    values = term.values(batch.model, slice(None))
+    values = _NO_VALUES if values is None else batch.by_row(values.astype(np.float32, copy=False))
+    values *= np.float32(_value_stretch(term, batch.model))
+    sizes, squares = np.zeros((2, len(batch.users)))
+    n_ratings = np.zeros(len(batch.users), dtype=np.uint32)
+    turns = np.zeros(len(values) * term.leave_own_out, dtype=np.uint32)
+    _count_rows(schedule, values, sizes, squares, n_ratings, turns)
+    norms = (np.maximum(sizes, 1) ** -0.5).astype(np.float32)
+    shared: dict[str, Any] = {
+        "term": term,
+        "v": Vectors(0, v),
+        "z": Vectors(0, term.z),
+        "G": Vectors(0, aligned_zeros(*term.z.shape)),
+        "parts": aligned_zeros(schedule.n_blocks * schedule.wave_size, v.shape[1]),
+        "norms": norms,
+        "values": values,
+        "gains": Constants((squares / np.maximum(sizes, 1)).astype(np.float32)),
+        "n_ratings": Constants(n_ratings),
+    }
+    if not term.leave_own_out:
+        return RunningSum(**shared)
+    norm_of_code = batch._from_slots(norms, ("users",), (batch.model.feedback_.n_users,))
+    own = batch.by_row(np.repeat(norm_of_code, np.diff(batch.model.feedback_.starts)))
+    own *= values
+    return RunningSumWithoutOwn(
+        **shared,
+        items=Constants(schedule.items),
+        turns=Constants(turns),
+        own=Constants(np.nan_to_num(own, copy=False)),
+        owed=Vectors(0, aligned_zeros(*v.shape)),
+    )
+
+
+def _value_stretch(term: ItemSum, model: Any) -> float:
+    """z = Σ a v holds in any units, so those of z and v tell what a's are."""
+    declared = term.declared_weights()
+    return model.stretch_ ** (declared["z"].power - declared[term.summed()].power)
+
+
+@kernel
+def _count_rows(
+    schedule: Schedule,
+    values: Floats,
+    sizes: Any,
+    squares: Any,
+    n_ratings: Indices,
+    turns: Indices,
+) -> None:
+    """Each user's |S|, Σ a_uj² and number of ratings, and each rating's turn among them."""
+    for group in range(len(sizes) // schedule.group_size):
+        for diagonal in range(schedule.n_blocks):
+            block, first = (group - diagonal) % schedule.n_blocks, first_slot(schedule, group)
+            for row in all_rows(schedule, group, block):
+                value = values[row] if len(values) else 1.0
+                if not np.isnan(value):
+                    sizes[first + schedule.seats[row]] += 1
+                    squares[first + schedule.seats[row]] += value * value
+            for row in rated_rows(schedule, group, block):
+                if len(turns):
+                    turns[row] = n_ratings[first + schedule.seats[row]]
+                n_ratings[first + schedule.seats[row]] += 1
+
+
+def renew_sums(term: ItemSum, model: Any, users: Codes) -> None:
+    """Work out these users' z afresh, in the model's own arrays."""
+    declared, values = term.declared_weights(), term.values(model, slice(None))
+    rows = model.feedback_.by_user(_NO_VALUES if values is None else values.astype(np.float32))
+    v, z = (getattr(model, declared[name].name) for name in (term.summed(), "z"))
+    _sum_vectors(rows, users, v, z)
+
+
+@kernel
+def _sum_vectors(rows: Rows, users: Codes, v: Floats, z: Floats) -> None:
+    for n in prange(len(users)):
+        summed, size = z[users[n]], 0
+        for f in range(len(summed)):
+            summed[f] = 0
+        for entry in range(rows.starts[users[n]], rows.starts[users[n] + 1]):
+            value = rows.values[entry] if len(rows.values) else np.float32(1)
+            if not np.isnan(value):
+                v_j, size = v[rows.columns[entry]], size + 1
+                for f in range(len(summed)):
+                    summed[f] += value * v_j[f]
+        for f in range(len(summed)):
+            summed[f] *= np.float32(max(size, 1) ** -0.5)
+
+
+def summands(term: ItemSum, model: Any, user: int) -> tuple[Codes, Floats]:
+    """A user's S, and each |S|^-½ a_uj v_j in the units of training."""
+    span, declared = model.feedback_.span(user), term.declared_weights()
+    entries = np.arange(span.start, span.stop)
+    values = term.values(model, entries) if user != UNKNOWN else None
+    values = np.ones(len(entries)) if values is None else values
+    inside = ~np.isnan(values)
+    items = model.feedback_.item_codes[entries[inside]]
+    scale = model.stretch_ ** declared["z"].power / max(len(items), 1) ** 0.5
+    v = getattr(model, declared[term.summed()].name)
+    return items, scale * values[inside, np.newaxis] * v[items]

@@ -1,0 +1,187 @@
+"""One run of stochastic gradient descent over a model's terms."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from cfnumba.arrays import Flags, Floats
+from cfnumba.errors import DivergenceError
+from cfnumba.jit.atomics import new_counters
+from cfnumba.jit.threads import thread_count
+from cfnumba.memory import require_memory
+from cfnumba.models.koren.driver.batch import TrainingBatch
+from cfnumba.models.koren.driver.epoch_kernels import Epoch, train_waves
+from cfnumba.models.koren.driver.formula import (
+    Formula,
+    bind,
+    declared_weights,
+    joined,
+    with_weights,
+)
+from cfnumba.models.koren.driver.interface import AnyTerm, ItemSum, Weights
+from cfnumba.models.koren.driver.running_sums import (
+    BothSums,
+    RunningSum,
+    renew_sums,
+    running_sum,
+)
+from cfnumba.models.koren.driver.schedule import make_schedule
+from cfnumba.progress import batches
+
+MOST_ROW_WEIGHT = 10.0
+"""In multiples of the mean. A weight multiplies the step, and a larger one would overshoot."""
+
+# Errors this many times those of predicting nothing at all can only come from divergence.
+_RUNAWAY = 10
+_WORK_PER_CALL = 1 << 28
+_FLOATS_IN_CACHE = 1 << 18
+_WIDEST_FETCH = 1024
+_NOTHING = np.empty((0, 0), dtype=np.float32)
+
+
+def shape_of(declared: Weights, model: Any) -> tuple[int, ...]:
+    sizes = model._axis_sizes()
+    return tuple(int(sizes.get(axis, axis)) for axis in declared.axes)
+
+
+def first_weights(
+    terms: Sequence[AnyTerm], model: Any, rng: np.random.Generator
+) -> dict[str, Floats]:
+    """Each array as its terms start it, in the units of training."""
+    shapes = {name: shape_of(each, model) for name, each in declared_weights(terms).items()}
+    # Each exists as it trains and as it is published. The best epoch's is a third copy.
+    require_memory(
+        3 * 4 * sum(map(math.prod, shapes.values())),
+        f"Training {type(model).__name__}",
+        "Lower n_factors or k.",
+    )
+    arrays = {name: np.zeros(shape, dtype=np.float32) for name, shape in shapes.items()}
+    for term in terms:
+        with_weights(term, model, arrays).start(model, rng)
+    return arrays
+
+
+def row_weights(weights: Floats) -> Floats:
+    return np.minimum(weights / np.float32(weights.mean(dtype=np.float64)), MOST_ROW_WEIGHT)
+
+
+class Training:
+    """The weights are in slot order, and in units that are `model.stretch_` times a rating's.
+
+    With `entries`, it goes on from the model's fitted weights, over those entries alone.
+    """
+
+    def __init__(self, model: Any, terms: Sequence[AnyTerm], entries: Flags | None = None) -> None:
+        self.model, self.terms, self.declared = model, terms, declared_weights(terms)
+        self.rng = np.random.default_rng(model.random_state)
+        trained = [term for term in terms if term.trained or entries is not None]
+        has_sums = any(isinstance(term, ItemSum) for term in trained)
+        users_in_turn = any(term.users_in_turn for term in trained)
+        feedback = model.feedback_ if entries is None else model.feedback_.select(entries)
+        schedule, order = make_schedule(
+            feedback, self.rng, has_sums=has_sums, users_in_turn=users_in_turn
+        )
+        if entries is not None:
+            order = np.flatnonzero(entries).astype(np.uint32)[order]
+        self.batch = batch = TrainingBatch(model, schedule, order)
+        self.weights = self._first_weights(is_fitted=entries is not None)
+
+        self.bound = bind(trained, batch, self.weights)
+        self.steps = [term.γ for term in self.bound]
+        far = self._far_weights() if has_sums or users_in_turn else ()
+        self.bound = [running_sum(t, batch) if isinstance(t, ItemSum) else t for t in self.bound]
+        sums = [term for term in self.bound if isinstance(term, RunningSum)]
+        values, offset = model._targets()
+        targets, weights = batch.by_row(values), model.feedback_.weights
+        targets -= offset
+        targets *= model.stretch_
+        self.epoch = Epoch(
+            schedule,
+            Formula.of(self.bound, batch),
+            model.loss(),
+            targets,
+            _NOTHING.ravel() if weights is None else batch.by_row(row_weights(weights)),
+            joined(BothSums, sums),
+            has_sums,
+            far or (_NOTHING,),
+            squared_errors=np.zeros(schedule.n_blocks),
+        )
+        self._n_ratings, self._n_epochs = feedback.n_ratings, 0
+        batch.release_rows()
+
+    def _first_weights(self, *, is_fitted: bool) -> dict[str, Floats]:
+        model, place = self.model, self.batch._in_slots
+        if is_fitted:
+            return {
+                name: place(getattr(model, name), each.axes, model.stretch_**each.power)
+                for name, each in self.declared.items()
+            }
+        arrays = first_weights(self.terms, model, self.rng)
+        return {name: place(arrays.pop(name), each.axes) for name, each in self.declared.items()}
+
+    def _far_weights(self) -> tuple[Floats, ...]:
+        """Few users are in play at a time here, so an item's rows are seldom used twice running."""
+        in_cells = declared_weights(term for term in self.terms if not isinstance(term, ItemSum))
+        matrices = [self.weights[name] for name, each in in_cells.items() if each.owner == "items"]
+        return tuple(
+            each if each.size > _FLOATS_IN_CACHE and each.shape[1] <= _WIDEST_FETCH else _NOTHING
+            for each in matrices
+            if each.ndim == 2
+        )
+
+    def run_epoch(self, epoch: int) -> float:
+        self._n_epochs, schedule, model = epoch, self.batch.schedule, self.model
+        for term, step in zip(self.bound, self.steps, strict=True):
+            term.γ = step * model.learning_rate_decay ** (epoch - 1)
+            if isinstance(term, RunningSum):
+                term.take_step(term.γ)
+        self.epoch.squared_errors[:] = 0
+        compiled, n_waves = self.epoch.compiled(), schedule.n_waves
+        are_owned = all(each.owner in ("users", "items") for each in self.declared.values())
+        n_workers = min(thread_count(), schedule.n_blocks) if are_owned else 1
+        homes = np.arange(n_workers) * schedule.n_blocks // n_workers
+        work = len(schedule.items) * sum(math.prod(w.shape[1:]) for w in self.weights.values())
+        # In a fixed order, p_u would learn to offset what y happens to be at that user's turn.
+        waves = self.rng.permutation(n_waves)
+        for part in batches("Epoch", n_waves, n_waves * _WORK_PER_CALL // max(work, 1)):
+            train_waves(compiled, waves[part], new_counters(schedule.n_blocks), homes)
+        rmse = float(np.sqrt(self.epoch.squared_errors.sum() / self._n_ratings)) / model.stretch_
+        spread = np.hypot(model.feedback_.mean, model.feedback_.std)
+        if not rmse <= _RUNAWAY * max(spread, 1 / model.stretch_):
+            raise self._divergence()
+        return rmse
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def learned(self, name: str) -> Floats:
+        """A copy of an array, in the order of the model's ids and in the ratings' units."""
+        declared, shape = self.declared[name], shape_of(self.declared[name], self.model)
+        array = self.batch._from_slots(self.weights[name], declared.axes, shape)
+        array *= np.float32(self.model.stretch_**-declared.power)
+        # The last updates of an epoch can overflow without showing in its loss.
+        if not np.isfinite(array.sum()):
+            raise self._divergence()
+        return array
+
+    def publish(self) -> None:
+        for name in self.declared:
+            setattr(self.model, name, self.learned(name))
+        everyone = np.arange(self.model.feedback_.n_users, dtype=np.int32)
+        for term in self.terms:
+            if isinstance(term, ItemSum):
+                renew_sums(term, self.model, everyone)
+        self.model._finish_weights()
+
+    def _divergence(self) -> DivergenceError:
+        steps = dict.fromkeys(
+            f"{term.γ}={self.model.setting(term.γ):g}"
+            if isinstance(term.γ, str)
+            else f"{type(term).__name__}'s γ={term.γ:g}"
+            for term in self.terms
+            if term.γ
+        )
+        return DivergenceError(
+            f"Training diverged in epoch {self._n_epochs}, with {', '.join(steps)}. Lower the step "
+            "size, and look for ratings that are far outside the scale."
+        )
