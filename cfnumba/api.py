@@ -1,5 +1,7 @@
 """Every public name. `import cfnumba` offers them all, and imports this module on first use."""
 
+from cfnumba.arrays import UNKNOWN
+from cfnumba.data.feedback import Feedback, Pairs
 from cfnumba.data.filters import filter_ratings
 from cfnumba.data.ratings import Ratings
 from cfnumba.data.splits import (
@@ -20,6 +22,7 @@ from cfnumba.errors import (
     Notice,
     ParameterError,
 )
+from cfnumba.evaluation.contract import check_model
 from cfnumba.evaluation.cross_validation import cross_validate
 from cfnumba.evaluation.errors import evaluate
 from cfnumba.evaluation.ranking import evaluate_ranking
@@ -31,18 +34,34 @@ from cfnumba.files.netflix.writing import write_netflix, write_qualifying
 from cfnumba.files.tables.ratings import inspect_ratings, read_ratings
 from cfnumba.files.tables.titles import read_titles
 from cfnumba.jit.compiling import kernel
+from cfnumba.models.alternating.co_clustering import CoClustering
+from cfnumba.models.alternating.nmf import NMF
 from cfnumba.models.baselines.baseline import Baseline
 from cfnumba.models.baselines.item_mean import ItemMean
 from cfnumba.models.baselines.popularity import Popularity
+from cfnumba.models.baselines.random_rating import RandomRating
 from cfnumba.models.bayesian.bayesian_svdpp import BayesianSVDpp
 from cfnumba.models.blend import Blend
-from cfnumba.models.core.model import Model
+from cfnumba.models.core.model import Contribution, Model
 from cfnumba.models.core.parameters import Range
 from cfnumba.models.core.state import learned
 from cfnumba.models.core.storage import load_model, save_model
+from cfnumba.models.koren import terms
 from cfnumba.models.koren.asymmetric_svd import AsymmetricSVD
+from cfnumba.models.koren.driver.batch import Batch
+from cfnumba.models.koren.driver.interface import (
+    ItemSum,
+    ItemVector,
+    Loss,
+    Term,
+    UserVector,
+    prepared,
+    weights,
+)
+from cfnumba.models.koren.factor_model import FactorModel
 from cfnumba.models.koren.global_neighborhood import GlobalNeighborhood
 from cfnumba.models.koren.integrated import Integrated
+from cfnumba.models.koren.sgd_model import SGDModel
 from cfnumba.models.koren.svd import SVD
 from cfnumba.models.koren.svdpp import SVDpp
 from cfnumba.models.koren.time_svdpp import TimeSVDpp
@@ -58,32 +77,48 @@ from cfnumba.runner.studies import run_experiment
 from cfnumba.runner.tuning import tune
 
 __all__ = [
+    "NMF",
     "SVD",
+    "UNKNOWN",
     "AsymmetricSVD",
     "Baseline",
+    "Batch",
     "BayesianSVDpp",
     "Blend",
     "CfnumbaError",
+    "CoClustering",
+    "Contribution",
     "DataError",
     "DivergenceError",
+    "FactorModel",
+    "Feedback",
     "GlobalNeighborhood",
     "Integrated",
     "ItemKNN",
     "ItemMean",
+    "ItemSum",
+    "ItemVector",
     "JointKNN",
     "LimitError",
+    "Loss",
     "Model",
     "ModelFileError",
     "NetflixData",
     "Notice",
+    "Pairs",
     "ParameterError",
     "Popularity",
+    "RandomRating",
     "Range",
     "Ratings",
+    "SGDModel",
     "SVDpp",
     "SlopeOne",
+    "Term",
     "TimeSVDpp",
     "UserKNN",
+    "UserVector",
+    "check_model",
     "compare",
     "cross_validate",
     "evaluate",
@@ -100,6 +135,7 @@ __all__ = [
     "load_netflix",
     "make_ratings",
     "new_user_split",
+    "prepared",
     "profile",
     "random_split",
     "read_ratings",
@@ -108,10 +144,12 @@ __all__ = [
     "save_model",
     "show_progress",
     "similarity_matrix",
+    "terms",
     "time_split",
     "top_k_ranks",
     "tune",
     "user_split",
+    "weights",
     "write_netflix",
     "write_qualifying",
 ]

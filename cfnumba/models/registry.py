@@ -1,9 +1,12 @@
 """The list of models. A class that is named here shows up in every command and shared test."""
 
 from cfnumba.errors import ParameterError
+from cfnumba.models.alternating.co_clustering import CoClustering
+from cfnumba.models.alternating.nmf import NMF
 from cfnumba.models.baselines.baseline import Baseline
 from cfnumba.models.baselines.item_mean import ItemMean
 from cfnumba.models.baselines.popularity import Popularity
+from cfnumba.models.baselines.random_rating import RandomRating
 from cfnumba.models.bayesian.bayesian_svdpp import BayesianSVDpp
 from cfnumba.models.blend import Blend
 from cfnumba.models.core.model import Model
@@ -22,10 +25,13 @@ MODELS: dict[str, type[Model]] = {
     "baseline": Baseline,
     "item-mean": ItemMean,
     "popularity": Popularity,
+    "random-rating": RandomRating,
     "user-knn": UserKNN,
     "item-knn": ItemKNN,
     "joint-knn": JointKNN,
     "slope-one": SlopeOne,
+    "nmf": NMF,
+    "co-clustering": CoClustering,
     "svd": SVD,
     "asymmetric-svd": AsymmetricSVD,
     "svdpp": SVDpp,
@@ -37,7 +43,7 @@ MODELS: dict[str, type[Model]] = {
 }
 
 # Left out of `compare` unless they are asked for.
-SLOW_MODELS = frozenset({"user-knn", "joint-knn", "bayesian-svdpp", "blend"})
+SLOW_MODELS = frozenset({"user-knn", "joint-knn", "bayesian-svdpp", "blend", "random-rating"})
 
 
 def model_class(name: str) -> type[Model]:

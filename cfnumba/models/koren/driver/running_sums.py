@@ -101,7 +101,10 @@ class RunningSum(UserVector):
 
     def _gather(self, schedule: Schedule, first_group: int, block: int) -> None:
         """One block's part of z, for every user of a wave."""
-        first, wave_size = first_slot(schedule, first_group), schedule.n_blocks * schedule.group_size
+        first, wave_size = (
+            first_slot(schedule, first_group),
+            schedule.n_blocks * schedule.group_size,
+        )
         for part in range(block * wave_size, (block + 1) * wave_size):
             _clear(self.parts, part)
         for group in range(first_group, first_group + schedule.n_blocks):

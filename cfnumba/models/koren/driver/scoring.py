@@ -98,7 +98,7 @@ _SIDES = {"user": UserVector, "item": ItemVector}
 
 def explain(model: Any, user: int, item: int) -> list[Contribution]:
     """The named parts of what `score_pairs` gives, worked out in plain Python."""
-    batch = ScoringBatch(model, Pairs(*np.array([[user], [item]], dtype=np.int32)))
+    batch = ScoringBatch(model, Pairs.one(user, item))
     terms = fitted_terms(model.terms(), batch)
     if (matches := batch._matches) is not None:
         matches.find(0, 0, 0, 0)
