@@ -83,14 +83,14 @@ class SklearnAdapter(Model):
 
     def _score_pairs(self, pairs: Pairs) -> Doubles:
         scores = self.estimator_.predict(self._frame(pairs))
-        return checked_scores(self.estimator, np.ravel(scores), (len(pairs.users),))
+        return _checked_scores(self.estimator, np.ravel(scores), (len(pairs.users),))
 
     def _score_users(self, users: Codes) -> Floats:
         if not hasattr(self.estimator_, "predict_grid"):
             return super()._score_users(users)
         scores = self.estimator_.predict_grid(self.feedback_.users.labels[users], self.item_ids_)
         shape = (len(users), self.feedback_.n_items)
-        return checked_scores(self.estimator, scores, shape).astype(np.float32)
+        return _checked_scores(self.estimator, scores, shape).astype(np.float32)
 
     def _frame(self, pairs: Pairs) -> pd.DataFrame:
         known = self.feedback_
@@ -105,6 +105,14 @@ class SklearnAdapter(Model):
         return frame
 
 
+def refuse_unadapted(model: Any) -> None:
+    if not isinstance(model, Model):
+        raise ParameterError(
+            f"Lists leave out what a user has seen, which {type(model).__name__} can't tell. Fit "
+            "it as SklearnAdapter(estimator=...).fit(train), and score that."
+        )
+
+
 def as_model(estimator: Any) -> Model:
     return estimator if isinstance(estimator, Model) else SklearnAdapter(estimator=estimator)
 
@@ -113,10 +121,10 @@ def predict_rows(fitted: Any, rows: Ratings) -> Doubles:
     """Clipped predictions from an estimator that was fitted without the adapter."""
     columns = ["user", "item", *["time"] * getattr(fitted, "needs_time", False)]
     scores = np.ravel(fitted.predict(rows.to_frame()[columns]))
-    return checked_scores(fitted, scores, (len(rows),)).clip(*rows.scale or (-np.inf, np.inf))
+    return _checked_scores(fitted, scores, (len(rows),)).clip(*rows.scale or (-np.inf, np.inf))
 
 
-def checked_scores(estimator: Any, scores: Any, shape: tuple[int, ...]) -> Doubles:
+def _checked_scores(estimator: Any, scores: Any, shape: tuple[int, ...]) -> Doubles:
     scores = np.asarray(scores, dtype=np.float64)
     if scores.shape != shape or not np.isfinite(scores).all():
         raise DataError(

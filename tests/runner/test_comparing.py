@@ -102,5 +102,5 @@ def test_rated_data_gets_ndcg_beside_rmse_for_a_stated_sample_of_users(small, mo
 def test_what_counts_as_liked_follows_the_scale(values, lowest_liked):
     rows = cf.Ratings.from_arrays(range(len(values)), range(len(values)), values)
     experiment = preset("compare", None, "svd", 0, None, {})
-    fold = Fold(1, rows, rows, experiment.split)
+    fold = Fold(1, rows, rows)
     assert tasks.choose_ranking(experiment, fold).relevant_from == lowest_liked

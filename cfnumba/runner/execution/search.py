@@ -10,6 +10,7 @@ from cfnumba.data.ratings import Ratings
 from cfnumba.errors import DataError, DivergenceError, LimitError
 from cfnumba.models.core.model import Model
 from cfnumba.models.core.parameters import Range
+from cfnumba.models.core.scoring import Unchecked
 from cfnumba.models.core.sharing import SharedWork, sharing
 from cfnumba.progress import clock, stage
 from cfnumba.runner.execution.scoring import score_errors, score_lists
@@ -57,8 +58,9 @@ def find_settings(
                 raise optuna.TrialPruned
 
         settings = {name: _suggest(trial, name, values) for name, values in search.space.items()}
-        prunes = metric == "rmse" and inner.watchable
-        watch = {"validation": inner.test, "callback": report} if prunes else {}
+        watch = (
+            {"validation": Unchecked(inner.test), "callback": report} if metric == "rmse" else {}
+        )
         try:
             # Trials reuse the untuned fit's work. Their own is dropped, or it would pile up.
             fitted = fit(settings, SharedWork(dict(work.results)), **watch)

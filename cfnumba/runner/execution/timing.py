@@ -6,6 +6,7 @@ from typing import Any
 from cfnumba.data.ratings import Ratings
 from cfnumba.models.core.epochs import TRAINING_STAGE
 from cfnumba.models.core.model import Model
+from cfnumba.models.core.scoring import Unchecked
 from cfnumba.models.core.sharing import SharedWork, sharing
 from cfnumba.progress import clock, record_stages
 from cfnumba.runner.store.records import Curve, Step
@@ -27,9 +28,10 @@ def timed_fit(
     """
     earlier = {seconds for _, seconds in work.results.values()}
     work.reused.clear()
+    held_out = validation or watched  # The study has checked it.
     with sharing(work), record_stages() as recorded:
         started = clock()
-        model.fit(train, implicit=implicit, validation=validation or watched)
+        model.fit(train, implicit=implicit, validation=Unchecked(held_out) if held_out else None)
         seconds = clock() - started
 
     stages = [each for each in recorded if each.depth == 0]

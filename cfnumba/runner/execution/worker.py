@@ -78,7 +78,7 @@ class Worker:
         train, watched, validation = fold.train, None, None
         if stops_early(model):
             _, train, validation, *_ = fold.for_validation()
-        elif "curves" in scoring.metrics and fold.watchable and _has_a_curve(model):
+        elif "curves" in scoring.metrics and not fold.known and _has_a_curve(model):
             watched = fold.test
         with watch_memory() as peak:
             fit = timed_fit(

@@ -34,27 +34,22 @@ class Fold(NamedTuple):
     number: int
     train: Ratings
     test: Ratings
-    rules: SplitTable
+    by_time: bool = False
     implicit: Ratings | None = None
     """The held-out pairs, if they are to join N(u)."""
     known: Ratings | None = None
     """The rows by which the test users are folded in, if they are newcomers."""
     validation: Ratings | None = None
 
-    @property
-    def watchable(self) -> bool:
-        """Whether a model would agree to score the test set after each epoch."""
-        return not (self.known or self.rules.allow_cold or self.rules.allow_seen)
-
     def for_validation(self, seed: int = 0) -> "Fold":
         """A fold on which to choose: the validation file, or else a tenth of the training rows."""
         if self.validation:
             train, held = self.train, self.validation
-        elif self.rules.kind == "time":
+        elif self.by_time:
             train, held = splits.time_split(self.train, 0.1)
         else:
             train, held = splits.random_split(self.train, 0.1, seed)
-        return Fold(self.number, train, held, self.rules, self.implicit and _pairs_of(held))
+        return Fold(self.number, train, held, self.by_time, self.implicit and _pairs_of(held))
 
 
 @dataclass(frozen=True)
@@ -66,7 +61,8 @@ class Folds:
     count: int
     hash: str
     make_parts: Callable[[], Iterable[Parts]] = field(repr=False)
-    rules: SplitTable
+    by_time: bool
+    held_out_implicit: bool
     validation: Ratings | None
     netflix: NetflixData | None
     """Only with the Probe split, where it is no second copy."""
@@ -82,10 +78,9 @@ class Folds:
 
     def _fold(self, number: int, parts: Parts) -> Fold:
         train, *known, test = parts
-        implicit = _pairs_of(test, self.qualifying) if self.rules.held_out_implicit else None
-        return Fold(
-            number, train, test, self.rules, implicit, next(iter(known), None), self.validation
-        )
+        implicit = _pairs_of(test, self.qualifying) if self.held_out_implicit else None
+        newcomers = known[0] if known else None
+        return Fold(number, train, test, self.by_time, implicit, newcomers, self.validation)
 
 
 def _pairs_of(*parts: Ratings | None) -> Ratings:
@@ -125,7 +120,8 @@ def load_study_data(data: DataTable, split: SplitTable) -> Folds:
         count=count,
         hash=digest(hashes, split.held_out_implicit),
         make_parts=make_parts,
-        rules=split.model_copy(update={"test": None, "validation": None}),
+        by_time=kind == "time",
+        held_out_implicit=split.held_out_implicit,
         validation=validation,
         netflix=netflix,
         n_seen=_check(next(iter(make_parts())), validation, split),
