@@ -10,7 +10,7 @@ from sklearn.base import clone
 from cfnumba.arrays import UNKNOWN, Codes, Doubles, Flags, Floats
 from cfnumba.data.feedback import Feedback, Pairs
 from cfnumba.data.ids import Vocabulary
-from cfnumba.data.ratings import Ratings
+from cfnumba.data.ratings import Ratings, as_ratings
 from cfnumba.errors import DataError, ParameterError
 from cfnumba.models.core.epochs import Monitor
 from cfnumba.models.core.model import Model
@@ -117,11 +117,15 @@ def as_model(estimator: Any) -> Model:
     return estimator if isinstance(estimator, Model) else SklearnAdapter(estimator=estimator)
 
 
-def predict_rows(fitted: Any, rows: Ratings) -> Doubles:
-    """Clipped predictions from an estimator that was fitted without the adapter."""
+def errors_of(fitted: Any, test: Any) -> Doubles:
+    """Each rating less its clipped prediction, by an estimator that was fitted on its own."""
+    rows = as_ratings(test, duplicates="keep")
+    if rows.scale is None or rows.n_ratings == 0:
+        raise DataError("There are no rating values to score against. Use evaluate_ranking.")
+    rated = rows.to_frame().dropna(subset="rating")
     columns = ["user", "item", *["time"] * getattr(fitted, "needs_time", False)]
-    scores = np.ravel(fitted.predict(rows.to_frame()[columns]))
-    return _checked_scores(fitted, scores, (len(rows),)).clip(*rows.scale or (-np.inf, np.inf))
+    scores = _checked_scores(fitted, np.ravel(fitted.predict(rated[columns])), (len(rated),))
+    return rated["rating"].to_numpy() - scores.clip(*rows.scale)
 
 
 def _checked_scores(estimator: Any, scores: Any, shape: tuple[int, ...]) -> Doubles:
