@@ -1,8 +1,9 @@
 """`ListModel`: what every model that learns from likings shares."""
 
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 import numpy as np
+from pydantic import Field
 
 from cfnumba.arrays import UNKNOWN, Codes, Floats
 from cfnumba.data.feedback import Feedback, Pairs
@@ -16,6 +17,8 @@ from cfnumba.models.core.state import learned
 from cfnumba.models.lists.likings import Grading, likings
 from cfnumba.models.lists.sparse import column_sums, row_cosines
 from cfnumba.progress import batches
+
+Exponent = Annotated[float, Field(ge=0, le=2)]
 
 # Too small to change any score but 0. Where a model has nothing to say, the best liked come first.
 _TIE_BREAK = np.float32(1e-20)
@@ -71,6 +74,10 @@ class ListModel(Model):
         X = self._likings()
         self.popularity_ = column_sums(X, feedback.n_items)
         self._fit_likings(X, monitor)
+
+    def _check_state(self) -> None:
+        if len(self.grading_) != len(Grading._fields):
+            raise ValueError("there is a fault in grading_")
 
     def _likings(self, users: Codes | None = None) -> Rows:
         """The rows of X, with all that has been folded in, for some known users or for all."""

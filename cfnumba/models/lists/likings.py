@@ -38,6 +38,8 @@ class Grading(NamedTuple):
                 "lists take them as amounts, such as plays, and not as dislikes."
             )
             stars, usual_amount = None, _median_above_zero(feedback.values)
+        elif stars is not None and stars[1] in (5, 10) and stars[0] > stars[1] / 2:
+            stars = 1.0, stars[1]  # Only the good ratings were kept: the lowest is no dislike.
         if feedback.weights is not None:
             usual_weight = _median_above_zero(feedback.weights)
         latest = 0.0 if feedback.times is None else np.nanmax(feedback.times, initial=-1e18)

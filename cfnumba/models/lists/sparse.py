@@ -2,14 +2,14 @@
 
 import numpy as np
 from numba import prange, uint64
-from numpy.typing import NDArray
 from scipy import sparse
 
 from cfnumba.arrays import Codes, Floats
 from cfnumba.jit.compiling import inlined, kernel
-from cfnumba.jit.simd import LANES, aligned_zeros, load, splat, store
+from cfnumba.jit.simd import CACHE_LINE, LANES, aligned_zeros, load, splat, store
 from cfnumba.jit.sparse import Rows
 from cfnumba.jit.threads import thread_count
+from cfnumba.progress import batches
 
 PANEL = 4 * LANES
 """How many dense columns a sparse row is multiplied by at once, with the sums in registers."""
@@ -17,6 +17,11 @@ PANEL = 4 * LANES
 
 def n_rows(matrix: Rows) -> int:
     return len(matrix.starts) - 1
+
+
+def owners(matrix: Rows) -> Codes:
+    """The row of each entry."""
+    return np.repeat(np.arange(n_rows(matrix), dtype=np.int32), np.diff(matrix.starts))
 
 
 def row_sums(matrix: Rows) -> Floats:
@@ -32,6 +37,16 @@ def column_sums(matrix: Rows, n_columns: int) -> Floats:
 
 def row_norms(matrix: Rows) -> Floats:
     return np.sqrt(row_sums(matrix._replace(values=matrix.values**2)))
+
+
+def dots_by_row(matrix: Rows, dense: Floats) -> Floats:
+    """Each row's dot product with the same row of `dense`."""
+    return row_sums(matrix._replace(values=matrix.values * dense[owners(matrix), matrix.columns]))
+
+
+def relative(sums: Floats) -> Floats:
+    """As multiples of the mean of those that are above 0."""
+    return sums / sums[sums > 0].mean() if sums.any() else sums
 
 
 def power(sums: Floats, exponent: float) -> Floats:
@@ -71,6 +86,21 @@ def transposed(matrix: Rows, n_columns: int) -> Rows:
     return Rows(flipped.indptr.astype(np.int64), flipped.indices.astype(np.uint32), flipped.data)
 
 
+def entries_in_column(matrix: Rows, column: int) -> Floats:
+    dense = np.zeros(n_rows(matrix), dtype=np.float32)
+    entries = np.flatnonzero(matrix.columns == column)
+    dense[np.searchsorted(matrix.starts, entries, "right") - 1] = matrix.values[entries]
+    return dense
+
+
+def check_sparse(matrix: Rows, height: int, width: int) -> None:
+    """Raise `ValueError` unless the kernels can trust a matrix from a file."""
+    starts, columns, _ = matrix
+    covers = len(starts) == height + 1 and starts[0] == 0 and starts[-1] == len(columns)
+    if not covers or (starts[1:] < starts[:-1]).any() or (columns >= width).any():
+        raise ValueError("there is a fault in a sparse matrix")
+
+
 def from_lists(columns: Codes, values: Floats) -> Rows:
     """From a row of columns, in any order, for each row. Only values above 0 are kept."""
     kept = values > 0
@@ -79,10 +109,9 @@ def from_lists(columns: Codes, values: Floats) -> Rows:
 
 
 def as_panel(matrix: Rows, n_columns: int) -> Floats:
-    """Some rows as dense columns, with zeros after them up to a whole number of panels."""
-    panel = aligned_zeros(n_columns, -(-n_rows(matrix) // PANEL) * PANEL)
-    owners = np.repeat(np.arange(n_rows(matrix)), np.diff(matrix.starts))
-    panel[matrix.columns, owners] = matrix.values
+    """At most `PANEL` rows as dense columns, with zeros after them."""
+    panel = aligned_zeros(n_columns, LANES if n_rows(matrix) <= LANES else PANEL)
+    panel[matrix.columns, owners(matrix)] = matrix.values
     return panel
 
 
@@ -90,18 +119,39 @@ def row_cosines(some: Rows, others: Rows, n_columns: int) -> Floats:
     """Each row of `some` against each of `others`."""
     cosines = np.empty((n_rows(some), n_rows(others)), dtype=np.float32)
     some = scaled(some, rows=power(row_norms(some), -1))
-    for first in range(0, len(cosines), PANEL):
-        part = slice(first, first + PANEL)
-        dots = times_dense(others, as_panel(some_rows(some, part), n_columns))
-        cosines[part] = dots.T[: len(cosines[part])]
+    for part in panels(len(cosines)):
+        copy_transposed(times_dense(others, as_panel(some_rows(some, part), n_columns)), cosines[part])
     cosines *= power(row_norms(others), -1)
     return cosines
 
 
-def times_dense(left: Rows, right: Floats, out: Floats | None = None) -> Floats:
-    """`left` · `right`."""
-    if out is None:
-        out = np.empty((n_rows(left), right.shape[1]), dtype=np.float32)
+def panels(n_vectors: int) -> list[slice]:
+    return [slice(first, min(first + PANEL, n_vectors)) for first in range(0, n_vectors, PANEL)]
+
+
+def times_transposed(left: Floats, right: Rows) -> Floats:
+    """`left` · `right`ᵀ."""
+    out = np.empty((len(left), n_rows(right)), dtype=np.float32)
+    panel = aligned_zeros(left.shape[1], PANEL)
+    for part in panels(len(left)):
+        panel[:, : part.stop - part.start] = left[part].T
+        copy_transposed(times_dense(right, panel), out[part])
+    return out
+
+
+def gram(rows: Rows, columns: Rows) -> Floats:
+    """The dot products between all the `rows` of a matrix, given its `columns` too."""
+    out = np.zeros((n_rows(rows), n_rows(rows)), dtype=np.float32)
+    for part in batches("Multiplying", len(out), 1024):
+        _times_sparse(some_rows(rows, part), columns, out[part], thread_count())
+    return out
+
+
+def times_dense(left: Rows, right: Floats) -> Floats:
+    """`left` · `right`. It starts on a cache line, which makes the next product much faster."""
+    size = n_rows(left) * right.shape[1]
+    memory = np.empty(size + CACHE_LINE // 4, dtype=np.float32)
+    out = memory[-memory.ctypes.data % CACHE_LINE // 4 :][:size].reshape(n_rows(left), right.shape[1])
     _times_dense(left, right, out, thread_count())
     return out
 
@@ -132,7 +182,7 @@ def row_times_panel(
 
 
 @inlined
-def add_row_product(left: Rows, row: int, right: Rows, sums: NDArray[np.float32]) -> None:
+def add_row_product(left: Rows, row: int, right: Rows, sums: Floats) -> None:
     """Add one row of `left` · `right` to `sums`."""
     for entry in range(left.starts[row], left.starts[row + 1]):
         value, j = left.values[entry], left.columns[entry]
@@ -152,6 +202,12 @@ def _times_dense(left: Rows, right: Floats, out: Floats, n_threads: int) -> None
                 first = min(first, width - PANEL)  # The last panel may overlap the one before.
                 for row in range(thread, len(out), n_threads):
                     row_times_panel(left, row, right, first, out, row, first)
+        elif width == LANES:
+            for row in range(thread, len(out), n_threads):
+                sums = splat(0)
+                for entry in range(uint64(left.starts[row]), uint64(left.starts[row + 1])):
+                    sums += left.values[entry] * load(right, left.columns[entry], 0)
+                store(out, row, 0, sums)
         else:
             for row in range(thread, len(out), n_threads):
                 for column in range(width):
@@ -166,3 +222,12 @@ def _times_sparse(left: Rows, right: Rows, out: Floats, n_threads: int) -> None:
     for thread in prange(n_threads):
         for row in range(thread, len(out), n_threads):
             add_row_product(left, row, right, out[row])
+
+
+@kernel
+def copy_transposed(panel: Floats, out: Floats) -> None:
+    """Copy the first columns of `panel` to the rows of `out`, a tile at a time."""
+    for first in range(0, len(panel), 64):
+        for row in range(len(out)):
+            for column in range(uint64(first), uint64(min(first + 64, len(panel)))):
+                out[row, column] = panel[column, row]

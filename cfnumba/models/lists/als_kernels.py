@@ -1,0 +1,114 @@
+"""Conjugate gradients for each row of one side of ImplicitALS.
+
+Row u solves A p = Σ_j (1 + e_j) q_j over its likings, with A = R + Σ_j e_j q_j q_jᵀ. Here e is the
+confidence above 1, and R, which is diagonal, is also the preconditioner.
+"""
+
+import numpy as np
+from numba import prange, uint64
+
+from cfnumba.arrays import Floats
+from cfnumba.jit.compiling import helper, inlined, kernel
+from cfnumba.jit.simd import LANES, load, splat, store, total
+from cfnumba.jit.sparse import Rows
+
+_SOLVED = 1e-11
+"""The squared residual, as a share of pᵀRp, that counts as none."""
+
+# The rows of a thread's scratch space.
+_RESIDUAL, _DIRECTION, _PRODUCT = range(3)
+
+
+@kernel
+def solve_rows(
+    own: Floats, extra: Rows, other: Floats, ridge: Floats, n_steps: int, n_threads: int
+) -> None:
+    """Improve each row of `own` by at most `n_steps`. The one row of `ridge` is R."""
+    for thread in prange(n_threads):
+        inverse_ridge = np.empty(own.shape[1], dtype=np.float32)
+        for f in range(len(inverse_ridge)):
+            inverse_ridge[f] = 1 / ridge[0, f]
+        scratch = np.empty((3, own.shape[1]), dtype=np.float32)
+        for row in range(thread, len(own), n_threads):
+            _solve_row(own, row, extra, other, ridge, inverse_ridge, n_steps, scratch)
+
+
+@helper
+def _solve_row(
+    own: Floats,
+    row: int,
+    extra: Rows,
+    other: Floats,
+    ridge: Floats,
+    inverse_ridge: Floats,
+    n_steps: int,
+    scratch: Floats,
+) -> None:
+    p, residual = own[row], scratch[_RESIDUAL]
+    direction, product = scratch[_DIRECTION], scratch[_PRODUCT]
+    for f in range(len(p)):
+        direction[f] = p[f] = p[f] if extra.starts[row] < extra.starts[row + 1] else np.float32(0)
+    _multiply(extra, row, other, ridge, np.float32(1), scratch)
+    size = np.float32(0)
+    for f in range(len(p)):
+        residual[f] = -product[f]
+        direction[f] = residual[f] * inverse_ridge[f]
+        size += residual[f] * direction[f]
+    for _ in range(n_steps):
+        _multiply(extra, row, other, ridge, np.float32(0), scratch)
+        curvature = new_size = length = np.float32(0)
+        for f in range(len(p)):
+            curvature += direction[f] * product[f]
+        if not curvature > 1e-30:
+            return
+        step = size / curvature
+        for f in range(len(p)):
+            p[f] += step * direction[f]
+            residual[f] -= step * product[f]
+            new_size += residual[f] * residual[f] * inverse_ridge[f]
+            length += p[f] * p[f] * ridge[0, f]
+        if new_size <= _SOLVED * length:
+            return
+        kept, size = new_size / size, new_size
+        for f in range(len(p)):
+            direction[f] = residual[f] * inverse_ridge[f] + kept * direction[f]
+
+
+@helper
+def _multiply(
+    extra: Rows, row: int, other: Floats, ridge: Floats, target: np.float32, scratch: Floats
+) -> None:
+    """The product is A times the direction, less `target` times the right-hand side.
+
+    Four likings go together, to share the loads and stores of the scratch rows.
+    """
+    width = other.shape[1]
+    for f in range(0, width, LANES):
+        store(scratch, _PRODUCT, f, load(ridge, 0, f) * load(scratch, _DIRECTION, f))
+    stop = uint64(extra.starts[row + 1])
+    for first in range(uint64(extra.starts[row]), stop, uint64(4)):
+        i, e_i, t_i = _liking(extra, first, stop, target)
+        j, e_j, t_j = _liking(extra, first + uint64(1), stop, target)
+        k, e_k, t_k = _liking(extra, first + uint64(2), stop, target)
+        m, e_m, t_m = _liking(extra, first + uint64(3), stop, target)
+        a = b = c = d = splat(0)
+        for f in range(0, width, LANES):
+            v = load(scratch, _DIRECTION, f)
+            a, b = a + v * load(other, i, f), b + v * load(other, j, f)
+            c, d = c + v * load(other, k, f), d + v * load(other, m, f)
+        a, b = splat(e_i * total(a) - t_i), splat(e_j * total(b) - t_j)
+        c, d = splat(e_k * total(c) - t_k), splat(e_m * total(d) - t_m)
+        for f in range(0, width, LANES):
+            sums = load(scratch, _PRODUCT, f) + a * load(other, i, f) + b * load(other, j, f)
+            store(scratch, _PRODUCT, f, sums + c * load(other, k, f) + d * load(other, m, f))
+
+
+@inlined
+def _liking(
+    extra: Rows, entry: int, stop: int, target: np.float32
+) -> tuple[int, np.float32, np.float32]:
+    """An entry's column, e, and `target` × (1 + e). Past the end of the row both are 0."""
+    if entry < stop:
+        e = extra.values[entry]
+        return extra.columns[entry], e, target * (np.float32(1) + e)
+    return extra.columns[stop - uint64(1)], np.float32(0), np.float32(0)

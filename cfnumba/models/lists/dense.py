@@ -1,0 +1,121 @@
+"""Dense algebra whose bits depend on no thread count.
+
+BLAS cuts up its work by the number of its threads, and so rounds by it. Here it gets one thread,
+and ours share out blocks whose size is fixed.
+"""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from typing import TypeVar
+
+import numpy as np
+from scipy import linalg
+from threadpoolctl import ThreadpoolController
+
+from cfnumba.arrays import Doubles, Floats
+from cfnumba.jit.threads import thread_count
+from cfnumba.models.core.vectors import all_dots
+from cfnumba.progress import batches
+
+T = TypeVar("T")
+
+_SWEPT = 256
+_BAND = 512
+_TALL_BLOCK = 8192
+
+_libraries = cache(ThreadpoolController)
+_lock = threading.Lock()
+_limit = ExitStack()
+_n_holders = 0
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """The limit is the whole process's, so it stays until the last of its holders is done."""
+    global _n_holders
+    with _lock:
+        if _n_holders == 0:
+            _limit.enter_context(_libraries().limit(limits=1, user_api="blas"))
+        _n_holders += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _n_holders -= 1
+            if _n_holders == 0:
+                _limit.close()
+
+
+def _blocks(total: int, size: int) -> list[slice]:
+    return [slice(first, min(first + size, total)) for first in range(0, total, size)]
+
+
+def _on_threads(work: Callable[[slice], T], blocks: Sequence[slice]) -> Iterator[T]:
+    with one_blas_thread():
+        if min(n_threads := thread_count(), len(blocks)) <= 1:
+            yield from map(work, blocks)
+        else:
+            with ThreadPoolExecutor(n_threads) as pool:
+                yield from pool.map(work, blocks)
+
+
+def row_products(left: Floats, right: Floats) -> Floats:
+    """`left` · `right`ᵀ. Unlike BLAS, it gives a row the same bits whatever rows come with it."""
+    return all_dots(left, np.zeros(len(left), np.float32), right, np.zeros(len(right), np.float32))
+
+
+def inner_products(left: Floats, right: Floats) -> Doubles:
+    """`left`ᵀ · `right`, for tall matrices."""
+    parts = _on_threads(lambda rows: left[rows].T @ right[rows], _blocks(len(left), _TALL_BLOCK))
+    return sum(parts, np.zeros((left.shape[1], right.shape[1])))
+
+
+def multiply_in_place(tall: Floats, square: Doubles) -> None:
+    """Replace `tall` by `tall` · `square`."""
+    factor = square.astype(np.float32)
+
+    def multiply(rows: slice) -> None:
+        tall[rows] = tall[rows] @ factor
+
+    list(_on_threads(multiply, _blocks(len(tall), _TALL_BLOCK)))
+
+
+def eigenpairs(symmetric: Doubles) -> tuple[Doubles, Doubles]:
+    """The eigenvalues, highest first, and the eigenvectors as columns."""
+    with one_blas_thread():
+        values, vectors = np.linalg.eigh(symmetric)
+    return values[::-1], vectors[:, ::-1]
+
+
+def invert_in_place(matrix: Floats) -> None:
+    """Invert a positive definite matrix in n³ operations, or raise `LinAlgError`.
+
+    This is Gauss-Jordan elimination in its symmetric form, the sweep operator, a block at a time.
+    Sweeping every block leaves minus the inverse in the lower triangle.
+    """
+    with one_blas_thread():
+        for block in batches("Inverting", len(matrix), _SWEPT):
+            _sweep(matrix, block)
+    for rows in _blocks(len(matrix), _SWEPT):
+        matrix[rows, : rows.stop] *= -1
+        matrix[: rows.start, rows] = matrix[rows, : rows.start].T
+
+
+def _sweep(matrix: Floats, block: slice) -> None:
+    cholesky = linalg.cholesky(matrix[block, block].astype(np.float64), lower=True)
+    root = linalg.lapack.dtrtri(cholesky, lower=True)[0].astype(np.float32)
+    column = np.vstack([matrix[block, : block.start].T, matrix[block.start :, block]])
+    multiply_in_place(column, root.T)
+
+    def eliminate(rows: slice) -> None:
+        for columns in _blocks(rows.stop, _BAND):
+            matrix[rows, columns] -= column[rows] @ column[columns].T
+
+    list(_on_threads(eliminate, _blocks(len(matrix), _BAND)[::-1]))
+    multiply_in_place(column, root)
+    matrix[block, : block.start] = column[: block.start].T
+    matrix[block.start :, block] = column[block.start :]
+    matrix[block, block] = -root.T @ root

@@ -1,0 +1,81 @@
+"""`SLIM`: each item's column of X, regressed on a few others with weights of 0 or more."""
+
+from typing import ClassVar, Literal
+
+import numpy as np
+
+from cfnumba.jit.sparse import Rows
+from cfnumba.jit.threads import thread_count
+from cfnumba.memory import require_memory
+from cfnumba.models.core.epochs import Monitor
+from cfnumba.models.core.parameters import Count, NonNegative, Positive, Range, SearchSpace
+from cfnumba.models.lists.base import Exponent
+from cfnumba.models.lists.largest import largest_products
+from cfnumba.models.lists.linear import LinearListModel, noise_level
+from cfnumba.models.lists.slim_kernels import regress_on_neighbors
+from cfnumba.models.lists.sparse import (
+    PANEL,
+    from_lists,
+    n_rows,
+    power,
+    relative,
+    row_norms,
+    row_sums,
+    scaled,
+    transposed,
+)
+from cfnumba.progress import batches
+
+
+class SLIM(LinearListModel):
+    """Scores are x W, where a sparse W ≥ 0 best rebuilds X from itself.
+
+    Column j of W minimises ½‖X_j − X w‖² + ½λ₂‖w‖² + λ₁‖w‖₁, with w ≥ 0 and w_j = 0 (Ning &
+    Karypis 2011, "SLIM: Sparse Linear Methods for Top-N Recommender Systems"). Only the `k` items
+    with the highest cosine to j take part. It comes close to `EASE` in a fraction of the memory.
+
+    Examples
+    --------
+    >>> clicks = [("ann", "tea"), ("ann", "jam"), ("bob", "tea"), ("cy", "ham")]
+    >>> cf.SLIM().fit(clicks).recommend("bob", n=1)["item"].tolist()
+    ['jam']
+    """
+
+    k: Count = 128
+    """How many of its nearest items each item is regressed on."""
+    reg: Positive | Literal["auto"] = "auto"
+    """λ₂. "auto" is 16 √(the mean diagonal entry of XᵀX)."""
+    reg_l1: NonNegative = 0.0
+    """λ₁. Higher leaves fewer weights above 0."""
+    user_damping: Exponent = 0.5
+    """A user counts (the mean d / d_u) to this power, where d_u is the sum of row u of X."""
+    n_epochs: Count = 50
+    """The most passes of coordinate descent over a column. It stops once the column is still."""
+
+    search_space: ClassVar[SearchSpace] = {
+        "k": Range(32, 512),
+        "reg": Range(1.0, 5000.0),
+        "reg_l1": Range(0.001, 10.0),
+        "user_damping": Range(0.0, 1.0, log=False),
+    }
+
+    def _fit_likings(self, X: Rows, monitor: Monitor) -> None:
+        n_users, n_items = n_rows(X), self.feedback_.n_items
+        k = min(self.k, n_items)
+        require_memory(
+            4 * thread_count() * ((k + PANEL) ** 2 + PANEL * n_users),
+            f"SLIM with k={k:,}",
+            "Lower k or n_jobs, or use RP3beta.",
+        )
+        X = scaled(X, rows=power(relative(row_sums(X)), -self.user_damping / 2))
+        reg = 16 * noise_level(X, n_items) if self.reg == "auto" else self.reg
+        columns = transposed(X, n_items)
+        norms = row_norms(columns)
+        neighbors, products = largest_products(columns, scaled(X, columns=power(norms, -1)), k)
+        products *= norms[neighbors]
+        weights = np.zeros_like(products)
+        penalties = np.float32(self.reg_l1), np.float32(reg)
+        for part in batches("Regressing", n_items, 1024):
+            problem = neighbors[part], products[part], weights[part]
+            regress_on_neighbors(columns, n_users, *problem, *penalties, self.n_epochs, thread_count())
+        self._store(transposed(from_lists(neighbors, weights), n_items))
