@@ -11,6 +11,7 @@ from cfnumba.arrays import Floats
 from cfnumba.jit.compiling import helper, inlined, kernel
 from cfnumba.jit.simd import LANES, load, splat, store, total
 from cfnumba.jit.sparse import Rows
+from cfnumba.jit.threads import thread_count
 
 _SOLVED = 1e-11
 """The squared residual, as a share of pᵀRp, that counts as none."""
@@ -19,15 +20,24 @@ _SOLVED = 1e-11
 _RESIDUAL, _DIRECTION, _PRODUCT = range(3)
 
 
+def solve_rows(own: Floats, extra: Rows, other: Floats, ridge: Floats, n_steps: int) -> None:
+    """Improve each row of `own` by at most `n_steps`. `ridge` is the diagonal of R."""
+    padded = np.ones((1, own.shape[1]), dtype=np.float32)
+    padded[0, : len(ridge)] = ridge
+    _solve_rows(own, extra, other, padded, 1 / padded[0], n_steps, thread_count())
+
+
 @kernel
-def solve_rows(
-    own: Floats, extra: Rows, other: Floats, ridge: Floats, n_steps: int, n_threads: int
+def _solve_rows(
+    own: Floats,
+    extra: Rows,
+    other: Floats,
+    ridge: Floats,
+    inverse_ridge: Floats,
+    n_steps: int,
+    n_threads: int,
 ) -> None:
-    """Improve each row of `own` by at most `n_steps`. The one row of `ridge` is R."""
     for thread in prange(n_threads):
-        inverse_ridge = np.empty(own.shape[1], dtype=np.float32)
-        for f in range(len(inverse_ridge)):
-            inverse_ridge[f] = 1 / ridge[0, f]
         scratch = np.empty((3, own.shape[1]), dtype=np.float32)
         for row in range(thread, len(own), n_threads):
             _solve_row(own, row, extra, other, ridge, inverse_ridge, n_steps, scratch)

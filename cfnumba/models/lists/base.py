@@ -65,9 +65,7 @@ class ListModel(Model):
         return self.half_life is not None
 
     def _data_problem(self, ratings: Ratings) -> str | None:
-        if self.half_life is not None and (problem := ratings.why_no_time()) is not None:
-            return f"{type(self).__name__} needs the time of each row for half_life. {problem}"
-        return super()._data_problem(ratings)
+        return super()._data_problem(ratings) or time_problem(self, ratings)
 
     def _fit(self, feedback: Feedback, monitor: Monitor) -> None:
         self.grading_ = tuple(Grading.of(feedback, self.half_life))
@@ -115,6 +113,12 @@ class ListModel(Model):
         return only_positive(
             row_cosines(self._likings(codes), self._likings(), self.feedback_.n_items)
         )
+
+
+def time_problem(model: Model, ratings: Ratings) -> str | None:
+    if model._uses_time and (problem := ratings.why_no_time()) is not None:
+        return f"{type(model).__name__} needs the time of each row for half_life. {problem}"
+    return None
 
 
 def only_positive(similarities: Floats) -> Floats:

@@ -55,6 +55,7 @@ class EASE(LinearListModel):
     popularity_damping: Exponent = 0.2
     """B_ij is multiplied by (n_i / n_j) to this power. Higher makes lists more personal."""
 
+    reg_: float = learned()
     weights_: Floats = learned("items", "items or users")
     """B or, with few users, the items × users matrix whose product with the stored one is B."""
     own_weights_: Floats = learned("items", optional=True)
@@ -75,8 +76,8 @@ class EASE(LinearListModel):
             "Use SLIM or ImplicitALS, or let Recommender choose.",
         )
         X = scaled(X, rows=power(relative(row_sums(X)), -self.user_damping / 2))
-        reg = 32 * noise_level(X, n_items) if self.reg == "auto" else self.reg
-        regs = np.float32(reg) * power(relative(self.popularity_), self.reg_growth)
+        self.reg_ = 32 * noise_level(X, n_items) if self.reg == "auto" else self.reg
+        regs = np.float32(self.reg_) * power(relative(self.popularity_), self.reg_growth)
         damping = power(self.popularity_, self.popularity_damping)
         try:
             if _has_few_users(n_users, n_items):
@@ -85,7 +86,7 @@ class EASE(LinearListModel):
                 self._solve_over_items(X, regs, damping)
         except np.linalg.LinAlgError:
             raise ParameterError(
-                f'EASE: reg={reg:g} is too small for this data. Raise it, or use "auto".'
+                f'EASE: reg={self.reg_:g} is too small for this data. Raise it, or use "auto".'
             ) from None
 
     def _solve_over_items(self, X: Rows, regs: Floats, damping: Floats) -> None:
@@ -99,7 +100,7 @@ class EASE(LinearListModel):
         self._store(Rows(np.zeros(len(B) + 1, np.int64), X.columns[:0].copy(), X.values[:0].copy()))
 
     def _solve_over_users(self, X: Rows, regs: Floats, damping: Floats) -> None:
-        """With Z = X Λ^-½ and H = Zᵀ (Z Zᵀ + I)⁻¹ Z, Woodbury's identity is P = Λ^-½ (I − H) Λ^-½."""
+        """With Z = X Λ^-½ and H = Zᵀ (Z Zᵀ + I)⁻¹ Z, Woodbury gives P = Λ^-½ (I − H) Λ^-½."""
         Z = scaled(X, columns=power(regs, -0.5))
         Zt = transposed(Z, len(regs))
         K = gram(Z, Zt)

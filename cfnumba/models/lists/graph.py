@@ -9,7 +9,12 @@ from cfnumba.arrays import Doubles, Floats
 from cfnumba.jit.compiling import kernel
 from cfnumba.jit.simd import LANES, aligned_copy, aligned_zeros, load, store
 from cfnumba.jit.sparse import Rows
-from cfnumba.models.lists.dense import eigenpairs, inner_products, multiply_in_place, one_blas_thread
+from cfnumba.models.lists.dense import (
+    eigenpairs,
+    inner_products,
+    multiply_in_place,
+    one_blas_thread,
+)
 from cfnumba.models.lists.sparse import PANEL, as_panel, gram, n_rows, owners, panels, times_dense
 from cfnumba.progress import batches
 
@@ -44,7 +49,7 @@ class Graph(NamedTuple):
             current[cells] += c[k] * x.values
         return current
 
-    def leading_eigenvectors(self, count: int, seed: int | None) -> Floats:
+    def leading_eigenvectors(self, count: int) -> Floats:
         """As columns, with zeros in place of any whose eigenvalue is 0.
 
         In a large graph they are approximate: a few rounds of subspace iteration, in which a
@@ -57,12 +62,14 @@ class Graph(NamedTuple):
         if n_items <= 2 * width:
             values, vectors = eigenpairs(gram(self.by_item, self.by_user).astype(np.float64))
         else:
-            vectors = np.random.default_rng(seed).standard_normal((n_items, width), np.float32)
+            vectors = np.random.default_rng(0).standard_normal((n_items, width), np.float32)
             values = self._rotate_to_eigenvectors(vectors)
             for _ in batches("Finding eigenvectors", _ROUNDS, 1):
                 self._damp_below(max(float(values[-1]), 0.01), vectors)
                 values = self._rotate_to_eigenvectors(vectors)
-        return (vectors[:, :count] * (values[:count] > _NO_EIGENVALUE)).astype(np.float32, order="C")
+        return (vectors[:, :count] * (values[:count] > _NO_EIGENVALUE)).astype(
+            np.float32, order="C"
+        )
 
     def _damp_below(self, top: float, vectors: Floats) -> None:
         """Multiply by T(I − 2S / `top`), which is within ±1 up to `top` and soars beyond it."""
@@ -85,7 +92,9 @@ class Graph(NamedTuple):
         spreads, axes = eigenpairs(overlaps / lengths / lengths.T)
         whitening = axes / lengths * (spreads > 1e-6) / np.sqrt(spreads.clip(1e-6))
         with one_blas_thread():
-            values, rotation = eigenpairs(whitening.T @ inner_products(vectors, products) @ whitening)
+            values, rotation = eigenpairs(
+                whitening.T @ inner_products(vectors, products) @ whitening
+            )
             multiply_in_place(vectors, whitening @ rotation)
         return values
 

@@ -11,7 +11,13 @@ from cfnumba.arrays import Floats
 from cfnumba.jit.sparse import Indices, Rows
 from cfnumba.memory import require_memory
 from cfnumba.models.core.epochs import Monitor
-from cfnumba.models.core.parameters import CountOrZero, NonNegative, Positive, Range, SearchSpace, Seed
+from cfnumba.models.core.parameters import (
+    CountOrZero,
+    NonNegative,
+    Positive,
+    Range,
+    SearchSpace,
+)
 from cfnumba.models.core.state import learned
 from cfnumba.models.lists.base import Exponent
 from cfnumba.models.lists.dense import row_products
@@ -59,8 +65,6 @@ class GraphFilter(LinearListModel):
     """α, the weight of those broadest tastes."""
     beta: Exponent = 0.35
     """β. Higher favours popular items more."""
-    random_state: Seed = 0
-    """The seed of the search for V."""
 
     eigenvectors_: Floats = learned("items", "factors")
 
@@ -81,7 +85,7 @@ class GraphFilter(LinearListModel):
         )
         X = scaled(X, rows=power(row_sums(X), -0.5), columns=power(self.popularity_, -0.5))
         self._store(transposed(X, n_items))
-        self.eigenvectors_ = Graph(self._stored, X).leading_eigenvectors(n_factors, self.random_state)
+        self.eigenvectors_ = Graph(self._stored, X).leading_eigenvectors(n_factors)
 
     @cached_property
     def _graph(self) -> Graph:
@@ -90,7 +94,9 @@ class GraphFilter(LinearListModel):
 
     def _filter(self, x: Rows) -> Floats:
         """x [f(S) + α V Vᵀ]."""
-        f = chebyshev.chebinterpolate(lambda z: (1 - np.sign(z) * abs(z) ** self.flatness) / 2, self.order)
+        f = chebyshev.chebinterpolate(
+            lambda z: (1 - np.sign(z) * abs(z) ** self.flatness) / 2, self.order
+        )
         V = self.eigenvectors_
         filtered = np.empty((n_rows(x), len(V)), dtype=np.float32)
         for part in panels(len(filtered)):

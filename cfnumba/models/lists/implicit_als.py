@@ -1,25 +1,29 @@
 """`ImplicitALS`: matrix factorisation of every pair, clicked or not."""
 
-from functools import cached_property
 from typing import ClassVar, Literal
 
 import numpy as np
 
 from cfnumba.arrays import Codes, Floats
+from cfnumba.data.feedback import Pairs
 from cfnumba.jit.simd import aligned_copy, aligned_zeros
 from cfnumba.jit.sparse import Rows
-from cfnumba.jit.threads import thread_count
 from cfnumba.memory import require_memory
-from cfnumba.models.core.epochs import TRAINING_STAGE, Monitor
+from cfnumba.models.core.epochs import Monitor, run_epochs
 from cfnumba.models.core.model import Contribution
 from cfnumba.models.core.parameters import Count, NonNegative, Positive, Range, SearchSpace, Seed
 from cfnumba.models.core.state import learned
+from cfnumba.models.core.vectors import paired_dots
 from cfnumba.models.lists.als_kernels import solve_rows
 from cfnumba.models.lists.base import liked_terms
-from cfnumba.models.lists.dense import eigenpairs, inner_products, multiply_in_place, one_blas_thread
+from cfnumba.models.lists.dense import (
+    eigenpairs,
+    inner_products,
+    multiply_in_place,
+    one_blas_thread,
+)
 from cfnumba.models.lists.factors import FactorListModel
 from cfnumba.models.lists.sparse import n_rows, transposed
-from cfnumba.progress import batches
 
 _STEPS_IN_TRAINING = 2
 _STEPS_TO_SOLVE = 100
@@ -69,46 +73,29 @@ class ImplicitALS(FactorListModel):
             f"ImplicitALS with {self.n_factors:,} factors",
             "Lower n_factors, or use RP3beta.",
         )
-        self.alpha_ = 3.0 if self.alpha == "auto" else self.alpha
-        self.reg_ = 50.0 if self.reg == "auto" else self.reg
-        by_user = self._extra_confidence(X)
-        by_item = transposed(by_user, n_items)
-        P, Q = aligned_zeros(n_users, self.n_factors), aligned_zeros(n_items, self.n_factors)
-        used = np.s_[:, : self.n_factors]
-        Q[used] = np.random.default_rng(self.random_state).standard_normal(Q[used].shape, np.float32)
-        Q *= 0.1 / np.sqrt(self.n_factors)
-        for _ in batches(TRAINING_STAGE, self.n_epochs, 1):
-            self._refit(P, by_user, Q, _STEPS_IN_TRAINING)
-            self._refit(Q, by_item, P, _STEPS_IN_TRAINING)
-        # Reasons, and fold-in, hold for the exact solution.
-        self.ridge_ = self._refit(P, by_user, Q, _STEPS_TO_SOLVE)[: self.n_factors]
-        self.user_factors_, self.item_factors_ = P[used].copy(), Q[used].copy()
+        self._set_penalties(X)
+        training = _Training(self, self._extra_confidence(X))
+        self.history_ = run_epochs(self, training, monitor, n_epochs=self.n_epochs)
+
+    def _set_penalties(self, X: Rows) -> None:
+        """The formulas for "auto" were fitted to validation cuts of eight data sets."""
+        n_users, n_items, n_likings = n_rows(X), self.feedback_.n_items, max(len(X.values), 1)
+        usual_alpha = min(0.15 * (n_users * n_items / n_likings) ** 0.75, 100.0)
+        self.alpha_ = usual_alpha if self.alpha == "auto" else self.alpha
+        confidence = 1 + self.alpha_ * float(X.values.sum()) / n_likings
+        size = min(n_likings**0.25, 15) * max(n_likings / (n_users + n_items) / 20, 1) ** 0.4
+        self.reg_ = size * confidence**0.5 if self.reg == "auto" else self.reg
 
     def _extra_confidence(self, X: Rows) -> Rows:
         return X._replace(values=np.float32(self.alpha_) * X.values)
 
-    def _refit(self, own: Floats, extra: Rows, other: Floats, n_steps: int) -> Floats:
-        """Refit one side. Rotating both changes no score, and makes the shared term diagonal."""
-        own_used, other_used = own[:, : self.n_factors], other[:, : self.n_factors]
-        ridge = np.full(own.shape[1], self.reg_, dtype=np.float32)
-        eigenvalues, rotation = eigenpairs(inner_products(other_used, other_used))
-        ridge[: self.n_factors] += eigenvalues.clip(0)
-        multiply_in_place(own_used, rotation)
-        multiply_in_place(other_used, rotation)
-        solve_rows(own, extra, other, ridge[np.newaxis], n_steps, thread_count())
-        return ridge
-
-    @cached_property
-    def _padded_item_factors(self) -> Floats:
-        return aligned_copy(self.item_factors_)
-
     def _fold_in(self, users: Codes) -> None:
-        Q, width = self._padded_item_factors, len(self.ridge_)
-        P, ridge = aligned_zeros(len(users), width), np.ones((1, Q.shape[1]), dtype=np.float32)
-        ridge[0, :width] = self.ridge_
+        P, Q = aligned_zeros(len(users), len(self.ridge_)), self.item_factors_
+        if P.shape[1] != Q.shape[1]:
+            Q = aligned_copy(Q)
         extra = self._extra_confidence(self._likings(users))
-        solve_rows(P, extra, Q, ridge, _STEPS_TO_SOLVE, thread_count())
-        self.user_factors_[users] = P[:, :width]
+        solve_rows(P, extra, Q, self.ridge_, _STEPS_TO_SOLVE)
+        self.user_factors_[users] = P[:, : len(self.ridge_)]
 
     def _reasons(self, user: int, item: int) -> list[Contribution]:
         """p_u = A⁻¹ Σ c_uj q_j, so item j's share is c_uj q_j · A⁻¹ q_i: section 5 of the paper."""
@@ -118,3 +105,50 @@ class ImplicitALS(FactorListModel):
             A = np.diag(self.ridge_) + (liked.T * extra.values) @ liked
             shares = (1 + extra.values) * (liked @ np.linalg.solve(A, self.item_factors_[item]))
         return liked_terms(extra, shares)
+
+
+class _Training:
+    """P and Q while they are learned, with their rows padded for the kernel."""
+
+    def __init__(self, model: ImplicitALS, extra_confidence: Rows) -> None:
+        self.model, width = model, model.n_factors
+        n_items = model.feedback_.n_items
+        self.by_user, self.by_item = extra_confidence, transposed(extra_confidence, n_items)
+        noise = np.random.default_rng(model.random_state).standard_normal(
+            (n_items, width), np.float32
+        )
+        self.P = aligned_zeros(n_rows(self.by_user), width)
+        self.Q = aligned_copy(noise * np.float32(0.1 / np.sqrt(width)))
+        entries = np.arange(
+            0, len(extra_confidence.values), len(extra_confidence.values) // 10_000 + 1
+        )
+        users = np.searchsorted(extra_confidence.starts, entries, "right") - 1
+        self.sample = Pairs(
+            users.astype(np.int32), extra_confidence.columns[entries].view(np.int32)
+        )
+
+    def run_epoch(self, epoch: int) -> float:
+        """The RMSE that it returns is that of a sample of the likings, against 1."""
+        self._refit(self.P, self.by_user, self.Q, _STEPS_IN_TRAINING)
+        self._refit(self.Q, self.by_item, self.P, _STEPS_IN_TRAINING)
+        errors = 1 - paired_dots(self.P, self.Q, self.sample)
+        return float(np.sqrt(np.square(errors).sum() / max(len(errors), 1)))
+
+    def publish(self) -> None:
+        """Users are solved to the end, since reasons and fold-in hold for the exact solution."""
+        model, width = self.model, self.model.n_factors
+        model.ridge_ = self._refit(self.P, self.by_user, self.Q, _STEPS_TO_SOLVE)
+        model.user_factors_, model.item_factors_ = (
+            self.P[:, :width].copy(),
+            self.Q[:, :width].copy(),
+        )
+
+    def _refit(self, own: Floats, extra: Rows, other: Floats, n_steps: int) -> Floats:
+        """Refit one side. Rotating both changes no score, and makes their shared term diagonal."""
+        own_part, other_part = own[:, : self.model.n_factors], other[:, : self.model.n_factors]
+        eigenvalues, rotation = eigenpairs(inner_products(other_part, other_part))
+        multiply_in_place(own_part, rotation)
+        multiply_in_place(other_part, rotation)
+        ridge = (eigenvalues.clip(0) + self.model.reg_).astype(np.float32)
+        solve_rows(own, extra, other, ridge, n_steps)
+        return ridge

@@ -22,7 +22,9 @@ def largest_products(left: Rows, right: Rows, k: int) -> tuple[Codes, Floats]:
     size = n_rows(left)
     k = min(k, size)
     require_memory(
-        32 * size * k, f"Keeping {k:,} weights for each of {size:,} items", "Lower k, or use ImplicitALS."
+        32 * size * k,
+        f"Keeping {k:,} weights for each of {size:,} items",
+        "Lower k, or use ImplicitALS.",
     )
     columns, values = np.zeros((size, k), dtype=np.int32), np.zeros((size, k), dtype=np.float32)
     for part in batches("Comparing items", size, 4096):

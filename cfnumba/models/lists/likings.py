@@ -57,7 +57,7 @@ def likings(feedback: Feedback, grading: Grading, users: Codes | None = None) ->
     if users is not None:
         entries = feedback.entries_of(users)[1]
         starts = np.append(0, np.cumsum(starts[users + 1] - starts[users]))
-    x = _grades(feedback.values[entries], grading)
+    x = grades(feedback.values[entries], grading)
     if feedback.weights is not None:
         x *= _damped(feedback.weights[entries], grading.usual_weight)
     liked = x > 0
@@ -69,7 +69,7 @@ def likings(feedback: Feedback, grading: Grading, users: Codes | None = None) ->
     return Rows(starts - np.searchsorted(np.flatnonzero(~liked), starts), items[liked], x[liked])
 
 
-def _grades(ratings: Floats, grading: Grading) -> Floats:
+def grades(ratings: Floats, grading: Grading) -> Floats:
     """One to five stars are 0, 0, ¼, 9⁄16 and 1, and a row with no stars among them is ½."""
     if grading.stars is None:
         return np.nan_to_num(_damped(ratings, grading.usual_amount), nan=1.0, copy=False)

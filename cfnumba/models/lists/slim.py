@@ -9,6 +9,7 @@ from cfnumba.jit.threads import thread_count
 from cfnumba.memory import require_memory
 from cfnumba.models.core.epochs import Monitor
 from cfnumba.models.core.parameters import Count, NonNegative, Positive, Range, SearchSpace
+from cfnumba.models.core.state import learned
 from cfnumba.models.lists.base import Exponent
 from cfnumba.models.lists.largest import largest_products
 from cfnumba.models.lists.linear import LinearListModel, noise_level
@@ -49,8 +50,10 @@ class SLIM(LinearListModel):
     """λ₁. Higher leaves fewer weights above 0."""
     user_damping: Exponent = 0.5
     """A user counts (the mean d / d_u) to this power, where d_u is the sum of row u of X."""
-    n_epochs: Count = 50
+    n_passes: Count = 50
     """The most passes of coordinate descent over a column. It stops once the column is still."""
+
+    reg_: float = learned()
 
     search_space: ClassVar[SearchSpace] = {
         "k": Range(32, 512),
@@ -68,14 +71,16 @@ class SLIM(LinearListModel):
             "Lower k or n_jobs, or use RP3beta.",
         )
         X = scaled(X, rows=power(relative(row_sums(X)), -self.user_damping / 2))
-        reg = 16 * noise_level(X, n_items) if self.reg == "auto" else self.reg
+        self.reg_ = 16 * noise_level(X, n_items) if self.reg == "auto" else self.reg
         columns = transposed(X, n_items)
         norms = row_norms(columns)
         neighbors, products = largest_products(columns, scaled(X, columns=power(norms, -1)), k)
         products *= norms[neighbors]
         weights = np.zeros_like(products)
-        penalties = np.float32(self.reg_l1), np.float32(reg)
+        penalties = np.float32(self.reg_l1), np.float32(self.reg_)
         for part in batches("Regressing", n_items, 1024):
             problem = neighbors[part], products[part], weights[part]
-            regress_on_neighbors(columns, n_users, *problem, *penalties, self.n_epochs, thread_count())
+            regress_on_neighbors(
+                columns, n_users, *problem, *penalties, self.n_passes, thread_count()
+            )
         self._store(transposed(from_lists(neighbors, weights), n_items))

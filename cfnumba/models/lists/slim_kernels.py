@@ -21,7 +21,7 @@ def regress_on_neighbors(
     weights: Floats,
     l1: np.float32,
     l2: np.float32,
-    n_epochs: int,
+    n_passes: int,
     n_threads: int,
 ) -> None:
     """Fill `weights`. `products` is G between each item and its `neighbors`, and then zeros."""
@@ -34,7 +34,7 @@ def regress_on_neighbors(
             while size < neighbors.shape[1] and products[item, size] > 0:
                 size += 1
             _fill_gram(columns, neighbors[item, :size], panel, G)
-            _descend(G, products[item, :size], weights[item, :size], l1, l2, n_epochs)
+            _descend(G, products[item, :size], weights[item, :size], l1, l2, n_passes)
 
 
 @helper
@@ -60,10 +60,10 @@ def _write_panel(columns: Rows, items: Codes, factor: np.float32, panel: Floats)
 
 @helper
 def _descend(
-    G: Floats, residuals: Floats, w: Floats, l1: np.float32, l2: np.float32, n_epochs: int
+    G: Floats, residuals: Floats, w: Floats, l1: np.float32, l2: np.float32, n_passes: int
 ) -> None:
     """`residuals` starts as XᵀX_j, and is kept at Xᵀ(X_j − X w)."""
-    for _ in range(n_epochs):
+    for _ in range(n_passes):
         largest = largest_move = np.float32(0)
         for a in range(len(w)):
             best = max((residuals[a] + G[a, a] * w[a] - l1) / (G[a, a] + l2), np.float32(0))

@@ -120,7 +120,9 @@ def row_cosines(some: Rows, others: Rows, n_columns: int) -> Floats:
     cosines = np.empty((n_rows(some), n_rows(others)), dtype=np.float32)
     some = scaled(some, rows=power(row_norms(some), -1))
     for part in panels(len(cosines)):
-        copy_transposed(times_dense(others, as_panel(some_rows(some, part), n_columns)), cosines[part])
+        copy_transposed(
+            times_dense(others, as_panel(some_rows(some, part), n_columns)), cosines[part]
+        )
     cosines *= power(row_norms(others), -1)
     return cosines
 
@@ -151,7 +153,9 @@ def times_dense(left: Rows, right: Floats) -> Floats:
     """`left` · `right`. It starts on a cache line, which makes the next product much faster."""
     size = n_rows(left) * right.shape[1]
     memory = np.empty(size + CACHE_LINE // 4, dtype=np.float32)
-    out = memory[-memory.ctypes.data % CACHE_LINE // 4 :][:size].reshape(n_rows(left), right.shape[1])
+    out = memory[-memory.ctypes.data % CACHE_LINE // 4 :][:size].reshape(
+        n_rows(left), right.shape[1]
+    )
     _times_dense(left, right, out, thread_count())
     return out
 

@@ -1,0 +1,198 @@
+"""`Recommender`: good lists from any ratings or clicks, with nothing to set."""
+
+from typing import Any, ClassVar, NoReturn
+
+import numpy as np
+import pandas as pd
+
+from cfnumba.arrays import Codes, Doubles, Floats
+from cfnumba.data.feedback import Feedback, Pairs
+from cfnumba.data.ratings import Ratings
+from cfnumba.errors import ParameterError
+from cfnumba.models.core.epochs import Monitor
+from cfnumba.models.core.model import Model
+from cfnumba.models.core.parameters import Positive, SearchSpace, Seed
+from cfnumba.models.core.state import learned
+from cfnumba.models.koren.integrated import Integrated
+from cfnumba.models.koren.svdpp import SVDpp
+from cfnumba.models.lists.base import ListModel, time_problem
+from cfnumba.models.lists.choosing import LIST_LENGTH, Candidate, Cut, Dial, tuned, weigh
+from cfnumba.models.lists.ease import EASE, bytes_needed
+from cfnumba.models.lists.graph_filter import GraphFilter
+from cfnumba.models.lists.implicit_als import ImplicitALS
+from cfnumba.models.lists.likings import Grading
+from cfnumba.models.lists.list_blend import ListBlend
+from cfnumba.models.lists.rp3beta import RP3beta
+from cfnumba.models.lists.slim import SLIM
+from cfnumba.progress import stage
+
+# Limits go by the data alone, never by the machine or the clock, so that every fit repeats.
+_LARGE = 3_000_000
+"""Beyond this many rows, settings are not searched and the slower models are left out."""
+_MOST_EASE_BYTES = 2e9
+_MOST_RATINGS_FOR_INTEGRATED = 5_000_000
+_NOT_WORTH_A_REFIT = 0.01
+
+
+class Recommender(Model):
+    """Excellent lists from ratings or clicks, with nothing to set. Start here.
+
+    It holds out a few of its training rows, and on them tunes and blends those of `EASE`, `SLIM`,
+    `RP3beta`, `GraphFilter` and `ImplicitALS` that suit the data's size. `summary` says what it
+    chose. On ratings it also fits `Integrated`: `predict` gives that model's stars, and lists show
+    them, and hold back what the user would probably choose but not enjoy.
+
+    Examples
+    --------
+    >>> clicks = [("ann", "tea"), ("ann", "jam"), ("bob", "tea"), ("cy", "ham")]
+    >>> cf.Recommender().fit(clicks).recommend("bob", n=1)["item"].tolist()
+    ['jam']
+    """
+
+    half_life: Positive | None = None
+    """The age, in days, at which a row counts half as much in lists. With None, age doesn't."""
+    random_state: Seed = 0
+    """The seed of the validation cut and of the models."""
+
+    blend_: ListBlend = learned()
+    trials_: pd.DataFrame = learned()
+    """Each model that was tried, and then the blend: model, weight and validation ndcg."""
+
+    needs_ratings: ClassVar[bool] = False
+    uses_weights: ClassVar[bool] = True
+    search_space: ClassVar[SearchSpace] = {"random_state": [0, 1, 2]}
+
+    @property
+    def predicts_ratings(self) -> bool:
+        return not hasattr(self, "blend_") or self.blend_.rater_ is not None
+
+    @property
+    def _ranker(self) -> Model:
+        return self.blend_
+
+    @property
+    def _uses_time(self) -> bool:
+        return self.half_life is not None
+
+    def _data_problem(self, ratings: Ratings) -> str | None:
+        return super()._data_problem(ratings) or time_problem(self, ratings)
+
+    def _fit(self, feedback: Feedback, monitor: Monitor) -> None:
+        self.blend_ = blend = ListBlend(half_life=self.half_life)._fitted_on(feedback, -1)
+        if feedback.n_ratings:
+            kind = Integrated if feedback.n_ratings <= _MOST_RATINGS_FOR_INTEGRATED else SVDpp
+            blend.rater_ = kind(random_state=self.random_state)
+            self.history_ = blend.rater_._learn(feedback, monitor).history_
+        blend._assemble(*self._choose(feedback, Grading(*blend.grading_)))
+
+    def _candidates(self, feedback: Feedback) -> list[Candidate]:
+        """One model of each kind: weights between items, factors, and paths through the graph."""
+        n_users, n_items, n_rows = feedback.n_users, feedback.n_items, len(feedback)
+        shared: dict[str, Any] = {"half_life": self.half_life}
+        inversion = min(n_users, n_items) ** 3
+        reg = (Dial("reg", 2.0),) if n_rows <= _LARGE else ()
+        if (
+            inversion <= max(2e11, 4e5 * n_rows)
+            and bytes_needed(n_users, n_items) <= _MOST_EASE_BYTES
+        ):
+            weights = Candidate(EASE(**shared), reg if inversion <= 2e11 else ())
+        elif n_rows <= _LARGE:
+            weights = Candidate(SLIM(**shared), reg)
+        else:
+            weights = Candidate(RP3beta(**shared), (Dial("beta", 1.5, highest=1.0),))
+        n_factors = min(
+            n_rows**0.5 / 3, (5e9 / (n_users + n_items)) ** 0.5, min(n_users, n_items) / 16
+        )
+        als = ImplicitALS(
+            n_factors=_in_sixteens(np.clip(n_factors, 64, 256)),
+            n_epochs=6,
+            random_state=self.random_state,
+            **shared,
+        )
+        if n_rows > _LARGE:
+            return [weights, Candidate(als)]
+        n_factors = min(n_rows**0.5 / 1.7, 2.5e7 / n_items, min(n_users, n_items) / 16, 512)
+        graph = GraphFilter(n_factors=_in_sixteens(n_factors), **shared)
+        shape = Dial("beta", 1.5, 1.0, needs_fit=False), Dial("flatness", 2.0, needs_fit=False)
+        return [weights, Candidate(als, reg), Candidate(graph, shape)]
+
+    def _choose(
+        self, feedback: Feedback, grading: Grading
+    ) -> tuple[list[ListModel], Doubles, float]:
+        """The fitted members, their weights, and that of popularity."""
+        candidates, cut = self._candidates(feedback), Cut(feedback, grading, self.random_state)
+        if cut.is_too_small:
+            model = candidates[0].model._fitted_on(feedback, -1)
+            self.trials_ = pd.DataFrame({"model": [_name(model)], "weight": 1.0, "ndcg": np.nan})
+            return [model], np.ones(1), 0.0
+        trials = [tuned(candidate, cut) for candidate in candidates]
+        models = [trial.model for trial in trials]
+        with stage("Blending"):
+            weights, popularity_weight, ndcg = weigh(models, cut)
+        self.trials_ = pd.DataFrame(
+            {
+                "model": [*map(_name, models), "the blend"],
+                "weight": [*weights, np.nan],
+                "ndcg": [*(trial.ndcg.mean() for trial in trials), ndcg],
+            }
+        )
+        members = [
+            _on_all(model, feedback, cut.users)
+            for model, weight in zip(models, weights, strict=True)
+            if weight
+        ]
+        return members, weights[weights > 0], popularity_weight
+
+    def _score_pairs(self, pairs: Pairs) -> Floats | Doubles:
+        return (self.blend_.rater_ or self.blend_)._score_pairs(pairs)
+
+    def _fold_in(self, users: Codes) -> None:
+        self.blend_ = self.blend_._folded(self.feedback_, users)
+
+    def _with_vectors(self) -> NoReturn:
+        raise ParameterError(
+            "A Recommender blends models whose scores are not products of vectors. "
+            "For a vector index, fit ImplicitALS or BPR."
+        )
+
+    def summary(self) -> str:
+        """What it chose and why, in a few lines.
+
+        Examples
+        --------
+        >>> print(cf.Recommender().fit([("ann", "tea"), ("ann", "jam"), ("bob", "tea")]).summary())
+        Lists come from EASE(). There were too few rows to compare models on.
+        """
+        self._check_fitted()
+        *tried, last = self.trials_.itertuples()
+        if not tried:
+            lines = [f"Lists come from {last.model}. There were too few rows to compare models on."]
+        else:
+            lines = [
+                f"Lists come from this blend. It scored NDCG@{LIST_LENGTH} {last.ndcg:.3f} "
+                "(1 is perfect) on training rows that were held out to choose it."
+            ]
+            for each in sorted(tried, key=lambda each: -each.weight):
+                share = f"{each.weight:.0%}" if each.weight else "not used:"
+                lines.append(f"  {share} {each.model}, which alone scored {each.ndcg:.3f}")
+            if self.blend_.popularity_weight_:
+                lines.append(f"  and {self.blend_.popularity_weight_:.0%} on top for popularity")
+        if (rater := self.blend_.rater_) is not None:
+            lines.append(f"Ratings come from {_name(rater)}; a low one moves an item down a list.")
+        return "\n".join(lines)
+
+
+def _in_sixteens(count: float) -> int:
+    return int(count) // 16 * 16
+
+
+def _name(model: Model) -> str:
+    return " ".join(repr(model).split())
+
+
+def _on_all(model: ListModel, feedback: Feedback, held_users: Codes) -> ListModel:
+    """The model of a trial, given the held-out rows back."""
+    if len(feedback) - len(model.feedback_) < _NOT_WORTH_A_REFIT * len(feedback):
+        return model._folded(feedback, held_users)
+    with stage(f"Fitting {type(model).__name__}"):
+        return model._fitted_on(feedback, -1)

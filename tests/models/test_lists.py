@@ -1,0 +1,285 @@
+"""The list models against their formulas, and what they make of each kind of data."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import cfnumba as cf
+from cfnumba import memory
+from cfnumba.data.feedback import Feedback
+from cfnumba.models.lists.dense import invert_in_place
+from cfnumba.models.lists.likings import Grading, likings
+from cfnumba.models.lists.sparse import owners
+from tests.reference import lists as reference
+from tests.samples import clicks, rows, small_ratings, stars
+
+KINDS = [cf.EASE, cf.SLIM, cf.RP3beta, cf.ImplicitALS, cf.GraphFilter, cf.Recommender]
+every_kind = pytest.mark.parametrize("kind", KINDS)
+DAY = 86_400
+
+
+def weighted_log(n_users, n_items, share=0.2):
+    """Weights that never tie, with no user or item left empty."""
+    rng = np.random.default_rng(0)
+    chosen = rng.random((n_users, n_items)) < share * rng.lognormal(0, 0.5, n_items)
+    chosen[np.arange(n_users), np.arange(n_users) % n_items] = True
+    chosen[np.arange(n_items) % n_users, np.arange(n_items)] = True
+    users, items = np.nonzero(chosen)
+    return cf.Ratings.from_arrays(users, items, weights=rng.lognormal(0, 1, len(users)))
+
+
+def dense_likings(model):
+    X, dense = model._likings(), np.zeros((model.feedback_.n_users, model.feedback_.n_items))
+    dense[owners(X), X.columns] = X.values
+    return dense
+
+
+def all_scores(model):
+    return model._score_users(np.arange(model.feedback_.n_users, dtype=np.int32))
+
+
+def x_of(ratings, half_life=None):
+    feedback = Feedback.from_ratings(ratings, with_times=True)
+    X = likings(feedback, Grading.of(feedback, half_life))
+    return dict(zip(feedback.items.labels[X.columns].tolist(), X.values.tolist(), strict=True))
+
+
+PLAIN_EASE = {"reg": 5.0, "reg_growth": 0, "user_damping": 0, "popularity_damping": 0}
+DAMPED_EASE = {"reg": 5.0, "reg_growth": 0.3, "user_damping": 0.5, "popularity_damping": 0.2}
+FILTER = {"flatness": 1.5, "order": 8, "n_factors": 2, "alpha": 0.3, "beta": 0.4}
+
+
+@pytest.mark.parametrize("shape", [(90, 70), (40, 75), (50, 20)])
+@pytest.mark.parametrize(
+    ("kind", "formula", "parameters", "tolerance"),
+    [
+        (cf.EASE, reference.ease, PLAIN_EASE, 1e-5),
+        (cf.EASE, reference.ease, DAMPED_EASE, 1e-5),
+        (cf.SLIM, reference.slim, {"k": 100, "reg": 5, "reg_l1": 0, "user_damping": 0}, 3e-3),
+        (cf.SLIM, reference.slim, {"k": 9, "reg": 2, "reg_l1": 1, "user_damping": 0.5}, 3e-3),
+        (cf.RP3beta, reference.rp3beta, {"k": 100, "alpha": 1, "beta": 0}, 1e-5),
+        (cf.RP3beta, reference.rp3beta, {"k": 7, "alpha": 0.6, "beta": 0.4}, 1e-5),
+        (cf.GraphFilter, reference.graph_filter, FILTER | {"n_factors": 1}, 1e-4),
+        (cf.GraphFilter, reference.graph_filter, FILTER | {"order": 3, "n_factors": 0}, 1e-4),
+    ],
+)
+def test_scores_and_reasons_follow_the_formula(shape, kind, formula, parameters, tolerance):
+    model = kind(**parameters).fit(weighted_log(*shape))
+    X = dense_likings(model)
+    W = formula(X, **parameters)
+    np.testing.assert_allclose(all_scores(model), X @ W, atol=tolerance * abs(X @ W).max())
+    shares = np.zeros(len(W))
+    for term in model._explain(3, 5):
+        shares[term.item] = term.contribution
+    np.testing.assert_allclose(shares, X[3] * W[:, 5], atol=tolerance * abs(X @ W).max())
+
+
+def test_rp3beta_on_wide_sparse_data():
+    model = cf.RP3beta(k=3, alpha=1, beta=0.5).fit(weighted_log(150, 400, share=0.01))
+    X = dense_likings(model)
+    np.testing.assert_allclose(all_scores(model), X @ reference.rp3beta(X, 3, 1, 0.5), atol=1e-5)
+
+
+def test_subspace_iteration_finds_the_leading_eigenvectors():
+    model = cf.GraphFilter(n_factors=12).fit(weighted_log(250, 300, share=0.03))
+    S, V = reference.graph(dense_likings(model)), model.eigenvectors_
+    np.testing.assert_allclose(V.T @ V, np.eye(12), atol=1e-3)
+    np.testing.assert_allclose(V.T @ S @ V, np.diag(np.linalg.eigvalsh(S)[:-13:-1]), atol=1e-3)
+
+
+@pytest.mark.parametrize("n_factors", [3, 16])
+def test_implicit_als_ends_where_both_of_its_equations_hold(n_factors):
+    model = cf.ImplicitALS(n_factors=n_factors, n_epochs=150, reg=4, alpha=3)
+    X = dense_likings(model.fit(weighted_log(50, 30)))
+    P, Q = model.user_vectors().astype(float), model.item_vectors().astype(float)
+    assert abs(P @ Q.T).max() > 0.5
+    np.testing.assert_allclose(P, reference.als_side(X, Q, 4, 3), atol=1e-4)
+    np.testing.assert_allclose(Q, reference.als_side(X.T, P, 4, 3), atol=2e-3)
+    np.testing.assert_allclose(all_scores(model), P @ Q.T, atol=1e-5)
+
+
+@every_kind
+def test_a_newcomer_gets_the_scores_of_their_twin(kind):
+    frame = stars().to_frame()
+    model = kind().fit(frame[["user", "item"]])
+    grown = model.fold_in(frame[frame.user == "u1"].assign(user="twin")[["user", "item"]])
+    old, new = (grown.recommend(user, n=5) for user in ("u1", "twin"))
+    assert new["item"].tolist() == old["item"].tolist()
+    np.testing.assert_allclose(new.score, old.score, rtol=1e-3)
+    np.testing.assert_array_equal(all_scores(grown)[:-1], all_scores(model))
+
+
+def test_inversion_across_blocks():
+    factors = np.random.default_rng(0).normal(size=(1100, 300)).astype(np.float32)
+    matrix = factors @ factors.T + 20 * np.eye(1100, dtype=np.float32)
+    invert_in_place(inverse := matrix.copy())
+    np.testing.assert_allclose(inverse @ matrix, np.eye(1100), atol=1e-3)
+
+
+@pytest.mark.parametrize("kind", [cf.EASE, cf.ImplicitALS, cf.GraphFilter])
+def test_no_thread_count_changes_a_bit(kind):
+    log, results = weighted_log(9000, 700, share=0.01), set()
+    for n_jobs, n_blas_threads in (1, 1), (2, 4):
+        with threadpool_limits(n_blas_threads, "blas"):
+            before = threadpool_info()
+            model = kind(n_jobs=n_jobs).fit(log)
+            results.add(model.recommend(range(40)).score.to_numpy().tobytes())
+            assert [each for each in threadpool_info() if each in before] == before
+    assert len(results) == 1
+
+
+@pytest.mark.parametrize(
+    ("ratings", "expected"),
+    [
+        ([1, 2, 3, 4, 5, np.nan], {2: 1 / 4, 3: 9 / 16, 4: 1, 5: 1 / 2}),
+        ([-10, -5, 0, 10], {2: 1 / 4, 3: 1}),
+        ([0, 0, 0, 1], {3: 1}),
+        ([4, 5], {0: 9 / 16, 1: 1}),
+        ([3, 3], {0: 1, 1: 1}),
+    ],
+)
+def test_ratings_on_any_scale_become_grades(ratings, expected):
+    assert x_of(rows(*(("u", *each) for each in enumerate(ratings)))) == pytest.approx(expected)
+
+
+def test_weights_and_ratings_that_are_amounts_grow_slowly():
+    amounts = [1.0] * 30 + [3.0, 1023.0]
+    expected = pytest.approx(dict(enumerate([1] * 30 + [2, 10])))
+    assert x_of(cf.Ratings.from_arrays([0] * 32, range(32), weights=amounts)) == expected
+    assert x_of(cf.Ratings.from_arrays([0] * 32, range(32), amounts)) == expected
+
+
+def test_a_row_halves_with_each_half_life_but_an_absent_user_keeps_a_list():
+    days = np.array([9000, 8990, 8980, 10, 0])
+    log = cf.Ratings.from_arrays(list("aaabb"), range(5), None, 10**9 + DAY * days)
+    assert x_of(log, 10) == pytest.approx(dict(enumerate([1, 1 / 2, 1 / 4, 1 / 64, 1 / 128])))
+
+
+def two_tastes():
+    """Twenty users like the items 0 to 9, and thirty like 10 to 19."""
+    rng = np.random.default_rng(0)
+    cells = [(u, i + 10 * (u >= 20)) for u in range(50) for i in rng.permutation(10)[:6].tolist()]
+    return pd.DataFrame(cells, columns=["user", "item"])
+
+
+@every_kind
+def test_a_dislike_is_no_reason_to_recommend(kind):
+    frame = two_tastes().assign(rating=5.0)
+    frame.loc[0, "rating"] = 1
+    model = kind().fit(frame)
+    model = model.fold_in(rows(*(("new", item, 2) for item in range(10, 15)), ("new", 0, 5)))
+    assert (model.recommend("new", n=4)["item"] < 10).all()
+    assert set(model.explain("new", 1)["item"].dropna()) == {0}
+
+
+@every_kind
+def test_half_life_follows_a_change_of_taste(kind):
+    frame = two_tastes().assign(time=lambda frame: 10**9 + frame.user)
+    new = pd.DataFrame({"user": 99, "item": [10, 11, 12, 13, 0, 1], "time": 10**9})
+    new.loc[:3, "time"] -= 400 * DAY
+    assert kind().fit(frame).fold_in(new).recommend(99, n=1)["item"][0] >= 10
+    assert kind(half_life=30).fit(frame).fold_in(new).recommend(99, n=1)["item"][0] < 10
+    with pytest.raises(cf.DataError, match="half_life"):
+        kind(half_life=30).fit(two_tastes())
+
+
+@every_kind
+def test_someone_who_likes_nothing_gets_the_best_liked(kind):
+    model = kind().fit(stars()).fold_in(rows(("new", 100, 1)))
+    frame = stars().to_frame().query("item != 100 and rating > 2")
+    liked = (((frame.rating - 1) / 4) ** 2).groupby(frame["item"]).sum()
+    assert model.recommend("new", n=1)["item"][0] == liked.idxmax()
+
+
+@every_kind
+@pytest.mark.parametrize(
+    "data",
+    [
+        rows(("a", 1, 3)),
+        rows(("a", 1, 3), ("a", 2, 5)),
+        rows(("a", 1, 3), ("b", 1, 5)),
+        rows(("a", 1, 4), ("a", 2, 4), ("b", 1, 4)),
+        rows(("a", 1, 1), ("b", 2, 1), scale=(1, 5)),
+        cf.Ratings.from_arrays(np.repeat(range(600), 70), np.tile(range(70), 600)),
+    ],
+    ids=["one row", "one user", "one item", "one value", "no liking", "all alike"],
+)
+def test_degenerate_data_fits(kind, data, tmp_path):
+    kind().fit(data).save(tmp_path / "model")
+    model = cf.load_model(tmp_path / "model")
+    lists = model.recommend(include_seen=True, n=1)
+    assert len(lists) == data.n_users and np.isfinite(lists.score).all()
+    assert np.isfinite(model.similar_items().score).all()
+
+
+@every_kind
+@settings(max_examples=15, deadline=None, derandomize=True)
+@given(small_ratings(values=(1.0, 3.5, 5.0, np.nan)))
+def test_reasons_are_the_users_own_items_and_add_up(kind, data):
+    model, frame = kind().fit(data), data.to_frame()
+    for row in model.recommend(n=1).itertuples():
+        terms = model.explain(row.user, row.item)
+        assert set(terms["item"].dropna()) <= set(frame["item"][frame.user == row.user])
+        assert terms.contribution.sum() == pytest.approx(row.score, rel=1e-3, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("model", "instead"),
+    [
+        (cf.EASE(), "SLIM"),
+        (cf.SLIM(k=3000), "RP3beta"),
+        (cf.RP3beta(k=3000), "ImplicitALS"),
+        (cf.ImplicitALS(n_factors=2000), "RP3beta"),
+        (cf.GraphFilter(n_factors=3000), "RP3beta"),
+    ],
+)
+def test_what_cannot_fit_is_refused_with_another_model(model, instead, monkeypatch):
+    monkeypatch.setattr(memory, "available_bytes", lambda: 10_000_000)
+    with pytest.raises(cf.LimitError, match=instead):
+        model.fit(cf.Ratings.from_arrays(range(10_000), range(10_000)))
+
+
+def test_ease_says_when_its_penalty_is_lost_in_rounding():
+    twins = cf.Ratings.from_arrays(np.repeat(range(64), 2), [0, 1] * 64)
+    with pytest.raises(cf.ParameterError, match="too small"):
+        cf.EASE(reg=1e-12).fit(twins)
+
+
+def test_a_damaged_sparse_matrix_is_not_saved(tmp_path):
+    model = cf.SLIM().fit(stars())
+    model.columns_[0] = 40
+    with pytest.raises(cf.ModelFileError, match="sparse"):
+        model.save(tmp_path / "model")
+
+
+def test_recommender_predicts_the_stars_of_integrated_and_shows_them():
+    model, pairs = cf.Recommender().fit(stars()), [("u1", 101), ("u2", 130), ("nobody", 101)]
+    assert model.predict(pairs).tolist() == cf.Integrated().fit(stars()).predict(pairs).tolist()
+    lists = model.recommend("u1")
+    assert lists.rating.tolist() == model.predict(lists[["user", "item"]]).tolist()
+    assert "rating" not in cf.Recommender().fit(clicks(stars())).recommend("u1")
+
+
+def test_recommender_says_what_it_blends_and_learns_from_every_row():
+    model = cf.Recommender().fit(stars())
+    assert model.blend_.weights_.sum() == pytest.approx(1)
+    for weight, member in zip(model.blend_.weights_, model.blend_.members_, strict=True):
+        assert f"{weight:.0%} {type(member).__name__}(" in model.summary()
+        assert len(member.feedback_) == len(stars())
+
+
+def test_recommender_leaves_out_the_slow_models_on_large_data(monkeypatch):
+    monkeypatch.setattr("cfnumba.models.lists.recommender._LARGE", 100)
+    monkeypatch.setattr("cfnumba.models.lists.recommender._MOST_EASE_BYTES", 100)
+    model = cf.Recommender().fit(clicks(stars()[150:]))
+    tried = [name.partition("(")[0] for name in model.trials_.model]
+    assert tried == ["RP3beta", "ImplicitALS", "the blend"]
+    assert cf.evaluate_ranking(model, clicks(stars()[:150])).recall > 0.4
+
+
+def test_recommender_beats_its_rivals_on_real_ratings(real_data):
+    ratings = cf.read_ratings(real_data / "ml-100k" / "u.data")
+    train, test = cf.random_split(ratings, test_size=0.2, random_state=0)
+    assert cf.evaluate_ranking(cf.Recommender().fit(train), test, relevant_from=4).ndcg > 0.385
