@@ -56,6 +56,6 @@ def als_side(X, Q, reg, alpha):
     """Equation 4 of Hu, Koren & Volinsky, for each row of X."""
     rows = []
     for x in X:
-        C = np.diag(1 + alpha * x)
-        rows.append(np.linalg.solve(Q.T @ C @ Q + reg * np.eye(Q.shape[1]), Q.T @ C @ (x > 0)))
+        C, liked = np.diag(1 + alpha * x), np.minimum(4 * x, 1)
+        rows.append(np.linalg.solve(Q.T @ C @ Q + reg * np.eye(Q.shape[1]), Q.T @ C @ liked))
     return np.array(rows)

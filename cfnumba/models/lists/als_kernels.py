@@ -1,7 +1,7 @@
 """Conjugate gradients for each row of one side of ImplicitALS.
 
-Row u solves A p = Σ_j (1 + e_j) q_j over its likings, with A = R + Σ_j e_j q_j q_jᵀ. Here e is the
-confidence above 1, and R, which is diagonal, is also the preconditioner.
+A row solves A p = Σ_j (1 + e_j) π_j q_j over its likings, with A = R + Σ_j e_j q_j q_jᵀ. Here
+e = α x is the confidence above 1, and R, which is diagonal, is also the preconditioner.
 """
 
 import numpy as np
@@ -13,6 +13,9 @@ from cfnumba.jit.simd import LANES, load, splat, store, total
 from cfnumba.jit.sparse import Rows
 from cfnumba.jit.threads import thread_count
 
+FULL_LIKING = np.float32(0.25)
+"""The x from which π is 1. Below it π falls, or a row would never fade with age."""
+
 _SOLVED = 1e-11
 """The squared residual, as a share of pᵀRp, that counts as none."""
 
@@ -20,17 +23,20 @@ _SOLVED = 1e-11
 _RESIDUAL, _DIRECTION, _PRODUCT = range(3)
 
 
-def solve_rows(own: Floats, extra: Rows, other: Floats, ridge: Floats, n_steps: int) -> None:
+def solve_rows(
+    own: Floats, X: Rows, alpha: float, other: Floats, ridge: Floats, n_steps: int
+) -> None:
     """Improve each row of `own` by at most `n_steps`. `ridge` is the diagonal of R."""
     padded = np.ones((1, own.shape[1]), dtype=np.float32)
     padded[0, : len(ridge)] = ridge
-    _solve_rows(own, extra, other, padded, 1 / padded[0], n_steps, thread_count())
+    _solve_rows(own, X, np.float32(alpha), other, padded, 1 / padded[0], n_steps, thread_count())
 
 
 @kernel
 def _solve_rows(
     own: Floats,
-    extra: Rows,
+    X: Rows,
+    alpha: np.float32,
     other: Floats,
     ridge: Floats,
     inverse_ridge: Floats,
@@ -40,14 +46,15 @@ def _solve_rows(
     for thread in prange(n_threads):
         scratch = np.empty((3, own.shape[1]), dtype=np.float32)
         for row in range(thread, len(own), n_threads):
-            _solve_row(own, row, extra, other, ridge, inverse_ridge, n_steps, scratch)
+            _solve_row(own, row, X, alpha, other, ridge, inverse_ridge, n_steps, scratch)
 
 
 @helper
 def _solve_row(
     own: Floats,
     row: int,
-    extra: Rows,
+    X: Rows,
+    alpha: np.float32,
     other: Floats,
     ridge: Floats,
     inverse_ridge: Floats,
@@ -57,15 +64,15 @@ def _solve_row(
     p, residual = own[row], scratch[_RESIDUAL]
     direction, product = scratch[_DIRECTION], scratch[_PRODUCT]
     for f in range(len(p)):
-        direction[f] = p[f] = p[f] if extra.starts[row] < extra.starts[row + 1] else np.float32(0)
-    _multiply(extra, row, other, ridge, np.float32(1), scratch)
+        direction[f] = p[f] = p[f] if X.starts[row] < X.starts[row + 1] else np.float32(0)
+    _multiply(X, alpha, row, other, ridge, np.float32(1), scratch)
     size = np.float32(0)
     for f in range(len(p)):
         residual[f] = -product[f]
         direction[f] = residual[f] * inverse_ridge[f]
         size += residual[f] * direction[f]
     for _ in range(n_steps):
-        _multiply(extra, row, other, ridge, np.float32(0), scratch)
+        _multiply(X, alpha, row, other, ridge, np.float32(0), scratch)
         curvature = new_size = length = np.float32(0)
         for f in range(len(p)):
             curvature += direction[f] * product[f]
@@ -86,7 +93,13 @@ def _solve_row(
 
 @helper
 def _multiply(
-    extra: Rows, row: int, other: Floats, ridge: Floats, target: np.float32, scratch: Floats
+    X: Rows,
+    alpha: np.float32,
+    row: int,
+    other: Floats,
+    ridge: Floats,
+    target: np.float32,
+    scratch: Floats,
 ) -> None:
     """The product is A times the direction, less `target` times the right-hand side.
 
@@ -95,12 +108,12 @@ def _multiply(
     width = other.shape[1]
     for f in range(0, width, LANES):
         store(scratch, _PRODUCT, f, load(ridge, 0, f) * load(scratch, _DIRECTION, f))
-    stop = uint64(extra.starts[row + 1])
-    for first in range(uint64(extra.starts[row]), stop, uint64(4)):
-        i, e_i, t_i = _liking(extra, first, stop, target)
-        j, e_j, t_j = _liking(extra, first + uint64(1), stop, target)
-        k, e_k, t_k = _liking(extra, first + uint64(2), stop, target)
-        m, e_m, t_m = _liking(extra, first + uint64(3), stop, target)
+    stop = uint64(X.starts[row + 1])
+    for first in range(uint64(X.starts[row]), stop, uint64(4)):
+        i, e_i, t_i = _liking(X, alpha, first, stop, target)
+        j, e_j, t_j = _liking(X, alpha, first + uint64(1), stop, target)
+        k, e_k, t_k = _liking(X, alpha, first + uint64(2), stop, target)
+        m, e_m, t_m = _liking(X, alpha, first + uint64(3), stop, target)
         a = b = c = d = splat(0)
         for f in range(0, width, LANES):
             v = load(scratch, _DIRECTION, f)
@@ -115,10 +128,10 @@ def _multiply(
 
 @inlined
 def _liking(
-    extra: Rows, entry: int, stop: int, target: np.float32
+    X: Rows, alpha: np.float32, entry: int, stop: int, target: np.float32
 ) -> tuple[int, np.float32, np.float32]:
-    """An entry's column, e, and `target` × (1 + e). Past the end of the row both are 0."""
+    """An entry's column, e, and `target` × (1 + e) π. Past the end of the row both are 0."""
     if entry < stop:
-        e = extra.values[entry]
-        return extra.columns[entry], e, target * (np.float32(1) + e)
-    return extra.columns[stop - uint64(1)], np.float32(0), np.float32(0)
+        x, one = X.values[entry], np.float32(1)
+        return X.columns[entry], alpha * x, target * (one + alpha * x) * min(x / FULL_LIKING, one)
+    return X.columns[stop - uint64(1)], np.float32(0), np.float32(0)

@@ -14,7 +14,7 @@ from cfnumba.models.core.model import Contribution
 from cfnumba.models.core.parameters import Count, NonNegative, Positive, Range, SearchSpace, Seed
 from cfnumba.models.core.state import learned
 from cfnumba.models.core.vectors import paired_dots
-from cfnumba.models.lists.als_kernels import solve_rows
+from cfnumba.models.lists.als_kernels import FULL_LIKING, solve_rows
 from cfnumba.models.lists.base import liked_terms
 from cfnumba.models.lists.dense import (
     eigenpairs,
@@ -32,10 +32,10 @@ _STEPS_TO_SOLVE = 100
 class ImplicitALS(FactorListModel):
     """Scores are p_u · q_i, fitted by alternating least squares to be 1 for likings and else 0.
 
-    It minimises Σ c_ui (π_ui − p_u · q_i)² + λ (Σ‖p_u‖² + Σ‖q_i‖²) over all pairs, where π_ui is
-    1 if x_ui > 0, and c_ui = 1 + α x_ui (Hu, Koren & Volinsky 2008, "Collaborative Filtering for
-    Implicit Feedback Datasets"). Time and memory are linear in the data, and its vectors suit a
-    vector index.
+    It minimises Σ c_ui (π_ui − p_u · q_i)² + λ (Σ‖p_u‖² + Σ‖q_i‖²) over all pairs, where
+    c_ui = 1 + α x_ui (Hu, Koren & Volinsky 2008, "Collaborative Filtering for Implicit Feedback
+    Datasets"). π_ui = min(1, 4 x_ui), which is 1 for a liking unless it is faint or long ago. Time
+    and memory are linear in the data, and its vectors suit a vector index.
 
     Examples
     --------
@@ -74,11 +74,11 @@ class ImplicitALS(FactorListModel):
             "Lower n_factors, or use RP3beta.",
         )
         self._set_penalties(X)
-        training = _Training(self, self._extra_confidence(X))
+        training = _Training(self, X)
         self.history_ = run_epochs(self, training, monitor, n_epochs=self.n_epochs)
 
     def _set_penalties(self, X: Rows) -> None:
-        """The formulas for "auto" were fitted to validation cuts of eight data sets."""
+        """The formulas for "auto" follow the best values on validation cuts of eight data sets."""
         n_users, n_items, n_likings = n_rows(X), self.feedback_.n_items, max(len(X.values), 1)
         usual_alpha = min(0.15 * (n_users * n_items / n_likings) ** 0.75, 100.0)
         self.alpha_ = usual_alpha if self.alpha == "auto" else self.alpha
@@ -86,46 +86,39 @@ class ImplicitALS(FactorListModel):
         size = min(n_likings**0.25, 15) * max(n_likings / (n_users + n_items) / 20, 1) ** 0.4
         self.reg_ = size * confidence**0.5 if self.reg == "auto" else self.reg
 
-    def _extra_confidence(self, X: Rows) -> Rows:
-        return X._replace(values=np.float32(self.alpha_) * X.values)
-
     def _fold_in(self, users: Codes) -> None:
         P, Q = aligned_zeros(len(users), len(self.ridge_)), self.item_factors_
         if P.shape[1] != Q.shape[1]:
             Q = aligned_copy(Q)
-        extra = self._extra_confidence(self._likings(users))
-        solve_rows(P, extra, Q, self.ridge_, _STEPS_TO_SOLVE)
+        solve_rows(P, self._likings(users), self.alpha_, Q, self.ridge_, _STEPS_TO_SOLVE)
         self.user_factors_[users] = P[:, : len(self.ridge_)]
 
     def _reasons(self, user: int, item: int) -> list[Contribution]:
-        """p_u = A⁻¹ Σ c_uj q_j, so item j's share is c_uj q_j · A⁻¹ q_i: section 5 of the paper."""
-        extra = self._extra_confidence(self._likings_of(user))
-        liked = self.item_factors_[extra.columns].astype(np.float64)
+        """p_u = A⁻¹ Σ c_uj π_uj q_j, so item j's share is c_uj π_uj q_j · A⁻¹ q_i."""
+        x = self._likings_of(user)
+        extra, preferences = self.alpha_ * x.values, (x.values / FULL_LIKING).clip(max=1)
+        liked = self.item_factors_[x.columns].astype(np.float64)
         with one_blas_thread():
-            A = np.diag(self.ridge_) + (liked.T * extra.values) @ liked
-            shares = (1 + extra.values) * (liked @ np.linalg.solve(A, self.item_factors_[item]))
-        return liked_terms(extra, shares)
+            A = np.diag(self.ridge_) + (liked.T * extra) @ liked
+            closeness = liked @ np.linalg.solve(A, self.item_factors_[item])
+        return liked_terms(x, (1 + extra) * preferences * closeness)
 
 
 class _Training:
     """P and Q while they are learned, with their rows padded for the kernel."""
 
-    def __init__(self, model: ImplicitALS, extra_confidence: Rows) -> None:
+    def __init__(self, model: ImplicitALS, X: Rows) -> None:
         self.model, width = model, model.n_factors
         n_items = model.feedback_.n_items
-        self.by_user, self.by_item = extra_confidence, transposed(extra_confidence, n_items)
+        self.by_user, self.by_item = X, transposed(X, n_items)
         noise = np.random.default_rng(model.random_state).standard_normal(
             (n_items, width), np.float32
         )
         self.P = aligned_zeros(n_rows(self.by_user), width)
         self.Q = aligned_copy(noise * np.float32(0.1 / np.sqrt(width)))
-        entries = np.arange(
-            0, len(extra_confidence.values), len(extra_confidence.values) // 10_000 + 1
-        )
-        users = np.searchsorted(extra_confidence.starts, entries, "right") - 1
-        self.sample = Pairs(
-            users.astype(np.int32), extra_confidence.columns[entries].view(np.int32)
-        )
+        entries = np.arange(0, len(X.values), len(X.values) // 10_000 + 1)
+        users = np.searchsorted(X.starts, entries, "right") - 1
+        self.sample = Pairs(users.astype(np.int32), X.columns[entries].view(np.int32))
 
     def run_epoch(self, epoch: int) -> float:
         """The RMSE that it returns is that of a sample of the likings, against 1."""
@@ -143,12 +136,12 @@ class _Training:
             self.Q[:, :width].copy(),
         )
 
-    def _refit(self, own: Floats, extra: Rows, other: Floats, n_steps: int) -> Floats:
+    def _refit(self, own: Floats, X: Rows, other: Floats, n_steps: int) -> Floats:
         """Refit one side. Rotating both changes no score, and makes their shared term diagonal."""
         own_part, other_part = own[:, : self.model.n_factors], other[:, : self.model.n_factors]
         eigenvalues, rotation = eigenpairs(inner_products(other_part, other_part))
         multiply_in_place(own_part, rotation)
         multiply_in_place(other_part, rotation)
         ridge = (eigenvalues.clip(0) + self.model.reg_).astype(np.float32)
-        solve_rows(own, extra, other, ridge, n_steps)
+        solve_rows(own, X, self.model.alpha_, other, ridge, n_steps)
         return ridge
