@@ -132,6 +132,6 @@ def to_png(figure: Figure) -> bytes:
     drawn, small = io.BytesIO(), io.BytesIO()
     with styled():
         figure.savefig(drawn, format="png")
-    image = Image.open(drawn).convert("RGB").quantize(64, Image.Quantize.MAXCOVERAGE)
+    image = Image.open(drawn).convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE)
     image.save(small, "PNG", dpi=(figure.dpi, figure.dpi))
     return small.getvalue()

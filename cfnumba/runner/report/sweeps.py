@@ -187,6 +187,7 @@ def _draw_published(
 
 
 def _level(findings: Findings, panel: Axes, label: str, value: float) -> Line2D:
+    panel.plot(0, value)  # So that the axis leaves a margin around the line.
     return panel.axhline(value, color=findings.look(label)["color"], linestyle=":", linewidth=1.8)
 
 

@@ -137,7 +137,7 @@ def _scores(
 
 def _known_and_unknown(findings: Findings) -> Iterator[Table]:
     rows: list[Row] = [{"Model": result.name} for result in findings.results]
-    counts = []
+    shares = {}
     for key in findings.headlines:
         for result, row in zip(findings.results, rows, strict=True):
             parts = [run.known_and_unknown(key) for run in result.runs if key in run.metrics]
@@ -147,10 +147,10 @@ def _known_and_unknown(findings: Findings) -> Iterator[Table]:
                 for who, figure in zip(("known", "unknown"), figures, strict=True):
                     row[f"{findings.heading(key)}, {who}"] = _decimals(figure)
                 what = "test ratings" if key == "rmse" else "lists"
-                counts.append(f"They have {sizes[1] / sizes.sum():.1%} of the {what}.")
-    notes = dict.fromkeys(["An unknown user has no row in the training data.", *counts], True)
+                shares[what] = f"{sizes[1] / sizes.sum():.1%} of the {what}"
+    note = f"Unknown users, who have no training rows, make up {' and '.join(shares.values())}."
     rows = [row for row in rows if len(row) > 1]
-    return _table("known-and-unknown", "Known and unknown users", rows, notes)
+    return _table("known-and-unknown", "Known and unknown users", rows, {note: True})
 
 
 def _differences(findings: Findings) -> Iterator[Table]:
