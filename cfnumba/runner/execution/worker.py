@@ -49,6 +49,8 @@ class Worker:
 
     def run(self, task: Task) -> Outcome:
         """Do one run. Whatever goes wrong in it goes into its record."""
+        if task.objection:
+            return task.left_out(task.objection)
         try:
             return self._measure_making_room(task, task.jobs or self.threads)
         except Exception as error:

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,6 +64,8 @@ class Task:
     """Threads. None leaves it to whatever runs the task."""
     optional: bool = False
     search: Search | None = None
+    objection: str | None = None
+    """Why the data rules out this run, of an optional model."""
 
     def record(self, **fields: Any) -> Run:
         return Run.model_validate(dict(self.blank) | fields)
@@ -84,8 +86,6 @@ class Plan(NamedTuple):
     variants: list[Variant]
     tasks: list[Task]
     """Fold by fold, so that each fold is made once and its runs can share work."""
-    objections: dict[str, str]
-    """By key: why the data rules out an optional model's run."""
 
 
 def choose_scoring(experiment: Experiment, points: list[Point], fold: Fold) -> Scoring:
@@ -130,7 +130,7 @@ def _liked_from(fold: Fold) -> float | None:
         return None
     sample = fold.train.values[:: len(fold.train) // 1_000_000 + 1]
     (low, high), ratings = fold.train.scale, sample[~np.isnan(sample)]
-    bar = min(low + 0.75 * (high - low), np.quantile(ratings, 0.75))
+    bar = min(low + 0.75 * (high - low), float(np.quantile(ratings, 0.75)))
     liked = ratings[(ratings >= bar) & (ratings > low)]
     # A small test set must still have something to find.
     return float(liked.min(initial=np.nanmax(fold.test.values)))
@@ -147,21 +147,18 @@ def plan_runs(
     limit_runs(sum(len(point.models) for point in points) * folds.count)
     variants = []
     tasks: dict[str, Task] = {}
-    objections: dict[str, str] = {}
     for point in points:
+        if (objection := point.model._data_problem(first.train)) and not point.table.optional:
+            raise DataError(objection)
         search = Search(point.space, tune.metric, tune.trials) if tune and point.space else None
-        own = list(_tasks(point, folds, scoring, search, point.jobs or jobs))
-        keys = [task.blank.key for task in own]
-        variants.append(point.variant.model_copy(update={"run_keys": keys}))
-        tasks.update(zip(keys, own, strict=True))
-        if objection := point.model._data_problem(first.train):
-            if not point.table.optional:
-                raise DataError(objection)
-            objections.update(dict.fromkeys(keys, objection))
-    if len(objections) == len(tasks):
-        raise DataError("\n".join(dict.fromkeys(objections.values())))
+        own = _tasks(point, folds, scoring, search, point.jobs or jobs)
+        keyed = {task.blank.key: replace(task, objection=objection) for task in own}
+        variants.append(point.variant.model_copy(update={"run_keys": list(keyed)}))
+        tasks |= keyed
+    if all(objections := [task.objection or "" for task in tasks.values()]):
+        raise DataError("\n".join(dict.fromkeys(objections)))
     by_fold = sorted(tasks.values(), key=lambda task: task.blank.fold)
-    return Plan(scoring, variants, by_fold, objections)
+    return Plan(scoring, variants, by_fold)
 
 
 def _tasks(

@@ -43,6 +43,6 @@ def _latex_character(sign: str) -> str:
     """One that pdfLaTeX would stop at, as in another script, is spelt out as its number."""
     if sign in _LATEX:
         return _LATEX[sign]
-    letter, *accents = unicodedata.normalize("NFD", sign)
-    is_latin = sign < "\u0180" and letter.isascii() and _OGONEK not in accents
+    parts = unicodedata.normalize("NFD", sign)
+    is_latin = sign < "\u0180" and parts[0].isascii() and _OGONEK not in parts
     return sign if is_latin else f"U+{ord(sign):04X}"

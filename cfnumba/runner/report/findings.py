@@ -52,7 +52,8 @@ class Findings:
 
     @cached_property
     def _looks(self) -> dict[str, dict[str, str]]:
-        return assign_looks(each.label for each in [*self.study.variants, *self.study.published])
+        ours = [each.label for each in self.study.variants]
+        return assign_looks(ours + [each.label for each in self.study.published])
 
     def look(self, label: str, **more: Any) -> dict[str, Any]:
         """A model's colour and marker, as keywords for Matplotlib."""

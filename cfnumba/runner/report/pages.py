@@ -77,7 +77,7 @@ def write_report(folder: Place) -> Path:
     content = _content(stored, findings) | {"figures": figures}
     page = write("report.html", _render("report.html", content).encode())
     # An indented block is literal, so the command is the one thing that needs no escaping.
-    more = {"page": page, "command": Verbatim(printable(stored.study.command))}
+    more: dict[str, Any] = {"page": page, "command": Verbatim(printable(stored.study.command))}
     write("README.md", _render("README.md", content | more).encode())
 
     tables = [
@@ -88,7 +88,11 @@ def write_report(folder: Place) -> Path:
     bibliography = cited and Verbatim(write("references.bib", cited.encode()).removesuffix(".bib"))
     more = {"table_files": tables, "bibliography": bibliography}
     write("report.tex", _render("report.tex", content | more).encode())
-    for earlier in *out.path.glob("figures/*"), *out.path.glob("tables/*"):
+    for earlier in (
+        *out.path.glob("figures/*"),
+        *out.path.glob("tables/*"),
+        out.path / "references.bib",
+    ):
         if earlier not in written:
             out.remove(earlier)
     return out.path / page
@@ -135,5 +139,5 @@ def _render(name: str, content: dict[str, Any]) -> str:
 @cache
 def _templates(kind: str) -> Environment:
     layout = dict.fromkeys(("trim_blocks", "lstrip_blocks", "keep_trailing_newline"), True)
-    options = layout | _FORMATS[kind]
+    options: dict[str, Any] = layout | _FORMATS[kind]
     return Environment(loader=PackageLoader(__package__), undefined=StrictUndefined, **options)

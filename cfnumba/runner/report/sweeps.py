@@ -18,7 +18,8 @@ from cfnumba.runner.report.style import add_legend, new_figure, wrapped
 from cfnumba.runner.store.records import Published, describe_value
 
 _DASHES = ("-", "--", "-.", (0, (6, 1, 1, 1, 1, 1)))
-_CHARACTERS_ACROSS = 72
+# On an x axis: of one panel with the widest legend beside it, and of one of two.
+_CHARACTERS_ACROSS = {1: 54, 2: 34}
 _WHISKERS_WIDTH = 0.05
 _AXIS_NAMES = {"n_factors": "factors"}
 
@@ -149,7 +150,7 @@ def _draw_series(
 ) -> dict[str, Line2D]:
     """Draw on one panel `of` so many."""
     ruler = _Ruler(parameter, (r.variant.varied[parameter] for s in series for r in s.points))
-    ruler.mark(panel, _CHARACTERS_ACROSS / of)
+    ruler.mark(panel, _CHARACTERS_ACROSS[of])
     lines = {}
     for number, each in enumerate(series):
         places, means, spreads = zip(
@@ -173,7 +174,7 @@ def _draw_published(
 ) -> dict[str, Line2D]:
     curves = [each for each in published if each.parameter == parameter]
     ruler = _Ruler(parameter, (value for each in curves for value in each.values))
-    ruler.mark(panel, _CHARACTERS_ACROSS / 2)
+    ruler.mark(panel, _CHARACTERS_ACROSS[2])
     panel.set_title(describe_origin(published, brief=True))
     lines = {}
     for each in curves:
