@@ -148,6 +148,8 @@ def conduct(request: Request) -> StudyResult:
     )
     path, earlier = _choose_folder(request, study)
     folder = store.open_for_study(path)
+    if experiment.qualifying:
+        folder.check("qualifying/*")
     with folder.locked():
         store.save(folder, study)
         _do_missing(plan, folds, worker, request.resources, folder, earlier)
@@ -173,13 +175,8 @@ def _do_missing(
     folder: OutputFolder,
     earlier: list[Path],
 ) -> None:
-    missing: dict[str, Task] = {}
-    for task in plan.tasks:
-        if objection := plan.objections.get(task.blank.key):
-            store.save(folder, task.left_out(objection).run)
-        elif not _recover(task, folder, earlier):
-            missing[task.blank.key] = task
-    if n_stored := len(plan.tasks) - len(plan.objections) - len(missing):
+    missing = {task.blank.key: task for task in plan.tasks if not _recover(task, folder, earlier)}
+    if n_stored := len(plan.tasks) - len(missing):
         announce(
             f"Runs already stored in {folder.path}: {n_stored:,}. Left to do: {len(missing):,}."
         )
