@@ -3,7 +3,7 @@
 from typing import Any
 
 import pandas as pd
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 
 from cfnumba.checks import check_value
 from cfnumba.data.ratings import Ratings, as_ratings
@@ -11,11 +11,12 @@ from cfnumba.data.splits import k_fold_split
 from cfnumba.evaluation.errors import evaluate
 from cfnumba.evaluation.ranking import evaluate_ranking
 from cfnumba.models.core.model import Model
+from cfnumba.models.sklearn_adapter import as_model
 from cfnumba.progress import clock, stage
 
 
 def cross_validate(
-    model: Model,
+    model: Any,
     ratings: Any,
     n_folds: int = 5,
     random_state: int | None = 0,
@@ -30,7 +31,7 @@ def cross_validate(
     Parameters
     ----------
     model
-        Any model. It is left as it is.
+        Any model, or an estimator as `SklearnAdapter` describes. It is left as it is.
     ratings
         The data, in any form that `fit` takes.
     n_folds, random_state
@@ -43,7 +44,8 @@ def cross_validate(
     >>> cf.cross_validate(cf.Baseline(), cf.make_ratings(5_000), n_folds=3)["fold"].tolist()
     [1, 2, 3]
     """
-    check_value("cross_validate", "model", model, Model)
+    check_value("cross_validate", "model", model, BaseEstimator)
+    model = as_model(model)
     model._check_parameters()
     folds = k_fold_split(as_ratings(ratings), n_folds=n_folds, random_state=random_state)
     rows = []

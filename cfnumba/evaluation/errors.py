@@ -8,6 +8,7 @@ import numpy as np
 from cfnumba.arrays import Doubles
 from cfnumba.models.core.model import Model
 from cfnumba.models.core.scoring import HeldOut
+from cfnumba.models.sklearn_adapter import errors_of
 
 
 @dataclass(frozen=True)
@@ -17,10 +18,10 @@ class Evaluation:
     rmse: float
     mae: float
     n_pairs: int
-    n_unknown: int
+    n_unknown: int | None
     """How many of the pairs had a user or item that the model has not seen."""
-    n_seen: int
-    """How many of the pairs were trained on."""
+    n_seen: int | None
+    """How many of the pairs were trained on. Both are None for another library's estimator."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +55,7 @@ def pair_errors(
 
 
 def evaluate(
-    model: Model, test: Any, *, allow_cold: bool = False, allow_seen: bool = False
+    model: Any, test: Any, *, allow_cold: bool = False, allow_seen: bool = False
 ) -> Evaluation:
     """The RMSE and MAE of a fitted model's clipped predictions, over the rated rows of `test`.
 
@@ -63,7 +64,7 @@ def evaluate(
     Parameters
     ----------
     model
-        A fitted model that predicts ratings.
+        A fitted model that predicts ratings, or a fitted estimator as `SklearnAdapter` describes.
     test
         Held-out rows, in any form that `fit` takes, or the whole training set.
     allow_cold
@@ -77,4 +78,9 @@ def evaluate(
     >>> cf.evaluate(model, [("ana", "Heat", 3)])
     Evaluation(rmse=1.0, mae=1.0, n_pairs=1, n_unknown=0, n_seen=0)
     """
-    return pair_errors(model, test, allow_cold=allow_cold, allow_seen=allow_seen).summary()
+    if isinstance(model, Model):
+        return pair_errors(model, test, allow_cold=allow_cold, allow_seen=allow_seen).summary()
+    errors = errors_of(model, test)
+    return Evaluation(
+        np.mean(errors**2).item() ** 0.5, abs(errors).mean().item(), len(errors), None, None
+    )

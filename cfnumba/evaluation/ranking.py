@@ -16,6 +16,7 @@ from cfnumba.evaluation.relevance import relevant_rows
 from cfnumba.models.core.model import Model
 from cfnumba.models.core.ranking import SCORES_PER_BATCH, MinRatings
 from cfnumba.models.core.scoring import check_test_set, count_unknown
+from cfnumba.models.sklearn_adapter import refuse_unadapted
 from cfnumba.progress import batches
 
 METRICS = ("precision", "recall", "ndcg", "map", "hit_rate")
@@ -111,6 +112,7 @@ def evaluate_ranking(  # type: ignore[misc]
     cutoffs = np.atleast_1d(n).tolist()
     for each in cutoffs or [n]:
         check_value("evaluate_ranking", "n", each, Count)
+    refuse_unadapted(model)
     model._check_fitted()
     training, rows = model.feedback_, as_ratings(test)
     rows = rows[relevant_rows(rows, relevant_from)]

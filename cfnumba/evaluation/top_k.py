@@ -16,6 +16,7 @@ from cfnumba.evaluation.relevance import relevant_rows
 from cfnumba.models.core.model import Model
 from cfnumba.models.core.ranking import SCORES_PER_BATCH
 from cfnumba.models.core.scoring import check_test_set
+from cfnumba.models.sklearn_adapter import refuse_unadapted
 from cfnumba.progress import batches
 
 
@@ -78,6 +79,7 @@ def top_k_ranks(
        rank  share
     0   1.0    1.0
     """
+    refuse_unadapted(model)
     check_value("top_k_ranks", "n_random", n_random, Count)
     check_value("top_k_ranks", "max_cases", max_cases, Count | None)
     check_value("top_k_ranks", "random_state", random_state, Seed)

@@ -22,5 +22,5 @@ def test_without_rating_values_the_metrics_are_of_ranking(ratings):
 
 
 def test_a_class_in_place_of_a_model_is_refused():
-    with pytest.raises(cf.ParameterError, match="instance of Model"):
+    with pytest.raises(cf.ParameterError, match="instance of BaseEstimator"):
         cf.cross_validate(cf.Baseline, stars())

@@ -1,6 +1,7 @@
 from dataclasses import FrozenInstanceError
 
 import pytest
+from sklearn.dummy import DummyRegressor
 
 import cfnumba as cf
 from cfnumba.evaluation.errors import pair_errors
@@ -76,3 +77,15 @@ def test_sparse_data_is_not_blamed_on_swapped_columns():
     with pytest.raises(ColdTestError, match="too sparse to test: most users") as refused:
         cf.cross_validate(cf.Baseline(), reviews)
     assert "swapped" not in str(refused.value)
+
+
+def test_another_librarys_estimator_is_scored_as_in_a_study():
+    ratings = cf.make_ratings(1000)
+    train, test = next(cf.k_fold_split(ratings))
+    rows = train.to_frame()
+    fitted = DummyRegressor().fit(rows[["user", "item"]], rows["rating"])
+    found = cf.evaluate(fitted, test)
+    assert found.mae == pytest.approx(abs(test.values - train.values.mean()).mean())
+    assert found.rmse == pytest.approx(cf.cross_validate(DummyRegressor(), ratings)["rmse"][0])
+    with pytest.raises(cf.ParameterError, match="SklearnAdapter"):
+        cf.evaluate_ranking(fitted, test)
