@@ -65,6 +65,13 @@ from cfnumba.models.koren.sgd_model import SGDModel
 from cfnumba.models.koren.svd import SVD
 from cfnumba.models.koren.svdpp import SVDpp
 from cfnumba.models.koren.time_svdpp import TimeSVDpp
+from cfnumba.models.lists.bpr import BPR
+from cfnumba.models.lists.ease import EASE
+from cfnumba.models.lists.graph_filter import GraphFilter
+from cfnumba.models.lists.implicit_als import ImplicitALS
+from cfnumba.models.lists.recommender import Recommender
+from cfnumba.models.lists.rp3beta import RP3beta
+from cfnumba.models.lists.slim import SLIM
 from cfnumba.models.neighbors.item_knn import ItemKNN
 from cfnumba.models.neighbors.joint_knn import JointKNN
 from cfnumba.models.neighbors.similarities import similarity_matrix
@@ -77,7 +84,10 @@ from cfnumba.runner.studies import run_experiment
 from cfnumba.runner.tuning import tune
 
 __all__ = [
+    "BPR",
+    "EASE",
     "NMF",
+    "SLIM",
     "SVD",
     "UNKNOWN",
     "AsymmetricSVD",
@@ -93,6 +103,8 @@ __all__ = [
     "FactorModel",
     "Feedback",
     "GlobalNeighborhood",
+    "GraphFilter",
+    "ImplicitALS",
     "Integrated",
     "ItemKNN",
     "ItemMean",
@@ -108,9 +120,11 @@ __all__ = [
     "Pairs",
     "ParameterError",
     "Popularity",
+    "RP3beta",
     "RandomRating",
     "Range",
     "Ratings",
+    "Recommender",
     "SGDModel",
     "SVDpp",
     "SlopeOne",

@@ -50,7 +50,7 @@ class Struct:
     def compiled(self) -> Any:
         """The form that a kernel takes. It shares its arrays with this one."""
         values = (self._compiled_field(each.name) for each in fields(self))  # type: ignore[arg-type]
-        return _tuple_class(type(self))(*values)
+        return _tuple_class(type(self))(*values)  # type: ignore[arg-type]
 
     def _compiled_field(self, name: str) -> Any:
         value = getattr(self, name)

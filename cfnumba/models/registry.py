@@ -16,6 +16,13 @@ from cfnumba.models.koren.integrated import Integrated
 from cfnumba.models.koren.svd import SVD
 from cfnumba.models.koren.svdpp import SVDpp
 from cfnumba.models.koren.time_svdpp import TimeSVDpp
+from cfnumba.models.lists.bpr import BPR
+from cfnumba.models.lists.ease import EASE
+from cfnumba.models.lists.graph_filter import GraphFilter
+from cfnumba.models.lists.implicit_als import ImplicitALS
+from cfnumba.models.lists.recommender import Recommender
+from cfnumba.models.lists.rp3beta import RP3beta
+from cfnumba.models.lists.slim import SLIM
 from cfnumba.models.neighbors.item_knn import ItemKNN
 from cfnumba.models.neighbors.joint_knn import JointKNN
 from cfnumba.models.neighbors.slope_one import SlopeOne
@@ -40,6 +47,13 @@ MODELS: dict[str, type[Model]] = {
     "time-svdpp": TimeSVDpp,
     "bayesian-svdpp": BayesianSVDpp,
     "blend": Blend,
+    "ease": EASE,
+    "slim": SLIM,
+    "rp3beta": RP3beta,
+    "implicit-als": ImplicitALS,
+    "bpr": BPR,
+    "graph-filter": GraphFilter,
+    "recommender": Recommender,
 }
 
 # Left out of `compare` unless they are asked for.

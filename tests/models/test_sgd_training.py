@@ -101,3 +101,26 @@ def test_time_svdpp_refuses_data_with_no_usable_time():
     for frame in TRAIN.to_frame().drop(columns="time"), TRAIN.to_frame().assign(time=0):
         with pytest.raises(cf.DataError, match="needs the time"):
             cf.TimeSVDpp().fit(frame)
+
+
+def heavy_tailed(frame):
+    z = np.random.default_rng(0).normal(size=len(frame))
+    return frame.assign(rating=np.ceil(np.exp(1 + 1.5 * z)))
+
+
+def with_an_outlier(frame):
+    return frame.assign(rating=frame.rating.mask(frame.index == 7, 999))
+
+
+@pytest.mark.parametrize("spoil", [heavy_tailed, with_an_outlier])
+@pytest.mark.parametrize("kind", [*KOREN, cf.TimeSVDpp])
+def test_the_default_steps_are_stable_on_heavy_tails(kind, spoil):
+    frame = spoil(stars(n_users=400, n_items=300, n_ratings=30_000).to_frame())
+    train, test = cf.random_split(cf.Ratings.from_frame(frame, scale=(1, 1e5)))
+    assert kind().fit(train).score(test) > 1.1 * cf.Baseline().fit(train).score(test)
+
+
+@pytest.mark.parametrize("kind", KOREN)
+def test_the_default_steps_are_stable_on_heavy_tailed_weights(kind):
+    weights = np.random.default_rng(0).lognormal(0, 3, len(TRAIN))
+    assert kind().fit(TRAIN, sample_weight=weights).score(TEST) > -1.1 * TEST.values.std()

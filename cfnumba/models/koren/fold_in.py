@@ -82,8 +82,8 @@ def _descend(model: Any, users: Codes, others: list[AnyTerm]) -> None:
     entries = np.isin(model.feedback_.user_codes(), users) if kept else None
     if entries is None or np.isnan(model.feedback_.values[entries]).all():
         return
-    terms = [t if learning.get(type(t)) else replace(t, γ=0) for t in model.terms()]  # type: ignore[type-var]
-    training = Training(model, terms, entries)
+    terms = [t if learning.get(type(t)) else replace(t, γ=0) for t in model.terms()]
+    training = Training(model, terms, resume=True, entries=entries)
     fixed = {
         each.name: training.weights[each.name].copy()
         for each in declared_weights(t for t in terms if t.γ).values()

@@ -109,9 +109,9 @@ class SGDModel(Model):
     # Training.
 
     def _fit(self, feedback: Feedback, monitor: Monitor) -> None:
-        self.global_mean_, self.density_ = feedback.mean, feedback.density
-        self.stretch_ = self._stretch() if self.normalize else 1.0
         self.baseline_ = (self.baseline or Baseline())._fitted_on(feedback, self.n_jobs)
+        self.global_mean_, self.density_ = self.baseline_.global_mean_, feedback.density
+        self.stretch_ = self._stretch() if self.normalize else 1.0
         self._fit_inputs()
         with stage("Scheduling"):
             training = Training(self, self.terms())

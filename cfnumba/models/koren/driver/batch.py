@@ -66,7 +66,7 @@ class Batch:
         """A copy of some weights in the order of the codes."""
         codes = self._codes_along(axes[0], shape[0])
         slots = np.argsort(codes)[len(codes) - shape[0] :]
-        return placed[(slots, *map(slice, shape[1:]))]
+        return placed[slots, ..., : shape[-1]] if axes[-1] == "factors" else placed[slots]
 
     def _codes_along(self, axis: Any, size: int) -> Codes:
         if axis in ("users", "items"):

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-import numpy as np
-from numba import prange, uint32, uint64
+from numba import float32, prange, uint32, uint64
 
 from cfnumba.arrays import Doubles, Floats
 from cfnumba.jit.atomics import (
@@ -51,7 +50,7 @@ def _train_cell(shared: Reference, group: int, block: int) -> None:
     rows, first = rated_rows(schedule, group, block), first_slot(schedule, group)
     if rows.start == rows.stop:
         return
-    last, squared_error = rows.stop - uint64(1), np.float32(0)
+    last, squared_error = rows.stop - uint64(1), float32(0)
     u, i = uint32(first + schedule.seats[rows.start]), schedule.items[rows.start]
     product = formula.product(u, i, rows.start)
     for row in rows:
@@ -59,11 +58,11 @@ def _train_cell(shared: Reference, group: int, block: int) -> None:
             prefetch(matrix, schedule.items[min(row + uint64(_ROWS_AHEAD), last)])
 
         numbers = formula.numbers_for(u, i, row, block)
-        r, r_hat = epoch.targets[row], np.float32(numbers.score(u, i, row)) + product
-        e = np.float32(epoch.loss.error(r, r_hat))
+        r, r_hat = epoch.targets[row], float32(numbers.score(u, i, row)) + product
+        e = float32(epoch.loss.error(r, r_hat))
         if len(epoch.row_weights):
             e *= epoch.row_weights[row]
-        squared_error += np.float32(epoch.loss.residual(r, r_hat)) ** 2
+        squared_error += float32(epoch.loss.residual(r, r_hat)) ** 2
         numbers.update(u, i, row, e)
 
         # This row's update and the next row's product share one loop, which is a fifth quicker.

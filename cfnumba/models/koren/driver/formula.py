@@ -36,7 +36,7 @@ def declared_weights(terms: Iterable[AnyTerm]) -> dict[str, Weights]:
 def with_weights(term: AnyTerm, model: Any, arrays: dict[str, Floats]) -> Any:
     """A copy of a term that holds these arrays, and the settings that it names."""
     term = copy.copy(term)
-    for each in fields(term):  # type: ignore[arg-type]
+    for each in fields(term):
         if isinstance(value := getattr(term, each.name), str):
             value = model.setting(value)
         setattr(term, each.name, float(value) if each.name in ("γ", "λ") else value)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numba import prange, uint32, uint64
+from numba import int64, prange, uint32, uint64
 from numpy.typing import NDArray
 
 from cfnumba.arrays import UNKNOWN, Codes, Floats
@@ -65,7 +65,7 @@ class Matches(Cursor):
     def find(self, u: int, i: int, row: int, worker: int) -> int:
         """The `position` of a row's list."""
         if self.is_stored:
-            return 2 * np.int64(row)
+            return 2 * int64(row)
         position, user, item = worker * _SPACING, self.users[u], self.items[i]
         rated_end = end = self.bounds[position]
         if user >= 0 and item >= 0:
@@ -103,7 +103,7 @@ class Matches(Cursor):
                 self.columns[end] = items[entry]
                 self.residuals[end] = residuals[entry] * self.stretch
                 end += uint64((items[entry] != item) & (np.isnan(residuals[entry]) != rated))
-        return np.int64(end)
+        return int64(end)
 
 
 def find_matches(model: Any, users: Codes, items: Codes, n_workers: int) -> Matches:
@@ -155,7 +155,7 @@ def _copy_block(shared: Reference, groups: tuple[int, int], block: int) -> None:
     for group in range(*groups):
         for row in rated_rows(schedule, group, block):
             u = first_slot(schedule, group) + schedule.seats[row]
-            at, to = found.find(u, schedule.items[row], row, block), 2 * np.int64(row)
+            at, to = found.find(u, schedule.items[row], row, block), 2 * int64(row)
             first, rated_end, end = found.bounds[at], found.bounds[at + 1], found.bounds[at + 2]
             if not stored.is_stored:
                 stored.bounds[to + 1], stored.bounds[to + 2] = rated_end - first, end - rated_end

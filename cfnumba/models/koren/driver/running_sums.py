@@ -9,10 +9,11 @@ This is an identity. The one departure from the sequential rule is that all the 
 read v as it was before the wave.
 """
 
+from dataclasses import KW_ONLY
 from typing import Any
 
 import numpy as np
-from numba import prange
+from numba import prange, uint32
 
 from cfnumba.arrays import UNKNOWN, Codes, Floats
 from cfnumba.jit.compiling import inlined, kernel
@@ -53,6 +54,7 @@ def _clear(matrix: Floats, row: int) -> None:
 class RunningSum(UserVector):
     """What stands for an `ItemSum` in training."""
 
+    _: KW_ONLY
     term: Any
     v: Any
     z: Any
@@ -110,7 +112,7 @@ class RunningSum(UserVector):
         for group in range(first_group, first_group + schedule.n_blocks):
             for row in all_rows(schedule, group, block):
                 seat, j = schedule.seats[row], schedule.items[row]
-                weight = self._weight(np.uint32(first + seat), row)
+                weight = self._weight(uint32(first + seat), row)
                 if not np.isnan(weight):
                     _mix(1, self.parts, block * wave_size + seat, weight, self.v.matrix, j)
 
@@ -128,7 +130,7 @@ class RunningSum(UserVector):
         first = first_slot(schedule, first_group)
         for group in range(first_group, first_group + schedule.n_blocks):
             for row in all_rows(schedule, group, block):
-                u, j = np.uint32(first + schedule.seats[row]), schedule.items[row]
+                u, j = uint32(first + schedule.seats[row]), schedule.items[row]
                 weight = self._weight(u, row)
                 if not np.isnan(weight):
                     _mix(self.powers[self.n_ratings[u]], self.v.matrix, j, weight, self.G.matrix, u)
@@ -147,6 +149,7 @@ class RunningSumWithoutOwn(RunningSum):
     That is taken out of z, and the step that this rating must not give v_i is noted in `owed`.
     """
 
+    _: KW_ONLY
     items: Constants
     turns: Constants
     """How many of the user's ratings come before each row."""
@@ -166,7 +169,7 @@ class RunningSumWithoutOwn(RunningSum):
 
     def update(self, u: int, row: int, e: float, q_i: Vector) -> None:
         own, i, z, G = self.own[row], self.items[row], self.z[u], self.G[u]
-        decay = self.powers[np.uint32(self.n_ratings[u] - self.turns[row] - np.uint32(1))]
+        decay = self.powers[uint32(self.n_ratings[u] - self.turns[row] - uint32(1))]
         gain, step = self.gains[u] - own * own, self._step(e, q_i)
         self.owed[i] += own * decay * step
         self.z[u] = self.κ * z + gain * step
@@ -278,8 +281,8 @@ def summands(term: ItemSum, model: Any, user: int) -> tuple[Codes, Floats]:
     """A user's S, and each |S|^-½ a_uj v_j in the units of training."""
     span, declared = model.feedback_.span(user), term.declared_weights()
     entries = np.arange(span.start, span.stop)
-    values = term.values(model, entries) if user != UNKNOWN else None
-    values = np.ones(len(entries)) if values is None else values
+    given = term.values(model, entries) if len(entries) else None
+    values = np.ones(len(entries)) if given is None else given
     inside = ~np.isnan(values)
     items = model.feedback_.item_codes[entries[inside]]
     scale = model.stretch_ ** declared["z"].power / max(len(items), 1) ** 0.5

@@ -38,9 +38,18 @@ def wave_size_with_sums(item_sizes: Integers, n_users: int) -> int:
 
 
 def make_schedule(
-    feedback: Feedback, rng: np.random.Generator, *, has_sums: bool, users_in_turn: bool
+    feedback: Feedback,
+    rng: np.random.Generator,
+    *,
+    has_sums: bool,
+    users_in_turn: bool,
+    afresh: bool,
 ) -> tuple[Schedule, Indices]:
-    """The schedule, and the entry of `feedback` that each of its rows stands for."""
+    """The schedule, and the entry of `feedback` that each of its rows stands for.
+
+    Items are dealt by their sizes, so the large ones always meet in the same blocks. `afresh`
+    loosens that order.
+    """
     user_sizes = np.diff(feedback.starts)
     item_sizes = np.diff(offsets(feedback.item_codes.view(np.int32), feedback.n_items))
     wave_size = wave_size_with_sums(item_sizes, feedback.n_users) if has_sums else WAVE_SIZE
@@ -50,6 +59,8 @@ def make_schedule(
 
     groups, seats = _deal(user_sizes, n_groups, rng)
     groups = rng.permutation(n_waves)[groups // n_blocks] * n_blocks + groups % n_blocks
+    if afresh:
+        item_sizes = (item_sizes * rng.uniform(0.75, 1.25, len(item_sizes))).astype(np.int64)
     blocks, places = _deal(item_sizes, n_blocks, rng)
     group_size, block_size = int(seats.max()) + 1, int(places.max()) + 1
     item_slots = (blocks * block_size + places).astype(np.uint32)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numba import prange, uint64
+from numba import int64, prange, uint64
 
 from cfnumba.arrays import UNKNOWN, Codes, Floats
 from cfnumba.data.feedback import Pairs
@@ -62,7 +62,7 @@ def _score_rows(formula: Formula, u: Indices, i: Indices, n_workers: int, scores
     shared, n_rows = reference_to((formula, u, i, scores)), len(scores)
     for worker in prange(n_workers):
         first, end = worker * n_rows // n_workers, (worker + 1) * n_rows // n_workers
-        _score_share(shared, np.int64(first), np.int64(end), np.int64(worker))
+        _score_share(shared, int64(first), int64(end), int64(worker))
 
 
 def one_sided(side: str, codes: Codes) -> Pairs:

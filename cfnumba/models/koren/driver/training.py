@@ -70,23 +70,31 @@ def row_weights(weights: Floats) -> Floats:
 class Training:
     """The weights are in slot order, and in units that are `model.stretch_` times a rating's.
 
-    With `entries`, it goes on from the model's fitted weights, over those entries alone.
+    With `resume`, it goes on from the model's fitted weights, on a new schedule. `entries` limits
+    it to some of the feedback.
     """
 
-    def __init__(self, model: Any, terms: Sequence[AnyTerm], entries: Flags | None = None) -> None:
+    def __init__(
+        self,
+        model: Any,
+        terms: Sequence[AnyTerm],
+        *,
+        resume: bool = False,
+        entries: Flags | None = None,
+    ) -> None:
         self.model, self.terms, self.declared = model, terms, declared_weights(terms)
         self.rng = np.random.default_rng(model.random_state)
-        trained = [term for term in terms if term.trained or entries is not None]
+        trained = [term for term in terms if term.trained or resume]
         has_sums = any(isinstance(term, ItemSum) for term in trained)
         users_in_turn = any(term.users_in_turn for term in trained)
         feedback = model.feedback_ if entries is None else model.feedback_.select(entries)
         schedule, order = make_schedule(
-            feedback, self.rng, has_sums=has_sums, users_in_turn=users_in_turn
+            feedback, self.rng, has_sums=has_sums, users_in_turn=users_in_turn, afresh=resume
         )
         if entries is not None:
             order = np.flatnonzero(entries).astype(np.uint32)[order]
         self.batch = batch = TrainingBatch(model, schedule, order)
-        self.weights = self._first_weights(is_fitted=entries is not None)
+        self.weights = self._first_weights(resume)
 
         self.bound = bind(trained, batch, self.weights)
         self.steps = [term.γ for term in self.bound]
@@ -111,9 +119,9 @@ class Training:
         self._n_ratings, self._n_epochs = feedback.n_ratings, 0
         batch.release_rows()
 
-    def _first_weights(self, *, is_fitted: bool) -> dict[str, Floats]:
+    def _first_weights(self, resume: bool) -> dict[str, Floats]:
         model, place = self.model, self.batch._in_slots
-        if is_fitted:
+        if resume:
             return {
                 name: place(getattr(model, name), each.axes, model.stretch_**each.power)
                 for name, each in self.declared.items()
