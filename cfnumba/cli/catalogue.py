@@ -14,17 +14,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from cfnumba.data.duplicates import merge_duplicates
 from cfnumba.data.ids import encode_ids, id_text
 from cfnumba.data.ratings import Ratings
 from cfnumba.errors import DataError, notify
-from cfnumba.files.tables.items import read_items
-from cfnumba.files.tables.titles import read_titles
+from cfnumba.files.tables.exports import read_newcomers
+from cfnumba.files.tables.titles import read_items, read_titles
 from cfnumba.models.core.model import Model
 
 _MOST_SUGGESTIONS = 8
 _MOST_HINTS, _SUGGESTIONS_IN_A_HINT = 5, 3
 _FOR_NAMES = "For a name, add --titles FILE."
 _DIGIT = re.compile(r"\d")
+_YEAR = re.compile(r"\((\d{4})\)")
 _OTHER_TITLE = re.compile(r"\((?!\d{4}\))[^()]*\)")
 _BRACKETED = re.compile(r"\([^()]*\)")
 _LATE_ARTICLE = re.compile(r"(.*), (the|an?)\s*$")
@@ -37,6 +39,7 @@ class Catalogue:
         # The most rated first, as those are the likeliest to be meant.
         labels = model.item_ids_[np.argsort(-model.item_counts_, kind="stable")].tolist()
         self._ids = {id_text(label): label for label in labels}
+        self._scale = model.feedback_.scale
         self._titles: dict[str, str] = {}
         if titles is not None:
             self._titles = read_titles(titles)
@@ -89,6 +92,12 @@ class Catalogue:
         items, codes = encode_ids(self._translate_file(rows.item_ids.tolist()), "item")
         return replace(rows, items=items, item_codes=codes[rows.item_codes])
 
+    def newcomers(self, path: Path, reading: dict[str, Any]) -> Ratings:
+        """The ratings in a file, which may be one person's export, ready to be folded in."""
+        rows = self.with_ids(read_newcomers(path, self._scale, reading))
+        # Two spellings of a name may have become one item.
+        return merge_duplicates(rows, reading.get("duplicates", "last"))
+
     def listed_in(self, path: Path) -> list[Any]:
         """The items that a file lists, by id or by name."""
         items = self._translate_file(read_items(path, self._ids))
@@ -116,7 +125,20 @@ class Catalogue:
         # A number is an id: the unknown item 2012 must not become the film of that name.
         matches = [] if typed.isdecimal() else self._by_name.get(_plain(typed), [])
         matches = [text for text in matches if self.name(text) == typed] or matches
+        matches = matches or self._of_any_edition(typed)
         return self._ids[matches[0]] if len(matches) == 1 else item
+
+    def _of_any_edition(self, typed: str) -> list[str]:
+        """For "Heat (1995)", the items called Heat that have no year, or one next to it."""
+        title, year = _BRACKETED.sub("", typed).strip(), _YEAR.search(typed)
+        if title == typed:
+            return []
+        exact = [title] if title in self._ids and not title.isdecimal() else []
+        found = [
+            (text, _YEAR.search(self.name(text)))
+            for text in exact or self._by_name.get(_plain(title), [])
+        ]
+        return [t for t, own in found if not (year and own) or abs(int(year[1]) - int(own[1])) <= 1]
 
     @cached_property
     def _by_name(self) -> dict[str, list[str]]:

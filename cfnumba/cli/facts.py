@@ -13,9 +13,9 @@ from cfnumba.files.netflix import is_netflix
 from cfnumba.files.tables.ratings import inspect_ratings
 from cfnumba.models.core.model import Model
 from cfnumba.models.core.storage import is_model_file, load_model
-from cfnumba.runner.naming import parameters_of, short_name
-from cfnumba.runner.records import describe_value
-from cfnumba.runner.sources import load_source
+from cfnumba.runner.plan.model_spec import parameters_of, short_name
+from cfnumba.runner.plan.sources import load_source
+from cfnumba.runner.store.records import describe_value
 
 Facts = dict[str, Any]
 """None is for a fact that does not apply."""
@@ -50,6 +50,7 @@ def _of_ratings(ratings: Ratings, titles: dict[str, str]) -> Facts:
         "synthetic": ratings.synthetic,
         **_counts(ratings.n_ratings, len(ratings), ratings.n_users, ratings.n_items, ratings.scale),
         "mean_rating": mean,
+        "total_weight": None if ratings.weights is None else ratings.weights.sum(dtype=float),
         "median_per_user": float(np.median(per_user)),
         "median_per_item": float(np.median(per_item)),
         **_of_items(ratings.item_ids, per_item, titles),

@@ -9,6 +9,8 @@ from typing import Annotated, Any
 
 import typer
 
+from cfnumba.errors import ParameterError
+
 
 class Format(StrEnum):
     TABLE = "table"
@@ -51,18 +53,28 @@ def _reader_option(kind: Any, flags: str, description: str, metavar: str | None 
 _READER_OPTIONS = {
     **{
         role: _reader_option(str, f"--{role}-column", "Name, or place from 0.", "COLUMN")
-        for role in ("user", "item", "rating", "time")
+        for role in ("user", "item", "rating", "time", "weight")
     },
+    "event_weights": _reader_option(str, "--event-weights", "Such as view=1,buy=5.", "WEIGHTS"),
+    "unrated": _reader_option(float, "--unrated", "The value for 'seen, but not rated'.", "VALUE"),
     "separator": _reader_option(str, "--separator", "Such as ; or tab.", "TEXT"),
     "encoding": _reader_option(str, "--encoding", "Such as utf-8 or cp1252.", "NAME"),
     "date_format": _reader_option(str, "--date-format", "Such as %d/%m/%Y.", "FORMAT"),
     "header": _reader_option(bool, "--header/--no-header", "Whether a row names the columns."),
-    "grid": _reader_option(bool, "--grid", "The file has a row a user and a column an item."),
+    "grid": _reader_option(bool, "--grid", "The file is a grid of users by items."),
     "scale": _reader_option(
         tuple[float, float], "--scale", "The lowest and highest rating.", "LOW HIGH"
     ),
     "duplicates": _reader_option(Repeats, "--duplicates", "What to keep of a repeated pair."),
 }
+
+
+def _event_weights(text: str) -> dict[str, float]:
+    try:
+        pairs = (part.rsplit("=", 1) for part in text.split(",") if part.strip())
+        return {event.strip(): float(weight) for event, weight in pairs}
+    except ValueError:
+        raise ParameterError(f"Write --event-weights as in view=1,buy=5, not {text!r}.") from None
 
 
 def reads_ratings(command: Callable[..., None]) -> Callable[..., None]:
@@ -76,6 +88,8 @@ def reads_ratings(command: Callable[..., None]) -> Callable[..., None]:
             for name, value in given.items()
             if value is not None
         }
+        if "event_weights" in reading:
+            reading["event_weights"] = _event_weights(reading["event_weights"])
         command(**arguments, reading=reading)
 
     own = [p for p in inspect.signature(command).parameters.values() if p.name != "reading"]

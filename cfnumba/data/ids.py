@@ -82,22 +82,40 @@ def _hashed(index: pd.Index) -> pd.Index:
 
 def encode_ids(column: Iterable[Any], role: str) -> tuple[Vocabulary, Codes]:
     """The distinct ids of a column, sorted, and each row's code. `role` is "user" or "item"."""
+    vocabulary, codes = factorize_ids(column, role)
+    if len(codes) and codes.min() == UNKNOWN:
+        raise DataError(
+            f"Row {codes.argmin()} (counting from 0) has no {role}. Fill it in or drop the row."
+        )
+    return vocabulary, codes
+
+
+def factorize_ids(column: Iterable[Any], role: str) -> tuple[Vocabulary, Codes]:
+    """As `encode_ids`, but a row with no id gets the code `UNKNOWN`."""
     if not isinstance(column, _ARRAYS):
         # As objects, so that one float among the ids can't round the large integers.
         column = np.fromiter(column, dtype=object)
     if column.ndim != 1:
         raise DataError(f"The {role} ids must be one column, not of shape {column.shape}.")
     try:
-        codes, distinct = pd.factorize(column)
+        codes, distinct = factorize(column)
     except TypeError as error:
         raise DataError(f"The {role} ids must be numbers or text ({error}).") from None
-    if len(codes) and codes.min() < 0:
-        raise DataError(
-            f"Row {codes.argmin()} (counting from 0) has no {role}. Fill it in or drop the row."
-        )
     labels = _plain_labels(np.asarray(distinct))
     _, first, ranks = np.unique(_sort_keys(labels), return_index=True, return_inverse=True)
-    return Vocabulary(labels[first]), ranks.astype(np.int32)[codes]
+    return Vocabulary(labels[first]), np.append(ranks, UNKNOWN).astype(np.int32)[codes]
+
+
+def factorize(column: Any) -> tuple[NDArray[Any], Any]:
+    """The values in use and each row's place among them, or -1. Categories need no hashing."""
+    if not isinstance(column.dtype, pd.CategoricalDtype):
+        return pd.factorize(column)
+    column = pd.Categorical(column)
+    used = np.zeros(len(column.categories) + 1, dtype=bool)
+    used[column.codes] = True
+    if not used[:-1].all():
+        column = column.remove_categories(column.categories[~used[:-1]])
+    return column.codes, column.categories
 
 
 def _plain_labels(distinct: NDArray[Any]) -> NDArray[Any]:

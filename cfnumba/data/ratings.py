@@ -1,6 +1,7 @@
 """`Ratings`: the user's own ids outside, compact arrays inside."""
 
-from collections.abc import Iterable
+import html
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,23 +11,36 @@ import scipy.sparse
 from numpy.typing import NDArray
 
 from cfnumba.arrays import Doubles, Integers
+from cfnumba.data.assembly import assemble
 from cfnumba.data.coded import CodedRows
-from cfnumba.data.columns import Column, frame_columns
+from cfnumba.data.column_names import are_numbered
 from cfnumba.data.duplicates import Duplicates, merge_duplicates
+from cfnumba.data.frames import as_column, as_frame, frame_columns, is_frame
 from cfnumba.data.ids import encode_ids
-from cfnumba.data.times import pack_times, to_seconds, unpack_times
-from cfnumba.data.values import Scale, resolve_scale, to_values
-from cfnumba.errors import DataError, notify
+from cfnumba.data.options import Column, Options
+from cfnumba.data.times import unpack_times
+from cfnumba.data.values import ENOUGH_TO_JUDGE, Scale, resolve_scale, to_values
+from cfnumba.errors import DataError
 
 # Four months into 1970: below any real time, and above any real rating.
 _EARLIEST_QUERY_TIME = 1e7
+_ROWS_SHOWN = 10
 
 
 class Ratings(CodedRows):
-    """Rows of user, item, rating and time, in the order given: 12 bytes a row, 16 with times.
+    """Rows of user, item and rating, perhaps with times and weights, in the order given.
 
-    A row with no rating is implicit feedback. Every id in `user_ids` and `item_ids` has a row.
+    A row with no rating is implicit feedback: the user saw the item. Data with no ratings at all
+    is a click log. A row takes 12 bytes, and 4 more for a time or a weight. It can't be changed;
+    `ratings[rows]` takes some rows by position, slice or mask.
+
     Make one with `from_frame`, `from_arrays`, `from_sparse` or `read_ratings`.
+
+    Examples
+    --------
+    >>> ratings = cf.Ratings.from_arrays(["ana", "ana", "bo"], ["Heat", "Up", "Up"], [4, 5, 3])
+    >>> ratings[:2]
+    <Ratings: 2 ratings, 0 implicit pairs, 1 users, 2 items>
     """
 
     @classmethod
@@ -42,49 +56,69 @@ class Ratings(CodedRows):
         scale: Scale | None = None,
         duplicates: Duplicates = "last",
     ) -> "Ratings":
-        """Ratings from columns of equal length. `scale` defaults to the range of the data."""
-        user_ids, user_codes = encode_ids(users, "user")
-        item_ids, item_codes = encode_ids(items, "item")
-        values = to_values(np.full(len(user_codes), np.nan) if ratings is None else ratings)
-        lengths = {"users": len(user_codes), "items": len(item_codes), "ratings": len(values)}
-        if unrated is not None:
-            values[values == np.float32(unrated)] = np.nan
-        if weights is not None:
-            weights = np.nan_to_num(to_values(weights, "weight"), nan=1)
-            lengths["weights"] = len(weights)
-        packed, time_problem = None, None
-        if times is not None:
-            lengths["times"] = len(times)
-            try:
-                packed = pack_times(to_seconds(times))
-            except DataError as error:
-                time_problem = str(error)
-        if len(set(lengths.values())) > 1:
-            raise DataError(f"The columns must be equally long, but their lengths are {lengths}.")
-        scale = resolve_scale(values, scale)
-        rows = cls(user_ids, item_ids, user_codes, item_codes, values, scale, packed, time_problem)
-        rows = merge_duplicates(rows, duplicates, weights)
-        if duplicates != "keep" and rows.n_implicit and rows.n_ratings:
-            notify(
-                f"Found no rating in {rows.n_implicit:,} of the rows: they are implicit feedback."
-            )
-        return rows
+        """Ratings from columns of equal length.
+
+        Parameters
+        ----------
+        users, items : array-like
+            The ids, as numbers or text.
+        ratings : array-like, optional
+            Numbers, with NaN or None for no rating. Without them this is a click log.
+        times : array-like, optional
+            Datetimes, dates as text, or seconds since 1970 or a finer unit.
+        weights : array-like, optional
+            How much each row counts. A pair's weights add up, so a return is negative.
+        unrated, scale, duplicates
+            As in `read_ratings`.
+
+        Examples
+        --------
+        >>> cf.Ratings.from_arrays(["ana", "bo"], ["tea", "tea"], weights=[3, 1]).weights.tolist()
+        [3.0, 1.0]
+        """
+        given = {"rating": ratings, "time": times, "weight": weights}
+        columns = {"user": users, "item": items} | {r: c for r, c in given.items() if c is not None}
+        weight = None if weights is None else "weights"
+        options = Options(weight=weight, unrated=unrated, scale=scale, duplicates=duplicates)
+        return assemble(cls, {role: as_column(each) for role, each in columns.items()}, options)
 
     @classmethod
     def from_frame(
         cls,
-        frame: pd.DataFrame,
+        frame: Any,
         *,
         user: Column | None = None,
         item: Column | None = None,
         rating: Column | None = None,
         time: Column | None = None,
+        weight: Column | None = None,
+        event_weights: Mapping[str, float] | None = None,
+        unrated: float | None = None,
+        date_format: str | None = None,
+        grid: bool = False,
         scale: Scale | None = None,
         duplicates: Duplicates = "last",
     ) -> "Ratings":
-        """Ratings from a frame. Columns that are not named here are found by their usual names."""
-        columns = frame_columns(frame, user=user, item=item, rating=rating, time=time)
-        return cls.from_arrays(*columns, scale=scale, duplicates=duplicates)
+        """Ratings from a table. Columns that are not chosen here are found by their usual names.
+
+        Parameters
+        ----------
+        frame : frame, dict of columns, or list of dicts
+            From pandas, polars or any other library that speaks Arrow. The ids may be in a named
+            index, and it may be a pivot table.
+        user, item, rating, time, weight
+            Columns, as in `read_ratings`.
+        event_weights, unrated, date_format, grid, scale, duplicates
+            As in `read_ratings`.
+
+        Examples
+        --------
+        >>> cf.Ratings.from_frame([{"who": "ana", "film": "Up", "stars": 4}], user="who")
+        <Ratings: 1 ratings, 0 implicit pairs, 1 users, 1 items>
+        """
+        given = {name: value for name, value in locals().items() if name not in ("cls", "frame")}
+        columns, options, if_counts = frame_columns(as_frame(frame), Options(**given))
+        return assemble(cls, columns, options, if_counts=if_counts)
 
     @classmethod
     def from_sparse(
@@ -93,22 +127,53 @@ class Ratings(CodedRows):
         *,
         user_ids: Iterable[Any] | None = None,
         item_ids: Iterable[Any] | None = None,
+        weights: bool = False,
+        unrated: float | None = None,
         scale: Scale | None = None,
         duplicates: Duplicates = "last",
     ) -> "Ratings":
-        """Ratings from a users × items SciPy matrix. Every stored entry counts, zeros too."""
+        """Ratings from a matrix. Every stored entry counts, zeros too; all ones are a click log.
+
+        Parameters
+        ----------
+        matrix : SciPy sparse matrix or array
+            With a row for each user and a column for each item.
+        user_ids, item_ids : array-like, optional
+            The id of each row and column. By default, its position.
+        weights : bool
+            Whether the entries are a click log's weights, such as numbers of plays.
+        unrated, scale, duplicates
+            As in `read_ratings`.
+
+        Examples
+        --------
+        >>> from scipy.sparse import csr_array
+        >>> cf.Ratings.from_sparse(csr_array([[40, 0], [0, 2]]), weights=True).weights.tolist()
+        [40.0, 2.0]
+        """
         if not scipy.sparse.issparse(matrix) or matrix.ndim != 2:
             raise DataError("from_sparse takes a SciPy sparse matrix of users × items.")
         entries = matrix.tocoo()
-        users = _label(entries.row, user_ids, entries.shape[0], "user_ids")
-        items = _label(entries.col, item_ids, entries.shape[1], "item_ids")
-        return cls.from_arrays(users, items, entries.data, scale=scale, duplicates=duplicates)
+        columns = {
+            "user": _label(entries.row, user_ids, entries.shape[0], "user"),
+            "item": _label(entries.col, item_ids, entries.shape[1], "item"),
+            "weight" if weights else "rating": entries.data,
+        }
+        options = Options(unrated=unrated, scale=scale, duplicates=duplicates)
+        if_counts = "Use Ratings.from_sparse, with weights=True for weights or scale= for ratings."
+        return assemble(cls, columns, options, if_counts=if_counts, fewest_ones=2)
 
     def __repr__(self) -> str:
         return (
             f"<Ratings{' (synthetic)' if self.synthetic else ''}: {self.n_ratings:,} ratings, "
             f"{self.n_implicit:,} implicit pairs, {self.n_users:,} users, {self.n_items:,} items>"
         )
+
+    def _repr_html_(self) -> str:
+        # With these classes, a notebook doesn't typeset what stands between two dollar signs.
+        table = self[:_ROWS_SHOWN].to_frame().to_html(classes="tex2jax_ignore mathjax_ignore")
+        more = f"<p>and {len(self) - _ROWS_SHOWN:,} more rows</p>" * (len(self) > _ROWS_SHOWN)
+        return f"<p>{html.escape(repr(self)[1:-1])}</p>{table}{more}"
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -117,10 +182,12 @@ class Ratings(CodedRows):
 
     @property
     def user_ids(self) -> NDArray[Any]:
+        """The distinct users, sorted."""
         return self.users.labels.copy()
 
     @property
     def item_ids(self) -> NDArray[Any]:
+        """The distinct items, sorted."""
         return self.items.labels.copy()
 
     def seconds(self) -> Doubles:
@@ -137,7 +204,7 @@ class Ratings(CodedRows):
         return None
 
     def to_frame(self) -> pd.DataFrame:
-        """Columns user, item and rating, and time (UTC) if there is one."""
+        """Columns user, item and rating, and then time (UTC) and weight if there are any."""
         columns = {
             "user": self.users.labels[self.user_codes],
             "item": self.items.labels[self.item_codes],
@@ -150,72 +217,72 @@ class Ratings(CodedRows):
         return pd.DataFrame(columns)
 
     def to_sparse(self) -> scipy.sparse.csr_array:
-        """Users × items, in id order. A rating of 0 is stored, and an implicit pair is a NaN."""
+        """Users × items, in id order, holding a click log's weights or else the ratings.
+
+        A rating of 0 is stored, and an implicit pair among ratings is a NaN.
+        """
         single = merge_duplicates(self, "last")
         entries = single.values
         if self.scale is None:
             entries = np.ones_like(entries) if single.weights is None else single.weights
         return scipy.sparse.csr_array(
-            (entries, (single.user_codes, single.item_codes)),
-            shape=(self.n_users, self.n_items),
+            (entries, (single.user_codes, single.item_codes)), shape=(self.n_users, self.n_items)
         )
 
 
-def _label(positions: Integers, ids: Iterable[Any] | None, size: int, name: str) -> NDArray[Any]:
+def _label(positions: Integers, ids: Iterable[Any] | None, size: int, role: str) -> NDArray[Any]:
     if ids is None:
         return positions
-    vocabulary, codes = encode_ids(ids, name.removesuffix("_ids"))
+    vocabulary, codes = encode_ids(as_column(ids), role)
     if len(codes) != size or len(vocabulary) != size:
-        raise DataError(f"{name} must hold {size:,} distinct ids, to match the matrix.")
+        raise DataError(f"{role}_ids must hold {size:,} distinct ids, to match the matrix.")
     return vocabulary.labels[codes[positions]]
 
 
-def as_ratings(data: Any, y: Any = None, *, duplicates: Duplicates = "last") -> Ratings:
+def as_ratings(
+    data: Any, y: Any = None, *, duplicates: Duplicates = "last", rated: bool = False
+) -> Ratings:
     """`Ratings` from whatever a model accepts: `Ratings`, a frame, a matrix, or rows.
 
-    Rows are user, item, rating and time, the last two optional. With `y` they hold no rating.
-    `duplicates="keep"` takes rows as they are, to be scored rather than learned from.
+    Rows are user, item, rating and time, the last two optional. With `y` they need no rating.
+    `duplicates="keep"` takes rows as they are, to be scored rather than learned from. With `y`
+    or `rated`, values that are all 1 stay ratings.
     """
+    rated = rated or y is not None
+    if scipy.sparse.issparse(data):
+        scale = (1, 1) if rated and (data.tocoo().data == 1).all() else None
+        data = Ratings.from_sparse(data, scale=scale, duplicates=duplicates)
     if isinstance(data, Ratings):
         if y is None:
             return data
-        values = to_values(y)
+        values = to_values(as_column(y))
         if len(values) != len(data):
             raise DataError(f"y has {len(values):,} ratings for {len(data):,} rows.")
         same = np.array_equal(values, data.values, equal_nan=True)
         return data if same else replace(data, values=values, scale=resolve_scale(values, None))
-    if scipy.sparse.issparse(data):
-        return as_ratings(Ratings.from_sparse(data, duplicates=duplicates), y)
-    frame = data if isinstance(data, pd.DataFrame) else _rows_to_frame(data)
-    users, items, ratings, times = frame_columns(
-        frame, rated=y is None, pairs_only=duplicates == "keep"
-    )
-    ratings = ratings if y is None else y
-    return Ratings.from_arrays(users, items, ratings, times, duplicates=duplicates)
+    frame, options = as_frame(data), Options(duplicates=duplicates)
+    if y is not None:
+        options = replace(options, rating="none", time=2 if _is_triples(frame) else None)
+    columns, options, if_counts = frame_columns(frame, options, in_order=not is_frame(data))
+    columns |= {} if y is None else {"rating": as_column(y)}
+    fewest_ones = np.inf if rated else ENOUGH_TO_JUDGE
+    return assemble(Ratings, columns, options, if_counts=if_counts, fewest_ones=fewest_ones)
 
 
 def as_queries(data: Any) -> Ratings:
     """Rows to predict. Of three unnamed columns, the last is a rating to ignore or a time."""
     if isinstance(data, Ratings) or scipy.sparse.issparse(data):
         return as_ratings(data, duplicates="keep")
-    frame = data if isinstance(data, pd.DataFrame) else _rows_to_frame(data)
-    rated = list(frame.columns) != [0, 1, 2] or not _holds_times(frame[2])
-    users, items, _, times = frame_columns(frame, rated=rated, pairs_only=True)
-    return Ratings.from_arrays(users, items, times=times, duplicates="keep")
+    frame = as_frame(data)
+    time = 2 if _is_triples(frame) and _holds_times(frame.iloc[:, 2]) else None
+    columns, options, _ = frame_columns(frame, Options(rating="none", time=time, duplicates="keep"))
+    return assemble(Ratings, columns, options)
+
+
+def _is_triples(frame: pd.DataFrame) -> bool:
+    return frame.shape[1] == 3 and are_numbered(frame.columns)
 
 
 def _holds_times(column: pd.Series) -> bool:
     numbers = pd.to_numeric(column, errors="coerce")
     return not numbers.between(-_EARLIEST_QUERY_TIME, _EARLIEST_QUERY_TIME).any()
-
-
-def _rows_to_frame(rows: Any) -> pd.DataFrame:
-    table = rows if isinstance(rows, np.ndarray) else None
-    if table is None and isinstance(rows, Iterable) and not isinstance(rows, str):
-        table = np.array(list(rows) or np.empty((0, 2)), dtype=object)
-    if table is None or table.ndim != 2 or not 2 <= table.shape[1] <= 4:
-        raise DataError(
-            "Expected Ratings, a frame, or rows of equal length such as [(user, item), ...]. "
-            "For a file, use read_ratings."
-        )
-    return pd.DataFrame(table)

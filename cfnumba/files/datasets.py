@@ -1,6 +1,7 @@
 """Data sets by name: MovieLens, from a copy on disk or else downloaded, and the generated set."""
 
 import os
+import warnings
 import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from typing import NamedTuple
 from cfnumba.data.ratings import Ratings
 from cfnumba.data.splits import Split
 from cfnumba.data.synthetic import make_ratings
-from cfnumba.errors import DataError, ParameterError
+from cfnumba.errors import DataError, Notice, ParameterError
 from cfnumba.files.folders import fill_atomically, user_cache
 from cfnumba.files.tables.ratings import read_ratings
 from cfnumba.progress import stage
@@ -63,13 +64,24 @@ def load_dataset(name: str) -> Ratings:
 
     MovieLens is looked for in the folder `CFNUMBA_DATA`, then in the user's cache, and otherwise
     downloaded and verified.
+
+    Parameters
+    ----------
+    name : str
+        "synthetic", "ml-100k", "ml-1m", "ml-10m", "ml-20m", "ml-25m", "ml-32m" or
+        "ml-latest-small".
+
+    Examples
+    --------
+    >>> cf.load_dataset("synthetic").synthetic
+    True
     """
     if name not in DATASETS:
         raise ParameterError(
             f"There is no data set {name!r}. The names are: {', '.join(DATASETS)}. "
             "For a file, use read_ratings."
         )
-    return make_ratings() if name == "synthetic" else read_ratings(dataset_file(name))
+    return make_ratings() if name == "synthetic" else _read(dataset_file(name))
 
 
 def dataset_file(name: str) -> Path:
@@ -79,7 +91,17 @@ def dataset_file(name: str) -> Path:
 
 
 def load_folds(name: str = "ml-100k") -> list[Split]:
-    """The five pairs of training and test sets, u1 to u5, that come with ML-100K."""
+    """The five pairs of training and test sets, u1 to u5, that come with ML-100K.
+
+    Parameters
+    ----------
+    name : str
+        The data set. Only "ml-100k" has standard folds.
+
+    Examples
+    --------
+    >>> train, test = cf.load_folds("ml-100k")[0]  # doctest: +SKIP
+    """
     if name != "ml-100k":
         raise ParameterError(f"Only 'ml-100k' has standard folds, not {name!r}. Use k_fold_split.")
     return read_folds(_folder_with(name, list(chain(*_FOLDS))))
@@ -90,7 +112,14 @@ def read_folds(folder: Path) -> list[Split]:
     for file in chain(*_FOLDS):
         if not (folder / file).is_file():
             raise DataError(f"{folder} has no {file}. Give the folder of ML-100K, with its folds.")
-    return [(read_ratings(folder / train), read_ratings(folder / test)) for train, test in _FOLDS]
+    return [(_read(folder / train), _read(folder / test)) for train, test in _FOLDS]
+
+
+def _read(file: Path) -> Ratings:
+    """The order of MovieLens's columns is known, so it needs no notice."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*The columns have no names", Notice)
+        return read_ratings(file)
 
 
 def _folder_with(name: str, files: list[str]) -> Path:

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 import cfnumba as cf
+from cfnumba.cli.catalogue import Catalogue
 from tests.cli.program import records, refusal, run
 
 FILMS = ["Alien", "Aliens", "Ocean's Eleven", "WALL-E", "The Matrix", "Seven (Se7en) (1995)", "A-1"]
@@ -83,3 +84,52 @@ def test_candidates_in_a_column_of_a_table():
 def test_candidates_that_name_no_item_are_refused(lines):
     shelf = write("shelf.txt", *lines)
     assert "shelf.txt names none" in refusal("recommend", "m.cfm", 1, "--candidates", shelf)
+
+
+IMDB = "Const,Your Rating,Date Rated,Title,Title Type,IMDb Rating,Year,Release Date"
+GOODREADS = "Book Id,Title,Author,ISBN,My Rating,Average Rating,Date Added,Exclusive Shelf"
+
+
+def newcomer(*lines, **reading):
+    titles = {
+        1: "Dune (1984)",
+        2: "Dune (2021)",
+        3: "Matrix, The (1999)",
+        4: "300 (2007)",
+        300: "Up",
+    }
+    write("titles.csv", "id;title", *(f"{item};{title}" for item, title in titles.items()))
+    model = cf.ItemMean().fit([("a", item, at + 1) for at, item in enumerate(titles)])
+    rows = Catalogue(model, Path("titles.csv")).newcomers(Path(write("mine.csv", *lines)), reading)
+    assert rows.user_ids.tolist() == ["mine.csv"]
+    return rows.to_frame().fillna({"rating": 0})[["item", "rating"]].to_numpy().tolist()
+
+
+def test_an_export_is_matched_by_title_and_year_on_the_models_scale():
+    films = [("Dune", 2021, 10), ("The Matrix", 1999, 1), ("300", 2006, 10), ("Dune", 2000, 1)]
+    lines = (
+        f"tt1,{stars},2024-03-01,{title},Movie,7.1,{year},{year}-01-01"
+        for title, year, stars in films
+    )
+    assert newcomer(IMDB, *lines) == [[2, 5], [3, 1], [4, 5], ["Dune (2000)", 1]]
+    books = "1,Up (Balloons #1),Ng,x,4,3.9,2020/01/01,read", "2,300,Ng,x,0,4,2020/01/02,to-read"
+    assert newcomer(GOODREADS, *books) == [[300, 4], [4, 0]]
+    diary = "Date,Name,Year,Letterboxd URI,Rating", "2024-03-01,Dune,1984,x,0.5"
+    assert newcomer(*diary) == [[1, 1]]
+
+
+def test_ones_own_list_on_another_scale_is_refused_until_the_scale_is_given():
+    assert newcomer("title,rating", "300,4", "Up,2") == [[4, 4], [300, 2]]
+    assert newcomer("movieId,rating", "300,1") == [[300, 1]]
+    with pytest.raises(cf.DataError, match="--scale LOW HIGH"):
+        newcomer("title,rating", "Up,75")
+    assert newcomer("title,rating", "Up,75", scale=(0, 100)) == [[300, 4]]
+
+
+def test_the_readers_options_for_logs_and_markers():
+    write("log.csv", "user,item,event,n", "a,x,view,2", "a,x,buy,1")
+    weighed = "info", "log.csv", "--weight-column", "n", "--event-weights"
+    assert records(*weighed, "view=1, buy=5")[0]["total_weight"] == 7
+    assert "view=1,buy=5" in refusal(*weighed, "view")
+    write("marked.csv", "user,item,rating", "a,x,-1", "a,y,4")
+    assert records("info", "marked.csv", "--unrated", "-1")[0]["implicit_pairs"] == 1

@@ -2,12 +2,14 @@ import pandas as pd
 import pytest
 
 from cfnumba import Baseline, DataError, Ratings
-from cfnumba.data.columns import frame_columns
+from cfnumba.data.columns import PLAIN_ORDER, find_columns
+from cfnumba.data.options import Options
 
 
 def found(names, **options):
     frame = pd.DataFrame([["text"] * len(names)], columns=names)
-    return [None if column is None else column.name for column in frame_columns(frame, **options)]
+    columns = find_columns(frame, Options(**options), named=names[0] != 0)
+    return [names[columns[role]] if role in columns else None for role in PLAIN_ORDER]
 
 
 @pytest.mark.parametrize(
@@ -19,6 +21,8 @@ def found(names, **options):
         ["reviewerID", "product id", "overall", "unixReviewTime"],
         ["Person", "Film", "My rating", "Date rated"],
         ["user_id:token", "item_id:token", "Score (1-10)", "time"],
+        ["User_ID", "Anime_ID", "Feedback", "ts"],
+        ["review_profilename", "beer_beerid", "review_overall", "review_time"],
     ],
 )
 def test_the_usual_names_in_any_case_and_order(names):
@@ -35,13 +39,13 @@ def test_equally_good_names_need_a_choice():
     with pytest.raises(DataError, match="'stars' and 'score'"):
         found(names)
     assert found(names, rating="Score")[2] == "score"
-    assert found(names, pairs_only=True)[:2] == ["user", "item"]
+    assert found(names, duplicates="keep")[:2] == ["user", "item"]
 
 
 def test_columns_by_position():
     assert found([0, 1, 2]) == [0, 1, 2, None]
-    assert found([0, 1, 2], rated=False) == [0, 1, None, 2]
-    assert found([0, 1, 2], rating=0) == [1, 2, 0, None]
+    assert found([0, 1, 2], time=2) == [0, 1, None, 2]
+    assert found([0, 1, 2, 3], rating="none") == [0, 1, None, 3]
     assert found(["b", "a"], user=1, item="0") == ["a", "b", None, None]
 
 
@@ -74,3 +78,24 @@ def test_predict_ignores_extra_columns():
     model = Baseline().fit([("a", "x", 4), ("b", "y", 2)])
     frame = pd.DataFrame({"price": [9.5], "movieId": "x", "userId": "a"})
     assert model.predict(frame) == model.predict([("a", "x")])
+
+
+@pytest.mark.parametrize(("own", "average"), [("user_rating", "rating"), ("score", "rating")])
+def test_an_items_average_never_beats_the_users_rating(own, average):
+    frame = pd.DataFrame({"user": range(12), "item": [1, 2] * 6, own: [1, 2, 3] * 4})
+    frame[average] = frame["item"] + 0.5
+    with pytest.raises(DataError, match=r"could be the rating\. Choose with rating="):
+        Ratings.from_frame(frame)
+    assert Ratings.from_frame(frame, rating=own).scale == (1, 3)
+
+
+def test_two_films_of_one_title_are_two_items():
+    frame = pd.DataFrame(
+        {"user": "a", "title": ["Dune", "Dune", "Up"], "year": [1984, 2021, None], "rating": 3}
+    )
+    assert Ratings.from_frame(frame).item_ids.tolist() == ["Dune (1984)", "Dune (2021)", "Up"]
+
+
+def test_the_year_of_a_rating_splits_no_item():
+    frame = pd.DataFrame({"user": range(12), "title": list("abcd") * 3, "rating": 3})
+    assert Ratings.from_frame(frame.assign(year=[2019, 2020, 2021] * 4)).n_items == 4

@@ -1,3 +1,4 @@
+import re
 from datetime import UTC, date, datetime
 
 import numpy as np
@@ -46,9 +47,14 @@ def test_times_outside_four_bytes_are_kept():
     [
         ([None, None], "no times"),
         ([0, 0, None], "the same"),
-        (["2020-01-31", "03/04/2020"], "Row 1 has the time '03/04/2020'"),
-        ([1, np.inf], "Row 1 has an infinite time"),
+        (["2020-01-31", "03/04/2020"], "Row 1 .* has the time '03/04/2020'"),
+        ([1, np.inf], "Row 1 .* has the time 'inf'"),
     ],
 )
 def test_unusable_times_give_a_reason_and_no_error(times, reason):
-    assert reason in timed(times).why_no_time()
+    assert re.search(reason, timed(times).why_no_time())
+
+
+def test_a_time_with_no_zone_does_not_take_that_of_the_row_above():
+    times = ["2020-01-31T01:00:00+01:00", "2020-01-31 00:00", datetime(2020, 1, 31)]
+    assert timed(times).seconds().tolist() == [MOMENT] * 3

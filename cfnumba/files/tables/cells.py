@@ -1,130 +1,151 @@
-"""The cells of the columns in use, and their conversion to ids and rating values."""
+"""The cells of a table's columns, as ids and numbers."""
 
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
-from cfnumba.arrays import Codes, Flags, Floats
-from cfnumba.data.columns import Positions
-from cfnumba.data.ids import Vocabulary, encode_ids
-from cfnumba.data.values import LARGEST_RATING, Scale
+from cfnumba.arrays import Floats, Integers
+from cfnumba.data.column_names import option
+from cfnumba.data.ids import factorize
+from cfnumba.data.numbers import is_missing, to_numbers
+from cfnumba.data.values import LARGEST_RATING, MOST_STARS, Place, quoted
 from cfnumba.errors import DataError
-from cfnumba.files.tables.numbers import is_missing, may_group_thousands, to_numbers
-from cfnumba.files.tables.table import Table, quoted
+from cfnumba.files.tables.table import Table
+from cfnumba.progress import stage
 
 _PLAIN_INTEGER = r"(?:0|-?[1-9][0-9]{0,19})"
+_THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
+_ROUNDED = re.compile(r"\d[.,]\d+E\+\d\d")
+_TRUTHS = {"true": "1", "false": "0"}
 
 
-@dataclass
-class Column:
-    """Row `n` holds `texts[codes[n]]`. Each of the texts is in some row."""
+def read_cells(table: Table, wanted: Sequence[int], time: int | None) -> tuple[list[Any], Integers]:
+    """The `wanted` columns and the rows' numbers, less blank rows and any repeat of the header.
 
-    texts: list[str]
-    codes: Codes
-
-    def where(self, flags: Iterable[Any]) -> Flags:
-        """Which rows hold a flagged text."""
-        return np.fromiter(flags, dtype=bool, count=len(self.texts))[self.codes]
-
-    def __getitem__(self, rows: Flags) -> "Column":
-        used, codes = Vocabulary(np.array(self.texts, dtype=object)).compacted(self.codes[rows])
-        return Column(used.labels.tolist(), codes)
-
-
-class Cells:
-    """The rows of a table, less the blank ones and any repeat of its header."""
-
-    def __init__(self, table: Table, columns: Positions, batches: Iterable[pa.Table]) -> None:
-        rows = pa.concat_tables(batches)
-        self._unit = table.unit
-        self._lines = rows["line"]
-        self.times = rows["time"] if "time" in rows.column_names else None
-        self.columns = {
-            role: _to_column(rows[role], table)
-            for role in rows.column_names
-            if role not in ("line", "time")
-        }
-        self._drop_rows_of(dict.fromkeys(self.columns, ""))
-        names = {role: table.names[at] for role, at in columns.items()}
-        if table.separator and not all(map(str.isdecimal, names.values())):
-            self._drop_rows_of(names)
-
-    def __len__(self) -> int:
-        return len(self._lines)
-
-    def place(self, row: int) -> str:
-        return f"{self._unit} {self._lines[row].as_py():,}"
-
-    def text(self, role: str, row: int) -> str:
-        return self.columns[role].texts[self.columns[role].codes[row]]
-
-    def ids(self, role: str) -> tuple[Vocabulary, Codes]:
-        column = self.columns[role]
-        if "" in column.texts:
-            row = int(column.where(text == "" for text in column.texts).argmax())
-            cells = ", ".join(quoted(self.text(name, row)) for name in self.columns)
-            raise DataError(
-                f"{self.place(row)} has no {role}: {cells}. Fill it in, or remove the row if it "
-                "is a total or a note."
-            )
-        vocabulary, codes = encode_ids(typed_ids(column.texts), role)
-        return vocabulary, codes.take(column.codes)
-
-    def values(self, scale: Scale | None) -> Floats:
-        """The ratings, with NaN where there is none."""
-        if "rating" not in self.columns:
-            return np.full(len(self), np.nan, dtype=np.float32)
-        texts = [text.strip() for text in self.columns["rating"].texts]
-        numbers = to_numbers(texts)
-        self._refuse_ratings(
-            ~(np.abs(numbers) <= LARGEST_RATING) & ~np.array(list(map(is_missing, texts)), bool),
-            f"which is not a number within ±{LARGEST_RATING:g}. Correct it, or leave it empty for "
-            "no rating. If this is the wrong column, set rating= (--rating-column).",
-        )
-        self._refuse_ratings(
-            may_group_thousands(texts),
-            "whose mark could stand for thousands or for decimals. Write the ratings with a "
-            "decimal point and no mark for thousands.",
-        )
-        values = numbers.astype(np.float32)
-        if scale is not None:
-            low, high = scale
-            self._refuse_ratings(
-                (values < low) | (values > high),
-                f"outside the scale {low:g} to {high:g}. Correct the rating or the scale.",
-            )
-        return values.take(self.columns["rating"].codes)
-
-    def _refuse_ratings(self, flags: Flags, complaint: str) -> None:
-        if flags.any():
-            row = int(self.columns["rating"].where(flags).argmax())
-            value = quoted(self.text("rating", row))
-            raise DataError(f"{self.place(row)} has the rating {value}, {complaint}")
-
-    def _drop_rows_of(self, texts: dict[str, str]) -> None:
-        """Drop the rows that hold just these texts, by role."""
-        if any(texts[role] not in column.texts for role, column in self.columns.items()):
-            return
-        kept = np.zeros(len(self), dtype=bool)
-        for role, column in self.columns.items():
-            kept |= column.where(text != texts[role] for text in column.texts)
-        self.columns = {role: column[kept] for role, column in self.columns.items()}
-        self._lines = self._lines.filter(kept)
-        self.times = None if self.times is None else self.times.filter(kept)
+    Ids and ratings repeat, so they come as categories, each of which is converted only once.
+    """
+    chunks: list[list[pa.Array]] = [[] for _ in range(len(wanted) + 1)]
+    with stage("Reading ratings", table.most_rows) as advance:
+        for batch in table.batches(wanted):
+            for at, column, kept in zip([*wanted, time], batch.columns, chunks, strict=True):
+                if pa.types.is_dictionary(column.type):
+                    column = column.cast(column.type.value_type)
+                kept += (column if at == time else column.dictionary_encode("encode")).chunks
+            advance(len(batch))
+    if not any(map(len, chunks[-1])):
+        raise DataError("There is a header and no data. Add a row for each user and item.")
+    lines = pa.chunked_array(chunks.pop()).to_numpy()
+    columns, blank, repeat = [], np.ones(len(lines), bool), np.full(len(lines), bool(table.header))
+    for at in wanted:
+        column = pa.chunked_array(chunks.pop(0))
+        if at == time:
+            is_text = pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
+            column = pd.arrays.ArrowExtensionArray(column) if is_text else column.to_pandas().array
+        else:
+            whole = column.combine_chunks()
+            texts = [table.text_of(cell) or None for cell in whole.dictionary.to_pylist()]
+            column = _categories(texts, whole.indices.to_numpy())
+            blank &= column.isna()
+            repeat &= column == table.names[at] if not table.names[at].isdecimal() else False
+        columns.append(column)
+        pa.default_memory_pool().release_unused()  # PyArrow keeps what NumPy could use.
+    if (dropped := blank | repeat).all():
+        raise DataError("There is a header and no data. Add a row for each user and item.")
+    return (
+        ([each[~dropped] for each in columns], lines[~dropped])
+        if dropped.any()
+        else (columns, lines)
+    )
 
 
-def typed_ids(texts: list[str]) -> list[int] | list[str]:
-    """Integers if all are plain integers, or all come from a float column (7.0); else as typed."""
+def to_ids(column: pd.Categorical) -> pd.Categorical:
+    texts, codes = _in_use(column)
+    return _categories(typed_ids(texts), codes)
+
+
+def typed_ids(texts: list[str]) -> list[Any]:
+    """Integers if all are plain integers, or all come from a float column (7.0); else as typed.
+
+    Among integers, a word such as NULL is no id.
+    """
     for ending in "", ".0":
-        if all(map(re.compile(_PLAIN_INTEGER + re.escape(ending)).fullmatch, texts)):
-            return [int(text.removesuffix(ending)) for text in texts]
-    return texts
+        is_integer = re.compile(_PLAIN_INTEGER + re.escape(ending)).fullmatch
+        if all(is_integer(text) or is_missing(text) for text in texts):
+            ids = [
+                int(text.removesuffix(ending)) if text[-1:].isdigit() else None for text in texts
+            ]
+            if ids.count(None) < len(ids):
+                return ids
+    return [text or None for text in texts]
 
 
-def _to_column(chunks: pa.ChunkedArray, table: Table) -> Column:
-    whole = chunks.combine_chunks()
-    return Column(list(map(table.text_of, whole.dictionary.to_pylist())), whole.indices.to_numpy())
+def to_amounts(column: Any, role: str, separator: str | None, place: Place) -> Floats:
+    """Ratings or weights, with NaN where there is none."""
+    texts, codes = _in_use(column)
+    numbers = to_numbers(_TRUTHS.get(text.lower(), text.strip()) for text in texts)
+    complaints = {
+        f"which is not a number within ±{LARGEST_RATING:g}. Correct it, or leave it empty for no "
+        f"{role}. If this is the wrong column, set {option(role)}.": ~(
+            np.abs(numbers) <= LARGEST_RATING
+        )
+        & ~np.array(list(map(is_missing, texts)), dtype=bool),
+        "whose mark could stand for thousands or for decimals. Write the numbers with no mark for "
+        "thousands, and with other than three decimals.": _may_group_thousands(texts, separator),
+    }
+    for complaint, flags in complaints.items():
+        if np.any(flags):
+            row = int(np.append(flags, False)[codes].argmax())
+            raise DataError(f"{place(row)} has the {role} {quoted(texts[codes[row]])}, {complaint}")
+    return np.append(numbers, np.nan).astype(np.float32)[codes]
+
+
+def id_notices(role: str, ids: list[str]) -> Iterator[str]:
+    if rounded := next(filter(_ROUNDED.fullmatch, ids), None):
+        yield (
+            f"The id {quoted(rounded)} looks like a long number that a spreadsheet has rounded, "
+            "which merges distinct ids. Export that column as text."
+        )
+    first_spellings: dict[str, str] = {}
+    for text in ids:
+        first = first_spellings.setdefault(" ".join(text.casefold().split()), text)
+        if first != text:
+            yield (
+                f"{quoted(first)} and {quoted(text)} count as two {role}s. If they are one, "
+                f"write each {role} with the same capitals and spaces throughout."
+            )
+            return
+
+
+def _categories(labels: list[Any], codes: Integers) -> pd.Categorical:
+    """Row `n` holds `labels[codes[n]]`. Labels may repeat; None, or a code of -1, is no value."""
+    places, distinct = pd.factorize(np.array([*labels, None], dtype=object))
+    places = places.astype(np.min_scalar_type(-len(places)))
+    return pd.Categorical.from_codes(
+        places[codes], pd.Index(distinct, dtype=object), validate=False
+    )
+
+
+def _in_use(column: Any) -> tuple[list[str], Integers]:
+    """The distinct texts that some row holds, and each row's place among them, or -1."""
+    codes, distinct = factorize(column)
+    return list(map(str, distinct.tolist())), codes
+
+
+def _may_group_thousands(texts: list[str], separator: str | None) -> list[bool]:
+    """Which cells, such as 1,234, have a mark that the other cells don't show to be decimal."""
+    doubtful = [_THOUSANDS.fullmatch(text) is not None for text in texts]
+    others = [text for text, doubt in zip(texts, doubtful, strict=True) if not doubt]
+    decimal = {mark for mark in ".," if any(mark in text for text in others)}
+    # A point is decimal unless the file has the semicolons of a locale that groups by points, or
+    # the number stands among counts.
+    if (
+        not decimal
+        and separator != ";"
+        and not (separator and any(to_numbers(others) > MOST_STARS))
+    ):
+        decimal = {"."}
+    return [doubt and text[-4] not in decimal for text, doubt in zip(texts, doubtful, strict=True)]

@@ -1,118 +1,183 @@
-"""CSV and its relatives. PyArrow parses each tidy block, and `split_rows` any other."""
+"""CSV and its relatives. Odd separators and quotes are put in standard form for PyArrow."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import replace
-from itertools import islice
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from cfnumba.data.columns import Positions
-from cfnumba.errors import DataError
+from cfnumba.arrays import Integers
+from cfnumba.data.numbers import is_number
+from cfnumba.data.values import quoted
+from cfnumba.errors import DataError, LimitError
 from cfnumba.files.spreadsheet import unescape_cell
-from cfnumba.files.tables.layout import Layout
-from cfnumba.files.tables.splitting import split_rows
-from cfnumba.files.tables.table import Row, Table, cell_type, quoted, to_batch
-from cfnumba.files.tables.text import Cursor, Text, lines_of
+from cfnumba.files.tables.table import Layout, Row, Table, from_rows, to_batch
+from cfnumba.files.tables.text import Text
+
+MOST_COLUMNS = 100_000
+
+# These stand for a separator that is not one ASCII character, and for a line end inside a cell.
+_MARK, _BREAK = "\x1f", "\uffff"
 
 
-class DelimitedTable(Table):
-    format = "delimited text"
+def delimited_table(
+    text: Text, head: str, separator: str, find_layout: Callable[[list[Row]], Layout]
+) -> Table:
+    standard, _ = _standard_form(head, "", separator)
+    (single,), lines, misfits = _split(standard or "\n", 1, separator, width=1, wanted=[0])
+    fits = zip(lines.tolist(), single.to_pylist(), strict=True)
+    rows = sorted([*misfits, *((line, [cell]) for line, cell in fits)])
+    rows = [(line, list(map(_text_of, cells))) for line, cells in rows]
+    layout = find_layout([(line, cells) for line, cells in rows if any(cells)])
+    batches = partial(_batches, text, separator, layout)
+    return Table(
+        *("delimited text", layout.names, layout.width, text.n_lines, batches),
+        text_of=_text_of,
+        separator=separator,
+        encoding=text.encoding,
+    )
 
-    def __init__(self, text: Text, layout: Layout) -> None:
-        self._text = text
-        self.layout = layout
-        self._shape = shape = layout.shape
-        self.separator, self.encoding = shape.separator, text.encoding
-        self.has_header = layout.header is not None
-        self.names = layout.header[1] if layout.header else list(map(str, range(shape.width)))
-        self.most_rows = text.n_lines
 
-    def rows(self) -> Iterator[Row]:
-        # Between spaces, nothing shows which cell a short row lacks.
-        fewest = self._shape.width if self.separator == " " else 1
-        return (self._fitted(row, fewest) for row in self.ragged_rows())
+def _text_of(cell: str) -> str:
+    return unescape_cell(cell.replace(_BREAK, "\n").strip())
 
-    def ragged_rows(self) -> Iterator[Row]:
-        for first_line, block, cursor in self._blocks():
-            yield from split_rows(lines_of(block), self._shape, first_line, cursor)
 
-    def batches(self, columns: Positions) -> Iterator[pa.Table]:
-        fewest = max(columns.values()) + 1
-        for first_line, block, cursor in self._blocks():
-            batch = self._parse_tidy(block, first_line, columns)
-            if batch is None:
-                rows = split_rows(lines_of(block), self._shape, first_line, cursor)
-                batch = to_batch((self._fitted(row, fewest) for row in rows), columns)
+def _batches(
+    text: Text, separator: str, layout: Layout, wanted: Sequence[int]
+) -> Iterator[pa.Table]:
+    # A row may stop after the cells in use; but between spaces, nothing shows which one it lacks.
+    is_sample = isinstance(wanted, range)
+    fewest = layout.width if separator == " " else 1 if is_sample else max(wanted) + 1
+    first_line, block = layout.first_line, ""
+    for next_line, following in chain(text.blocks(layout.first_line), [(0, "")]):
+        standard, n_borrowed = _standard_form(block, following, separator)
+        if standard:
+            cells, lines, misfits = _split(standard, first_line, separator, layout.width, wanted)
+            batch = to_batch(cells, lines)
+            if misfits := [row for row in sorted(misfits) if any(map(str.strip, row[1]))]:
+                typed = (block + following[:n_borrowed]).split("\n")
+                rows = [
+                    (
+                        line,
+                        _fitted(line, cells, typed[line - first_line], separator, layout, fewest),
+                    )
+                    for line, cells in misfits
+                ]
+                batch = pa.concat_tables([batch, from_rows(rows, wanted)]).sort_by(str(len(wanted)))
             yield batch
-
-    def text_of(self, cell: str) -> str:
-        return unescape_cell(cell.strip())
-
-    def reshaped(self, width: int, open_ended: bool) -> "DelimitedTable":
-        shape = replace(self._shape, width=width, open_ended=open_ended)
-        return DelimitedTable(self._text, replace(self.layout, shape=shape))
-
-    def _fitted(self, row: Row, fewest: int) -> Row:
-        """A cell for each column. A row may stop after `fewest`, or go on with empty cells."""
-        (line, cells), width = row, self._shape.width
-        if len(cells) == width:
-            return row
-        if len(cells) < fewest or any(cells[width:]):
-            raise DataError(
-                f"Line {line:,} has {len(cells)} cells where the table has {width}: "
-                f"{quoted(self._shape.separator.join(cells))}. Correct or remove the line, quote "
-                f"any cell that holds {self.separator!r}, or set separator= (--separator)."
-            )
-        return line, (cells + [""] * width)[:width]
-
-    def _blocks(self) -> Iterator[tuple[int, str, Cursor]]:
-        """The blocks below the header that hold anything, with the text that follows them."""
-        cursor = self._text.from_start()
-        for _ in islice(cursor, self.layout.first_line - 1):
-            pass
-        for first_line, block in cursor.blocks():
-            if block.lstrip(f"{self.separator} \t\r\n"):
-                yield first_line, block, cursor
-
-    def _parse_tidy(self, block: str, first_line: int, columns: Positions) -> pa.Table | None:
-        """The block, if every line is one row of the right width; otherwise None."""
-        data, separator = block.encode(), self._shape.separator
-        mark, step = separator[0], len(separator)
-        if not mark.isascii() or separator != mark * step or not _is_tidy(data, mark):
-            return None
-        # PyArrow splits on one character, so "::" has a column inside it, which must be empty.
-        names = list(map(str, range((self._shape.width - 1) * step + 1)))
-        types = {names[at * step]: cell_type(role) for role, at in columns.items()}
-        types |= {name: pa.null() for at, name in enumerate(names) if at % step}
-        try:
-            batch = pyarrow.csv.read_csv(
-                pa.BufferReader(data),
-                pyarrow.csv.ReadOptions(column_names=names),
-                pyarrow.csv.ParseOptions(delimiter=mark, ignore_empty_lines=False),
-                pyarrow.csv.ConvertOptions(
-                    include_columns=list(types), column_types=types, null_values=[""]
-                ),
-            ).select(range(len(columns)))
-        except pa.ArrowInvalid:
-            return None
-        lines = np.arange(first_line, first_line + len(batch), dtype=np.uint32)
-        return batch.rename_columns(list(columns)).append_column("line", pa.array(lines))
+        first_line, block = next_line + following.count("\n", 0, n_borrowed), following[n_borrowed:]
 
 
-def _is_tidy(data: bytes, mark: str) -> bool:
-    """No spare spaces, and each cell free of quotes or wrapped in them on one line."""
-    if mark == " " and _matches(data, r"\t|  |^ | $|[\r\n] | [\r\n]"):
+def _fitted(
+    line: int, cells: list[str], typed: str, separator: str, layout: Layout, fewest: int
+) -> list[str]:
+    """A cell for each column, from a row with too few or too many."""
+    is_long = any(map(str.strip, cells[layout.width :]))
+    if is_long and layout.open_ended:
+        return typed.split(separator, layout.width - 1)
+    if is_long or len(cells) < fewest:
+        raise DataError(
+            f"Line {line:,} has {len(cells)} cells where the table has {layout.width}: "
+            f"{quoted(typed)}. Correct or remove the line, quote any cell that holds "
+            f"{separator!r}, or set separator= (--separator)."
+        )
+    return cells + [""] * (layout.width - len(cells))
+
+
+def _split(
+    standard: str, first_line: int, separator: str, width: int, wanted: Sequence[int]
+) -> tuple[list[pa.ChunkedArray], Integers, list[Row]]:
+    """The `wanted` columns and the lines of the rows that have `width` cells; and the others."""
+    others: dict[int, dict[int, str]] = defaultdict(dict)
+
+    def set_aside(row: pyarrow.csv.InvalidRow) -> str:
+        others[row.actual_columns][row.number - 1] = row.text
+        return "skip"
+
+    def read(text: str, width: int, wanted: Sequence[int]) -> list[pa.ChunkedArray]:
+        if width > MOST_COLUMNS:
+            raise LimitError(f"A line has {width:,} cells, over the limit of {MOST_COLUMNS:,}.")
+        data, types = text.encode(), dict.fromkeys(map(str, wanted), pa.string())
+        return pyarrow.csv.read_csv(
+            pa.BufferReader(data),
+            pyarrow.csv.ReadOptions(
+                use_threads=False,
+                block_size=len(data) + 1,
+                column_names=list(map(str, range(width))),
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=_mark(separator), ignore_empty_lines=False, invalid_row_handler=set_aside
+            ),
+            pyarrow.csv.ConvertOptions(column_types=types, include_columns=list(types)),
+        ).columns
+
+    columns = read(standard, width, wanted)
+    lines = np.arange(len(columns[0]) + sum(map(len, others.values()))) + first_line
+    if _BREAK in standard:
+        lines[1:] += np.cumsum([row.count(_BREAK) for row in standard.split("\n")])[
+            : len(lines) - 1
+        ]
+    misfits: list[Row] = []
+    for n_cells, rows in list(others.items()):
+        cells = read("\n".join(rows.values()) + "\n", n_cells, range(n_cells))
+        split = map(list, zip(*(column.to_pylist() for column in cells), strict=True))
+        misfits += zip(lines[list(rows)].tolist(), split, strict=True)
+    return columns, np.delete(lines, list(chain(*others.values()))), misfits
+
+
+def _mark(separator: str) -> str:
+    return separator if len(separator) == 1 and separator.isascii() else _MARK
+
+
+def _standard_form(block: str, following: str, separator: str) -> tuple[str, int]:
+    """The block with a row on each line, and how much of `following` its last row runs into.
+
+    Padding around quotes is dropped, and a quote that doesn't pair up becomes text.
+    """
+    if '"' not in block or _is_standard(block, separator):
+        return _with_marks(block, separator).lstrip(" "), 0
+    gap, pad = ("[ \t]", "") if separator == " " else (re.escape(separator), " *+")
+    opening = re.compile(rf'(?:^|(?<={gap})){pad}(?=")', re.MULTILINE)
+    paired = re.compile(rf'("(?:[^"]++|"")*+"){pad}(?={gap}|\n)')
+    stray = re.compile(rf"(?:(?!{gap}).)*")
+    text, parts, done, end = block + following, [], 0, len(block)
+    while start := opening.search(text, done, end):
+        parts.append(_with_marks(text[done : start.start()], separator))
+        cell = paired.match(text, start.end())
+        if cell and not ("\n" in cell[1] and _swallows_rows(text, cell, separator)):
+            parts.append(cell[1].replace("\n", _BREAK))
+        elif cell := stray.match(text, start.end()):
+            parts.append('"' + cell[0].replace('"', '""') + '"')
+        done = cell.end() if cell else end
+        end = end if done < end else text.index("\n", done) + 1
+    parts.append(_with_marks(text[done:end], separator))
+    return "".join(parts).lstrip(" "), end - len(block)
+
+
+def _is_standard(block: str, separator: str) -> bool:
+    """Whether each cell is free of quotes, or wrapped in them on one line."""
+    if separator != _mark(separator) or separator == " ":
         return False
-    if b'"' not in data:
-        return True
-    ends = rf"{re.escape(mark)}\r\n"
-    cell = rf'("([^"\r\n]|"")*"|[^"{ends}]*)'
-    return _matches(data, rf"^({cell}[{ends}])*{cell}$")
+    ends = rf"\x{ord(separator):02x}\n"
+    pattern = rf'^(("([^"\n]|"")*"|[^"{ends}]*)[{ends}])*$'
+    return bool(pc.match_substring_regex(pa.scalar(block), pattern).as_py())
 
 
-def _matches(data: bytes, pattern: str) -> bool:
-    return bool(pc.match_substring_regex(pa.scalar(data), pattern).as_py())
+def _with_marks(text: str, separator: str) -> str:
+    if separator != " ":
+        return text.replace(separator, _mark(separator))
+    if "  " in text or "\t" in text:
+        text = re.sub("[ \t]+", " ", text)
+    return text.replace("\n ", "\n").replace(" \n", "\n")
+
+
+def _swallows_rows(text: str, cell: re.Match[str], separator: str) -> bool:
+    """Two stray quotes can pair up by chance, with whole rows between them."""
+    lines = text[text.rfind("\n", 0, cell.start()) + 1 : text.index("\n", cell.end())].split("\n")
+    rows = [[is_number(c.strip()) for c in line.split(separator)] for line in lines if line.strip()]
+    return len(set(map(len, rows))) == 1 and any(map(all, zip(*rows, strict=True)))

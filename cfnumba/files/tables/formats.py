@@ -2,91 +2,76 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-import pyarrow as pa
-
 from cfnumba.errors import DataError, LimitError, ParameterError
-from cfnumba.files.tables.delimited import DelimitedTable
-from cfnumba.files.tables.layout import find_layout
-from cfnumba.files.tables.records import JsonLinesTable, ParquetTable
-from cfnumba.files.tables.source import Source, open_source
-from cfnumba.files.tables.table import Table
+from cfnumba.files.tables import records
+from cfnumba.files.tables.delimited import delimited_table
+from cfnumba.files.tables.layout import SEPARATORS, find_separator
+from cfnumba.files.tables.source import open_source
+from cfnumba.files.tables.table import Layout, Row, Table
 from cfnumba.files.tables.text import Text
 
-_HEAD_ROWS = 100
 _HEAD_CHARACTERS = 100_000
-_MOST_BLANK_LINES = 100_000
 
 
 @contextmanager
 def open_table(
     path: str | os.PathLike[str],
-    usual_member: str,
-    *,
-    separator: str | None = None,
+    usual: str,
+    find_layout: Callable[[list[Row]], Layout],
+    separators: Sequence[str] = tuple(SEPARATORS.values()),
     encoding: str | None = None,
-    header: bool | None = None,
 ) -> Iterator[Table]:
-    with open_file(path, usual_member) as source:
-        yield _as_table(source, separator, encoding, header)
+    """Any complaint about the data that is raised inside the block gains the file's name.
 
-
-@contextmanager
-def open_file(path: str | os.PathLike[str], usual_member: str) -> Iterator[Source]:
-    """Any complaint about the data that is raised inside the block gains the file's name."""
+    `usual` is a pattern for the name of the file to take from a zip, or the sheet from a workbook.
+    """
     if not isinstance(path, str | os.PathLike):
         raise ParameterError(
             f"Expected the path of a file, not a {type(path).__name__}. "
             "For a frame, use Ratings.from_frame."
         )
     try:
-        with _system_allocator(), open_source(Path(path).expanduser(), usual_member) as source:
-            yield source
+        with open_source(Path(path).expanduser(), usual) as source:
+            start = source.rewound().read(5)
+            if re.match(rb"PAR1[\0-\x1f]", start):
+                yield records.parquet_table(source)
+            elif start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+                yield records.workbook_table(source, usual, find_layout)
+            else:
+                yield _text_table(Text(source, encoding), find_layout, separators)
     except (DataError, LimitError) as error:
         raise type(error)(f"{os.fspath(path)}: {error}") from None
 
 
-@contextmanager
-def _system_allocator() -> Iterator[None]:
-    """PyArrow's own reserves up to 1 GB ahead. Under `ulimit -v`, its next thread then aborts."""
-    usual = pa.default_memory_pool()
-    pa.set_memory_pool(pa.system_memory_pool())
-    try:
-        yield
-    finally:
-        pa.set_memory_pool(usual)
-
-
-def _as_table(
-    source: Source, separator: str | None, encoding: str | None, header: bool | None
+def _text_table(
+    text: Text, find_layout: Callable[[list[Row]], Layout], separators: Sequence[str]
 ) -> Table:
-    if re.match(rb"PAR1[\0-\x1f]", source.rewound().read(5)):
-        return ParquetTable(source)
-    text = Text(source, encoding)
-    head = _head(text)
-    start = "".join(head).lstrip()
-    if re.match(r'\[?\s*\{\s*"', start):
-        return JsonLinesTable(text)
-    if re.match(r"\d+:[ \t]*[\r\n]", start):
+    start = text.start(_HEAD_CHARACTERS).lstrip()
+    if re.match(r"""\[?\s*\{\s*["']|\[\s*\[\s*["\d]""", start):
+        return records.json_table(text, start)
+    if start.startswith("%%MatrixMarket"):
+        return records.matrix_market_table(text)
+    if re.match(r"\d+:[ \t]*\n", start):
         raise DataError(
             "This is in the block format of the Netflix Prize. Use load_netflix or, in the shell, "
             "give its folder. Training files must be named mv_*.txt or combined_data_*.txt."
         )
-    return DelimitedTable(text, find_layout(head, separator, header))
+    head = _head(text)
+    if {" ", "\t"} & set(separators) and records.are_user_lists(head):
+        return records.user_lists_table(text)
+    return delimited_table(text, head, find_separator(head, separators), find_layout)
 
 
-def _head(text: Text) -> list[str]:
+def _head(text: Text) -> str:
     """Enough of the first lines to judge the layout by."""
-    lines: list[str] = []
-    n_rows = size = 0
-    for line in text.from_start():
-        lines.append(line)
-        if line.strip(" \t\r\n,;|"):
-            n_rows, size = n_rows + 1, size + len(line)
-        is_enough = n_rows >= _HEAD_ROWS or (size >= _HEAD_CHARACTERS and n_rows > 2)
-        if is_enough or len(lines) >= _MOST_BLANK_LINES:
+    lines, n_rows, size = [], 0, 0
+    for line in (line for _, block in text.blocks() for line in block[:-1].split("\n")):
+        lines.append(line + "\n")
+        n_rows, size = n_rows + bool(line.strip(" \t,;|")), size + len(line) + 1
+        if n_rows >= records.HEAD_ROWS or size >= _HEAD_CHARACTERS * (1 if n_rows > 2 else 10):
             break
-    return lines
+    return "".join(lines)

@@ -1,59 +1,23 @@
-"""Finding the separator, the header and the first row from the top of a text file."""
+"""Finding the separator, the header and the first row from the top of a file."""
 
 import re
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Iterable
 
-from cfnumba.data.columns import plain_name, role_of
-from cfnumba.errors import DataError, ParameterError
-from cfnumba.files.tables.numbers import is_missing, is_number
-from cfnumba.files.tables.splitting import RowShape, split_rows
-from cfnumba.files.tables.table import Row, quoted
+from cfnumba.data.column_names import plain_name, role_of
+from cfnumba.data.numbers import is_missing, is_number
+from cfnumba.data.values import quoted
+from cfnumba.errors import DataError, ParameterError, notify
+from cfnumba.files.tables.table import Layout, Row
 
 SEPARATORS = {"colons": "::", "tab": "\t", "semicolon": ";", "bar": "|", "comma": ",", "space": " "}
 
 _SPOILT_NUMBER = re.compile(r"[-+#]|\d|inf(inity)?$|.* \d++$", re.IGNORECASE)
-_FOREIGN = re.compile(r'::|[\t;|,"]|^\d++ [\d.]+$')
+_OTHER_SEPARATOR = re.compile(r"::|[\t;|,]|^\d++ [\d.]+$")
 _CELLS_JUDGED = 500
 
 
-@dataclass(frozen=True)
-class Layout:
-    shape: RowShape
-    header: Row | None
-    first_line: int
-    """Where the data starts."""
-    skipped: list[Row]
-    """Titles and comments above the table."""
-
-
-def find_layout(head: list[str], separator: str | None, header: bool | None) -> Layout:
-    """The layout of a file that starts with the lines `head`. None means "find it out"."""
-    separator = _find_separator(head) if separator is None else _spelled_out(separator)
-    rows = list(split_rows(head, RowShape(separator)))
-    if not rows:
-        raise DataError("The file is empty. It needs a row for each user and item.")
-    width = _usual_width(rows)
-    if width < 2:
-        raise DataError(
-            f"Line {rows[0][0]} is one cell, {quoted(rows[0][1][0])}, and a row needs at least "
-            "two. If the line has a separator, name it with separator= (--separator)."
-        )
-    top = None if header is False else _named_header(rows, width)
-    if top is None:
-        top = next((at for at, (_, cells) in enumerate(rows) if not _is_title(cells, width)), 0)
-        top += header is None and _is_numbering(rows[top:])
-        if header is None and not (header := _seems_a_header(rows[top:])):
-            top = next((at for at in range(top) if _lacks_an_item(rows[at][1], width)), top)
-    if header is False:
-        shape = RowShape(separator, max(_usual_width(rows[top:]), 2))
-        return Layout(shape, None, rows[top][0], rows[:top])
-    line, names = rows[top]
-    n_lines = 1 + sum(len(re.findall("\r\n?|\n", name)) for name in names)
-    return Layout(RowShape(separator, len(names)), rows[top], line + n_lines, rows[:top])
-
-
-def _spelled_out(separator: str) -> str:
+def spelled_out(separator: str) -> str:
     if not isinstance(separator, str) or not separator or re.search('["\r\n]', separator):
         raise ParameterError(
             f"{separator!r} can't be a separator. Give its text, or one of {list(SEPARATORS)}."
@@ -61,40 +25,68 @@ def _spelled_out(separator: str) -> str:
     return SEPARATORS.get(separator, separator).replace("\\t", "\t")
 
 
-def _find_separator(head: list[str]) -> str:
-    return max(SEPARATORS.values(), key=lambda mark: _merit(head, mark))
+def find_separator(head: str, candidates: Iterable[str]) -> str:
+    """The one that reveals a header, and cuts rows evenly into cells free of other separators."""
+    bare = re.sub(r'(?<![^\s,;|:])"(?:[^"]++|"")*+"', lambda cell: re.sub(r"\W", "", cell[0]), head)
+    lines = [line.strip(" ") for line in bare.split("\n") if line.strip(" \t,;|")]
+
+    def merit(separator: str) -> tuple[bool, float, bool, int]:
+        rows = [line.split(separator.strip(" ") or None, _CELLS_JUDGED) for line in lines]
+        if (width := usual_width(rows)) < 2:
+            return False, 0, False, 0
+        even = [cells[:_CELLS_JUDGED] for cells in rows if len(cells) == width]
+        shares = [sum(map(_is_clean, cells)) / len(cells) for cells in even]
+        if separator == " ":  # Any long title holds many clean words.
+            shares = [1 if share == 1 else 0.1 for share in shares]
+        top = named_header(rows)
+        has_header = top is not None and len(rows[top]) == width
+        return has_header, sum(share + 0.1 for share in shares), separator == "\t", width
+
+    return max(candidates, key=merit)
 
 
-def _merit(head: list[str], separator: str) -> tuple[bool, float, bool, int]:
-    """A good separator reveals a header, and cuts rows evenly into cells free of other ones."""
-    rows = list(split_rows(head, RowShape(separator)))
-    width = _usual_width(rows)
-    if width < 2:
-        return False, 0, False, 0
-    even = [cells[:_CELLS_JUDGED] for _, cells in rows if len(cells) == width]
-    shares = [sum(map(_is_clean, cells)) / len(cells) for cells in even]
-    if separator == " ":  # Any long title holds many clean words.
-        shares = [1 if share == 1 else 0.1 for share in shares]
-    top = _named_header(rows, width)
-    has_header = top is not None and len(rows[top][1]) == width
-    return has_header, sum(share + 0.1 for share in shares) / len(rows), separator == "\t", width
+def find_layout(rows: list[Row], header: bool | None, grid: bool = False) -> Layout:
+    """The layout of a table that starts with these rows, none of them blank."""
+    if not rows:
+        raise DataError("The file is empty. It needs a row for each user and item.")
+    lines, table = [line for line, _ in rows], [cells for _, cells in rows]
+    if (width := usual_width(table)) < 2:
+        raise DataError(
+            f"Line {lines[0]} is one cell, {quoted(table[0][0])}, and a row needs at least "
+            "two. If the line has a separator, name it with separator= (--separator)."
+        )
+    top = None if header is False else named_header(table)
+    if top is None:
+        top = next((at for at, cells in enumerate(table) if not _is_title(cells, width)), 0)
+        if header is None and not (header := _seems_a_header(table[top:], grid)):
+            # Right above data, one word and empty cells is more likely a faulty row than a title.
+            faulty = (len(cells) == width and " " not in cells[0] for cells in table[:top])
+            top = next((at for at, is_faulty in enumerate(faulty) if is_faulty), top)
+    if header is False:
+        for line, cells in rows[:top]:
+            notify(f"Line {line} was skipped as a title: {quoted(' '.join(cells).strip())}.")
+        table = table[top:]
+        is_padded = not any(cell for cells in table for cell in cells[width - 1 :])
+        return Layout(None, max(usual_width(table) - (is_padded and width > 3), 2), lines[top])
+    return below_header(rows[top])
 
 
-def _is_clean(cell: str) -> bool:
-    return not _FOREIGN.search(cell) or is_number(cell)
+def below_header(header: Row) -> Layout:
+    line, names = header
+    return Layout(names, len(names), line + 1 + "".join(names).count("\n"))
 
 
-def _usual_width(rows: list[Row]) -> int:
-    widths = Counter(len(cells) for _, cells in rows if len(cells) > 1)
+def usual_width(rows: list[list[str]]) -> int:
+    widths = Counter(len(cells) for cells in rows if len(cells) > 1)
     return widths.most_common(1)[0][0] if widths else 1
 
 
-def _named_header(rows: list[Row], width: int) -> int | None:
+def named_header(rows: list[list[str]]) -> int | None:
     """Which row above the data has the most of the usual column names, if it has two."""
-    best, most = None, 1
-    for at, (_, cells) in enumerate(rows):
-        n_roles = len(set(map(role_of, cells[:_CELLS_JUDGED])) - {None})
-        has_number = any(map(is_number, cells[:_CELLS_JUDGED]))
+    best, most, width = None, 1, usual_width(rows)
+    for at, cells in enumerate(rows):
+        n_roles = len(set(map(role_of, cells[:_CELLS_JUDGED])) - {None, "event", "edition"})
+        has_number = any(is_number(cell.strip()) for cell in cells[:_CELLS_JUDGED])
         if n_roles - has_number > most:
             best, most = at, n_roles - has_number
         elif len(cells) == width and (best is not None or (has_number and all(cells[:3]))):
@@ -102,41 +94,32 @@ def _named_header(rows: list[Row], width: int) -> int | None:
     return best
 
 
+def _is_clean(cell: str) -> bool:
+    return not _OTHER_SEPARATOR.search(cell) or is_number(cell.strip())
+
+
 def _is_title(cells: list[str], width: int) -> bool:
-    is_comment = cells[0].startswith(("#", "sep=")) and len(cells) != width
+    is_comment = cells[0].startswith(("#", "%", "sep=")) and len(cells) != width
     return is_comment or (not any(cells[1:]) and not is_number(cells[0]))
 
 
-def _lacks_an_item(cells: list[str], width: int) -> bool:
-    """Right above data, one word and empty cells is more likely a faulty row than a title."""
-    return len(cells) == width and not any(cells[1:]) and " " not in cells[0]
-
-
-def _is_corner(cell: str) -> bool:
-    return role_of(cell) is not None or plain_name(cell) in ("id", "name")
-
-
-def _is_numbering(rows: list[Row]) -> bool:
-    """Whether the first row is the 0, 1, 2 that pandas writes above columns with no names."""
-    first, *rest = (cells for _, cells in rows)
-    if first != list(map(str, range(len(first)))):
-        return False
-    # Text, or a time, below a small number.
-    columns = zip(*rest, strict=False)
-    return any(all(len(c) > 8 or not is_number(c) for c in cs) and all(cs) for cs in columns)
-
-
-def _seems_a_header(rows: list[Row]) -> bool:
+def _seems_a_header(rows: list[list[str]], grid: bool) -> bool:
     """Whether the first row is unlike the rest, though it has few of the usual names or none."""
-    first, rest = rows[0][1], [cells for _, cells in rows[1:]]
-    if _is_corner(first[0]) and all(cells[0] != first[0] for cells in rest):
+    first, *rest = rows
+    columns = list(zip(*rest, strict=False))
+    is_corner = role_of(first[0]) is not None or plain_name(first[0]) in ("id", "name")
+    if is_corner and all(cells[0] != first[0] for cells in rest):
         return True
-    if not first[0] and len(first) > 3 and all(first[1:]):  # a grid's empty corner
-        return len(set(first)) == len(first)
-    if any(map(is_number, first)) or any(map(_SPOILT_NUMBER.match, first[2:3])):
+    if first == list(map(str, range(len(first)))):  # pandas' names, if above text or times
+        return any(all(len(c) > 8 or not is_number(c) for c in cs) and all(cs) for cs in columns)
+    if (grid and not is_number(first[0])) or (not first[0] and len(first) > 3):
+        labels = [cell for cell in first[1:] if cell]
+        if len(set(labels)) == len(first) - 1:
+            return True
+    if any(map(is_number, first)) or any(map(_SPOILT_NUMBER.match, first[2:3] * (len(first) < 5))):
         return False
     above_numbers = (
         not is_missing(name) and all(is_number(c) or is_missing(c) for c in column) and any(column)
-        for name, column in zip(first, zip(*rest, strict=False), strict=False)
+        for name, column in zip(first, columns, strict=False)
     )
-    return any(map(role_of, first[:1] + first[2:])) or any(above_numbers)
+    return any(map(role_of, first[:1] + first[2:3])) or any(above_numbers)

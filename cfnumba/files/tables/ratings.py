@@ -1,36 +1,37 @@
 """`read_ratings`: the one reader behind every command."""
 
 import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
-from cfnumba.data.columns import Column, Positions, find_columns, role_of
-from cfnumba.data.duplicates import Duplicates, merge_duplicates
+from cfnumba.data.assembly import assemble
+from cfnumba.data.column_names import are_numbered, option, role_of
+from cfnumba.data.columns import Positions, by_position, find_columns
+from cfnumba.data.duplicates import Duplicates
+from cfnumba.data.frames import IF_COUNTS
+from cfnumba.data.grid import unstack
+from cfnumba.data.layout_checks import refuse_totals
+from cfnumba.data.options import Column, Options
 from cfnumba.data.ratings import Ratings
-from cfnumba.data.times import pack_times
-from cfnumba.data.values import Scale, resolve_scale
-from cfnumba.errors import DataError, notify
-from cfnumba.files.tables.cells import Cells
-from cfnumba.files.tables.dates import read_times
-from cfnumba.files.tables.delimited import DelimitedTable
-from cfnumba.files.tables.doubts import check_last_row, check_order, seems_a_grid
+from cfnumba.data.values import ENOUGH_TO_JUDGE, Scale
+from cfnumba.errors import DataError, ParameterError, notify
+from cfnumba.files.tables.cells import id_notices, read_cells, to_amounts, to_ids
 from cfnumba.files.tables.formats import open_table
-from cfnumba.files.tables.grid import grid_batches
-from cfnumba.files.tables.notices import notices
-from cfnumba.files.tables.options import Options
-from cfnumba.files.tables.table import Table, quoted
+from cfnumba.files.tables.layout import SEPARATORS, find_layout, spelled_out
+from cfnumba.files.tables.table import Table
 from cfnumba.memory import require_memory
-from cfnumba.progress import stage
 
 # The peak while reading, with times and numbers for ids.
 BYTES_PER_ROW = 80
 _BYTES_TO_START = 100_000_000
 
-_USUAL_MEMBER = r"u\.data|.*ratings?\.\w+"
+_USUAL_FILE = r"u\.data|.*ratings?\.\w+|.*\.inter"
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,9 @@ def read_ratings(
     item: Column | None = None,
     rating: Column | None = None,
     time: Column | None = None,
+    weight: Column | None = None,
+    event_weights: Mapping[str, float] | None = None,
+    unrated: float | None = None,
     separator: str | None = None,
     encoding: str | None = None,
     date_format: str | None = None,
@@ -62,123 +66,159 @@ def read_ratings(
     scale: Scale | None = None,
     duplicates: Duplicates = "last",
 ) -> Ratings:
-    """Read delimited text, JSON Lines or Parquet, packed or not. An ordinary file needs no option.
+    """Read ratings, or a log of clicks or purchases. An ordinary file needs no option.
 
-    Args:
-        user, item, rating, time: A column's name, its position counting from 0, or "none".
-        separator: The text between cells, or a word such as "tab" or "space".
-        encoding: Any of Python's, for text that is not UTF-8, UTF-16 or Windows-1252.
-        date_format: A `strptime` format such as "%d/%m/%Y", or "epoch" or "spreadsheet".
-        header: Whether the table starts with a row of names.
-        grid: The file has a row for each user and a column for each item.
-        scale: The lowest and highest rating allowed; by default the range of the data.
-        duplicates: For a repeated pair: "last", "mean", "error", or "keep" for pairs to predict.
+    Parameters
+    ----------
+    path : str or path
+        Delimited text, JSON, Parquet, a workbook, Matrix Market or a list of items for each user.
+        It may be packed.
+    user, item, rating, time, weight : str or int, optional
+        A column's name, its position counting from 0, or "none". Weights are counts, such as
+        quantities or plays.
+    event_weights : dict, optional
+        What each kind of event in a log counts for, as in {"view": 1, "purchase": 5}.
+    unrated : float, optional
+        The value that means "seen, but not rated", such as -1.
+    separator : str, optional
+        The text between cells, or a word such as "tab" or "space".
+    encoding : str, optional
+        Any of Python's.
+    date_format : str, optional
+        A `strptime` format such as "%d/%m/%Y", or "epoch" or "spreadsheet".
+    header : bool, optional
+        Whether the table starts with a row of names.
+    grid : bool
+        Whether there is a row for each user and a column for each item. With `item`, which then
+        names the column of labels, it is the other way round.
+    scale : (float, float), optional
+        The lowest and highest rating allowed; by default the range of the data. It also says that
+        every value is a real rating.
+    duplicates : {"last", "mean", "error", "keep"}
+        What becomes of a repeated pair. "keep" is for pairs to predict.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "orders.csv")
+    ...     _ = path.write_text("customer,product,quantity\\nana,tea,3\\nbo,jam,1\\n")
+    ...     cf.read_ratings(path).weights.tolist()
+    [3.0, 1.0]
     """
     return inspect_ratings(**locals()).ratings
 
 
 def inspect_ratings(path: str | os.PathLike[str], **options: Any) -> Inspection:
-    """`read_ratings`, with the same options, along with what it found out about the file."""
+    """`read_ratings`, along with what it found out about the file: what `cfnumba info` prints.
+
+    Parameters
+    ----------
+    path, **options
+        As in `read_ratings`.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     _ = (path := pathlib.Path(folder, "films.csv")).write_text("Film;Rater;Stars\\nUp;bo;4")
+    ...     cf.inspect_ratings(path).columns
+    {'user': 'Rater', 'item': 'Film', 'rating': 'Stars'}
+    """
+    with open_ratings(path, **options) as (table, given):
+        return read_table(table, given, os.fspath(path))
+
+
+@contextmanager
+def open_ratings(
+    path: str | os.PathLike[str],
+    separator: str | None = None,
+    encoding: str | None = None,
+    header: bool | None = None,
+    **options: Any,
+) -> Iterator[tuple[Table, Options]]:
     given = Options(**options)
-    with open_table(
-        path, _USUAL_MEMBER, separator=given.separator, encoding=given.encoding, header=given.header
-    ) as table:
-        purpose = f"Reading {table.most_rows:,} rows"
-        require_memory(
-            _BYTES_TO_START + table.most_rows * BYTES_PER_ROW, purpose, "Read part of the file."
-        )
-        columns = {} if given.grid else _choose_columns(table, given)
-        rows = _read_rows(table, columns, given)
-        ratings = merge_duplicates(rows, given.duplicates)
-        for notice in notices(table, given, ratings, n_merged=len(rows) - len(ratings)):
-            notify(f"{os.fspath(path)}: {notice}")
-    if ratings.time_problem:
-        ratings = replace(ratings, time_problem=f"{os.fspath(path)}: {ratings.time_problem}")
-    used = {role: table.names[at] for role, at in columns.items()}
-    ignored = [name for at, name in enumerate(table.names) if used and at not in columns.values()]
-    return Inspection(
-        ratings, table.format, table.separator, table.encoding, table.has_header, used, ignored
+    if header not in (None, True, False):
+        raise ParameterError(f"header={header!r} must be True, False or None.")
+    separators = list(SEPARATORS.values()) if separator is None else [spelled_out(separator)]
+    layout = partial(find_layout, header=header, grid=given.grid)
+    with open_table(path, _USUAL_FILE, layout, separators, encoding) as table:
+        yield table, given
+
+
+def read_table(
+    table: Table, options: Options, name: str, fewest_ones: float = ENOUGH_TO_JUDGE
+) -> Inspection:
+    n_bytes = table.most_rows * (BYTES_PER_ROW + 8 * table.width * options.grid)
+    require_memory(
+        _BYTES_TO_START + n_bytes, f"Reading {table.most_rows:,} rows", "Read part of it."
     )
-
-
-def _choose_columns(table: Table, options: Options) -> Positions:
-    sample = table.sample
-    # The numbers that pandas writes for names say no more than positions do.
-    named = table.has_header and table.names != list(map(str, range(len(table.names))))
-    try:
-        columns = find_columns(sample, options.chosen, named=named, pairs_only=options.pairs_only)
-    except DataError as error:
-        raise DataError(f"{error}{_other_remedies(table)}") from None
-    if not named and options.chosen.keys() <= {"time"}:
-        check_order(sample, columns)
-    return columns
-
-
-def _other_remedies(table: Table) -> str:
-    if not table.has_header or sum(role_of(name) is not None for name in table.names) > 1:
-        return ""
-    remedies = ""
-    if len(table.names) > 2 and seems_a_grid(table.sample):
-        remedies += " If this is a user × item grid, set grid=True (--grid)."
-    if isinstance(table, DelimitedTable) and table.layout.header:
-        remedies += (
-            f" Line {table.layout.header[0]} was taken for a header; if it is data, correct it or "
-            "set header=False (--no-header)."
-        )
-    return remedies
-
-
-def _read_rows(table: Table, columns: Positions, options: Options) -> Ratings:
-    """Every row of the table, with repeated pairs not yet merged."""
-    cells = _read_cells(table, columns, options.grid)
-    _release_memory()
-    check_last_row(cells)
-    users, user_codes = cells.ids("user")
-    items, item_codes = cells.ids("item")
-    values = cells.values(options.scale)
-    rows = Ratings(
-        users, items, user_codes, item_codes, values, resolve_scale(values, options.scale)
-    )
-    if options.duplicates == "error":
-        _refuse_repeats(rows, cells)
-    if cells.times is None:
-        return rows
-    name = table.names[columns["time"]]
-    try:
-        seconds = read_times(cells.times, name, options.date_format, cells.place)
-    except DataError as error:
-        if options.date_format is not None:
-            raise
-        return replace(rows, time_problem=str(error))
+    found, notices = ({}, []) if options.grid else _choose_columns(table, options)
+    cells, lines = read_cells(table, list(found.values()) or range(table.width), found.get("time"))
+    if options.grid:
+        grid = pd.DataFrame(dict(enumerate(cells)), index=range(1, len(lines) + 1))
+        columns, rows = unstack(grid.set_axis(table.names, axis=1), options)
+        lines = lines[rows]
+    else:
+        columns = dict(zip(found, cells, strict=True))
     del cells
-    _release_memory()
-    return replace(rows, times=pack_times(seconds))
+
+    def place(row: int) -> str:
+        return f"{table.unit} {lines[row]:,}"
+
+    for role in [role for role in ("user", "item") if role in columns]:
+        if len(lines) > 1 and np.count_nonzero(columns[role].codes == columns[role].codes[-1]) == 1:
+            refuse_totals(columns[role][-1], place(-1))
+        columns[role] = to_ids(columns[role])
+    for role in columns.keys() & {"rating", "weight"}:
+        columns[role] = to_amounts(columns[role], role, table.separator, place)
+    if "time" in found:
+        columns["time"] = pd.Series(columns["time"], name=table.names[found["time"]], copy=False)
+    is_guess = are_numbered(table.names) and options.rating is None and not options.grid
+    if_counts = IF_COUNTS if is_guess else None
+    ratings = assemble(
+        Ratings, columns, options, place, if_counts=if_counts, fewest_ones=fewest_ones
+    )
+
+    if ratings.weights is None:
+        found.pop("weight", None)
+    used = {role: table.names[at] for role, at in found.items()}
+    if ratings.n_ratings == 0 and "rating" not in found and not options.pairs_only:
+        weights = f", with weights from {used['weight']!r}" if "weight" in used else ""
+        notices.append(f"No column holds ratings, so this is a click log{weights}.")
+    for role, ids in ("user", ratings.users.labels), ("item", ratings.items.labels):
+        notices += id_notices(role, list(map(str, ids))) if ids.dtype == object else ()
+    for notice in notices:
+        notify(f"{name}: {notice}")
+    if ratings.time_problem:
+        ratings = replace(ratings, time_problem=f"{name}: {ratings.time_problem}")
+    ignored = [each for at, each in enumerate(table.names) if used and at not in found.values()]
+    has_header = table.header is not None
+    return Inspection(
+        ratings, table.format, table.separator, table.encoding, has_header, used, ignored
+    )
 
 
-def _read_cells(table: Table, columns: Positions, grid: bool) -> Cells:
-    kept = []
-    with stage("Reading ratings", table.most_rows) as advance:
-        for batch in grid_batches(table) if grid else table.batches(columns):
-            kept.append(batch)
-            advance(len(batch))
-        if not kept or len(cells := Cells(table, columns, kept)) == 0:
-            raise DataError("There is a header and no data. Add a row for each user and item.")
-    return cells
-
-
-def _release_memory() -> None:
-    """PyArrow keeps what it has freed, and NumPy can't use that."""
-    pa.default_memory_pool().release_unused()
-
-
-def _refuse_repeats(ratings: Ratings, cells: Cells) -> None:
-    """As `merge_duplicates` would, but with the lines of the file."""
-    users, items = ratings.user_codes, ratings.item_codes
-    if (repeats := pd.DataFrame({"user": users, "item": items}).duplicated()).any():
-        second = int(repeats.argmax())
-        first = int(np.argmax((users == users[second]) & (items == items[second])))
-        raise DataError(
-            f"{cells.place(second)} repeats the user {quoted(cells.text('user', second))} and the "
-            f"item {quoted(cells.text('item', second))} of {cells.place(first).lower()}. Remove "
-            'one, or set duplicates= (--duplicates) to "last" or "mean".'
-        )
+def _choose_columns(table: Table, options: Options) -> tuple[Positions, list[str]]:
+    """Where each role is, and notices of what was guessed on the way."""
+    named = not are_numbered(table.names)
+    known = any(role_of(name) or name in options.chosen.values() for name in table.names)
+    doubt = "The first row was taken for a header. If it is data, set header=False (--no-header)."
+    doubts = [doubt] if named and not known and table.separator else []
+    try:
+        found = find_columns(table.sample, options, named=named)
+    except DataError as error:
+        raise DataError(" ".join([str(error), *doubts])) from None
+    for role, at in found.items():
+        if table.names[at] in table.nested:
+            raise DataError(
+                f"The column {table.names[at]!r} holds lists or records. Write a row for each user "
+                f"and item, or choose another column with {option(role)}."
+            )
+    if named or table.sample.empty:
+        return found, doubts
+    if table.header is None and list(table.sample.iloc[0]) == table.names:
+        doubts = [
+            "The first row counts the columns. If it is a header, set header=True (--header)."
+        ]
+    return found, [*filter(None, [by_position(table.sample, options, found)]), *doubts]

@@ -8,13 +8,14 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
-from typing import IO, cast
+from typing import IO
 
 import pyarrow as pa
+from python_calamine import CalamineError
 
-from cfnumba.data.columns import listing
+from cfnumba.data.column_names import listing
 from cfnumba.errors import DataError, LimitError
 from cfnumba.memory import require_memory
 
@@ -25,33 +26,58 @@ UNPACKED_FLOOR = 128_000_000
 _CHUNK = 1 << 20
 _PACKINGS = {rb"\x1f\x8b": gzip.open, rb"BZh[1-9](1AY|\x17rE)": bz2.open, rb"\xfd7zXZ": lzma.open}
 _DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
-_WORKBOOK = "This is a workbook. Save the sheet as CSV, and read that file."
 
 
 class Source:
     """The unpacked bytes of a file."""
 
-    def __init__(self, stream: IO[bytes], packed_size: int) -> None:
-        self._stream = stream
-        self._limit = max(UNPACKED_FLOOR, LARGEST_EXPANSION * packed_size)
+    def __init__(self, file: IO[bytes], usual_member: str) -> None:
+        self.size = file.seek(0, io.SEEK_END)
+        """Of the file or, for a workbook, of its unpacked parts."""
+        self._limit = max(UNPACKED_FLOOR, LARGEST_EXPANSION * self.size)
+        self._stream = file
+        start = self.rewound().read(8)
+        for magic, unpack in _PACKINGS.items():
+            if re.match(magic, start):
+                self._stream = unpack(self.rewound())  # type: ignore[operator]
+        if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+            self._open_zip(usual_member)
+        if self.rewound().read(512)[257:263] in (b"ustar\0", b"ustar "):
+            raise DataError(
+                "This is a tar archive. Unpack it and name one file; for the Netflix Prize data, "
+                "use load_netflix."
+            )
 
     def rewound(self) -> IO[bytes]:
         self._stream.seek(0)
         return self._stream
 
     def chunks(self) -> Iterator[bytes]:
-        """All the bytes, cut only after two ASCII bytes, so that no character is split."""
+        """All the bytes, cut at a line end if one is near, so that no character is split."""
         stream = self.rewound()
-        while chunk := stream.read(_CHUNK):
-            tail = bytearray(chunk[-2:])
-            while not tail[-2:].isascii() and len(tail) < _CHUNK and (pair := stream.read(2)):
-                tail += pair
-            if stream.tell() > self._limit:
-                raise LimitError(
-                    f"It unpacks to over {self._limit / 1e6:,.0f} MB, the limit for an archive of "
-                    "its size. If you trust it, unpack it yourself and read the result."
-                )
-            yield chunk + tail[2:]
+        while chunk := stream.read(_CHUNK) + stream.readline(_CHUNK):
+            self._check_size(stream.tell())
+            yield chunk
+
+    def _open_zip(self, usual_member: str) -> None:
+        try:
+            archive = zipfile.ZipFile(self._stream)
+            if {"[Content_Types].xml", "content.xml"} & set(archive.namelist()):  # a workbook
+                self.size = sum(member.file_size for member in archive.infolist())
+                self._check_size(self.size)
+            else:
+                self._stream = archive.open(_choose_member(archive.namelist(), usual_member))
+                if self.rewound().read(4) == b"PK\x03\x04":
+                    raise DataError("This zip holds a workbook or another zip. Unpack it first.")
+        except (RuntimeError, UnicodeError) as error:  # a password, or an unknown method
+            raise DataError(f"Can't open this zip ({error!r}). Unpack it yourself.") from None
+
+    def _check_size(self, size: int) -> None:
+        if size > self._limit:
+            raise LimitError(
+                f"It unpacks to over {self._limit / 1e6:,.0f} MB, the limit for an archive of its "
+                "size. If you trust it, unpack it yourself, or save a workbook as CSV."
+            )
 
 
 @contextmanager
@@ -59,22 +85,20 @@ def open_source(path: Path, usual_member: str) -> Iterator[Source]:
     """Open a file. From a zip of several, take the one whose name matches `usual_member`."""
     if path.is_dir():
         raise DataError("This is a folder. Name the file inside it.")
-    with ExitStack() as stack:
-        try:
-            file: IO[bytes] = stack.enter_context(path.open("rb"))
-        except OSError as error:
-            raise DataError(f"{error.strerror}. Check the path.") from None
-        try:
-            file = file if file.seekable() else _drained(file)
-            size = file.seek(0, io.SEEK_END)
-            source = Source(stack.enter_context(_unpacked(file, usual_member)), size)
-            _refuse_other_formats(source.rewound().read(512))
-            yield source
-        except (MemoryError, *_DAMAGE) as error:
-            # Under `ulimit -v`, a thread's stack may be the first thing not to fit.
-            if isinstance(error, MemoryError) or "launch worker thread" in str(error):
-                raise LimitError("Memory ran out. Read part of the file, or free memory.") from None
-            raise DataError(f"The file is damaged ({error!r}). Get a new copy.") from None
+    try:
+        file = path.open("rb")
+    except OSError as error:
+        raise DataError(f"{error.strerror}. Check the path.") from None
+    try:
+        with file:
+            yield Source(file if file.seekable() else _drained(file), usual_member)
+    except CalamineError as error:
+        raise DataError(f"Can't open this workbook ({error}). Save the sheet as CSV.") from None
+    except (MemoryError, *_DAMAGE) as error:
+        # Under `ulimit -v`, a thread's stack may be the first thing not to fit.
+        if isinstance(error, MemoryError) or "launch worker thread" in str(error):
+            raise LimitError("Memory ran out. Read part of the file, or free memory.") from None
+        raise DataError(f"The file is damaged ({error!r}). Get a new copy.") from None
 
 
 def _drained(pipe: IO[bytes]) -> IO[bytes]:
@@ -86,25 +110,7 @@ def _drained(pipe: IO[bytes]) -> IO[bytes]:
     return kept
 
 
-def _unpacked(file: IO[bytes], usual_member: str) -> IO[bytes]:
-    file.seek(0)
-    start = file.read(8)
-    file.seek(0)
-    if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
-        try:
-            archive = zipfile.ZipFile(file)
-            return archive.open(_choose_member(archive.namelist(), usual_member))
-        except (RuntimeError, UnicodeError) as error:  # a password, or an unknown method
-            raise DataError(f"Can't open this zip ({error!r}). Unpack it yourself.") from None
-    for magic, unpack in _PACKINGS.items():
-        if re.match(magic, start):
-            return cast(IO[bytes], unpack(file))  # type: ignore[operator]
-    return file
-
-
 def _choose_member(names: list[str], usual_member: str) -> str:
-    if {"[Content_Types].xml", "content.xml"} & set(names):
-        raise DataError(_WORKBOOK)
     files = {name: PurePosixPath(name).name.lower() for name in names if not name.endswith("/")}
     data = [name for name, base in files.items() if not base.startswith((".", "readme", "licen"))]
     usual = [name for name in data if re.fullmatch(usual_member, files[name])]
@@ -114,13 +120,3 @@ def _choose_member(names: list[str], usual_member: str) -> str:
             "Unpack it and name one."
         )
     return candidates[0]
-
-
-def _refuse_other_formats(start: bytes) -> None:
-    if start.startswith(b"\xd0\xcf\x11\xe0"):
-        raise DataError(_WORKBOOK)
-    if start[257:263] in (b"ustar\0", b"ustar "):
-        raise DataError(
-            "This is a tar archive. Unpack it and name one file; for the Netflix Prize data, "
-            "use load_netflix."
-        )

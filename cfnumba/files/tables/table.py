@@ -1,77 +1,88 @@
-"""What every file format offers the readers: named columns of cells, with their line numbers."""
+"""What every file format offers the readers: columns of cells, with their line numbers."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from cfnumba.data.columns import Positions
+from cfnumba.data.ids import id_text
+from cfnumba.data.numbers import SAMPLE_ROWS
 
 Row = tuple[int, list[str]]
 """A line number and its cells."""
 
-SAMPLE_ROWS = 1000
 BATCH_ROWS = 100_000
 
 _SAMPLE_CELLS = 200_000
 
 
-class Table(ABC):
+class Layout(NamedTuple):
+    """Where the table is, in text or a sheet that may have titles above it."""
+
+    names: list[str] | None
+    width: int
+    first_line: int
+    open_ended: bool = False
+    """Whether the last cell may hold the separator without being quoted."""
+
+
+def as_text(value: Any) -> str:
+    if isinstance(value, str):
+        # JSON allows half a surrogate pair.
+        return value if value.isascii() else value.encode(errors="backslashreplace").decode()
+    if value is None or value != value:
+        return ""
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else id_text(value)
+
+
+@dataclass
+class Table:
     format: str
-    names: list[str]
+    header: list[str] | None
+    width: int
     most_rows: int
-    has_header = True
+    batches: Callable[[Sequence[int]], Iterator[pa.Table]]
+    """Runs of rows: the columns at some positions, and last the rows' numbers."""
+    unit: str = "Line"
+    """What those numbers count."""
+    text_of: Callable[[Any], str] = as_text
+    """What a cell stands for, once the format's own escapes are undone."""
     separator: str | None = None
     encoding: str | None = None
-    unit = "Line"
-    """What the numbers in a `Row` count."""
+    nested: set[str] = field(default_factory=set)
+    """The names of columns that hold lists or records."""
 
-    @abstractmethod
-    def rows(self) -> Iterator[Row]:
-        """Every row that is not blank, with a cell for each name."""
+    @property
+    def names(self) -> list[str]:
+        return list(map(str, range(self.width))) if self.header is None else self.header
 
-    def batches(self, columns: Positions) -> Iterator[pa.Table]:
-        """Runs of rows, with a column for each role and one named "line"."""
-        rows = self.rows()
-        while len(batch := to_batch(islice(rows, BATCH_ROWS), columns)):
-            yield batch
-
-    def text_of(self, cell: str) -> str:
-        """What a cell stands for, once the format's own escapes are undone."""
-        return cell
+    def rows(self, step: int = BATCH_ROWS) -> Iterator[Row]:
+        """Every row that is not blank, as text."""
+        for batch in self.batches(range(self.width)):
+            for start in range(0, len(batch), step):
+                columns = (column[start : start + step].to_pylist() for column in batch.columns)
+                for *values, line in zip(*columns, strict=True):
+                    if any(cells := list(map(self.text_of, values))):
+                        yield line, cells
 
     @cached_property
     def sample(self) -> pd.DataFrame:
         """The first rows, as text."""
-        n_rows = min(SAMPLE_ROWS, _SAMPLE_CELLS // max(len(self.names), 1) + 1)
-        cells = [cells for _, cells in islice(self.rows(), n_rows)]
-        return pd.DataFrame(
-            np.array(cells, object).reshape(len(cells), len(self.names)),
-            columns=self.names,
-            dtype=object,
-        )
+        n_rows = min(SAMPLE_ROWS, _SAMPLE_CELLS // max(self.width, 1) + 1)
+        rows = [cells for _, (_, cells) in zip(range(n_rows), self.rows(n_rows), strict=False)]
+        cells = np.array(rows, object).reshape(len(rows), self.width)
+        return pd.DataFrame(cells, columns=pd.Index(self.names, dtype=object), dtype=object)
 
 
-def cell_type(role: str) -> pa.DataType:
-    """Ids and ratings repeat, so each distinct one is kept, and later converted, only once."""
-    return pa.string() if role == "time" else pa.dictionary(pa.int32(), pa.string())
+def to_batch(columns: Iterable[Any], lines: Any) -> pa.Table:
+    arrays = [*columns, np.asarray(lines, dtype=np.uint32)]
+    return pa.table(arrays, names=list(map(str, range(len(arrays)))))
 
 
-def to_batch(rows: Iterable[Row], columns: Positions) -> pa.Table:
-    lines = []
-    kept: dict[int, list[str]] = {at: [] for at in columns.values()}
-    for line, cells in rows:
-        lines.append(line)
-        for at, column in kept.items():
-            column.append(cells[at])
-    batch = {role: pa.array(kept[at], cell_type(role)) for role, at in columns.items()}
-    return pa.table(batch | {"line": pa.array(lines, pa.uint32())})
-
-
-def quoted(value: str) -> str:
-    """A user's text for a message: short, and with no control character left live."""
-    return repr(value if len(value) <= 80 else value[:77] + "...")
+def from_rows(rows: Sequence[Row], wanted: Sequence[int]) -> pa.Table:
+    columns = (pa.array([cells[at] for _, cells in rows], pa.string()) for at in wanted)
+    return to_batch(columns, [line for line, _ in rows])

@@ -1,8 +1,10 @@
-"""Bytes to numbered lines of text, a block at a time."""
+"""Bytes to text, a block of whole lines at a time."""
 
+import codecs
 import io
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 import charset_normalizer
 import numpy as np
@@ -11,96 +13,78 @@ from cfnumba.errors import DataError, LimitError, ParameterError
 from cfnumba.files.tables.source import Source
 from cfnumba.progress import stage
 
-# Left free to choose, charset-normalizer misreads the MovieLens titles. The first that fits wins.
-ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 LONGEST_LINE = 4_000_000
 
-# A line inside a block is then within the limit. The first block is small, for quick samples.
-_FIRST_BLOCK, _BLOCK = 50_000, LONGEST_LINE
-_ENCODING_REMEDY = "Name the encoding with encoding= (--encoding), or save the file as UTF-8 CSV."
-_BOM = "\ufeff"
+# Blocks start small, for quick samples. A line inside one is always within the limit.
+_FIRST_BLOCK, _LAST_BLOCK = 131_072, 2_000_000
+_REMEDY = "Name the encoding with encoding= (--encoding), or save the file as UTF-8 CSV."
+# Accents come singly, and other scripts in runs. Shift JIS may put an ASCII byte second.
+_OTHER_SCRIPT = re.compile(rb"(?:[\x81-\x9f][\x40-\xfc]){2,}|[\x80-\xff]{3,}")
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
 
 
 class Text:
-    """A text file whose encoding and number of lines are known."""
+    """A text file whose encoding, size and number of lines are known. Lines end in \\n."""
 
     def __init__(self, source: Source, encoding: str | None) -> None:
         self._source = source
-        self.n_lines = 1
-        evidence = b""
+        self.n_lines, self.size, evidence = 1, 0, b""
         with stage("Scanning the file"):
             for chunk in source.chunks():
                 self.n_lines += _count(chunk, "\n") or _count(chunk, "\r")
-                if not evidence and not chunk.isascii():
-                    evidence = chunk
+                self.size += len(chunk)
+                evidence = evidence or (b"" if chunk.isascii() else chunk)
         self.encoding = encoding or _detect_encoding(evidence)
 
-    def from_start(self) -> "Cursor":
-        return Cursor(self._source, self.encoding)
+    def start(self, size: int = -1) -> str:
+        """The first characters, or all of them, however long the lines."""
+        with self._opened() as stream:
+            return self._checked(stream.read(size), 1)
 
+    def blocks(self, first_line: int = 1) -> Iterator[tuple[int, str]]:
+        """Runs of whole lines from `first_line` on, each with the number of its first."""
+        line, size = 1, _FIRST_BLOCK
+        with self._opened() as stream:
+            while block := stream.read(size):
+                unfinished = len(block) - block.rfind("\n") - 1
+                rest = stream.readline(LONGEST_LINE + 1).removesuffix("\n")
+                block = self._checked(f"{block}{rest}\n", line)
+                n_lines = _count(block.encode(errors="replace"), "\n")
+                if unfinished + len(rest) > LONGEST_LINE:
+                    raise LimitError(
+                        f"Line {line + n_lines - 1:,} is over the limit of {LONGEST_LINE:,} "
+                        "characters. Write one row to a line."
+                    )
+                if (n_above := max(first_line - line, 0)) < n_lines:
+                    yield line + n_above, block.split("\n", n_above)[-1]
+                line, size = line + n_lines, min(2 * size, _LAST_BLOCK)
 
-class Cursor:
-    """A place in the text, just before line number `line`. Lines come with their ends."""
-
-    def __init__(self, source: Source, encoding: str) -> None:
-        self.line = 1
-        self._encoding = encoding
+    @contextmanager
+    def _opened(self) -> Iterator[io.TextIOWrapper]:
         try:
-            self._stream = _Borrowed(source.rewound(), encoding, "surrogateescape", newline="")
+            stream = _Borrowed(self._source.rewound(), self.encoding, "surrogateescape")
         except LookupError:
-            raise ParameterError(f"{encoding!r} is not an encoding. Try utf-8 or cp1252.") from None
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(lambda: self._read(0), "")
-
-    def blocks(self) -> Iterator[tuple[int, str]]:
-        """Runs of whole lines, each with the number of its first."""
-        first_line, size = self.line, _FIRST_BLOCK
-        while block := self._read(size):
-            yield first_line, block
-            first_line, size = self.line, _BLOCK
-
-    def _read(self, size: int) -> str:
-        """`size` characters, and on to the end of the line."""
+            raise ParameterError(
+                f"{self.encoding!r} is no encoding. Try utf-8 or cp1252."
+            ) from None
         try:
-            text = self._stream.read(size)
-            unfinished = len(text) - max(text.rfind("\n"), text.rfind("\r")) - 1
-            rest = self._stream.readline(LONGEST_LINE + 2)
+            yield stream
         except UnicodeError:
-            raise self._not_text("") from None
-        if unfinished + len(rest.rstrip("\r\n")) > LONGEST_LINE:
-            raise LimitError(
-                f"Line {self.line + _count_lines(text):,} is over the limit of {LONGEST_LINE:,} "
-                "characters. Write one row to a line."
-            )
-        text += rest
-        if ("\0" in text or not text.isascii()) and (bad := _NOT_TEXT.search(text)):
-            raise self._not_text(text[: bad.start()])
-        if _BOM in text:  # Files that were joined have one each.
-            text = text.removeprefix(_BOM).replace("\n" + _BOM, "\n")
-        self.line += _count_lines(text)
-        return text
+            raise DataError(f"This is not {self.encoding} text. {_REMEDY}") from None
 
-    def _not_text(self, before: str) -> DataError:
-        line = self.line + _count_lines(before)
-        return DataError(f"Line {line:,} is not {self._encoding} text. {_ENCODING_REMEDY}")
+    def _checked(self, text: str, line: int) -> str:
+        if ("\0" in text or not text.isascii()) and (bad := _NOT_TEXT.search(text)):
+            line += text.count("\n", 0, bad.start())
+            raise DataError(f"Line {line:,} is not {self.encoding} text. {_REMEDY}")
+        # Files that were joined have a byte-order mark each.
+        return text.removeprefix("\ufeff").replace("\n\ufeff", "\n")
 
 
 class _Borrowed(io.TextIOWrapper):
-    """Leaves the bytes open for the next cursor."""
+    """Leaves the bytes open for the next reader."""
 
     def close(self) -> None:
         pass
-
-
-def lines_of(block: str) -> Iterator[str]:
-    return io.StringIO(block, newline="")
-
-
-def _count_lines(text: str) -> int:
-    bare_returns = text.count("\r") - text.count("\r\n") if "\r" in text else 0
-    return _count(text.encode(errors="replace"), "\n") + bare_returns
 
 
 def _count(data: bytes, character: str) -> int:
@@ -109,10 +93,18 @@ def _count(data: bytes, character: str) -> int:
 
 
 def _detect_encoding(evidence: bytes) -> str:
-    # Ids look like noise to a judge of prose, so no amount of it may rule an encoding out.
+    if evidence.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    # Left free to choose, charset-normalizer takes "Amélie" for Russian, and ids for noise.
+    runs, n_high = _OTHER_SCRIPT.findall(evidence), np.sum(np.frombuffer(evidence, np.uint8) > 127)
+    legacy = ["cp1251", "gb18030", "cp932"] if sum(map(len, runs)) > n_high / 2 else ["cp1252"]
+    cells = (cell for cell in re.split(rb'[\r\n\t,;"]+', evidence) if not cell.isascii())
     matches = charset_normalizer.from_bytes(
-        evidence, cp_isolation=ENCODINGS, threshold=float("inf"), preemptive_behaviour=False
+        b" ".join(dict.fromkeys(cells)),
+        cp_isolation=["utf_8", *legacy],
+        threshold=float("inf"),
+        preemptive_behaviour=False,
     )
-    if not matches:
-        raise DataError(f"This is not UTF-8, UTF-16 or Windows-1252 text. {_ENCODING_REMEDY}")
-    return min((match.encoding for match in matches), key=ENCODINGS.index).replace("_", "-")
+    if (best := matches.best()) is None:
+        raise DataError(f"This is not text in any usual encoding. {_REMEDY}")
+    return "utf-8" if any(match.encoding == "utf_8" for match in matches) else best.encoding

@@ -1,35 +1,49 @@
-"""`read_titles`: the names to show beside item ids."""
+"""Files about items: their titles, and lists of them."""
 
 import os
 import re
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Container
 
-from cfnumba.data.columns import listing, plain_name, role_of
+from cfnumba.data.column_names import listing, plain_name, role_of, usually_named
 from cfnumba.data.ids import id_text
+from cfnumba.data.numbers import is_number
+from cfnumba.data.values import quoted
 from cfnumba.errors import DataError, notify
 from cfnumba.files.tables.cells import typed_ids
-from cfnumba.files.tables.delimited import DelimitedTable
 from cfnumba.files.tables.formats import open_table
-from cfnumba.files.tables.numbers import is_number
-from cfnumba.files.tables.table import SAMPLE_ROWS, Row, Table, quoted
+from cfnumba.files.tables.layout import below_header, find_layout
+from cfnumba.files.tables.table import Layout, Row
 
-_USUAL_MEMBER = r"u\.item|(movies|movie_titles|titles|items)\.\w+"
+_USUAL_FILE = r"u\.item|(movies|movie_titles|titles|items)\.\w+"
+_MOST_ABOVE_A_HEADER = 10
 _YEAR = re.compile(r"(1[89]|20)\d\d|NULL|")
 
 
-def read_titles(path: str | os.PathLike[str]) -> dict[str, str]:
+def read_titles(path: str | os.PathLike[str], encoding: str | None = None) -> dict[str, str]:
     """Each item's title, by the text of its id.
 
-    The file has a header that names both columns, or starts with id and title (MovieLens), or
-    with id, year and title (Netflix).
+    Parameters
+    ----------
+    path : str or path
+        A table whose header names both columns, or that starts with id and title (MovieLens), or
+        with id, year and title (Netflix).
+    encoding : str, optional
+        Any of Python's.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     _ = (path := pathlib.Path(folder, "movies.dat")).write_text("1::Heat::Crime")
+    ...     cf.read_titles(path)
+    {'1': 'Heat'}
     """
     titles: dict[str, str] = {}
     n_renamed = 0
-    with open_table(path, _USUAL_MEMBER, header=False) as table:
-        rows, id_at, title_at = _locate(table)
-        for line, cells in rows:
-            item, title = id_text(table.text_of(cells[id_at])), table.text_of(cells[title_at])
+    with open_table(path, _USUAL_FILE, _titles_layout, encoding=encoding) as table:
+        id_at, title_at = _id_and_title(table.names)
+        for line, cells in table.rows():
+            item, title = id_text(cells[id_at]), cells[title_at]
             if title and not item:
                 raise DataError(f"{table.unit} {line:,} has no id for {quoted(title)}. Fill it in.")
             if title:
@@ -39,32 +53,59 @@ def read_titles(path: str | os.PathLike[str]) -> dict[str, str]:
             raise DataError("Found no titles. Each row needs an item's id and its title.")
     if n_renamed:
         notify(f"{os.fspath(path)}: {n_renamed:,} rows give an id a second title; kept the last.")
-    return dict(zip(map(str, typed_ids(list(titles))), titles.values(), strict=True))
+    ids = zip(typed_ids(list(titles)), titles.values(), strict=True)
+    return {str(item): title for item, title in ids if item is not None}
 
 
-def _locate(table: Table) -> tuple[Iterator[Row], int, int]:
-    """The rows, and the positions of the id and the title in them."""
-    if not isinstance(table, DelimitedTable):
-        return table.rows(), *_named_columns(table.names)
-    top = [cells for _, cells in islice(table.ragged_rows(), SAMPLE_ROWS)]
-    named = any(map(_is_id_name, top[0])) and not any(map(is_number, top[0]))
-    if named:
-        (id_at, title_at), width = _named_columns(top[0]), len(top[0])
+def read_items(path: str | os.PathLike[str], known: Container[str]) -> list[str]:
+    """The ids or names in a file, as typed: one on a line, or in a column under a header.
+
+    A first line that is `known`, such as "Wine", is no header.
+    """
+
+    def layout(rows: list[Row]) -> Layout:
+        for line, cells in rows[:_MOST_ABOVE_A_HEADER]:
+            if any(mark.join(cells) in known for mark in (",", ", ")):
+                break
+            if (at := _item_column(cells)) is not None:
+                return below_header((line, cells))._replace(open_ended=at == len(cells) - 1)
+        return Layout(["item"], 1, 1, open_ended=True)
+
+    with open_table(path, r"items\.\w+", layout, ["::", "\t", ";", "|", ","]) as table:
+        if (at := _item_column(table.names)) is None:
+            raise DataError(f"None of the columns ({listing(table.names)}) is named 'item'.")
+        return [cells[at] for _, cells in table.rows() if cells[at]]
+
+
+def _item_column(names: list[str]) -> int | None:
+    vague = [at for at, name in enumerate(names) if plain_name(name) in ("id", "name")]
+    return next(iter(usually_named(names, "item") + vague), None)
+
+
+def _titles_layout(rows: list[Row]) -> Layout:
+    first_line = find_layout(rows, header=None).first_line
+    above = [row for row in rows if row[0] < first_line][-1:]
+    top = [row for row in rows if row[0] >= first_line]
+    for line, cells in above + top[:1]:
+        if any(map(_is_id_name, cells)) and not any(map(is_number, cells)):
+            layout = below_header((line, cells))
+            break
     else:
-        width = max(min(map(len, top)), 2)
-        has_years = width > 2 and all(_YEAR.fullmatch(cells[1]) for cells in top)
-        id_at, title_at, width = (0, 2, 3) if has_years else (0, 1, width)
+        width = max(min((len(cells) for _, cells in top), default=2), 2)
+        has_years = width > 2 and all(_YEAR.fullmatch(cells[1]) for _, cells in top)
+        names = ["id", "year", "title"] if has_years else ["id", "title", *[""] * (width - 2)]
+        layout = Layout(names, len(names), find_layout(rows, header=False).first_line)
     # Netflix doesn't quote its titles, nor do people who type such a file.
-    rows = table.reshaped(width=width, open_ended=title_at == width - 1).rows()
-    return islice(rows, 1 if named else 0, None), id_at, title_at
+    return layout._replace(open_ended=_id_and_title(layout.names or [])[1] == layout.width - 1)
 
 
-def _named_columns(names: list[str]) -> tuple[int, int]:
+def _id_and_title(names: list[str]) -> tuple[int, int]:
     plain = list(map(plain_name, names))
     ids = [at for at, name in enumerate(names) if _is_id_name(name)]
     titles = [at for word in ("title", "name") for at, n in enumerate(plain) if n.endswith(word)]
     titles.sort(key=lambda at: plain[at] != "title")
     titles += ids[1:] if len(names) == 2 else []  # as in id,film
+    titles += [at for at, name in enumerate(plain) if name.endswith("description")]
     if not ids or not titles:
         raise DataError(f"Of the columns ({listing(names)}), name one id and one title.")
     return min(set(ids) - {titles[0]}, key=lambda at: (plain[at] == "id", at)), titles[0]
@@ -72,4 +113,5 @@ def _named_columns(names: list[str]) -> tuple[int, int]:
 
 def _is_id_name(name: str) -> bool:
     plain = plain_name(name)
-    return plain == "id" or (role_of(name) == "item" and not plain.endswith(("title", "name")))
+    is_words = plain.endswith(("title", "name", "description"))
+    return plain == "id" or (role_of(name) == "item" and not is_words)

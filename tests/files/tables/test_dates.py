@@ -2,9 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from cfnumba import DataError
-from cfnumba.files.tables import dates
-from tests.files.tables.helpers import parquet
+from cfnumba import DataError, Notice
+from cfnumba.data import dates
+from tests.files.tables.helpers import parquet, workbook
 
 MOMENTS = pd.to_datetime(["2020-03-04 17:30", "2021-12-25 09:05"]).as_unit("s")
 SECONDS = [1583343000, 1640423100]
@@ -22,7 +22,7 @@ def dated(times, name="date"):
         *("%Y/%m/%d", "%Y%m%d", "%Y%m%d%H%M%S", "%Y-%m-%d %I:%M %p"),
         *("%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y %H:%M", "%m/%d/%y %I:%M %p", "%d/%m/%Y, %H:%M:%S"),
         *("%d-%b-%y", "%d %B %Y", "%b %d, %Y", "%A, %B %d, %Y", "%a, %d %b %Y %H:%M:%S GMT"),
-        "%a %b %d %H:%M:%S %Y",
+        *("%a %b %d %H:%M:%S %Y", "%a %b %d %H:%M:%S +0000 %Y", "%d%m%Y", "%m%d%Y", "%Y%m%d%H%M"),
     ],
 )
 def test_unambiguous_spellings(read, spelling):
@@ -102,3 +102,55 @@ def test_day_numbers_under_another_name_are_not_taken_for_1970(read):
 def test_seconds_are_not_read_as_day_numbers(read):
     with pytest.raises(DataError, match="Line 2 has the time"):
         read(dated(SECONDS), date_format="spreadsheet")
+
+
+@pytest.mark.parametrize(
+    ("times", "dates"),
+    [
+        ([201911, 202002], ["2019-11", "2020-02"]),
+        ([991231, "000131"], ["1999-12-31", "2000-01-31"]),
+        ([1999, 2004], ["1999", "2004"]),
+        ([1022020, 25122019], ["2020-02-01", "2019-12-25"]),
+        (["20200304.0", "20211225.0"], ["2020-03-04", "2021-12-25"]),
+    ],
+)
+def test_dates_in_digits_alone(read, times, dates):
+    expected = np.array(dates, "datetime64[s]").astype(int).tolist()
+    assert read(dated(times)).seconds().tolist() == expected
+    assert read(dated(times * 5, name="timestamp")).seconds().tolist() == expected * 5
+
+
+@pytest.mark.parametrize(
+    "times", [[200304, 211205], [1022020, 3042020], [123456, 987654], [*SECONDS, *[10**12] * 3]]
+)
+def test_numbers_that_may_not_be_seconds_are_never_taken_for_them(read, times):
+    ratings = read(dated(times))
+    assert ratings.times is None
+    assert "--date-format" in ratings.time_problem
+
+
+@pytest.mark.parametrize("row", [0, 7, 250])
+def test_a_stray_zero_has_the_same_effect_wherever_it_is(read, row, monkeypatch):
+    monkeypatch.setattr(dates, "_BATCH", 100)
+    times = [20200301 + n % 28 for n in range(300)]
+    times[row] = 0
+    assert f"Line {row + 2} has the time '0'" in read(dated(times)).time_problem
+
+
+@pytest.mark.parametrize("name", ["order_date", "t_dat", "InvoiceDate", "When", "watched_on"])
+def test_any_one_column_of_dates_is_the_time(read, name):
+    content = f"user,item,rating,release_date,{name}\na,x,4,1999-01-01,2020-03-04\n"
+    assert read(content).seconds().tolist() == MIDNIGHTS[:1]
+
+
+def test_of_two_columns_of_dates_neither_is_guessed(read):
+    content = "user,item,rating,sent,came\na,x,4,2020-03-04,2021-12-25\n"
+    with pytest.warns(Notice, match="'sent' and 'came' could be the time"):
+        assert read(content).times is None
+    assert read(content, time="came").seconds().tolist() == MIDNIGHTS[1:]
+
+
+def test_a_workbook_has_dates_of_its_own(read):
+    rows = [(n, 1, 3, moment) for n, moment in enumerate(MOMENTS.to_pydatetime())]
+    content = workbook(Sheet=[["user", "item", "rating", "when"], *rows])
+    assert read(content).seconds().tolist() == SECONDS

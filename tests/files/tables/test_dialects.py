@@ -1,6 +1,7 @@
 """An ordinary file gives the same ratings as a clean one, with no options."""
 
 import bz2
+import json
 import lzma
 import os
 import threading
@@ -12,9 +13,11 @@ import pytest
 from cfnumba import DataError, Notice, ParameterError
 from cfnumba.files.tables import text
 from cfnumba.files.tables.ratings import inspect_ratings, read_ratings
-from tests.files.tables.helpers import gzipped, parquet, triples, zipped
+from tests.files.tables.helpers import gzipped, parquet, triples, workbook, zipped
 
 ROWS = [("Zoë", "Heat", 4.5), ("bo", "Up", 3), ("bo", "Heat", 1)]
+NAMES = ["user", "item", "rating"]
+RECORDS = [dict(zip(NAMES, row, strict=True)) for row in ROWS]
 BODY = "Zoë,Heat,4.5\nbo,Up,3\nbo,Heat,1\n"
 CLEAN = "user,item,rating\n" + BODY
 
@@ -53,13 +56,17 @@ SAME = {
     "zip": zipped({"d/": "", "d/mine.csv": CLEAN, "__MACOSX/._mine.csv": "", "README.txt": ""}),
     "zip of several": zipped({"movies.csv": "1,Up", "ratings.csv": CLEAN}),
     "parquet": pd.DataFrame(ROWS, columns=["user", "item", "rating"]).to_parquet(),
+    "workbook": workbook(Notes=[["Made in March"]], Data=[["Films"], [], NAMES, *ROWS]),
+    "workbook with a margin": workbook(Sheet1=[[None, *row] for row in [NAMES, *ROWS]]),
+    "json array": json.dumps(RECORDS),
+    "json array, indented and wrapped": json.dumps({"n": 3, "data": RECORDS}, indent=2),
     "json lines": pd.DataFrame(ROWS, columns=["reviewerID", "asin", "overall"]).to_json(
         orient="records", lines=True
     ),
 }
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore:.*The columns have no names")
 @pytest.mark.parametrize("name", SAME)
 def test_the_same_ratings(read, name):
     found = triples(read(SAME[name]))
@@ -71,7 +78,7 @@ def test_the_same_ratings_wherever_blocks_end(read, name, monkeypatch):
     whole = triples(read(SAME[name]))
     for size in 1, 13:
         monkeypatch.setattr(text, "_FIRST_BLOCK", size)
-        monkeypatch.setattr(text, "_BLOCK", size)
+        monkeypatch.setattr(text, "_LAST_BLOCK", size)
         assert triples(read(SAME[name])) == whole
 
 
@@ -124,7 +131,9 @@ def test_options_settle_the_dialect(read):
         {"date_format": "%Q"},
         {"scale": (5, 1)},
         {"duplicates": "sum"},
-        {"grid": True, "user": 0},
+        {"grid": True, "user": 0, "item": 1},
+        {"unrated": "none"},
+        {"event_weights": {"view": float("inf")}},
     ],
 )
 def test_a_bad_option_is_refused(read, options):
@@ -137,7 +146,7 @@ def test_typed_formats_keep_ids_exact_and_verbatim(read):
     lines = f'{{"user": {big}, "item": "\'=1"}}\n{{"user": 7.0, "item": 3, "rating": 2}}\n'
     table = parquet(user=[big, 7], item=pd.Categorical(["'=1", "3"]), rating=[None, 2])
     for content in lines, table:
-        with pytest.warns(Notice, match="1 of 2 rows have no rating"):
+        with pytest.warns(Notice, match="no rating in 1 "):
             assert triples(read(content)) == [(big, "'=1", None), (7, "3", 2)]
 
 

@@ -11,7 +11,7 @@ import pytest
 from cfnumba import Baseline, DataError, Notice
 from cfnumba.files.spreadsheet import escape_cell
 from cfnumba.files.tables.ratings import read_ratings
-from tests.files.tables.helpers import gzipped, parquet, triples, zipped
+from tests.files.tables.helpers import gzipped, parquet, triples, workbook, zipped
 
 HEADER = "user,item,rating\n"
 
@@ -19,7 +19,7 @@ HEADER = "user,item,rating\n"
 @pytest.mark.parametrize("empty", ["", " ", "NaN", "n/a", "NULL", "#N/A", '""'])
 @pytest.mark.parametrize("header", ["", HEADER])
 def test_an_empty_rating_is_an_implicit_pair(read, header, empty):
-    with pytest.warns(Notice, match="1 of 3 rows have no rating"):
+    with pytest.warns(Notice, match="no rating in 1 "):
         ratings = read(f"{header}a,x,4\na,y,{empty}\nb,y,3\n")
     assert triples(ratings) == [("a", "x", 4), ("a", "y", None), ("b", "y", 3)]
     assert np.isfinite(Baseline().fit(ratings).predict([("a", "y"), ("b", "x")])).all()
@@ -46,12 +46,12 @@ def test_line_numbers_count_titles_blanks_and_cells_over_lines(read, end, n_rows
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("a,x,4\n,y,3\n", "Line 2 has no user: '', 'y', '3'"),
+        ("a,x,4\n,y,3\n", "Line 2 has no user for its rating of 3"),
         (",y,3\na,x,4\n", "Line 1 has no user"),
-        ("a,,\nb,y,3\n", "Line 1 has no item"),
+        ("a,,2\nb,y,3\n", "Line 1 has no item"),
         ("a,x,4\nb, ,3\n", "Line 2 has no item"),
-        ('{"user": 1, "item": 2}\n{"item": 3}', "Line 2 has no user"),
-        (parquet(user=[1, None], item=[1, 2]), "Row 2 has no user"),
+        ('{"user": 1, "item": 2}\n{"item": 3, "stars": 1}', "Line 2 has no user"),
+        (parquet(user=[1, None], item=[1, 2], rating=3), "Row 2 has no user"),
         (parquet(user=[1], item=[1], rating=[np.inf]), "Row 1 has the rating 'inf'"),
         (parquet(user=[[1]], item=[1]), "'user' holds list.*--user-column"),
         (HEADER + "a,Heat, The,4\n", "Line 2 has 4 cells.*quote"),
@@ -60,13 +60,22 @@ def test_line_numbers_count_titles_blanks_and_cells_over_lines(read, end, n_rows
         (HEADER + "1,1,4\n2,1,4\nGrand Total,2,8\n", "Line 4 seems to hold totals"),
         ("a;x;1,200\nb;x;300\n", "Line 1 .*'1,200'.*thousands"),
         ("a;x;1.200\nb;x;2,5\n", "Line 1 .*'1.200'.*thousands"),
+        ("user;item;plays\na;x;1.200\nb;x;9\n", "Line 2 .*'1.200'.*thousands"),
+        ("a;x;1.200\nb;x;950\n", "Line 1 .*'1.200'.*thousands"),
+        ("a\tx\t1.200\nb\tx\t950\n", "Line 1 .*'1.200'.*thousands"),
+        *((f"{HEADER}1,1,4\n{no},1,3\n", "Line 3 has no user") for no in ("NULL", "NaN", "#N/A")),
+        (workbook(a=[[1, 2, 3]], b=[[4, 5, 6]]), "2 sheets"),
+        ('[{"user": 1, "item": 2}, 3]', "Record 2 is not a JSON object"),
+        ('[{"user": 1, "item": 2},', "not JSON"),
+        ('{"user": 1, "items": [2, 3]}', "'items' holds lists"),
+        ("%%MatrixMarket matrix coordinate real general\n2 2 1\n3 1 4\n", "Matrix Market"),
         ("who,what,grade\na,x,4\n", "no user or item.*'who'.*--user-column"),
         ("user,item,grade\na,x,4\n", "'grade' holds numbers.*--rating-column"),
         ("user,item,stars,score\na,x,4,9\n", "'stars' and 'score'.*--rating-column"),
         ("a:x:4\nb:y:3\n", "Line 1 is one cell.*--separator"),
         (HEADER, "no data"),
         ("\n\n", "empty"),
-        (b"a,\x81\x8d,4\n", "--encoding"),
+        (b"a,\x81,4\n", "--encoding"),
         ("a,x,4\n".encode("utf-16-le"), "Line 1 .*--encoding"),
         ('{"user": 1, "item": 2}\n{"user": 1,', "Line 2 is not a JSON object"),
         ("123:\n5,4,2005-01-01\n", "load_netflix"),
@@ -157,7 +166,7 @@ def test_escaped_ids_come_back(read):
 
 @pytest.mark.parametrize("content", ["a,x\nb,y\n", "user,item,note\na,x,hi\nb,y,\n"])
 def test_a_click_log(read, content):
-    with pytest.warns(Notice, match="2 of 2 rows have no rating"):
+    with pytest.warns(Notice, match="click log"):
         assert triples(read(content)) == [("a", "x", None), ("b", "y", None)]
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from cfnumba import DataError
-from cfnumba.files.tables.items import read_items
+from cfnumba.files.tables.titles import read_items
 from tests.files.tables.helpers import gzipped
 
 ITEMS = ["Amélie", "Up, Up and Away", "007", "=1+1"]

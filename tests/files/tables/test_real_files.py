@@ -24,6 +24,19 @@ def test_ratings(real_data, name, counts, scale, timed):
     assert (ratings.times is not None) == timed
 
 
+@pytest.mark.parametrize(
+    ("name", "n_rows"),
+    [
+        ("gowalla/train.txt", 810_128),
+        ("yelp2018/test.txt", 324_147),
+        ("ml-1m-clicks/test.txt", 99_455),
+    ],
+)
+def test_lists_of_items(real_data, name, n_rows):
+    log = read_ratings(real_data / name)
+    assert (log.n_implicit, log.n_ratings, log.weights) == (n_rows, 0, None)
+
+
 @pytest.mark.parametrize("fold", range(1, 6))
 def test_folds(real_data, fold):
     parts = [read_ratings(real_data / f"ml-100k/u{fold}.{part}") for part in ("base", "test")]

@@ -47,3 +47,21 @@ def test_a_second_title_is_reported(write):
 def test_the_cause_is_named(write, content, message):
     with pytest.raises(DataError, match=message):
         read_titles(write(content))
+
+
+@pytest.mark.parametrize(
+    ("encoding", "titles"),
+    [
+        ("cp1251", ["Ирония судьбы", "Сталкер", "Брат 2"]),
+        ("gb18030", ["霸王别姬", "卧虎藏龙", "活着"]),
+        ("cp932", ["七人の侍", "となりのトトロ", "アキラ"]),
+        ("cp1252", ["Coração", "“Ça”", "Amélie"]),
+    ],
+)
+def test_titles_from_a_spreadsheet_in_another_script(write, encoding, titles):
+    content = "".join(f"{n},{title}\n" for n, title in enumerate(titles)).encode(encoding)
+    assert list(read_titles(write(content)).values()) == titles
+
+
+def test_any_other_encoding_can_be_named(write):
+    assert read_titles(write("1,Łódź".encode("cp1250")), encoding="cp1250") == {"1": "Łódź"}

@@ -1,0 +1,131 @@
+"""What people call their columns."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import Any
+
+from cfnumba.errors import DataError
+
+_USER = (
+    "(user|customer|cust|reviewer|rater|member|visitor|viewer|reader|client|account|person|buyer"
+    "|shopper|household|listener|player|respondent)"
+)
+_ITEM = (
+    "(item|movie|film|product|book|anime|song|track|artist|album|game|joke|recipe|business"
+    "|restaurant|place|venue|hotel|video|show|article|course|beer|wine|app)"
+)
+_DEED = "(rating|review|order|invoice|purchase|transaction|event|click|watch)"
+_TITLE = f"{_ITEM}(name|title|description)|title"
+
+# Each role's names, best first: `movieId` beats `title`, and `rating` beats `score`.
+_USUAL_NAMES = {
+    "user": [
+        "userid",
+        "user",
+        f"{_USER}(ids?|idx|no|number|key)|id{_USER}|uid",
+        f"{_USER}|users",
+        f"{_USER}name",
+        ".*(userid|steamid|username|profilename)",
+    ],
+    "item": [
+        "itemid",
+        "item",
+        f"{_ITEM}(ids?|idx|no|number|code|key)|id{_ITEM}|iid|asin|isbn|sku|stockcode",
+        f"{_ITEM}|items|parentasin|isbn13|imdbid|gmapid",
+        f"{_ITEM}{_ITEM}id",
+        _TITLE,
+    ],
+    "rating": [
+        "rating|(user|my|your)rating",
+        "(user|my|your)score",
+        f"({_ITEM}|reviews?|star|overall)(rating|score)|ratings|ratingval(ue)?|stars?|score|rate"
+        "|(review)?overall",
+        "feedback",
+    ],
+    "time": [
+        *("timestamp", "unix(timestamp|reviewtime|time)", "epoch|ts", "datetime", "date", "time"),
+        *("rated(at|on)|daterated", "created(at)?", f"{_DEED}date", f"{_DEED}time(stamp)?"),
+        *("timestampms", "updatedat"),
+    ],
+    "weight": [
+        "(order(ed)?|product|item|purchase)?(quantity|qty)(ordered|sold)?|units",
+        "(n|num|total)?(play|listen|view|click|purchase|visit|scrobble)(s|counts?|cnt)"
+        "|count|cnt|freq|frequency",
+        "weight",
+        "playtime(forever)?|hours(played)?|(is)?click(ed)?|purchased",
+    ],
+    "event": ["(event|action|behaviou?r|interaction|activity)(type|name)?|transactiontype"],
+    # What tells two items of one title apart.
+    "edition": ["(release|movie|film|originalpublication)?year", "authors?|artist(name)?"],
+}
+_MOST_LISTED = 12
+
+
+@lru_cache(1024, typed=True)
+def plain_name(name: object) -> str:
+    """A column's name without case, punctuation, or a note such as "(1-5)" or ":token"."""
+    text = unicodedata.normalize("NFKC", str(name)).casefold()
+    return re.sub(r"(?<=.)[(\[:].*|[\W_]", "", text)
+
+
+_ANY_NAME = {role: re.compile("|".join(tiers)) for role, tiers in _USUAL_NAMES.items()}
+
+
+def role_of(name: object) -> str | None:
+    plain = plain_name(name)
+    return next((role for role, names in _ANY_NAME.items() if names.fullmatch(plain)), None)
+
+
+def is_title(name: object) -> bool:
+    """Whether a column of this name may hold items' titles rather than their ids."""
+    return re.fullmatch(f"{_TITLE}|{_ITEM}|name", plain_name(name)) is not None
+
+
+def are_numbered(names: Iterable[Any]) -> bool:
+    """Whether these are the names that pandas or polars gives to columns that have none."""
+    texts = list(map(str, names))
+    forms = ("", 0), ("column_", 0), ("column_", 1)
+    return any(
+        texts == [f"{word}{first + at}" for at in range(len(texts))] for word, first in forms
+    )
+
+
+def usually_named(names: Sequence[Any], role: str, taken: Iterable[int] = ()) -> list[int]:
+    """The positions, other than those `taken`, that have the best of the role's usual names."""
+    free = sorted(set(range(len(names))) - set(taken))
+    tiers = (
+        [at for at in free if re.fullmatch(t, plain_name(names[at]))] for t in _USUAL_NAMES[role]
+    )
+    return next(filter(None, tiers), [])
+
+
+def locate(names: Sequence[Any], role: str, column: str | int) -> int | None:
+    """The position of a column that the user chose, or None for "none"."""
+    plain = plain_name(column) if isinstance(column, str) and not column.startswith("-") else ""
+    for matches in (
+        [at for at, name in enumerate(names) if name == column],
+        [at for at, name in enumerate(names) if plain and plain_name(name) == plain],
+        [at for at in range(len(names)) if str(at) == str(column)],
+    ):
+        if len(matches) == 1:
+            return matches[0]
+    if plain == "none":
+        return None
+    raise DataError(
+        f"{column!r} does not pick out one of the columns ({listing(names)}). "
+        f"Give {option(role)} one of these names or positions."
+    )
+
+
+def option(role: str, column: str | int | None = None) -> str:
+    """How to choose a role's column, in Python and in the shell."""
+    if column is None:
+        return f"{role}= (--{role}-column)"
+    return f"{role}={column!r} (--{role}-column {column})"
+
+
+def listing(names: Sequence[Any]) -> str:
+    shown = ", ".join(f"{at}: {str(name)[:40]!r}" for at, name in enumerate(names[:_MOST_LISTED]))
+    return shown + (", ..." if len(names) > _MOST_LISTED else "")

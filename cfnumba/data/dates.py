@@ -1,0 +1,191 @@
+"""A column of times as people write them, to seconds since 1970. It is all read in one way."""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cfnumba.arrays import Doubles, Flags
+from cfnumba.data.column_names import plain_name
+from cfnumba.data.date_formats import (
+    CLOCKS,
+    DIGITS_ONLY,
+    EPOCH,
+    ISO,
+    SPREADSHEET,
+    UTC_SUFFIX,
+    formats_of,
+)
+from cfnumba.data.numbers import MISSING, SAMPLE_ROWS
+from cfnumba.data.times import LARGEST_SECONDS, SECONDS_PER_DAY
+from cfnumba.data.values import ENOUGH_TO_JUDGE, Place, quoted
+from cfnumba.errors import DataError, ParameterError
+from cfnumba.progress import batches
+
+Parser = Callable[[pa.Array], Doubles]
+"""Gives seconds, or NaN for a time that doesn't fit its format."""
+
+# A spreadsheet counts days from 1899. These are 1954, 1970 and 2064.
+_FIRST_SERIAL, _SERIAL_OF_1970, _LAST_SERIAL = 20_000, 25_569, 60_000
+_YEAR_1900, _YEAR_1973, _YEAR_2100 = -2_208_988_800, 1e8, 4_102_444_800
+_ZONE = r":\d\d(?:[.,]\d+)? ?(?:Z|[+-]\d\d(?::?\d\d)?)$"
+_REMEDY = "date_format= (--date-format)"
+_BATCH = 100_000
+
+
+def check_date_format(date_format: str) -> None:
+    try:
+        _parser(date_format, np.ones(1))(pa.array(["1"]))
+    except (ValueError, TypeError, re.error) as error:
+        raise ParameterError(
+            f"{date_format!r} is not a date format ({error}). Write it as in '%d/%m/%Y'."
+        ) from None
+
+
+def read_times(column: Any, date_format: str | None, place: Place) -> Doubles:
+    """Seconds, or NaN for no time. One format must fit every row, and no other may differ."""
+    times = pd.Series(column).infer_objects()
+    if times.dtype.kind == "M":
+        return _seconds(pd.to_datetime(times, utc=True))
+    cells = _to_arrow(times)
+    if not len(sample := _sample(cells)):
+        return np.full(len(cells), np.nan)
+    numbers = _numbers(sample)
+    formats = [date_format] if date_format else _formats(sample, numbers, times.name)
+    readings = {each: (_parser(each, numbers), np.empty(len(cells))) for each in formats}
+    for rows in batches("Reading times", len(cells), _BATCH):
+        batch, misfit = cells[rows].combine_chunks(), 0
+        for each, (parse, seconds) in list(readings.items()):
+            seconds[rows] = parse(batch)
+            unread = ~(np.abs(seconds[rows]) < LARGEST_SECONDS)
+            if unread.any() and (unread := unread & _present(batch)).any():
+                misfit = max(misfit, rows.start + int(unread.argmax()))
+                del readings[each]
+        if not readings:
+            raise DataError(
+                f"{place(misfit)} has the time {quoted(cells[misfit].as_py())}, which is not a "
+                f"date in the column's format. Correct it, or give the format with {_REMEDY}."
+            )
+    (first, (_, seconds)), *rivals = readings.items()
+    for rival, (_, other) in rivals:
+        if (differs := np.abs(seconds - other) > 0).any():
+            row = int(differs.argmax())
+            raise DataError(
+                f"{place(row)} has the date {quoted(cells[row].as_py())}, and every row fits both "
+                f"{first!r} and {rival!r}. Choose one with {_REMEDY}."
+            )
+    return seconds
+
+
+def _to_arrow(times: pd.Series) -> pa.ChunkedArray:
+    """As numbers or as text."""
+    if times.dtype.kind not in "iufU":
+        times = times.astype(object).map(str, na_action="ignore")
+    cells = pa.array(times, pa.string() if times.dtype.kind == "O" else None, from_pandas=True)
+    return cells if isinstance(cells, pa.ChunkedArray) else pa.chunked_array([cells])
+
+
+def _sample(cells: pa.ChunkedArray) -> pa.Array:
+    """Times from all over the column, so that no one part of it decides its format."""
+    runs = range(0, len(cells), max(len(cells) // 20, SAMPLE_ROWS // 20))
+    for size in SAMPLE_ROWS // 20, runs.step:
+        parts = [cells[start : start + size].combine_chunks() for start in runs]
+        if any(map(len, parts := [part.filter(_present(part)) for part in parts])):
+            return pa.concat_arrays(parts)[:SAMPLE_ROWS]
+    return cells[:0].combine_chunks()
+
+
+def _formats(sample: pa.Array, numbers: Doubles, name: Any) -> list[str]:
+    """The formats that the column could have. Only a named one can hold a spreadsheet's days."""
+    if np.isnan(numbers).mean() > 0.5:
+        return formats_of(str(sample[int(np.isnan(numbers).argmax())]).strip())
+    is_date, middle = "date" in plain_name(name), _middle(numbers)
+    if name is not None and _FIRST_SERIAL < np.nanmin(numbers) <= np.nanmax(numbers) < _LAST_SERIAL:
+        return [SPREADSHEET] if is_date else [SPREADSHEET, EPOCH]
+    n_digits = (len(str(int(middle))) + 1) // 2 * 2  # A number loses its leading 0.
+    # Short numbers often pass for dates by chance, so it takes more of them.
+    enough = 0.5 if n_digits >= 8 or is_date else max(0.9, ENOUGH_TO_JUDGE / len(sample))
+    formats = [each for each in DIGITS_ONLY.get(n_digits, []) if _share(sample, each) >= enough]
+    return formats or [ISO if is_date and 1000 <= middle < _YEAR_1973 else EPOCH]
+
+
+def _share(sample: pa.Array, date_format: str) -> float:
+    seconds = _from_text(sample, date_format)
+    return float(np.mean((seconds >= _YEAR_1900) & (seconds < _YEAR_2100)))
+
+
+def _middle(numbers: Doubles) -> float:
+    sizes = np.sort(np.abs(numbers[np.isfinite(numbers) & (numbers != 0)]))
+    return float(sizes[len(sizes) // 2]) if len(sizes) else 0.0
+
+
+def _parser(date_format: str, numbers: Doubles) -> Parser:
+    if date_format == SPREADSHEET:
+        return lambda cells: np.round((_numbers(cells) - _SERIAL_OF_1970) * SECONDS_PER_DAY)
+    if date_format != EPOCH:
+        return partial(_from_text, date_format=date_format)
+    per_second = 1.0
+    while _middle(numbers) / per_second >= LARGEST_SECONDS:
+        per_second *= 1000
+    return partial(_from_epoch, per_second=per_second)
+
+
+def _from_epoch(cells: pa.Array, per_second: float) -> Doubles:
+    seconds = _numbers(cells) / per_second
+    if per_second > 1:
+        seconds[(seconds > 0) & (seconds < _YEAR_1973 / 10)] = np.nan  # in a coarser unit
+    return np.floor(seconds + 1e-6)  # Nanoseconds lose their last digits in a float.
+
+
+def _from_text(cells: pa.Array, date_format: str) -> Doubles:
+    encoded = cells.dictionary_encode(null_encoding="encode")
+    distinct = encoded.dictionary
+    if pa.types.is_floating(distinct.type):
+        distinct = pa.array([f"{number:.0f}" for number in np.floor(_numbers(distinct))])
+    texts = pc.utf8_trim_whitespace(distinct.cast(pa.string()).fill_null("")).to_pandas()
+    if "%Z" not in date_format:
+        texts = texts.str.replace(UTC_SUFFIX, "", regex=True)
+    # pandas would read "now" and "today" off the clock.
+    unread = texts.str.contains(r"\d").to_numpy(dtype=bool, copy=True)
+    for n_digits in (n for n, formats in DIGITS_ONLY.items() if date_format in formats):
+        texts = texts.str.removesuffix(".0").str.zfill(n_digits)
+    # pandas 2 lends one row's zone to the next, so those with a zone are read apart.
+    zoned = texts.str.contains(_ZONE).to_numpy(dtype=bool)
+    seconds = np.full(len(texts), np.nan)
+    for clock in [""] if date_format == ISO or re.search("%[HIXc]", date_format) else CLOCKS:
+        for rows in filter(np.any, (unread & zoned, unread & ~zoned)):
+            moments = pd.to_datetime(
+                texts[rows], format=date_format + clock, utc=True, errors="coerce"
+            )
+            seconds[rows] = _seconds(moments)
+        unread &= np.isnan(seconds)
+    return seconds[encoded.indices.to_numpy()]
+
+
+def _seconds(moments: pd.Series) -> Doubles:
+    whole = moments.dt.tz_localize(None).to_numpy().astype("datetime64[s]")
+    return np.where(np.isnat(whole), np.nan, whole.astype(np.int64))
+
+
+def _numbers(cells: pa.Array) -> Doubles:
+    if pa.types.is_string(cells.type):
+        with suppress(pa.ArrowInvalid):
+            cells = cells.cast(pa.int64())
+    if pa.types.is_string(cells.type):
+        points = pc.replace_substring(pc.utf8_trim_whitespace(cells), ",", ".").to_pandas()
+        return pd.to_numeric(points, errors="coerce").to_numpy(np.float64, na_value=np.nan)
+    return cells.to_numpy(zero_copy_only=False).astype(np.float64)
+
+
+def _present(cells: pa.Array) -> Flags:
+    present = pc.invert(cells.is_null(nan_is_null=True))
+    if pa.types.is_string(cells.type):
+        plain = pc.ascii_lower(pc.utf8_trim_whitespace(cells))
+        present = pc.and_not(present, pc.is_in(plain, pa.array(list(MISSING))))
+    return present.to_numpy(zero_copy_only=False)

@@ -1,0 +1,102 @@
+"""Signs that a table which could be read would be misread."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from cfnumba.arrays import Doubles
+from cfnumba.data.column_names import plain_name, role_of
+from cfnumba.data.date_formats import DATE
+from cfnumba.data.numbers import SAMPLE_ROWS, first_cells, is_number, to_numbers
+from cfnumba.data.values import ENOUGH_TO_JUDGE, MOST_POINTS, MOST_STARS
+from cfnumba.errors import DataError
+
+_YEAR_1973 = 1e8
+_TOTAL = re.compile(r"(?i)(grand |sub)?totals?( ?[(:].*)?|(sum|average|avg|mean|count):?")
+_MARK = re.compile(
+    r"(?i)[\d.,]+ ?(/ ?(5|10|100)|%|stars?)|[*★☆⭐½]+|(dis)?liked?|thumbs.?(up|down)"
+)
+_TRUTH = re.compile("(?i)true|false")
+
+# Words in the names of columns.
+_OPINION = re.compile("rating|score|stars|grade|like|recommend|vote|label")
+_OF_A_LOG = re.compile("order|invoice|price|transaction|cart|basket|purchase|sales|session")
+_NO_OPINION = re.compile(
+    f"{_OF_A_LOG.pattern}|amount|cost|revenue|discount|categor|^(index.*|row|level.|age)$|id$|code$"
+)
+
+
+def refuse_totals(label: object, place: str) -> None:
+    """For the last row or column, whose totals would pass for one more user or item."""
+    if _TOTAL.fullmatch(str(label)):
+        raise DataError(
+            f"{place} seems to hold totals, under {label!r}. Remove them; or, if that is a real "
+            "id, move it so that it does not come last."
+        )
+
+
+def unnamed_ratings(sample: pd.DataFrame, found: dict[str, int]) -> int | None:
+    """A column that may hold ratings under an unusual name, which must not pass for clicks."""
+    names = list(map(plain_name, sample.columns))
+    is_log = bool({"weight", "event"} & found.keys()) or any(map(_OF_A_LOG.search, names))
+    for at, name in enumerate(names):
+        opinion = _OPINION.search(name) and not name.endswith("id")
+        is_index = at == 0 and name in ("", "unnamed")
+        known = at in found.values() or is_index or role_of(name) or _NO_OPINION.search(name)
+        if known and not opinion and at != found.get("event"):
+            continue
+        cells = first_cells(sample, at)
+        numbers = to_numbers(cells)
+        suspects = sum(map(bool, map(_MARK.fullmatch, cells))) if not known else 0
+        if at == found.get("event"):
+            suspects = len(cells) * ("dislike" in map(str.lower, cells))
+        elif opinion or not is_log or (_is_like_stars(numbers) and len(set(cells)) > 2):
+            suspects += sum(is_number(cell) or bool(_TRUTH.fullmatch(cell)) for cell in cells)
+        if cells and suspects >= len(cells) / 2:
+            return at
+    return None
+
+
+def sign_of_another_order(sample: pd.DataFrame, guessed: dict[str, int]) -> str | None:
+    """Why the columns that were `guessed` from their positions may be something else."""
+    cells = {at: first_cells(sample, at) for at in guessed.values()}
+    numbers = {at: to_numbers(column) for at, column in cells.items()}
+    stars = [at for at in numbers if _is_like_stars(numbers[at])]
+    for role, at in guessed.items():
+        n_cells, known = len(cells[at]), numbers[at][~np.isnan(numbers[at])]
+        if role in ("user", "item") and at in stars and (known % 1 > 0).any():
+            return f"column {at} holds fractions"
+        if role != "time" and n_cells and all(map(DATE.match, cells[at])):
+            return f"column {at} holds dates"
+        if role == "rating" and n_cells > 1 and len(known) == 0:
+            return f"column {at} holds no numbers"
+        if role == "rating" and len(known) and known.min() >= _YEAR_1973:
+            return f"column {at} looks like times or ids"
+        if role == "time" and n_cells:
+            is_text = len(known) == 0 and not any(map(DATE.match, cells[at]))
+            if is_text or (at in stars and n_cells >= ENOUGH_TO_JUDGE):
+                return f"column {at} holds no times"
+    if {"user", "item", "rating"} <= guessed.keys() and len(ratings := numbers[2]):
+        if 3 in stars and len(numbers[0]) >= 5 and (np.diff(numbers[0]) == 1).all():
+            return "column 0 counts the rows"
+        for at in stars if np.median(ratings) > MOST_STARS else ():
+            if at == 3 or ratings.min() > MOST_POINTS or _is_unlike_ids(sample, at, numbers[at]):
+                return f"column {at} looks more like ratings than column 2 does"
+    return None
+
+
+def _is_unlike_ids(sample: pd.DataFrame, at: int, numbers: Doubles) -> bool:
+    """Ratings taken for ids make pairs repeat. A handful of real ids are sorted, or much used."""
+
+    def n_distinct(*columns: int) -> int:
+        return len(sample.iloc[:SAMPLE_ROWS, list(columns)].drop_duplicates())
+
+    is_sparse = n_distinct(0, 1) < 0.5 * n_distinct(0) * n_distinct(1)
+    repeats = n_distinct(0, 1) < 0.9 * n_distinct(1 - at, 2)
+    return repeats or (is_sparse and bool((np.diff(numbers) < 0).any()))
+
+
+def _is_like_stars(numbers: Doubles) -> bool:
+    known = numbers[~np.isnan(numbers)]
+    return len(known) > 0 and 0 <= known.min() < known.max() <= MOST_STARS

@@ -1,0 +1,61 @@
+"""What the user says about a table of ratings, be it a file or a frame."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from cfnumba.checks import Finite, check_value
+from cfnumba.data.dates import check_date_format
+from cfnumba.data.duplicates import Duplicates, check_policy
+from cfnumba.data.values import Scale, check_scale
+from cfnumba.errors import ParameterError
+
+Column = str | int
+"""A name, a position counting from 0, or "none" to say that there is no such column."""
+
+
+@dataclass(kw_only=True)
+class Options:
+    """As `read_ratings` describes them. They are checked before any work."""
+
+    user: Column | None = None
+    item: Column | None = None
+    rating: Column | None = None
+    time: Column | None = None
+    weight: Column | None = None
+    event_weights: Mapping[str, float] | None = None
+    unrated: float | None = None
+    date_format: str | None = None
+    grid: bool = False
+    scale: Scale | None = None
+    duplicates: Duplicates = "last"
+
+    def __post_init__(self) -> None:
+        check_policy(self.duplicates)
+        if self.unrated is not None:
+            check_value("Ratings", "unrated", self.unrated, Finite)
+        if self.event_weights is not None:
+            check_value("Ratings", "event_weights", self.event_weights, Mapping)
+            for event, weight in self.event_weights.items():
+                check_value("event_weights", event, weight, Finite)
+        if self.scale is not None:
+            self.scale = check_scale(self.scale)
+        if self.date_format is not None:
+            check_date_format(self.date_format)
+        if self.grid and (self.weighs or {"user", "item"} <= self.chosen.keys()):
+            raise ParameterError("A grid takes either user= or item=, and has no weights.")
+
+    @property
+    def chosen(self) -> dict[str, Column]:
+        """The columns that the user picked, by role."""
+        roles = "user", "item", "rating", "time", "weight"
+        return {role: column for role in roles if (column := getattr(self, role)) is not None}
+
+    @property
+    def weighs(self) -> bool:
+        """Whether weights were asked for."""
+        return bool(self.event_weights) or str(self.weight).lower() != "none"
+
+    @property
+    def pairs_only(self) -> bool:
+        """Whether the rows are pairs to predict or score, of which none may be left out."""
+        return self.duplicates == "keep"
