@@ -10,6 +10,7 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -18,6 +19,7 @@ from sklearn.base import clone
 
 import cfnumba as cf
 from cfnumba.arrays import Doubles, Flags
+from cfnumba.models.koren.driver import schedule
 from experiments.pages import write_page
 from experiments.peers.against_surprise import testset_of, trainset_of
 from experiments.peers.race import Split
@@ -25,7 +27,6 @@ from experiments.peers.race import Split
 PAGE = Path(__file__).parents[1] / "docs" / "surprise.md"
 N_SEEDS = 5
 SAME = 1e-4
-USUAL_START = "Ours, with biases that start from `Baseline()`"
 
 _BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 _RECIPE = re.compile(r"^# (\w+\(.*\))\n(cf\..*)$", re.MULTILINE)
@@ -178,11 +179,13 @@ def over_seeds(fold: Fold, theirs: Any, ours: cf.Model) -> dict[str, object]:
         "Ours": spread(fold.rmse(found)),
         "Mean gap": np.abs(found[:N_SEEDS] - expected).mean(),
         "Mean gap between Surprise's own seeds": np.abs(np.diff(expected, axis=0)).mean(),
-        USUAL_START: "",
     }
     if isinstance(theirs, surprise.SVD | surprise.SVDpp) and getattr(theirs, "biased", True):
-        usual_start = clone(ours).set_params(baseline=None)
-        row[USUAL_START] = spread(fold.rmse(our_seeds(fold, usual_start)))
+        usual_start = our_seeds(fold, clone(ours).set_params(baseline=None))
+        row["Ours, with biases from `Baseline()`"] = spread(fold.rmse(usual_start))
+    if isinstance(theirs, surprise.SVDpp):
+        with patch.object(schedule, "WAVE_SIZE_WITH_SUMS", 1):
+            row["Ours, one user at a time"] = spread(fold.rmse(our_seeds(fold, ours)))
     return row
 
 
@@ -218,7 +221,7 @@ def main(words: list[str]) -> None:
         pd.DataFrame(exact),
         "## Over random seeds",
         f"The mean and its standard error, over {N_SEEDS} of Surprise's seeds and "
-        f"{4 * N_SEEDS} of ours.",
+        f"{4 * N_SEEDS} of ours. The last two columns change one thing in our recipe.",
         pd.DataFrame(random),
     )
 
