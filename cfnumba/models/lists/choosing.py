@@ -138,7 +138,7 @@ def _with_setting(model: ListModel, dial: Dial, value: float) -> ListModel:
 
 class Weighting(NamedTuple):
     weights: Doubles
-    """They add up to 1. A model that would add little gets 0."""
+    """They add up to 1. A model that would add little gets 0, but for the first."""
     popularity_weight: float
     ndcg: float
 
@@ -159,6 +159,7 @@ def weigh(models: list[ListModel], cut: Cut) -> Weighting:
     ranked = grid[np.argsort([-ndcg(each) for each in grid], kind="stable")]
     chosen = ranked[: int(np.ceil(_BEST_SHARE * len(grid)))].mean(axis=0)
     weights = chosen[:-1]
+    weights[0] = max(weights[0], _LEAST_WEIGHT)
     weights[weights < _LEAST_WEIGHT] = 0
     weights /= weights.sum()
     return Weighting(weights, float(chosen[-1]), ndcg(chosen))

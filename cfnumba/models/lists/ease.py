@@ -4,7 +4,7 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from cfnumba.arrays import Floats
+from cfnumba.arrays import Codes, Floats
 from cfnumba.errors import ParameterError
 from cfnumba.jit.sparse import Indices, Rows
 from cfnumba.memory import require_memory
@@ -129,6 +129,11 @@ class EASE(LinearListModel):
             return self.weights_[sources, item]
         _, users, values = some_rows(self._stored, slice(item, item + 1))
         return (self.weights_[np.ix_(sources, users)] * values).sum(axis=1) * (sources != item)
+
+    def _similar_items(self, items: Codes) -> Floats:
+        """Without the damping, which would put rare items first on the word of one or two users."""
+        damping = power(self.popularity_, self.popularity_damping)
+        return super()._similar_items(items) * damping / damping[items, np.newaxis]
 
     def _n_stored_columns(self) -> int:
         return self.weights_.shape[1]

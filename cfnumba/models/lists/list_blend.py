@@ -38,6 +38,8 @@ class ListBlend(ListModel):
     weights_: Doubles = learned("members", dtype=np.float64)
     floors_: Doubles = learned("members", dtype=np.float64)
     popularity_weight_: float = learned()
+    short_history_: float = learned()
+    """A quarter of the median number of rows for a user."""
     rater_: Model | None = learned()
 
     def _fit_likings(self, X: Rows, monitor: Monitor) -> None:
@@ -46,6 +48,7 @@ class ListBlend(ListModel):
 
     def _assemble(self, members: list[ListModel], weights: Doubles, popularity: float) -> None:
         self.members_, self.weights_, self.popularity_weight_ = members, weights, popularity
+        self.short_history_ = max(float(np.median(np.diff(self.feedback_.starts))) / 4, 1.0)
         n_users = self.feedback_.n_users
         sample = np.linspace(0, n_users - 1, min(n_users, 64)).astype(np.int32)
         self.floors_ = np.array(
@@ -57,17 +60,28 @@ class ListBlend(ListModel):
 
     def _check_state(self) -> None:
         super()._check_state()
-        if len(self.members_) != len(self.weights_) or (self.floors_ <= 0).any():
+        if not 0 < len(self.members_) == len(self.weights_):
             raise ValueError("there is a fault in the members of ListBlend")
 
     def _popularity_terms(self) -> Floats:
         return np.float32(self.popularity_weight_) * popularity_shares(self.popularity_)
 
+    def _weights_for(self, users: Codes) -> Doubles:
+        """Members × users. A short history moves weight to the first member, the most personal.
+
+        Given only a few items, the broader models would answer with the best sellers.
+        """
+        lengths = self.feedback_.starts[users + 1] - self.feedback_.starts[users]
+        weights = np.outer(self.weights_, np.minimum(lengths / self.short_history_, 1))
+        weights[0] += 1 - weights.sum(axis=0)
+        return weights
+
     def _blended(self, users: Codes) -> tuple[Floats, list[Floats]]:
         """The weighted sum, and what each member's scores were multiplied by for each user."""
         total = np.tile(self._popularity_terms(), (len(users), 1))
         factors = []
-        for member, weight, floor in zip(self.members_, self.weights_, self.floors_, strict=True):
+        parts = self.members_, self._weights_for(users), self.floors_
+        for member, weight, floor in zip(*parts, strict=True):
             scores = member._scores(users)
             levels = unseen_levels(self.feedback_, users, scores)
             factors.append((weight / (levels + floor)).astype(np.float32))
