@@ -1,17 +1,49 @@
-"""Every user's top ten, against implicit. Both sides rank by the same factors."""
+"""ImplicitALS, BPR and every user's top ten, against implicit."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from implicit.cpu.als import AlternatingLeastSquares
+from implicit.cpu.bpr import BayesianPersonalizedRanking
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 import cfnumba as cf
+from experiments.peers.clicks import Clicks
 from experiments.peers.race import THREADS, Lap, Race, Split, timed
 
 
 def races(split: Split) -> Iterator[Race]:
+    clicks = Clicks(split)
+
+    def theirs(kind: Any, **settings: float) -> Lap:
+        """With one BLAS thread, as its manual asks."""
+        with threadpool_limits(1, "blas"):
+            peer = kind(factors=64, num_threads=THREADS, random_state=0, **settings)
+            seconds, _ = timed(peer.fit, clicks.matrix, show_progress=False)
+        return clicks.theirs(seconds, peer.user_factors @ peer.item_factors.T)
+
+    # The same loss: its alpha is the whole confidence, and ours is the part above 1.
+    yield Race(
+        "ImplicitALS, 64 factors, 15 epochs",
+        "implicit",
+        lambda: clicks.ours(cf.ImplicitALS(n_factors=64, n_epochs=15, reg=50, alpha=2)),
+        lambda: theirs(AlternatingLeastSquares, iterations=15, regularization=50, alpha=3),
+        n_laps=5,
+    )
+    yield Race(
+        "BPR, 64 factors, each side's default epochs and steps",
+        "implicit",
+        lambda: clicks.ours(cf.BPR(n_factors=64)),
+        lambda: theirs(BayesianPersonalizedRanking),
+        n_laps=3,
+    )
+    yield _top_ten(split)
+
+
+def _top_ten(split: Split) -> Race:
+    """Both sides rank by the same factors."""
     model = cf.SVD(n_factors=50, biased=False, n_jobs=THREADS).fit(split.train)
     seen, users = sparse.csr_matrix(split.train.to_sparse()), np.arange(split.train.n_users)
 
@@ -30,7 +62,7 @@ def races(split: Split) -> Iterator[Race]:
         """Its own threads and those of BLAS can hinder each other, so it gets its best mix."""
         return min(theirs_on(own, blas) for own in (1, THREADS) for blas in (1, THREADS))
 
-    yield Race("Top 10 for every user, 50 factors", "implicit", ours, theirs)
+    return Race("Top 10 for every user, 50 factors", "implicit", ours, theirs)
 
 
 def _lap(seconds: float, scores: np.ndarray) -> Lap:

@@ -9,7 +9,7 @@ from numba import prange, uint64
 
 from cfnumba.arrays import Floats
 from cfnumba.jit.compiling import helper, inlined, kernel
-from cfnumba.jit.simd import LANES, load, splat, store, total
+from cfnumba.jit.simd import WIDE_LANES, aligned_zeros, load_wide, padded, splat_wide, store, total
 from cfnumba.jit.sparse import Rows
 from cfnumba.jit.threads import thread_count
 
@@ -23,13 +23,22 @@ _SOLVED = 1e-11
 _RESIDUAL, _DIRECTION, _PRODUCT = range(3)
 
 
+def padded_copy(factors: Floats) -> Floats:
+    """With rows of whole lanes, as `solve_rows` needs them."""
+    copy = aligned_zeros(len(factors), padded(factors.shape[1], WIDE_LANES))
+    copy[:, : factors.shape[1]] = factors
+    return copy
+
+
 def solve_rows(
     own: Floats, X: Rows, alpha: float, other: Floats, ridge: Floats, n_steps: int
 ) -> None:
     """Improve each row of `own` by at most `n_steps`. `ridge` is the diagonal of R."""
-    padded = np.ones((1, own.shape[1]), dtype=np.float32)
-    padded[0, : len(ridge)] = ridge
-    _solve_rows(own, X, np.float32(alpha), other, padded, 1 / padded[0], n_steps, thread_count())
+    diagonal = np.ones((1, own.shape[1]), dtype=np.float32)
+    diagonal[0, : len(ridge)] = ridge
+    _solve_rows(
+        own, X, np.float32(alpha), other, diagonal, 1 / diagonal[0], n_steps, thread_count()
+    )
 
 
 @kernel
@@ -106,24 +115,30 @@ def _multiply(
     Four likings go together, to share the loads and stores of the scratch rows.
     """
     width = other.shape[1]
-    for f in range(0, width, LANES):
-        store(scratch, _PRODUCT, f, load(ridge, 0, f) * load(scratch, _DIRECTION, f))
+    for f in range(0, width, WIDE_LANES):
+        store(scratch, _PRODUCT, f, load_wide(ridge, 0, f) * load_wide(scratch, _DIRECTION, f))
     stop = uint64(X.starts[row + 1])
     for first in range(uint64(X.starts[row]), stop, uint64(4)):
         i, e_i, t_i = _liking(X, alpha, first, stop, target)
         j, e_j, t_j = _liking(X, alpha, first + uint64(1), stop, target)
         k, e_k, t_k = _liking(X, alpha, first + uint64(2), stop, target)
         m, e_m, t_m = _liking(X, alpha, first + uint64(3), stop, target)
-        a = b = c = d = splat(0)
-        for f in range(0, width, LANES):
-            v = load(scratch, _DIRECTION, f)
-            a, b = a + v * load(other, i, f), b + v * load(other, j, f)
-            c, d = c + v * load(other, k, f), d + v * load(other, m, f)
-        a, b = splat(e_i * total(a) - t_i), splat(e_j * total(b) - t_j)
-        c, d = splat(e_k * total(c) - t_k), splat(e_m * total(d) - t_m)
-        for f in range(0, width, LANES):
-            sums = load(scratch, _PRODUCT, f) + a * load(other, i, f) + b * load(other, j, f)
-            store(scratch, _PRODUCT, f, sums + c * load(other, k, f) + d * load(other, m, f))
+        a = b = c = d = splat_wide(0)
+        for f in range(0, width, WIDE_LANES):
+            v = load_wide(scratch, _DIRECTION, f)
+            a, b = a + v * load_wide(other, i, f), b + v * load_wide(other, j, f)
+            c, d = c + v * load_wide(other, k, f), d + v * load_wide(other, m, f)
+        a, b = splat_wide(e_i * total(a) - t_i), splat_wide(e_j * total(b) - t_j)
+        c, d = splat_wide(e_k * total(c) - t_k), splat_wide(e_m * total(d) - t_m)
+        for f in range(0, width, WIDE_LANES):
+            sums = (
+                load_wide(scratch, _PRODUCT, f)
+                + a * load_wide(other, i, f)
+                + b * load_wide(other, j, f)
+            )
+            store(
+                scratch, _PRODUCT, f, sums + c * load_wide(other, k, f) + d * load_wide(other, m, f)
+            )
 
 
 @inlined

@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 _SWEPT = 256
 _BAND = 512
-_TALL_BLOCK = 8192
+_TALL_BLOCK = 2048
 
 _libraries = cache(ThreadpoolController)
 _lock = threading.Lock()

@@ -6,7 +6,6 @@ import numpy as np
 
 from cfnumba.arrays import Codes, Floats
 from cfnumba.data.feedback import Pairs
-from cfnumba.jit.simd import aligned_copy, aligned_zeros
 from cfnumba.jit.sparse import Rows
 from cfnumba.memory import require_memory
 from cfnumba.models.core.epochs import Monitor, run_epochs
@@ -14,7 +13,7 @@ from cfnumba.models.core.model import Contribution
 from cfnumba.models.core.parameters import Count, NonNegative, Positive, Range, SearchSpace, Seed
 from cfnumba.models.core.state import learned
 from cfnumba.models.core.vectors import paired_dots
-from cfnumba.models.lists.als_kernels import FULL_LIKING, solve_rows
+from cfnumba.models.lists.als_kernels import FULL_LIKING, padded_copy, solve_rows
 from cfnumba.models.lists.base import liked_terms
 from cfnumba.models.lists.dense import (
     eigenpairs,
@@ -75,7 +74,8 @@ class ImplicitALS(FactorListModel):
         )
         self._set_penalties(X)
         training = _Training(self, X)
-        self.history_ = run_epochs(self, training, monitor, n_epochs=self.n_epochs)
+        with one_blas_thread():
+            self.history_ = run_epochs(self, training, monitor, n_epochs=self.n_epochs)
 
     def _set_penalties(self, X: Rows) -> None:
         """The formulas for "auto" follow the best values on validation cuts of eight data sets."""
@@ -87,9 +87,9 @@ class ImplicitALS(FactorListModel):
         self.reg_ = size * confidence**0.5 if self.reg == "auto" else self.reg
 
     def _fold_in(self, users: Codes) -> None:
-        P, Q = aligned_zeros(len(users), len(self.ridge_)), self.item_factors_
+        P, Q = padded_copy(np.zeros_like(self.user_factors_[users])), self.item_factors_
         if P.shape[1] != Q.shape[1]:
-            Q = aligned_copy(Q)
+            Q = padded_copy(Q)
         solve_rows(P, self._likings(users), self.alpha_, Q, self.ridge_, _STEPS_TO_SOLVE)
         self.user_factors_[users] = P[:, : len(self.ridge_)]
 
@@ -114,8 +114,8 @@ class _Training:
         noise = np.random.default_rng(model.random_state).standard_normal(
             (n_items, width), np.float32
         )
-        self.P = aligned_zeros(n_rows(self.by_user), width)
-        self.Q = aligned_copy(noise * np.float32(0.1 / np.sqrt(width)))
+        self.P = padded_copy(np.zeros((n_rows(X), width), dtype=np.float32))
+        self.Q = padded_copy(noise * np.float32(0.1 / np.sqrt(width)))
         entries = np.arange(0, len(X.values), len(X.values) // 10_000 + 1)
         users = np.searchsorted(X.starts, entries, "right") - 1
         self.sample = Pairs(users.astype(np.int32), X.columns[entries].view(np.int32))

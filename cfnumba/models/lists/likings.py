@@ -72,7 +72,9 @@ def likings(feedback: Feedback, grading: Grading, users: Codes | None = None) ->
 def grades(ratings: Floats, grading: Grading) -> Floats:
     """One to five stars are 0, 0, ¼, 9⁄16 and 1, and a row with no stars among them is ½."""
     if grading.stars is None:
-        return np.nan_to_num(_damped(ratings, grading.usual_amount), nan=1.0, copy=False)
+        x, rated = np.ones_like(ratings), ~np.isnan(ratings)
+        x[rated] = _damped(ratings[rated], grading.usual_amount)
+        return x
     low, high = grading.stars
     if low == high:
         return np.where(ratings < low, np.float32(0), np.float32(1))
