@@ -34,7 +34,7 @@ Parser = Callable[[pa.Array], Doubles]
 # A spreadsheet counts days from 1899. These are 1954, 1970 and 2064.
 _FIRST_SERIAL, _SERIAL_OF_1970, _LAST_SERIAL = 20_000, 25_569, 60_000
 _YEAR_1900, _YEAR_1973, _YEAR_2100 = -2_208_988_800, 1e8, 4_102_444_800
-_ZONE = r":\d\d(?:[.,]\d+)? ?(?:Z|[+-]\d\d(?::?\d\d)?)$"
+_ZONE = r"[T ][\d:.,]+ ?[Z+-]"
 _REMEDY = "date_format= (--date-format)"
 _BATCH = 100_000
 
@@ -52,7 +52,7 @@ def read_times(column: Any, date_format: str | None, place: Place) -> Doubles:
     """Seconds, or NaN for no time. One format must fit every row, and no other may differ."""
     times = pd.Series(column).infer_objects()
     if times.dtype.kind == "M":
-        return _seconds(pd.to_datetime(times, utc=True))
+        return _seconds(pd.to_datetime(pa.array(times).to_pandas(date_as_object=False), utc=True))
     cells = _to_arrow(times)
     if not len(sample := _sample(cells)):
         return np.full(len(cells), np.nan)
@@ -88,7 +88,8 @@ def _to_arrow(times: pd.Series) -> pa.ChunkedArray:
     if times.dtype.kind not in "iufU":
         times = times.astype(object).map(str, na_action="ignore")
     cells = pa.array(times, pa.string() if times.dtype.kind == "O" else None, from_pandas=True)
-    return cells if isinstance(cells, pa.ChunkedArray) else pa.chunked_array([cells])
+    cells = cells if isinstance(cells, pa.ChunkedArray) else pa.chunked_array([cells])
+    return cells.cast(pa.string()) if times.dtype.kind == "U" else cells
 
 
 def _sample(cells: pa.ChunkedArray) -> pa.Array:
@@ -156,7 +157,7 @@ def _from_text(cells: pa.Array, date_format: str) -> Doubles:
     for n_digits in (n for n, formats in DIGITS_ONLY.items() if date_format in formats):
         texts = texts.str.removesuffix(".0").str.zfill(n_digits)
     # pandas 2 lends one row's zone to the next, so those with a zone are read apart.
-    zoned = texts.str.contains(_ZONE).to_numpy(dtype=bool)
+    zoned = unread & (date_format == ISO and texts.str.contains(_ZONE).to_numpy(dtype=bool))
     seconds = np.full(len(texts), np.nan)
     for clock in [""] if date_format == ISO or re.search("%[HIXc]", date_format) else CLOCKS:
         for rows in filter(np.any, (unread & zoned, unread & ~zoned)):

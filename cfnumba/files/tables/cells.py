@@ -1,12 +1,13 @@
 """The cells of a table's columns, as ids and numbers."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from cfnumba.arrays import Floats, Integers
 from cfnumba.data.column_names import option
@@ -14,7 +15,7 @@ from cfnumba.data.ids import factorize
 from cfnumba.data.numbers import is_missing, to_numbers
 from cfnumba.data.values import LARGEST_RATING, MOST_STARS, Place, quoted
 from cfnumba.errors import DataError
-from cfnumba.files.tables.table import Table
+from cfnumba.files.tables.table import POOL, Request, Table
 from cfnumba.progress import stage
 
 _PLAIN_INTEGER = r"(?:0|-?[1-9][0-9]{0,19})"
@@ -23,43 +24,61 @@ _ROUNDED = re.compile(r"\d[.,]\d+E\+\d\d")
 _TRUTHS = {"true": "1", "false": "0"}
 
 
-def read_cells(table: Table, wanted: Sequence[int], time: int | None) -> tuple[list[Any], Integers]:
+class _Coded:
+    """A column that arrives in chunks, kept as each chunk's distinct cells and a code for a row."""
+
+    def __init__(self) -> None:
+        self._distinct: list[pa.Array] = []
+        self._codes, self._n_distinct = bytearray(), 0
+
+    def append(self, chunk: pa.Array) -> None:
+        if pa.types.is_dictionary(chunk.type) and chunk.null_count:
+            chunk = chunk.dictionary_decode()
+        if not pa.types.is_dictionary(chunk.type):
+            chunk = chunk.dictionary_encode("encode")
+        self._codes += (chunk.indices.to_numpy().astype(np.int32) + self._n_distinct).data
+        self._distinct.append(chunk.dictionary)
+        self._n_distinct += len(chunk.dictionary)
+
+    def categories(self, text_of: Callable[[Any], str]) -> pd.Categorical:
+        cells = pc.dictionary_encode(
+            pa.concat_arrays(self._distinct, POOL), "encode", memory_pool=POOL
+        )
+        texts = [text_of(cell) or None for cell in cells.dictionary.to_pylist()]
+        return _categories(texts, cells.indices.to_numpy()[np.frombuffer(self._codes, np.int32)])
+
+
+def read_cells(
+    table: Table, wanted: Sequence[int], time: int | None, fewest: int
+) -> tuple[list[Any], Integers]:
     """The `wanted` columns and the rows' numbers, less blank rows and any repeat of the header.
 
-    Ids and ratings repeat, so they come as categories, each of which is converted only once.
+    All but times repeat, so they come as categories, each of which is converted only once.
     """
-    chunks: list[list[pa.Array]] = [[] for _ in range(len(wanted) + 1)]
+    # One growing buffer goes back to the system when freed. Many small arrays would not.
+    numbers, times, coded = bytearray(), [], {at: _Coded() for at in wanted if at != time}
     with stage("Reading ratings", table.most_rows) as advance:
-        for batch in table.batches(wanted):
-            for at, column, kept in zip([*wanted, time], batch.columns, chunks, strict=True):
-                if pa.types.is_dictionary(column.type):
-                    column = column.cast(column.type.value_type)
-                kept += (column if at == time else column.dictionary_encode("encode")).chunks
+        for batch in table.batches(Request(wanted, coded.keys(), fewest)):
+            numbers += batch.columns[-1].to_numpy().data
+            for at, column in zip(wanted, batch.columns, strict=False):
+                for chunk in column.chunks:
+                    (times.append if at == time else coded[at].append)(chunk)
             advance(len(batch))
-    if not any(map(len, chunks[-1])):
-        raise DataError("There is a header and no data. Add a row for each user and item.")
-    lines = pa.chunked_array(chunks.pop()).to_numpy()
+    lines = np.frombuffer(numbers, np.uint32)
     columns, blank, repeat = [], np.ones(len(lines), bool), np.full(len(lines), bool(table.header))
-    for at in wanted:
-        column = pa.chunked_array(chunks.pop(0))
+    for at in wanted if len(lines) else ():
         if at == time:
-            is_text = pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
-            column = pd.arrays.ArrowExtensionArray(column) if is_text else column.to_pandas().array
+            columns.append(pd.arrays.ArrowExtensionArray(pa.chunked_array(times)))
         else:
-            whole = column.combine_chunks()
-            texts = [table.text_of(cell) or None for cell in whole.dictionary.to_pylist()]
-            column = _categories(texts, whole.indices.to_numpy())
+            columns.append(column := coded.pop(at).categories(table.text_of))
             blank &= column.isna()
-            repeat &= column == table.names[at] if not table.names[at].isdecimal() else False
-        columns.append(column)
-        pa.default_memory_pool().release_unused()  # PyArrow keeps what NumPy could use.
-    if (dropped := blank | repeat).all():
+            repeat &= not table.names[at].isdecimal() and column == table.names[at]
+    POOL.release_unused()
+    if (kept := ~(blank | repeat)).all() and len(lines):
+        return columns, lines
+    if not kept.any():
         raise DataError("There is a header and no data. Add a row for each user and item.")
-    return (
-        ([each[~dropped] for each in columns], lines[~dropped])
-        if dropped.any()
-        else (columns, lines)
-    )
+    return [column[kept] for column in columns], lines[kept]
 
 
 def to_ids(column: pd.Categorical) -> pd.Categorical:

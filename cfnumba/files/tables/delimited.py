@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain
 
@@ -16,20 +16,21 @@ from cfnumba.data.numbers import is_number
 from cfnumba.data.values import quoted
 from cfnumba.errors import DataError, LimitError
 from cfnumba.files.spreadsheet import unescape_cell
-from cfnumba.files.tables.table import Layout, Row, Table, from_rows, to_batch
+from cfnumba.files.tables.table import POOL, Layout, Request, Row, Table, from_rows, to_batch
 from cfnumba.files.tables.text import Text
 
 MOST_COLUMNS = 100_000
 
 # These stand for a separator that is not one ASCII character, and for a line end inside a cell.
 _MARK, _BREAK = "\x1f", "\uffff"
+_CODED = pa.dictionary(pa.int32(), pa.string())
 
 
 def delimited_table(
     text: Text, head: str, separator: str, find_layout: Callable[[list[Row]], Layout]
 ) -> Table:
     standard, _ = _standard_form(head, "", separator)
-    (single,), lines, misfits = _split(standard or "\n", 1, separator, width=1, wanted=[0])
+    (single,), lines, misfits = _split(standard or "\n", 1, separator, 1, Request([0]))
     fits = zip(lines.tolist(), single.to_pylist(), strict=True)
     rows = sorted([*misfits, *((line, [cell]) for line, cell in fits)])
     rows = [(line, list(map(_text_of, cells))) for line, cells in rows]
@@ -47,17 +48,14 @@ def _text_of(cell: str) -> str:
     return unescape_cell(cell.replace(_BREAK, "\n").strip())
 
 
-def _batches(
-    text: Text, separator: str, layout: Layout, wanted: Sequence[int]
-) -> Iterator[pa.Table]:
+def _batches(text: Text, separator: str, layout: Layout, request: Request) -> Iterator[pa.Table]:
     # A row may stop after the cells in use; but between spaces, nothing shows which one it lacks.
-    is_sample = isinstance(wanted, range)
-    fewest = layout.width if separator == " " else 1 if is_sample else max(wanted) + 1
+    fewest, wanted = layout.width if separator == " " else request.fewest, request.wanted
     first_line, block = layout.first_line, ""
     for next_line, following in chain(text.blocks(layout.first_line), [(0, "")]):
         standard, n_borrowed = _standard_form(block, following, separator)
         if standard:
-            cells, lines, misfits = _split(standard, first_line, separator, layout.width, wanted)
+            cells, lines, misfits = _split(standard, first_line, separator, layout.width, request)
             batch = to_batch(cells, lines)
             if misfits := [row for row in sorted(misfits) if any(map(str.strip, row[1]))]:
                 typed = (block + following[:n_borrowed]).split("\n")
@@ -68,7 +66,8 @@ def _batches(
                     )
                     for line, cells in misfits
                 ]
-                batch = pa.concat_tables([batch, from_rows(rows, wanted)]).sort_by(str(len(wanted)))
+                late = from_rows(rows, wanted)
+                batch = pa.concat_tables([batch.cast(late.schema), late]).sort_by(str(len(wanted)))
             yield batch
         first_line, block = next_line + following.count("\n", 0, n_borrowed), following[n_borrowed:]
 
@@ -90,19 +89,22 @@ def _fitted(
 
 
 def _split(
-    standard: str, first_line: int, separator: str, width: int, wanted: Sequence[int]
+    standard: str, first_line: int, separator: str, width: int, request: Request
 ) -> tuple[list[pa.ChunkedArray], Integers, list[Row]]:
-    """The `wanted` columns and the lines of the rows that have `width` cells; and the others."""
+    """The wanted columns and the lines of the rows that have `width` cells; and the others."""
     others: dict[int, dict[int, str]] = defaultdict(dict)
 
     def set_aside(row: pyarrow.csv.InvalidRow) -> str:
         others[row.actual_columns][row.number - 1] = row.text
         return "skip"
 
-    def read(text: str, width: int, wanted: Sequence[int]) -> list[pa.ChunkedArray]:
+    def read(text: str, width: int, request: Request) -> list[pa.ChunkedArray]:
         if width > MOST_COLUMNS:
             raise LimitError(f"A line has {width:,} cells, over the limit of {MOST_COLUMNS:,}.")
-        data, types = text.encode(), dict.fromkeys(map(str, wanted), pa.string())
+        data = text.encode()
+        types = {
+            str(at): _CODED if at in request.repetitive else pa.string() for at in request.wanted
+        }
         return pyarrow.csv.read_csv(
             pa.BufferReader(data),
             pyarrow.csv.ReadOptions(
@@ -114,9 +116,10 @@ def _split(
                 delimiter=_mark(separator), ignore_empty_lines=False, invalid_row_handler=set_aside
             ),
             pyarrow.csv.ConvertOptions(column_types=types, include_columns=list(types)),
+            POOL,
         ).columns
 
-    columns = read(standard, width, wanted)
+    columns = read(standard, width, request)
     lines = np.arange(len(columns[0]) + sum(map(len, others.values()))) + first_line
     if _BREAK in standard:
         lines[1:] += np.cumsum([row.count(_BREAK) for row in standard.split("\n")])[
@@ -124,7 +127,7 @@ def _split(
         ]
     misfits: list[Row] = []
     for n_cells, rows in list(others.items()):
-        cells = read("\n".join(rows.values()) + "\n", n_cells, range(n_cells))
+        cells = read("\n".join(rows.values()) + "\n", n_cells, Request(range(n_cells)))
         split = map(list, zip(*(column.to_pylist() for column in cells), strict=True))
         misfits += zip(lines[list(rows)].tolist(), split, strict=True)
     return columns, np.delete(lines, list(chain(*others.values()))), misfits
@@ -165,7 +168,11 @@ def _is_standard(block: str, separator: str) -> bool:
         return False
     ends = rf"\x{ord(separator):02x}\n"
     pattern = rf'^(("([^"\n]|"")*"|[^"{ends}]*)[{ends}])*$'
-    return bool(pc.match_substring_regex(pa.scalar(block), pattern).as_py())
+    return bool(
+        pc.match_substring_regex(
+            pa.scalar(block, memory_pool=POOL), pattern, memory_pool=POOL
+        ).as_py()
+    )
 
 
 def _with_marks(text: str, separator: str) -> str:

@@ -154,7 +154,8 @@ def read_table(
         _BYTES_TO_START + n_bytes, f"Reading {table.most_rows:,} rows", "Read part of it."
     )
     found, notices = ({}, []) if options.grid else _choose_columns(table, options)
-    cells, lines = read_cells(table, list(found.values()) or range(table.width), found.get("time"))
+    wanted, fewest = list(found.values()) or range(table.width), max(found.values(), default=0) + 1
+    cells, lines = read_cells(table, wanted, found.get("time"), fewest)
     if options.grid:
         grid = pd.DataFrame(dict(enumerate(cells)), index=range(1, len(lines) + 1))
         columns, rows = unstack(grid.set_axis(table.names, axis=1), options)

@@ -3,7 +3,7 @@
 import io
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any
 
@@ -21,7 +21,16 @@ from cfnumba.data.values import quoted
 from cfnumba.errors import DataError
 from cfnumba.files.tables.layout import named_header
 from cfnumba.files.tables.source import Source
-from cfnumba.files.tables.table import BATCH_ROWS, Layout, Row, Table, as_text, from_rows, to_batch
+from cfnumba.files.tables.table import (
+    BATCH_ROWS,
+    Layout,
+    Request,
+    Row,
+    Table,
+    as_text,
+    from_rows,
+    to_batch,
+)
 from cfnumba.files.tables.text import Text
 from cfnumba.memory import require_memory
 
@@ -38,8 +47,8 @@ def parquet_table(source: Source) -> Table:
     file = pyarrow.parquet.ParquetFile(source.rewound(), pre_buffer=False)
     names = file.schema_arrow.names
 
-    def batches(wanted: Sequence[int]) -> Iterator[pa.Table]:
-        done, chosen = 1, [names[at] for at in wanted]
+    def batches(request: Request) -> Iterator[pa.Table]:
+        done, chosen = 1, [names[at] for at in request.wanted]
         for batch in file.iter_batches(BATCH_ROWS, None, chosen, use_threads=False):
             yield to_batch((batch[name] for name in chosen), np.arange(done, done + len(batch)))
             done += len(batch)
@@ -75,8 +84,8 @@ def workbook_table(source: Source, usual: str, find_layout: Callable[[list[Row]]
         row for row in rows if row[0] >= layout.first_line - "".join(layout.names or "").count("\n")
     ]
 
-    def batches(wanted: Sequence[int]) -> Iterator[pa.Table]:
-        yield from_rows(rows, wanted)
+    def batches(request: Request) -> Iterator[pa.Table]:
+        yield from_rows(rows, request.wanted)
 
     return Table("workbook", layout.names, layout.width, len(rows), batches, "Row")
 
@@ -98,8 +107,8 @@ def json_table(text: Text, start: str) -> Table:
                 )
             yield number, record
 
-    def batches(wanted: Sequence[int]) -> Iterator[pa.Table]:
-        keys, size = [names[at] for at in wanted], SAMPLE_ROWS
+    def batches(request: Request) -> Iterator[pa.Table]:
+        keys, size = [names[at] for at in request.wanted], SAMPLE_ROWS
         rows = ((n, [as_text(record.get(key)) for key in keys]) for n, record in records())
         while batch := list(islice(rows, size)):
             yield from_rows(batch, range(len(keys)))
@@ -157,8 +166,8 @@ def matrix_market_table(text: Text) -> Table:
         raise DataError(f"This Matrix Market file can't be read ({error}). Correct it.") from None
     columns = [matrix.row + 1, matrix.col + 1, matrix.data][: 2 if field == "pattern" else 3]
 
-    def batches(wanted: Sequence[int]) -> Iterator[pa.Table]:
-        yield to_batch((columns[at] for at in wanted), np.arange(matrix.nnz) + 1)
+    def batches(request: Request) -> Iterator[pa.Table]:
+        yield to_batch((columns[at] for at in request.wanted), np.arange(matrix.nnz) + 1)
 
     return Table("Matrix Market", None, len(columns), matrix.nnz, batches, "Entry")
 
@@ -175,7 +184,7 @@ def are_user_lists(head: str) -> bool:
 
 
 def user_lists_table(text: Text) -> Table:
-    def batches(wanted: Sequence[int]) -> Iterator[pa.Table]:
+    def batches(request: Request) -> Iterator[pa.Table]:
         for first_line, block in text.blocks():
             if odd := re.search(r"[^0-9\s]\S*", block):
                 line = first_line + block.count("\n", 0, odd.start())
@@ -186,7 +195,7 @@ def user_lists_table(text: Text) -> Table:
             items = pc.list_slice(lists, 1)
             rows = pc.list_parent_indices(items).to_numpy()
             columns = pc.list_element(lists, 0).take(rows), items.flatten()
-            yield to_batch((columns[at] for at in wanted), rows + first_line)
+            yield to_batch((columns[at] for at in request.wanted), rows + first_line)
 
     most_rows = sum(block.count(" ") + block.count("\t") for _, block in text.blocks())
     return Table("a list for each user", ["user", "item"], 2, most_rows, batches)

@@ -1,6 +1,6 @@
 """What every file format offers the readers: columns of cells, with their line numbers."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -16,6 +16,8 @@ Row = tuple[int, list[str]]
 """A line number and its cells."""
 
 BATCH_ROWS = 100_000
+# What PyArrow's own pool frees, NumPy can't use.
+POOL = pa.system_memory_pool()
 
 _SAMPLE_CELLS = 200_000
 
@@ -28,6 +30,17 @@ class Layout(NamedTuple):
     first_line: int
     open_ended: bool = False
     """Whether the last cell may hold the separator without being quoted."""
+
+
+class Request(NamedTuple):
+    """What to read of a table."""
+
+    wanted: Sequence[int]
+    """The positions of some columns."""
+    repetitive: Container[int] = ()
+    """Those that may come dictionary-encoded."""
+    fewest: int = 1
+    """How many cells a row must have."""
 
 
 def as_text(value: Any) -> str:
@@ -45,8 +58,8 @@ class Table:
     header: list[str] | None
     width: int
     most_rows: int
-    batches: Callable[[Sequence[int]], Iterator[pa.Table]]
-    """Runs of rows: the columns at some positions, and last the rows' numbers."""
+    batches: Callable[[Request], Iterator[pa.Table]]
+    """Runs of rows: the wanted columns, and last the rows' numbers."""
     unit: str = "Line"
     """What those numbers count."""
     text_of: Callable[[Any], str] = as_text
@@ -62,7 +75,7 @@ class Table:
 
     def rows(self, step: int = BATCH_ROWS) -> Iterator[Row]:
         """Every row that is not blank, as text."""
-        for batch in self.batches(range(self.width)):
+        for batch in self.batches(Request(range(self.width))):
             for start in range(0, len(batch), step):
                 columns = (column[start : start + step].to_pylist() for column in batch.columns)
                 for *values, line in zip(*columns, strict=True):

@@ -16,7 +16,7 @@ from cfnumba.progress import stage
 LONGEST_LINE = 4_000_000
 
 # Blocks start small, for quick samples. A line inside one is always within the limit.
-_FIRST_BLOCK, _LAST_BLOCK = 131_072, 2_000_000
+_FIRST_BLOCK, _LAST_BLOCK = 131_072, 2_097_152
 _REMEDY = "Name the encoding with encoding= (--encoding), or save the file as UTF-8 CSV."
 # Accents come singly, and other scripts in runs. Shift JIS may put an ASCII byte second.
 _OTHER_SCRIPT = re.compile(rb"(?:[\x81-\x9f][\x40-\xfc]){2,}|[\x80-\xff]{3,}")
@@ -47,8 +47,8 @@ class Text:
         with self._opened() as stream:
             while block := stream.read(size):
                 unfinished = len(block) - block.rfind("\n") - 1
-                rest = stream.readline(LONGEST_LINE + 1).removesuffix("\n")
-                block = self._checked(f"{block}{rest}\n", line)
+                rest = stream.readline(LONGEST_LINE + 1).removesuffix("\n") if unfinished else ""
+                block = self._checked(block + rest + "\n" * bool(unfinished), line)
                 n_lines = _count(block.encode(errors="replace"), "\n")
                 if unfinished + len(rest) > LONGEST_LINE:
                     raise LimitError(
