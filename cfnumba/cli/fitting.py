@@ -10,10 +10,9 @@ import typer
 
 from cfnumba.cli.options import Data, Jobs, Reading, Seed, reads_ratings
 from cfnumba.cli.output import print_message
-from cfnumba.errors import ParameterError
+from cfnumba.errors import ParameterError, notify
 from cfnumba.progress import clock
 
-_USUAL_MODEL = "item-knn"
 _USUAL_FILE = Path("model.cfm")
 
 
@@ -26,7 +25,7 @@ def fit(
         typer.Option(
             "--model", metavar="NAME", help="As `compare` names it, or your own as FILE.py:CLASS."
         ),
-    ] = _USUAL_MODEL,
+    ] = "recommender",
     settings: Annotated[
         list[str] | None,
         typer.Option("--set", metavar="NAME=VALUE", help="A parameter, such as n_factors=100."),
@@ -70,6 +69,8 @@ def fit(
     started = clock()
     model.fit(ratings, implicit=pairs, validation=held_out)
     seconds = clock() - started
+    if held_out is not None and "validation_rmse" not in model.history_:
+        notify(f"{name} does not stop early, so --validation was not used. Try --model svdpp.")
     check_model_target(target)
     model.save(target)
     if hasattr(model, "summary"):

@@ -10,10 +10,8 @@ import pandas as pd
 from cfnumba.arrays import UNKNOWN
 from cfnumba.cli.catalogue import Catalogue
 from cfnumba.cli.options import Reading
-from cfnumba.data.duplicates import merge_duplicates
 from cfnumba.data.ratings import Ratings
 from cfnumba.errors import DataError, ParameterError, notify
-from cfnumba.files.tables.ratings import read_ratings
 from cfnumba.models import registry  # noqa: F401 (A file names its class, which must exist.)
 from cfnumba.models.core.model import Model
 from cfnumba.models.core.ranking import look_up
@@ -40,9 +38,8 @@ class OpenModel:
         """Add the ratings in a file, whose items may be given by name. Returns their users."""
         if path is None:
             return None
-        new = self.catalogue.with_ids(read_ratings(path, **reading))
-        # Two spellings of a name may have become one item.
-        self.model = self.model.fold_in(merge_duplicates(new, reading.get("duplicates", "last")))
+        new = self.catalogue.newcomers(path, reading)
+        self.model = self.model.fold_in(new)
         return new.user_ids.tolist()
 
     def excluded(self, path: Path | None) -> list[Any] | None:

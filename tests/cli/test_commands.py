@@ -57,12 +57,18 @@ def test_fit_saves_what_python_would_fit():
     assert np.array_equal(cf.load_model("model.cfm").predict(ratings), expected.predict(ratings))
 
 
-def test_fit_chooses_a_model_that_suits_the_data():
+def test_fit_chooses_a_model_that_suits_the_data_and_says_so():
     write("clicks.csv", "user,item", "a,x", "a,y", "b,x")
     output("fit", "clicks.csv", "--out", "clicks.cfm")
-    assert [row["item"] for row in records("recommend", "clicks.cfm", "b")] == ["y"]
-    output("fit", "ratings.csv")
-    assert cf.load_model("model.cfm").predicts_ratings
+    (row,) = records("recommend", "clicks.cfm", "b")
+    assert row["item"] == "y" and "rating" not in row
+    _, _, err = run("fit", "ratings.csv", "--validation", "ratings.csv")
+    model = cf.load_model("model.cfm")
+    assert model.summary() in err and "validation_rmse" in model.history_
+    best, *_ = records("recommend", "model.cfm", 0)
+    assert best["rating"] == model.predict([(0, best["item"])])[0]
+    total = sum(term["contribution"] for term in records("explain", "model.cfm", 0, best["item"]))
+    assert total == pytest.approx(best["score"], abs=1e-4)
 
 
 def test_fit_takes_implicit_pairs_and_a_validation_file():
@@ -71,6 +77,8 @@ def test_fit_takes_implicit_pairs_and_a_validation_file():
     output("fit", "ratings.csv", "--model", "svdpp", *more)
     assert "visitor" in cf.load_model("model.cfm").user_ids_
     assert "validation_rmse" in cf.load_model("model.cfm").history_
+    _, _, err = run("fit", "ratings.csv", "--model", "item-mean", "--out", "mean.cfm", *more)
+    assert "--validation was not used" in err
 
 
 @pytest.mark.parametrize(

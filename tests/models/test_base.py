@@ -196,3 +196,18 @@ def test_bad_weights_are_refused(weights):
 
     with pytest.raises(cf.DataError, match="sample_weight"):
         Weighted().fit(RATINGS[:3], sample_weight=weights)
+
+
+def test_weights_leave_a_column_of_ones_a_log_and_newcomers_ones_stay_ratings():
+    ones = RATINGS.to_frame().assign(rating=1)
+    assert cf.EASE().fit(ones, sample_weight=RATINGS.values).feedback_.scale is None
+    grown = cf.Baseline().fit(RATINGS).fold_in(ones.assign(user="new " + ones["user"]))
+    assert grown.feedback_.n_ratings == 2 * len(RATINGS)
+
+
+def test_rows_with_weights_are_read_like_any_others():
+    log = pd.DataFrame({"user": list("aabb"), "item": list("xxxy"), "quantity": [1, 3, 2, 9]})
+    model = cf.EASE().fit(log, sample_weight=[2, 2, 0.5, 0])
+    assert model.feedback_.to_sparse().toarray().tolist() == [[8], [1]]
+    with pytest.raises(cf.DataError, match="note"):
+        model.fit(log.rename(columns={"quantity": "note"}), sample_weight=[1] * 4)

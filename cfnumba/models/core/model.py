@@ -108,7 +108,8 @@ class Model(CodedModel):
         Only those users are learned again: the items stay as they were trained.
         """
         with self._running():
-            ratings = foldable(self._timed(as_ratings(new_ratings)), self.feedback_)
+            ratings = as_ratings(new_ratings, rated=self.feedback_.scale is not None)
+            ratings = foldable(self._timed(ratings), self.feedback_)
             feedback = self.feedback_.updated(ratings)
             return self._folded(feedback, feedback.users.find(ratings.users))
 
@@ -120,7 +121,7 @@ class Model(CodedModel):
         self, X: Any, y: Any = None, sample_weight: Any = None, *, allow_cold: bool = False
     ) -> float:
         """−RMSE, so that higher is better, as scikit-learn expects. See also `cf.evaluate`."""
-        rows = as_ratings(X, y, duplicates="keep")
+        rows = as_ratings(X, y, duplicates="keep", rated=True)
         held_out = self._held_out(rows, allow_cold=allow_cold, allow_seen=True)
         if sample_weight is not None:
             sample_weight = sample_weights(sample_weight, len(rows))[~np.isnan(rows.values)]
@@ -252,7 +253,7 @@ class Model(CodedModel):
 
     def _held_out(self, X: Any, y: Any = None, **allowed: bool) -> HeldOut:
         """The rated rows of `X`, ready to be scored."""
-        rows = as_ratings(X, y, duplicates="keep")
+        rows = as_ratings(X, y, duplicates="keep", rated=True)
         if rows.n_ratings == 0:
             raise DataError("There are no rating values to score against. Use evaluate_ranking.")
         rows = rows[~np.isnan(rows.values)] if rows.n_implicit else rows

@@ -4,12 +4,13 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 
 from cfnumba.arrays import UNKNOWN, Floats
-from cfnumba.data.duplicates import merge_duplicates
 from cfnumba.data.feedback import Feedback
+from cfnumba.data.frames import as_frame
 from cfnumba.data.ratings import Ratings, as_ratings
-from cfnumba.data.values import Scale, resolve_scale, to_values
+from cfnumba.data.values import Scale, to_values
 from cfnumba.errors import DataError, notify
 
 _MOST_NAMED = 3
@@ -26,16 +27,21 @@ def sample_weights(given: Any, n_rows: int) -> Floats:
 
 def weighted_rows(X: Any, y: Any, sample_weight: Any) -> Ratings:
     """The rows with their weights multiplied. It is as if a row of weight 0 had not been given."""
-    rows = as_ratings(X, y, duplicates="keep")
-    weights = sample_weights(sample_weight, len(rows))
-    if rows.weights is not None:
-        weights *= rows.weights
-    rows = replace(rows[weights > 0], weights=weights[weights > 0])
-    if not isinstance(X, Ratings):
-        is_log = y is None and np.all(rows.values == 1)
-        values = np.full_like(rows.values, np.nan) if is_log else rows.values
-        rows = replace(rows, values=values, scale=resolve_scale(values, None))
-    return merge_duplicates(rows, "last")
+    given = as_ratings(X, y, duplicates="keep")
+    weights = sample_weights(sample_weight, len(given))
+    kept = weights > 0
+    if isinstance(X, Ratings) or scipy.sparse.issparse(X):
+        rows = as_ratings(X, y)[kept]
+    elif kept.all():
+        rows = as_ratings(X, y)
+    else:
+        rows = as_ratings(as_frame(X)[kept], None if y is None else np.asarray(y)[kept])
+    # Reading merges the repeats of a pair, which then takes the mean of their weights.
+    pairs = Feedback.from_ratings(given)
+    places = pairs.find(pairs.locate(given[kept], with_times=False))
+    means = np.bincount(places, weights[kept]) / np.maximum(np.bincount(places), 1)
+    weights = means[pairs.find(pairs.locate(rows, with_times=False))].astype(np.float32)
+    return replace(rows, weights=weights if rows.weights is None else weights * rows.weights)
 
 
 def foldable(rows: Ratings, training: Feedback) -> Ratings:
