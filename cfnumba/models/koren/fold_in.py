@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from cfnumba.arrays import Codes, Doubles, Integers
+from cfnumba.arrays import Codes
 from cfnumba.data.feedback import Pairs
 from cfnumba.models.koren.driver.formula import declared_weights
 from cfnumba.models.koren.driver.interface import AnyTerm, ItemSum
 from cfnumba.models.koren.driver.running_sums import renew_sums
 from cfnumba.models.koren.driver.scoring import vectors_of
-from cfnumba.models.koren.driver.training import Training
+from cfnumba.models.koren.driver.training import Training, row_weights
 from cfnumba.models.koren.terms.biases import Biases
 from cfnumba.models.koren.terms.factors import UserFactors
 from cfnumba.progress import batches
@@ -51,7 +51,8 @@ def _regress(model: Any, users: Codes, biases: AnyTerm | None, factors: AnyTerm 
     design = np.full((len(entries), 1), float(biases is not None))
     if factors is not None:
         design = np.hstack([design, root * vectors_of(model, "item", pairs.items)])
-    weighted = design * _row_weights(feedback, entries)[:, np.newaxis]
+    weights = row_weights(feedback)
+    weighted = design if weights is None else design * weights[entries, np.newaxis]
     bounds = np.searchsorted(owners, np.arange(len(users) + 1))
     for user, rows in zip(users, map(slice, bounds, bounds[1:]), strict=True):
         n = rows.stop - rows.start
@@ -63,12 +64,6 @@ def _regress(model: Any, users: Codes, biases: AnyTerm | None, factors: AnyTerm 
             model.user_biases_[user] = solution[0]
         if factors is not None:
             model.user_factors_[user] = root * solution[1:]
-
-
-def _row_weights(feedback: Any, entries: Integers) -> Doubles:
-    if feedback.weights is None:
-        return np.ones(len(entries))
-    return feedback.weights[entries] / feedback.weights.mean(dtype=np.float64)
 
 
 def _descend(model: Any, users: Codes, others: list[AnyTerm]) -> None:

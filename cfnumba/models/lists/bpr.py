@@ -34,6 +34,7 @@ from cfnumba.models.lists.factors import FactorListModel
 _EPOCHS_PER_DEAL = 10
 _LAST_STEP_SHARE = 0.1
 _FOLD_IN_SAMPLE = 1000
+_FOLD_IN_PRIOR = 0.5
 
 
 class BPR(FactorListModel):
@@ -53,10 +54,10 @@ class BPR(FactorListModel):
     """The length of p_u and q_i."""
     n_epochs: Count = 100
     """Passes over the likings, each with new draws."""
-    learning_rate: Positive = 0.1
+    learning_rate: Positive = 0.15
     """The first epoch's step. It falls to a tenth of that by the last."""
     reg: Positive | Literal["auto"] = "auto"
-    """λ. "auto" is lower for sparser data."""
+    """λ. "auto" is lower for larger and sparser data."""
     random_state: Seed = 0
     """Seeds the first factors, the order and the draws."""
 
@@ -70,7 +71,10 @@ class BPR(FactorListModel):
     }
 
     def _fit_likings(self, X: Rows, monitor: Monitor) -> None:
-        self.reg_ = 0.01 if self.reg == "auto" else self.reg
+        # This rule was fitted to validation cuts of five data sets.
+        density = len(X.values) / (self.feedback_.n_users * self.feedback_.n_items)
+        usual_reg = min(max(0.9 * density**0.15 * len(X.values) ** -0.3, 0.001), 0.02)
+        self.reg_ = usual_reg if self.reg == "auto" else self.reg
         self.history_ = run_epochs(self, _Epochs(self, X), monitor, n_epochs=self.n_epochs)
 
     def _scores(self, users: Codes) -> Floats:
@@ -123,9 +127,6 @@ class BPR(FactorListModel):
 
         start = np.zeros(q_i.shape[1])
         return minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", tol=1e-4).x
-
-
-_FOLD_IN_PRIOR = 0.1
 
 
 class _Pairwise(FactorModel):

@@ -19,11 +19,12 @@ WAVE_SIZE_WITH_SUMS = 128
 _ROWS_PER_CALL = 1 << 23
 
 
-def block_count(n_entries: int, wave_size: int) -> int:
+def block_count(n_entries: int, n_items: int, wave_size: int) -> int:
     """B, which caps the threads that can help. More blocks mean more waiting between diagonals."""
     by_size = 4 if n_entries < 300_000 else 8 if n_entries < 5_000_000 else 16
     with_eight_users_a_group = 2 ** int(math.log2(max(wave_size / 8, 2)))
-    return min(by_size, with_eight_users_a_group, wave_size)
+    with_eight_items_a_block = 2 ** int(math.log2(max(n_items / 8, 1)))
+    return min(by_size, with_eight_users_a_group, with_eight_items_a_block, wave_size)
 
 
 def wave_size_with_sums(item_sizes: Integers, n_users: int) -> int:
@@ -53,7 +54,7 @@ def make_schedule(
     user_sizes = np.diff(feedback.starts)
     item_sizes = np.diff(offsets(feedback.item_codes.view(np.int32), feedback.n_items))
     wave_size = wave_size_with_sums(item_sizes, feedback.n_users) if has_sums else WAVE_SIZE
-    n_blocks = block_count(len(feedback), wave_size)
+    n_blocks = block_count(len(feedback), feedback.n_items, wave_size)
     n_waves = math.ceil(feedback.n_users / wave_size)
     n_groups = n_waves * n_blocks
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from cfnumba.arrays import Flags, Floats
+from cfnumba.data.feedback import Feedback
 from cfnumba.errors import DivergenceError
 from cfnumba.jit.atomics import new_counters
 from cfnumba.jit.threads import thread_count
@@ -63,8 +64,12 @@ def first_weights(
     return arrays
 
 
-def row_weights(weights: Floats) -> Floats:
-    return np.minimum(weights / np.float32(weights.mean(dtype=np.float64)), MOST_ROW_WEIGHT)
+def row_weights(feedback: Feedback) -> Floats | None:
+    """What each entry's error is multiplied by."""
+    if feedback.weights is None:
+        return None
+    mean = feedback.weights.mean(dtype=np.float64, where=~np.isnan(feedback.values))
+    return np.minimum(feedback.weights / np.float32(mean), MOST_ROW_WEIGHT)
 
 
 class Training:
@@ -102,7 +107,7 @@ class Training:
         self.bound = [running_sum(t, batch) if isinstance(t, ItemSum) else t for t in self.bound]
         sums = [term for term in self.bound if isinstance(term, RunningSum)]
         values, offset = model._targets()
-        targets, weights = batch.by_row(values), model.feedback_.weights
+        targets, weights = batch.by_row(values), row_weights(model.feedback_)
         targets -= offset
         targets *= model.stretch_
         self.epoch = Epoch(
@@ -110,7 +115,7 @@ class Training:
             Formula.of(self.bound, batch),
             model.loss(),
             targets,
-            _NOTHING.ravel() if weights is None else batch.by_row(row_weights(weights)),
+            _NOTHING.ravel() if weights is None else batch.by_row(weights),
             joined(BothSums, sums),
             has_sums,
             far or (_NOTHING,),

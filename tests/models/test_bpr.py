@@ -1,0 +1,66 @@
+"""BPR against its literal rule, from the same start and with the same draws."""
+
+import copy
+
+import numpy as np
+import pytest
+
+import cfnumba as cf
+from cfnumba.models.koren.driver.training import Training
+from cfnumba.models.lists import bpr
+from tests.models.test_sgd_rules import waves_of
+from tests.samples import clicks, stars
+
+LOG = clicks(stars(n_users=30, n_items=40, n_ratings=400))
+
+
+@pytest.fixture
+def epochs(monkeypatch):
+    """Each epoch's triples of u, i and j in order, and the weights before it."""
+    recorded, run_epoch = [], Training.run_epoch
+
+    def record(run, epoch):
+        plan, drawn = run.batch.schedule, run.bound[0].j
+        by_i, by_j = (
+            [pair for pairs, _ in waves_of(each, copy.deepcopy(run.rng)) for pair in pairs]
+            for each in (plan, plan._replace(items=drawn))
+        )
+        triples = [(u, i, j) for (u, i), (_, j) in zip(by_i, by_j, strict=True)]
+        recorded.append((triples, [run.learned(name).astype(float) for name in run.declared]))
+        return run_epoch(run, epoch)
+
+    monkeypatch.setattr(Training, "run_epoch", record)
+    return recorded
+
+
+def test_it_follows_the_rule_also_when_the_blocks_are_dealt_again(epochs, monkeypatch):
+    monkeypatch.setattr(bpr, "_EPOCHS_PER_DEAL", 2)
+    model = cf.BPR(n_factors=5, n_epochs=5, learning_rate=0.3, reg=0.05).fit(LOG)
+    (b, q, p), λ = epochs[0][1], 0.05
+    for epoch, (triples, _) in enumerate(epochs):
+        γ = 0.3 * 0.1 ** (epoch / 5)
+        for u, i, j in triples:
+            p_u, difference = p[u].copy(), q[i] - q[j]
+            e = 1 / (1 + np.exp(b[i] - b[j] + p_u @ difference))
+            p[u] += γ * (e * difference - λ * p_u)
+            for item, sign in (i, 1), (j, -1):
+                b[item] += γ * (sign * e - λ * b[item])
+                q[item] += γ * (sign * e * p_u - λ * q[item])
+    expected = b[LOG.item_codes] + np.sum(p[LOG.user_codes] * q[LOG.item_codes], axis=1)
+    np.testing.assert_allclose(model.predict(LOG), expected, atol=1e-4)
+
+
+def test_it_draws_every_item_that_a_user_has_not_liked_and_no_other(epochs):
+    cf.BPR(n_factors=2, n_epochs=100).fit(LOG)
+    liked = set(zip(LOG.user_codes.tolist(), LOG.item_codes.tolist(), strict=True))
+    drawn = {(u, j) for triples, _ in epochs for u, i, j in triples if i != j}
+    assert not drawn & liked
+    assert len(drawn) > 0.97 * (LOG.n_users * LOG.n_items - len(liked))
+
+
+def test_a_newcomer_gets_the_items_of_their_own_camp():
+    log = [
+        (user, user % 2 * 4 + item) for user in range(40) for item in range(4) if item != user % 5
+    ]
+    model = cf.BPR().fit(log).fold_in([("new", 4), ("new", 5)])
+    assert set(model.recommend("new", n=2)["item"]) == {6, 7}
