@@ -9,19 +9,22 @@ from numba import int64, uint32, uint64
 from numpy.typing import NDArray
 
 from cfnumba.jit.compiling import helper, inlined
-from cfnumba.jit.sparse import Indices
 
 Keys = NDArray[np.int64]
 
+LOWEST_KEY = -(0x7F7FFFFF << 32)
+"""Below the key of every finite weight, and above those of −inf."""
+STACK = 64
+"""The spare places that `sort_keys` needs after the keys."""
+
 _CODE_BITS = 2**32 - 1
-_MAGNITUDE_BITS = 2**31 - 1
 _SHORT = 12
 
 
 @inlined
 def _flip_if_negative(bits: int) -> int:
-    """Float bits order like integers, except that the negative ones run backwards."""
-    return bits ^ ((bits >> 31) & _MAGNITUDE_BITS)
+    """Float bits order like integers, except that the negative ones run backwards from −0."""
+    return bits if bits >= 0 else -(2**31) - bits
 
 
 @inlined
@@ -69,19 +72,19 @@ def move_best_to_front(keys: Keys, count: int, k: int) -> None:
 
 
 @helper
-def sort_keys(keys: Keys, count: int, stack: Indices) -> None:
-    """Quicksort the first `count` keys, highest first. `stack` has room for as many."""
-    start, depth = int64(0), 0
-    stack[0] = count
+def sort_keys(keys: Keys, count: int) -> None:
+    """Quicksort the first `count` keys, highest first. The places after them are its stack."""
+    start, top = int64(0), count
+    keys[top] = count
     while start < count:
-        stop = int64(stack[depth])
-        if stop - start > _SHORT:
-            depth += 1
-            stack[depth] = _partition(keys, start, stop, stop - start)
+        stop = keys[top]
+        if stop - start > _SHORT and top + 1 < len(keys):
+            top += 1
+            keys[top] = _partition(keys, start, stop, stop - start)
             continue
         for last in range(uint64(start + 1), uint64(stop)):
             key = keys[last]
             for place in range(uint64(start), last):
                 keys[place], key = max(keys[place], key), min(keys[place], key)
             keys[last] = key
-        start, depth = stop + 1, depth - 1
+        start, top = stop + 1, top - 1

@@ -1,53 +1,91 @@
-"""The best n of many scores, by a small heap. Ties go to the lower index."""
+"""The best k of many scores. Ties go to the lower code, and −inf is never chosen.
 
-from numba import int32, prange
+A row's shortlist takes every score that clears its bar. When it holds 2k it is cut back to the best
+k, and the worst of those is the new bar. So most scores cost one comparison, and a row's scores may
+come in several lots.
+"""
 
-from cfnumba.arrays import Codes, Flags, Floats
-from cfnumba.jit.compiling import helper, inlined, kernel
+from typing import NamedTuple
+
+import numpy as np
+from numba import int64, prange, uint64
+
+from cfnumba.arrays import UNKNOWN, Codes, Flags, Floats
+from cfnumba.jit.compiling import helper, kernel
+from cfnumba.jit.keys import (
+    LOWEST_KEY,
+    STACK,
+    Keys,
+    key_code,
+    key_weight,
+    make_key,
+    move_best_to_front,
+    sort_keys,
+)
+from cfnumba.jit.sparse import Offsets
 
 
-@inlined
-def _worse(score: float, index: int, other_score: float, other_index: int) -> bool:
-    return score < other_score or (score == other_score and index > other_index)
+class Shortlists(NamedTuple):
+    """A row each. The results go to `best_scores` and `best`, which are k wide."""
+
+    keys: Keys
+    counts: Offsets
+    bars: Keys
+    best_scores: Floats
+    best: Codes
+
+    @classmethod
+    def filling(cls, best_scores: Floats, best: Codes, n_scores: int) -> "Shortlists":
+        """For rows that will each be offered up to `n_scores`."""
+        n_rows, k = best.shape
+        keys = np.empty((n_rows, min(2 * k, n_scores) + STACK), dtype=np.int64)
+        bars = np.full(n_rows, LOWEST_KEY, dtype=np.int64)
+        return cls(keys, np.zeros(n_rows, dtype=np.int64), bars, best_scores, best)
 
 
 @helper
-def _sink(scores: Floats, indices: Codes, size: int, score: float, index: int) -> None:
-    """Put an entry in place of the root of a heap that has its worst entry on top."""
-    parent = 0
-    while 2 * parent + 1 < size:
-        child, right = 2 * parent + 1, 2 * parent + 2
-        if right < size and _worse(scores[right], indices[right], scores[child], indices[child]):
-            child = right
-        if not _worse(scores[child], indices[child], score, index):
-            break
-        scores[parent], indices[parent] = scores[child], indices[child]
-        parent = child
-    scores[parent], indices[parent] = score, index
-
-
-@inlined
-def offer(scores: Floats, indices: Codes, score: float, index: int) -> None:
-    """Keep an entry if it is among the best so far. Start from scores of −inf and indices of −1."""
-    if _worse(scores[0], indices[0], score, index):
-        _sink(scores, indices, len(scores), score, index)
+def _offer(scores: Floats, codes: Codes, lists: Shortlists, row: int) -> None:
+    keys, count, bar, k = lists.keys[row], lists.counts[row], lists.bars[row], lists.best.shape[1]
+    least = key_weight(bar)
+    for column in range(uint64(len(scores))):
+        if scores[column] >= least and codes[column] != UNKNOWN:
+            keys[uint64(count)] = key = make_key(scores[column], codes[column])
+            count += key > bar
+            if count == 2 * k:
+                move_best_to_front(keys, count, k)
+                count, bar = k, keys[0]
+                for place in range(uint64(k)):
+                    bar = min(bar, keys[place])
+                least = key_weight(bar)
+    lists.counts[row], lists.bars[row] = count, bar
 
 
 @helper
-def sort_best_first(scores: Floats, indices: Codes) -> None:
-    """Turn the heap that `offer` kept into a list. Unfilled places come last."""
-    for last in range(len(scores) - 1, 0, -1):
-        score, index = scores[last], indices[last]
-        scores[last], indices[last] = scores[0], indices[0]
-        _sink(scores, indices, last, score, index)
+def _finish(lists: Shortlists, row: int, best_first: bool) -> None:
+    keys, kept = lists.keys[row], min(lists.counts[row], lists.best.shape[1])
+    move_best_to_front(keys, lists.counts[row], kept)
+    if best_first:
+        sort_keys(keys, kept)
+    for place in range(uint64(kept)):
+        lists.best_scores[row, place] = key_weight(keys[place])
+        lists.best[row, place] = key_code(keys[place])
 
 
 @kernel
-def select_best(scores: Floats, eligible: Flags, best_scores: Floats, best: Codes) -> None:
-    """For each row of `scores`, its best eligible columns. A score of −inf is never chosen."""
+def offer_scores(
+    scores: Floats, codes: Codes, lists: Shortlists, first: int, last_lot: bool, best_first: bool
+) -> None:
+    """Offer the rows of `scores` to the shortlists from `first` on. `codes` names the columns.
+
+    The last lot writes the results, and leaves the places that it can't fill as they were.
+    """
     for row in prange(len(scores)):
-        kept_scores, kept = best_scores[row], best[row]
-        for column in range(len(eligible)):
-            if scores[row, column] > kept_scores[0] and eligible[column]:
-                offer(kept_scores, kept, scores[row, column], int32(column))
-        sort_best_first(kept_scores, kept)
+        _offer(scores[row], codes, lists, first + int64(row))
+        if last_lot:
+            _finish(lists, first + int64(row), best_first)
+
+
+def select_best(scores: Floats, eligible: Flags, best_scores: Floats, best: Codes) -> None:
+    """For each row of `scores`, its best eligible columns in order."""
+    codes = np.where(eligible, np.arange(len(eligible), dtype=np.int32), np.int32(UNKNOWN))
+    offer_scores(scores, codes, Shortlists.filling(best_scores, best, len(codes)), 0, True, True)

@@ -1,5 +1,11 @@
-"""Grouping entries by user or item in linear time, at four bytes an entry."""
+"""Grouping entries by user or item in linear time, at four bytes an entry.
 
+Long arrays are cut into parts for Python's threads. Every fit starts here, and serial kernels
+compile much sooner than parallel ones.
+"""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 import numpy as np
@@ -7,13 +13,15 @@ from numpy.typing import NDArray
 
 from cfnumba.arrays import Codes
 from cfnumba.errors import LimitError
-from cfnumba.jit.sparse import Indices, Offsets, count_keys, place_by_key
-from cfnumba.progress import batches
+from cfnumba.jit.sparse import Indices, Offsets, Rows, count_keys, place_by_key
+from cfnumba.jit.threads import thread_count
+from cfnumba.progress import stage
 
 T = TypeVar("T", bound=np.generic)
 
 MOST_ENTRIES = 2**32 - 1
-_STRETCH = 1 << 23
+_STRETCH = 1 << 21
+_WORTH_A_THREAD = 1 << 17
 
 
 def offsets(keys: Codes, n_keys: int) -> Offsets:
@@ -27,22 +35,50 @@ def group_by(keys: Codes, n_keys: int, order: Indices | None = None) -> tuple[Of
     """Sort positions (all of them, or `order`) stably by key. Keys are in `range(n_keys)`."""
     if len(keys) > MOST_ENTRIES:
         raise LimitError(f"{len(keys):,} rows is over the limit of {MOST_ENTRIES:,}. Use a sample.")
-    starts = offsets(keys, n_keys)
-    next_free, grouped = starts.copy(), np.empty(len(keys), dtype=np.uint32)
-    for part in batches("Sorting", len(keys), _STRETCH):
-        positions = (
-            np.arange(part.start, part.stop, dtype=np.uint32) if order is None else order[part]
-        )
-        place_by_key(_read_only(keys), positions, next_free, grouped)
+    keys = _read_only(keys if order is None else gather(keys, order))
+    parts = _parts(len(keys), shortest=8 * n_keys)
+    counts = np.zeros((len(parts), n_keys), dtype=np.int64)
+    on_threads(lambda n, part: count_keys(keys[part], counts[n]), parts)
+
+    starts = np.concatenate([[0], np.cumsum(counts.sum(axis=0))])
+    next_free, grouped = starts[:-1] + counts.cumsum(axis=0) - counts, np.empty(len(keys), "u4")
+
+    def place(n: int, part: slice) -> None:
+        positions = np.arange(part.start, part.stop, dtype="u4") if order is None else order[part]
+        place_by_key(keys[part], positions, next_free[n], grouped)
+
+    on_threads(place, parts)
     return starts, grouped
 
 
 def gather(source: NDArray[T], positions: Indices) -> NDArray[T]:
-    """`source[positions]`, a stretch at a time, so that NumPy's copy of the positions is small."""
+    """`source[positions]`, a part at a time, so that NumPy's copy of the positions is small."""
     taken = np.empty(len(positions), dtype=source.dtype)
-    for part in batches("Sorting", len(positions), _STRETCH):
-        source.take(positions[part], out=taken[part], mode="clip")
+    parts = _parts(len(positions))
+    on_threads(lambda _, part: source.take(positions[part], out=taken[part], mode="clip"), parts)
     return taken
+
+
+def transposed(rows: Rows, n_columns: int) -> Rows:
+    """The same entries, with a row for each column."""
+    starts, order = group_by(rows.columns.view(np.int32), n_columns)
+    owners = np.repeat(np.arange(len(rows.starts) - 1, dtype=np.uint32), np.diff(rows.starts))
+    return Rows(starts, gather(owners, order), gather(rows.values, order))
+
+
+def on_threads(job: Callable[[int, slice], object], parts: list[slice]) -> None:
+    """Call `job` with each part and its number. It gains only where it lets go of the GIL."""
+    n_threads = min(thread_count(), len(parts))
+    if n_threads > 1:
+        job(0, slice(0, 0))  # Any compiling is announced and timed on the caller's thread.
+    with stage("Sorting", len(parts)) as advance, ThreadPoolExecutor(n_threads) as pool:
+        for _ in (pool.map if n_threads > 1 else map)(job, range(len(parts)), parts):
+            advance(1)
+
+
+def _parts(total: int, shortest: int = 1) -> list[slice]:
+    size = max(min(max(-(-total // thread_count()), _WORTH_A_THREAD), _STRETCH), shortest)
+    return [slice(start, min(start + size, total)) for start in range(0, max(total, 1), size)]
 
 
 def _read_only(keys: Codes) -> Codes:

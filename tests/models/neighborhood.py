@@ -3,9 +3,11 @@
 from functools import cache
 
 import numpy as np
+import pytest
 from hypothesis import strategies as st
 
 import cfnumba as cf
+from cfnumba.models.neighbors.search import Search
 from tests.reference import neighborhood as reference
 from tests.samples import triples
 
@@ -19,6 +21,15 @@ MEASURES = [
     "msd",
     "jaccard",
 ]
+
+
+def by_walks_and_by_tiles(compute):
+    results = []
+    for tiled in False, True:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(Search, "_tiles_pay", lambda *_, tiled=tiled: tiled)
+            results.append(compute())
+    return results
 
 
 @st.composite

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import cfnumba as cf
 from cfnumba import memory
-from cfnumba.models.neighbors import stored
+from cfnumba.models.neighbors import search
 from tests.models.neighborhood import (
     MEASURES,
     as_dict,
@@ -204,9 +204,27 @@ def test_m_changes_the_lists_but_no_prediction(kind):
 
 
 def test_auto_m_keeps_to_its_budget(monkeypatch):
-    monkeypatch.setattr(stored, "_AUTO_LEAST", 3)
-    monkeypatch.setattr(stored, "_AUTO_PLACES", 40 * 4)
+    monkeypatch.setattr(search, "_AUTO_LEAST", 3)
+    monkeypatch.setattr(search, "_AUTO_PLACES", 40 * 4)
     assert cf.ItemKNN().fit(STARS).recommend().equals(cf.ItemKNN(m=4).fit(STARS).recommend())
+
+
+@pytest.mark.parametrize("kind", KINDS.values())
+@pytest.mark.parametrize("unit", [1, 60])
+def test_a_click_counts_by_the_logarithm_of_its_weight_in_any_unit(kind, unit):
+    users, items = list("aabbcc"), list("xyxzyz")
+    log = cf.Ratings.from_arrays(users, items, weights=unit * np.array([1, 1, 1, 3, 1, 1023]))
+    graded = cf.Ratings.from_arrays(users, items, [1, 1, 1, 2, 1, 10])
+    scores = [kind(aggregate="sum").fit(data).predict(every_pair(log)) for data in (log, graded)]
+    np.testing.assert_allclose(*scores, rtol=1e-6)
+
+
+def test_z_scores_of_items_stay_as_they_are_in_a_fold_in():
+    newcomer = rows(("new", 100, 5), ("new", 101, 1))
+    grown = cf.ItemKNN(center="zscore").fit(STARS).fold_in(newcomer)
+    assert np.array_equal(
+        grown.predict(STARS), cf.ItemKNN(center="zscore").fit(STARS).predict(STARS)
+    )
 
 
 def test_items_with_no_score_are_offered_by_popularity():

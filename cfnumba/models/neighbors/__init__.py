@@ -1,1 +1,1 @@
-"""What the models that compute their neighbours have in common."""
+"""Similarities, and the models that predict from the neighbours of each pair."""

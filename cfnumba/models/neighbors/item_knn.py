@@ -1,38 +1,74 @@
 """`ItemKNN`: a user's ratings of the most similar items."""
 
-from typing import ClassVar
+from typing import ClassVar, Literal
 
-from cfnumba.arrays import Codes, Floats
+from cfnumba.arrays import Codes
 from cfnumba.models.core.defaults import ByDensity
-from cfnumba.models.neighbors.classic import ClassicKNN, Matrix
-from cfnumba.models.neighbors.lists import as_matrix
-from cfnumba.models.neighbors.similar import Defaults
+from cfnumba.models.core.parameters import Count, Finite, NonNegative
+from cfnumba.models.neighbors.base import KNN, Defaults
+from cfnumba.models.neighbors.scorers import Matrix, SummedSimilarity, WeightedMean, liked
+from cfnumba.models.neighbors.similarities import usual_weight
 
 _DAMPING = ByDensity(0.4, 0.12, 0.04)
 
 
-class ItemKNN(ClassicKNN):
-    """r̂ = c_ui + Σ s_ij (r_uj − c_uj) / (damping + Σ s_ij), over the k items most similar to i
-    among those that u rated. With no damping, this is equation 3 of Koren (2008).
+class ItemKNN(KNN):
+    """Predicts a user's rating of an item from their ratings of the most similar items.
 
-    With `aggregate="sum"`, the default on data with no rating values, the score is Σ s_ij r_uj
-    over the items j that u liked and that have i among their k nearest.
+        r̂_ui = c_ui + Σ s_ij (r_uj − c_uj) / (damping + Σ s_ij)
 
-    `predict` is exact. `recommend` looks among each item's `m` nearest.
+    over the k items j most similar to i among those that u rated. c is the centre and s the
+    similarity, by default "centered_cosine" with a shrinkage of 2. With no damping, this is
+    equation 3 of Koren (2008).
+
+    On data with no rating values it ranks instead, by Σ s_ij r_uj over the items j that u liked and
+    that have i among their k nearest. s is then "cosine" with a shrinkage of 20.
+
+    Examples
+    --------
+    >>> ratings = [("ann", "x", 5), ("ann", "y", 4), ("bo", "y", 3)]
+    >>> cf.ItemKNN(similarity="cosine", center=None).fit(ratings).predict([("bo", "x")]).tolist()
+    [3.0]
     """
 
-    _for_mean: ClassVar[Defaults] = Defaults("centered_cosine", shrinkage=2.0, k=18)
-    _for_sum: ClassVar[Defaults] = Defaults("cosine", shrinkage=20.0, k=20)
+    k: Count | Literal["auto"] | None = "auto"
+    """The number of neighbours. "auto" is 18, or 20 for sums. None is all."""
+    damping: NonNegative | Literal["auto"] = "auto"
+    """Keeps weak neighbours from moving a prediction far from the centre. "auto" falls from 0.4 on
+    sparse data to 0.04 on dense, and is 0 if you name a `similarity`."""
+    aggregate: Literal["auto", "mean", "sum"] = "auto"
+    """Whether to predict ratings or only to rank. "auto" sums if there are no rating values."""
+    min_rating: Finite | None = None
+    """For sums, the lowest rating that counts as liked. None is any."""
+    m: Count | Literal["auto"] | None = "auto"
+    """`recommend` takes its means among each item's m nearest, while `predict` is exact. "auto" is
+    as many as keep to 2²⁵ in total, and at least 100. None is all."""
+
+    needs_ratings: ClassVar[bool] = False
 
     def _tuned(self) -> Defaults:
-        return super()._tuned()._replace(damping=_DAMPING.at(self.trained_.density))
+        if self.predicts_ratings:
+            return Defaults("centered_cosine", 2.0, 18, _DAMPING.at(self.trained_.density))
+        return Defaults("cosine", shrinkage=20.0, k=20)
 
-    def _rank_by_mean(self, users: Codes) -> Floats:
-        return self._rank_by_items(users, self.m)
+    def _scorer(self) -> WeightedMean | SummedSimilarity:
+        return self._mean() if self.predicts_ratings else self._sum()
 
-    def _factors(self, users: Codes) -> tuple[Matrix, Matrix]:
-        return self._liked(self.feedback_, users), self._kept("nearest", self._nearest)
+    def _mean(self) -> WeightedMean:
+        average, rated = (
+            self._average(self.k, self.damping),
+            self.feedback_.by_user(self.residuals_),
+        )
+        return WeightedMean(
+            self._search(), average, self.center_, rated, self.m, self._deviations()
+        )
 
-    def _nearest(self) -> Matrix:
-        lists = self._search().all_lists(self._average().k, "Use a smaller k.")
-        return as_matrix(lists, self.feedback_.n_items)
+    def _sum(self) -> SummedSimilarity:
+        k, feedback = self._average(self.k, 0).k, self.feedback_
+        usual = self._kept("usual", lambda: usual_weight(self.trained_))
+
+        def factors(users: Codes) -> tuple[Matrix, Matrix]:
+            nearest = self._search().kept_nearest(k, "k").to_sparse(feedback.n_items)
+            return liked(feedback, users, self.min_rating, usual), nearest
+
+        return SummedSimilarity("item", feedback, self.item_counts_, k, factors)

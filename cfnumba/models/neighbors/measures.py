@@ -1,92 +1,113 @@
-"""The eight similarities. Each is a form of the one kernel, applied to some values."""
+"""From sums to weights: what is summed over the columns that two vectors share, and its use.
 
-from typing import Literal
+With a and b the two vectors' values, the sums are a `total`, the number n of such columns, Σa² and
+Σb². walk.py and tiles.py both add them in float32 by rising column, and so agree to the bit.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from cfnumba.arrays import Doubles, Floats
-from cfnumba.data.feedback import Feedback
-from cfnumba.models.baselines.baseline import Baseline
-from cfnumba.models.baselines.kernels import sum_column_excess
-from cfnumba.models.core.model import Side
-from cfnumba.models.neighbors.search import RowSums
-from cfnumba.models.neighbors.similarity_kernels import CORRELATION, COSINE, EUCLIDEAN, JACCARD, MSD
-from cfnumba.progress import batches
+from cfnumba.arrays import Doubles
+from cfnumba.jit.compiling import inlined, kernel
+from cfnumba.jit.sparse import Offsets, Rows, span
 
-Similarity = Literal[
-    "cosine",
-    "centered_cosine",
-    "adjusted_cosine",
-    "pearson",
-    "pearson_baseline",
-    "euclidean",
-    "msd",
-    "jaccard",
-]
+# The forms of a measure, grouped by their sums. A bare cosine has no shrinkage or least support.
+DOT_PRODUCT, BARE_COSINE = 0, 1  # Σab
+COSINE, JACCARD, MEAN_PRODUCT = 2, 3, 4  # Σab and n
+EUCLIDEAN, MSD = 5, 6  # Σ(a − b)² and n
+MEAN_DIFFERENCE = 7  # Σ(a − b) and n. The weight is n, and the pair also has the mean.
+CORRELATION = 8  # Σab, n, Σa² and Σb²
+N_SUMS = (1, 1, 2, 2, 2, 2, 2, 2, 4)
 
-FORMS: dict[Similarity, int] = {
-    "cosine": COSINE,
-    "centered_cosine": COSINE,
-    "adjusted_cosine": CORRELATION,
-    "pearson": CORRELATION,
-    "pearson_baseline": CORRELATION,
-    "euclidean": EUCLIDEAN,
-    "msd": MSD,
-    "jaccard": JACCARD,
-}
+NO_NEIGHBOR = np.float32(-np.inf)
 
-_STRETCH = 1 << 22
+# A cosine this near to 0, or a correlation this near to ±1, is exactly that but for rounding.
+_ROUNDING = 5e-7
 
 
-def objection_without_values(similarity: str) -> str | None:
-    """Why a similarity can't be used on data with no rating values, or None if it can."""
-    if similarity in ("cosine", "jaccard"):
-        return None
-    return (
-        f"similarity={similarity!r} needs rating values, and this data has only users and items. "
-        "Add a rating column, or use 'cosine' or 'jaccard'."
+class Measure(NamedTuple):
+    form: int
+    shrinkage: float = 0.0
+    min_support: int = 1
+    """At least 1."""
+    floor: float = 0.0
+    """A weight counts if it is above this and is not 0."""
+    prior: float = 0.0
+    """What a `MEAN_PRODUCT` is shrunk towards. The others are shrunk towards 0."""
+
+
+def n_planes(form: int) -> int:
+    """A pair has a weight, and may have a mean difference too."""
+    return 2 if form == MEAN_DIFFERENCE else 1
+
+
+@inlined
+def weigh(
+    measure: Measure, form: int, total: float, n: float, size: float, other_size: float
+) -> tuple[np.float32, bool]:
+    """A pair's weight, and whether it counts.
+
+    A size is a norm; for `JACCARD` a number of entries; for `CORRELATION` Σa² or Σb².
+    """
+    if form == DOT_PRODUCT:
+        return np.float32(total), True
+    if form == MEAN_PRODUCT:
+        mean = (total + measure.shrinkage * measure.prior) / (n + measure.shrinkage)
+        return np.float32(mean), n > 0
+    if form == EUCLIDEAN:
+        top, bottom = 1.0, 1 + np.sqrt(total)
+    elif form == MSD:
+        top, bottom = n, n + total
+    elif form == JACCARD:
+        top, bottom = n, size + other_size - n
+    elif form == MEAN_DIFFERENCE:
+        top, bottom = n, 1.0
+    elif form == CORRELATION:
+        bottom = np.sqrt(size * other_size)
+        top = total if abs(total) < (1 - _ROUNDING) * bottom else np.copysign(bottom, total)
+    else:
+        top, bottom = total, size * other_size
+    weight = np.float32(top * n / (bottom * (n + measure.shrinkage)))
+    least = _ROUNDING * bottom if form <= COSINE or form == CORRELATION else 0.0
+    return weight, (abs(top) > least) & (weight > np.float32(measure.floor)) & (
+        n >= measure.min_support
     )
 
 
-def compared_values(
-    similarity: Similarity,
-    side: Side,
-    feedback: Feedback,
-    trained: Feedback,
-    baseline: Baseline | None,
-) -> Floats:
-    """What a similarity compares, for each entry of `feedback`. NaN takes no part.
+class Moments(NamedTuple):
+    """Of each vector's values."""
 
-    Columns have the means that they had in `trained`. Only `pearson_baseline` needs `baseline`.
-    """
-    if similarity == "jaccard" or trained.n_ratings == 0:
-        return np.ones_like(feedback.values)
-    if similarity in ("centered_cosine", "pearson"):
-        return _less_means(feedback, side, _means(feedback, side))
-    if similarity == "adjusted_cosine":
-        columns: Side = "user" if side == "item" else "item"
-        return _less_means(feedback, columns, _means(trained, columns))
-    if similarity == "pearson_baseline":
-        assert baseline is not None
-        return baseline.residuals()
-    return feedback.values
+    counts: Doubles
+    totals: Doubles
+    squares: Doubles
+    steps: Doubles
+    """The entries in its columns, which a walk passes."""
 
+    @classmethod
+    def of_rows(cls, rows: Rows, column_sizes: Offsets) -> "Moments":
+        sums = np.zeros((len(rows.starts) - 1, 4))
+        _sum_vectors(rows, True, column_sizes, sums)
+        return cls(*sums.T.copy())
 
-def _means(feedback: Feedback, side: Side) -> Doubles:
-    if side == "user":
-        counts, totals, *_ = RowSums.of(
-            feedback.by_user(), np.zeros(feedback.n_items + 1, np.int64)
-        )
-    else:
-        totals, counts = np.zeros((2, 1, feedback.n_items))
-        no_biases = np.zeros(feedback.n_users, dtype=np.float32)
-        sum_column_excess(feedback.by_user(), 0.0, no_biases, totals, counts)
-    return np.where(counts > 0, totals / np.maximum(counts, 1), feedback.mean).ravel()
+    @classmethod
+    def of_columns(cls, rows: Rows, n_columns: int) -> "Moments":
+        sums = np.zeros((n_columns, 4))
+        _sum_vectors(rows, False, np.diff(rows.starts), sums)
+        return cls(*sums.T.copy())
+
+    def sizes(self, form: int) -> Doubles:
+        return self.counts if form == JACCARD else np.sqrt(self.squares)
 
 
-def _less_means(feedback: Feedback, side: Side, means: Doubles) -> Floats:
-    codes = feedback.user_codes() if side == "user" else feedback.item_codes
-    centered = np.empty_like(feedback.values)
-    for part in batches("Centring", len(feedback), _STRETCH):
-        centered[part] = feedback.values[part] - means[codes[part]]
-    return centered
+@kernel
+def _sum_vectors(rows: Rows, are_rows: bool, crossing_sizes: Offsets, sums: Doubles) -> None:
+    for row in range(len(rows.starts) - 1):
+        for entry in span(rows, row):
+            value, column = np.float64(rows.values[entry]), np.int64(rows.columns[entry])
+            vector, crossing = (row, column) if are_rows else (column, row)
+            if not np.isnan(value):
+                sums[vector, 0] += 1
+                sums[vector, 1] += value
+                sums[vector, 2] += value * value
+                sums[vector, 3] += crossing_sizes[crossing]

@@ -1,188 +1,248 @@
-"""Searching for neighbours a bounded batch at a time. Memory follows the lists, never n²."""
+"""Searching for neighbours, by walks or by tiles: whichever costs less. The bits are the same."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from functools import cached_property, partial
+from typing import Literal
 
 import numpy as np
 
-from cfnumba.arrays import Codes, Doubles, Floats, Integers
-from cfnumba.data.feedback import Feedback
+from cfnumba.arrays import UNKNOWN, Codes, Doubles, Floats, Integers
 from cfnumba.jit.atomics import Queue
-from cfnumba.jit.simd import aligned_zeros
-from cfnumba.jit.sparse import Offsets, Rows
+from cfnumba.jit.keys import STACK, Keys
+from cfnumba.jit.simd import aligned_zeros, padded
+from cfnumba.jit.sorting import group_by, offsets, transposed
+from cfnumba.jit.sparse import Rows
 from cfnumba.jit.threads import thread_count
-from cfnumba.memory import require_memory
+from cfnumba.memory import available_bytes, require_memory
 from cfnumba.models.core.model import Side
-from cfnumba.models.neighbors.lists import (
-    BYTES_PER_PLACE,
-    calls,
-    compacted,
-    empty_lists,
-    joined,
-    owners,
-)
-from cfnumba.models.neighbors.neighbor_kernels import (
+from cfnumba.models.neighbors.averages import (
     Average,
-    Lists,
     Queries,
-    average_neighbors,
-    list_neighbors,
+    average_by_walking,
+    average_from_table,
 )
-from cfnumba.models.neighbors.similarity_kernels import (
+from cfnumba.models.neighbors.measures import (
     BARE_COSINE,
     COSINE,
-    JACCARD,
-    SUMS_PER_CANDIDATE,
-    Rule,
-    Workspace,
-    sum_rows,
+    MEAN_DIFFERENCE,
+    N_SUMS,
+    NO_NEIGHBOR,
+    Measure,
+    Moments,
+    n_planes,
 )
+from cfnumba.models.neighbors.tiles import TILE, Tiles
+from cfnumba.models.neighbors.walk import Lists, Walk, list_neighbors
+from cfnumba.progress import stage
 
-_BYTES_TO_TRANSPOSE = 12
-# Weighing one candidate for a pair takes about as long as this many steps of a comparison.
+STEPS_PER_CALL = 1 << 29
+PLACES_PER_CALL = 1 << 21
+_BYTES_PER_PLACE = 12
+
+# The rule of cost, in steps of a walk: for adding a tile's row, by the number of sums; for weighing
+# a pair; and for weighing one candidate for a prediction.
+_STEPS_PER_TILE_ROW = {1: 2.0, 2: 3.0, 4: 3.0}
+_STEPS_PER_PAIR = 3.0
 _STEPS_PER_CANDIDATE = 4
+# Tiles may take this much memory, or this much for each entry if that is more.
+_TILE_BYTES, _TILE_BYTES_PER_ENTRY = 1 << 29, 32
+
+_AUTO_PLACES, _AUTO_LEAST = 1 << 25, 100
 
 
-class Criteria(NamedTuple):
-    """The settings of a `Rule`."""
-
-    form: int
-    shrinkage: float = 0.0
-    min_support: int = 1
-    floor: float = 0.0
-
-
-class RowSums(NamedTuple):
-    counts: Doubles
-    totals: Doubles
-    squares: Doubles
-    costs: Doubles
-
-    @classmethod
-    def of(cls, rows: Rows, transposed_starts: Offsets) -> "RowSums":
-        sums = np.empty((4, len(rows.starts) - 1))
-        sum_rows(rows, transposed_starts, sums)
-        return cls(*sums)
-
-    def sizes(self, form: int) -> Doubles:
-        return self.counts if form == JACCARD else np.sqrt(self.squares)
-
-
-@dataclass(frozen=True, eq=False)
 class Search:
-    """Vectors, the candidates that may be their neighbours, and the steps that each one takes."""
+    """The users or the items of `by_user` as vectors, and as each other's candidates.
 
-    vectors: Rows
-    candidates: Rows
-    rule: Rule
-    costs: Doubles
+    With `newcomers`, those users are the vectors instead.
+    """
 
-    @classmethod
-    def among(cls, side: Side, feedback: Feedback, values: Floats, criteria: Criteria) -> "Search":
-        """Users or items against each other. `values` has one for each entry."""
-        purpose = f"Comparing the {side}s of {len(feedback):,} rows"
-        require_memory(_BYTES_TO_TRANSPOSE * len(feedback), purpose, "Use a sample.")
-        by_user, by_item = feedback.by_user(values), feedback.by_item(values)
-        vectors, candidates = (by_user, by_item) if side == "user" else (by_item, by_user)
-        sums = RowSums.of(vectors, candidates.starts)
-        form, shrinkage, min_support, floor = criteria
+    def __init__(
+        self, by_user: Rows, n_items: int, side: Side, measure: Measure,
+        newcomers: Rows | None = None,
+    ) -> None:  # fmt: skip
+        n_entries = len(by_user.columns)
+        require_memory(
+            16 * n_entries, f"Comparing the {side}s of {n_entries:,} rows", "Use a sample."
+        )
+        form, shrinkage, min_support, floor, prior = measure
         if form == COSINE and shrinkage == 0 and min_support <= 1:
             form = BARE_COSINE
-        sizes = sums.sizes(form)
-        rule = Rule(sizes, sizes, form, float(shrinkage), int(min_support), float(floor))
-        return cls(vectors, candidates, rule, sums.costs)
+        self.measure = Measure(
+            form, float(shrinkage), max(int(min_support), 1), float(floor), float(prior)
+        )
+        self.side, self._by_user, self._n_items, self._newcomers = side, by_user, n_items, newcomers
+        self._candidate_moments = self.moments = moments_of(by_user, n_items, side)
+        if newcomers is not None:
+            self.moments = Moments.of_rows(newcomers, np.diff(self.candidates.starts))
+        self.n_candidates = len(self._candidate_moments.counts)
+        self._kept: dict[object, Lists] = {}
 
-    def asking_about(self, vectors: Rows) -> "Search":
-        """Other vectors, against the same candidates."""
-        sums = RowSums.of(vectors, self.candidates.starts)
-        rule = self.rule._replace(vector_sizes=sums.sizes(self.rule.form))
-        return replace(self, vectors=vectors, rule=rule, costs=sums.costs)
+    @cached_property
+    def vectors(self) -> Rows:
+        if self.side == "item":
+            return transposed(self._by_user, self._n_items)
+        return self._newcomers or self._by_user
 
-    @property
-    def n_candidates(self) -> int:
-        return len(self.rule.candidate_sizes)
+    @cached_property
+    def candidates(self) -> Rows:
+        """A row for each column of the vectors."""
+        return self._by_user if self.side == "item" else transposed(self._by_user, self._n_items)
 
-    def every_vector(self) -> Codes:
-        return np.arange(len(self.costs), dtype=np.int32)
+    def table(self) -> Floats:
+        """Every weight, as vectors × vectors, with −inf for no neighbour."""
+        return self._tiles().table()
 
-    def most_neighbors(self, k: int | None, vectors: Codes | slice = slice(None)) -> Integers:
-        longest = min(k or self.n_candidates, self.n_candidates)
-        return np.minimum(self.costs[vectors], longest).astype(np.int64)
+    def nearest(self, k: int | None, remedy: str, *, best_first: bool = False) -> Lists:
+        """Every vector's `k` best neighbours, unless they won't fit in memory."""
+        n, every = self.n_candidates, np.arange(len(self.moments.steps), dtype=np.int32)
+        width = min(k or n, n)
+        n_bytes = 8 * n * (min(2 * width, n) + STACK + 2 * width)
+        if self.measure.form != MEAN_DIFFERENCE and self._tiles_pay(every, n_bytes):
+            codes, weights = self._tiles().nearest(width, best_first=best_first)
+            filled = codes != UNKNOWN
+            lists = Lists.unfilled(filled.sum(axis=1))
+            return lists._replace(codes=codes[filled].view(np.uint32), weights=weights[filled])
+        room = np.cumsum(self._most_neighbors(k))
+        parts, n_filled = [], 0
+        for part, lists in self.batches(every, k, best_first=best_first):
+            # Projected from how full the lists have been so far, so a refusal comes at once.
+            parts.append(lists)
+            n_filled += len(lists.codes)
+            expected = n_filled * (room[-1] / max(room[part.stop - 1], 1))
+            purpose = f"Keeping about {expected:,.0f} similarities"
+            require_memory(_BYTES_PER_PLACE * (2 * expected - n_filled), purpose, remedy)
+        return Lists.joined(parts)
+
+    def kept_nearest(self, length: int | Literal["auto"] | None, parameter: str) -> Lists:
+        """`nearest`, best first and found once. "auto" is as many as keep to 2²⁵ in total."""
+        if length not in self._kept:
+            k = self.n_candidates if length in ("auto", None) else int(length)
+            while (
+                length == "auto"
+                and k > _AUTO_LEAST
+                and self._most_neighbors(k).sum() > _AUTO_PLACES
+            ):
+                k = max(k * 7 // 8, _AUTO_LEAST)
+            self._kept[length] = self.nearest(k, f"Use a smaller {parameter}.", best_first=True)
+        return self._kept[length]
 
     def batches(
         self, vectors: Codes, k: int | None, *, best_first: bool = False
     ) -> Iterator[tuple[slice, Lists]]:
-        """The `k` best neighbours of each of `vectors`, a slice of them at a time."""
-        costs, lengths = self.costs[vectors], self.most_neighbors(k, vectors)
-        compared, space = (self.vectors, self.candidates, self.rule), self._workspace()
-        for part in calls("Comparing", costs, lengths):
-            lists, asked = empty_lists(lengths[part]), np.array(vectors[part], dtype=np.int32)
-            jobs = Queue.dearest_first(costs[part])
-            list_neighbors(*compared, asked, best_first, jobs, space, lists)
-            yield part, compacted(lists)
-
-    def all_lists(self, k: int | None, remedy: str, *, best_first: bool = False) -> Lists:
-        """Every vector's `k` best neighbours, unless they won't fit in memory.
-
-        Their number is projected from how full the lists have been so far, so a refusal comes
-        after one batch.
-        """
-        room = np.cumsum(self.most_neighbors(k))
-        parts, filled = [], 0
-        for part, lists in self.batches(self.every_vector(), k, best_first=best_first):
-            parts.append(lists)
-            filled += len(lists.codes)
-            expected = filled * (room[-1] / max(room[part.stop - 1], 1))
-            purpose = f"Keeping about {expected:,.0f} similarities"
-            require_memory(BYTES_PER_PLACE * (2 * expected - filled), purpose, remedy)
-        return joined(parts)
+        """The `k` best neighbours of each of `vectors` by walks, a slice of them at a time."""
+        steps, lengths, walk = (
+            self.moments.steps[vectors],
+            self._most_neighbors(k)[vectors],
+            self._walk(),
+        )
+        for part in _calls("Comparing", steps, lengths):
+            lists, asked = Lists.unfilled(lengths[part]), np.array(vectors[part], dtype=np.int32)
+            list_neighbors(*walk, asked, best_first, Queue.dearest_first(steps[part]), lists)
+            yield part, lists.compacted()
 
     def dense_rows(self, vectors: Codes, width: int) -> Floats:
         """These vectors against every candidate, with −inf for no neighbour."""
-        rows = np.full((len(vectors), width), -np.inf, dtype=np.float32)
+        rows = np.full((len(vectors), width), NO_NEIGHBOR)
         for part, lists in self.batches(vectors, None):
-            rows[part][owners(lists), lists.codes] = lists.weights
+            rows[part][lists.owners(), lists.codes] = lists.weights
         return rows
 
     def averages(
-        self,
-        vectors: Codes,
-        columns: Codes,
-        centers: Doubles,
-        rated: Rows,
-        average: Average,
-        *,
-        listed: bool,
-    ) -> Iterator[tuple[Integers, Doubles, Lists]]:
-        """Batches of known pairs: their positions, their scores and, if `listed`, their neighbours.
+        self, vectors: Codes, columns: Codes, centers: Doubles, rated: Rows, average: Average,
+        *, listed: bool,
+    ) -> Iterator[tuple[Integers, Doubles, Lists]]:  # fmt: skip
+        """Batches of pairs: their positions, their scores and, if `listed`, their neighbours.
 
         Pairs are grouped by vector, so that its similarities are computed once.
         """
-        order = np.argsort(vectors, kind="stable")
+        order = group_by(vectors, len(self.moments.steps))[1]
         vectors, columns, scores = vectors[order], columns[order], centers[order]
         sizes = rated.starts[columns + 1] - rated.starts[columns]
         opens_group = np.diff(vectors, prepend=-1) != 0
-        steps = _STEPS_PER_CANDIDATE * sizes + self.costs[vectors] * opens_group
+        steps = float(_STEPS_PER_CANDIDATE) * sizes
+        if self._tiles_pay(
+            vectors[opens_group], 4 * n_planes(self.measure.form) * self.n_candidates**2
+        ):
+            tiles = self._tiles()
+            run = partial(average_from_table, tiles.table_by_rank(), tiles.codes, *self._room())
+        else:
+            run = partial(average_by_walking, *self._walk())
+            steps += self.moments.steps[vectors] * opens_group
         lengths = np.minimum(sizes, average.k if listed else 0)
-        compared, space = (self.vectors, self.candidates, self.rule), self._workspace()
-        for part in calls("Predicting", steps, lengths):
+        for part in _calls("Predicting", steps, lengths):
             opens_group[part.start] = True
             firsts = np.flatnonzero(opens_group[part])
             starts = np.append(firsts, part.stop - part.start)
             queries = Queries(vectors[part][firsts], starts, columns[part], scores[part])
-            jobs = Queue.dearest_first(np.add.reduceat(steps[part], firsts))
-            lists = empty_lists(lengths[part])
-            average_neighbors(*compared, rated, average, queries, jobs, space, lists)
-            yield order[part], scores[part], compacted(lists)
+            lists = Lists.unfilled(lengths[part])
+            run(
+                rated,
+                average,
+                queries,
+                Queue.dearest_first(np.add.reduceat(steps[part], firsts)),
+                lists,
+            )
+            yield order[part], scores[part], lists.compacted()
 
-    def _workspace(self) -> Workspace:
+    def _tiles(self) -> Tiles:
+        return Tiles(self.candidates, self.moments, self.measure)
+
+    def _tiles_pay(self, vectors: Codes, n_bytes: int) -> bool:
+        """Whether tiles for all take fewer steps than walks for these, and `n_bytes` is allowed."""
+        allowed = max(_TILE_BYTES, _TILE_BYTES_PER_ENTRY * len(self._by_user.columns))
+        if self._newcomers is not None or n_bytes > allowed:
+            return False
+        walks = self.moments.steps[vectors]
+        n_met = np.minimum(walks, self.n_candidates).sum()
+        cheaper = self._tile_steps < walks.sum() + _STEPS_PER_PAIR * n_met
+        return cheaper and 2 * n_bytes < available_bytes()
+
+    @cached_property
+    def _tile_steps(self) -> float:
+        """Each entry adds a row of every tile up to its vector's own."""
+        counts = -np.sort(-self.moments.counts)
+        n_rows = (counts * (np.arange(len(counts)) // TILE + 1)).sum()
+        per_row = _STEPS_PER_TILE_ROW[N_SUMS[self.measure.form]]
+        return per_row * n_rows + _STEPS_PER_PAIR * len(counts) ** 2 / 2
+
+    def _most_neighbors(self, k: int | None) -> Integers:
+        longest = min(k or self.n_candidates, self.n_candidates)
+        return np.minimum(self.moments.steps, longest).astype(np.int64)
+
+    def _room(self) -> tuple[Keys, Floats]:
+        """For each thread: keys, and one vector's row of the table."""
+        n_threads, width = thread_count(), self.n_candidates
+        keys = np.empty((n_threads, width + STACK), dtype=np.int64)
+        return keys, np.zeros((n_threads, n_planes(self.measure.form), width), dtype=np.float32)
+
+    def _walk(self) -> tuple[Rows, Rows, Measure, Walk]:
         # A spare place, as the kernels write each candidate down before they decide to keep it.
-        shape = (thread_count(), self.n_candidates + 1)
-        width = SUMS_PER_CANDIDATE[self.rule.form]
+        n_threads, width, form = thread_count(), self.n_candidates + 1, self.measure.form
         # Aligned, so that no candidate's sums lie across two cache lines.
-        sums = aligned_zeros(1, 2 * shape[0] * shape[1] * width).view(np.float64)
-        return Workspace(
-            sums[0, : shape[0] * shape[1] * width].reshape(*shape, width),
-            *(np.zeros(shape, dtype) for dtype in (np.uint32, np.int64, np.float32, np.float32)),
+        sums = aligned_zeros(n_threads, padded(width) * N_SUMS[form])
+        walk = Walk(
+            self.moments.sizes(form),
+            self._candidate_moments.sizes(form),
+            sums.reshape(n_threads, -1, N_SUMS[form]),
+            np.empty((n_threads, padded(width)), dtype=np.uint32),
+            *self._room(),
         )
+        return self.vectors, self.candidates, self.measure, walk
+
+
+def moments_of(by_user: Rows, n_items: int, side: Side) -> Moments:
+    if side == "item":
+        return Moments.of_columns(by_user, n_items)
+    return Moments.of_rows(by_user, np.diff(offsets(by_user.columns.view(np.int32), n_items)))
+
+
+def _calls(name: str, steps: Doubles, places: Integers) -> Iterator[slice]:
+    """Cut jobs into slices that are each short in time and small in memory, as one stage."""
+    loads = np.concatenate([[0], np.cumsum(steps / STEPS_PER_CALL + places / PLACES_PER_CALL)])
+    start = 0
+    with stage(name, loads[-1]) as advance:
+        while start < len(steps):
+            stop = max(int(np.searchsorted(loads, loads[start] + 1, "right")) - 1, start + 1)
+            yield slice(start, stop)
+            advance(loads[stop] - loads[start])
+            start = stop

@@ -1,49 +1,60 @@
 """`SlopeOne`: how much better one item is liked than another."""
 
-from typing import ClassVar
+from typing import ClassVar, Literal
 
-from cfnumba.arrays import Codes, Floats
+from cfnumba.arrays import Codes
 from cfnumba.data.feedback import Feedback
 from cfnumba.models.baselines.baseline import Baseline
 from cfnumba.models.core.epochs import Monitor
-from cfnumba.models.core.parameters import CountOrZero, NonNegative, Range, SearchSpace
-from cfnumba.models.neighbors.base import EVERY_NEIGHBOR, NeighborModel
-from cfnumba.models.neighbors.neighbor_kernels import Average
-from cfnumba.models.neighbors.search import Criteria, Search
-from cfnumba.models.neighbors.similarity_kernels import MEAN_DIFFERENCE
-from cfnumba.models.neighbors.stored import Stored
+from cfnumba.models.core.parameters import Count, CountOrZero, NonNegative, Range, SearchSpace
+from cfnumba.models.neighbors.averages import EVERY_NEIGHBOR, Average
+from cfnumba.models.neighbors.base import MemoryBasedModel
+from cfnumba.models.neighbors.measures import MEAN_DIFFERENCE, Measure
+from cfnumba.models.neighbors.scorers import WeightedMean
+from cfnumba.models.neighbors.search import Search
 
 
-class SlopeOne(NeighborModel):
-    """r̂ = Σ c_ij (r_uj + dev_ij) / Σ c_ij over u's other items: Lemire & Maclachlan (2005).
+class SlopeOne(MemoryBasedModel):
+    """Predicts from a user's other ratings, each moved by the usual difference between the items.
 
-    dev_ij is the mean of r_vi − r_vj over the c_ij users who rated both, and there must be
-    `min_support` of them. With `weighted=False` every such item counts the same. The baseline is
-    the fallback, and joins the mean with the weight `damping`.
+        r̂_ui = Σ n_ij (r_uj + dev_ij) / Σ n_ij
 
-    `predict` is exact. `recommend` looks among the `m` items with the highest c_ij.
+    over u's items j, where dev_ij is the mean of r_vi − r_vj over the n_ij users v who rated both.
+    With no such item it is the baseline. From Lemire & Maclachlan (2005).
+
+    Examples
+    --------
+    >>> ratings = [("ann", "x", 4.5), ("ann", "y", 4), ("bo", "y", 3)]
+    >>> cf.SlopeOne().fit(ratings).predict([("bo", "x")]).tolist()
+    [3.5]
     """
 
     weighted: bool = True
+    """Whether an item counts by n_ij. If not, each counts once."""
     min_support: CountOrZero = 1
+    """The least n_ij for which an item counts."""
     damping: NonNegative = 0.0
-    m: Stored = "auto"
+    """The weight with which the baseline joins the mean."""
+    m: Count | Literal["auto"] | None = "auto"
+    """`recommend` looks among the m items with the highest n_ij, while `predict` is exact. "auto"
+    is as many as keep to 2²⁵ in total, and at least 100. None is all."""
 
     search_space: ClassVar[SearchSpace] = {"weighted": [True, False], "damping": Range(0.1, 1000.0)}
 
     def _fit(self, feedback: Feedback, monitor: Monitor) -> None:
-        self.trained_ = feedback
+        self.trained_, self.residuals_ = feedback, feedback.values
         self.center_ = (self.baseline or Baseline())._fitted_on(feedback, self.n_jobs)
-        self.residuals_ = self._residuals()
 
-    def _new_search(self) -> Search:
-        criteria = Criteria(MEAN_DIFFERENCE, min_support=self.min_support)
-        return Search.among("item", self.trained_, self.trained_.values, criteria)
+    def _fold_in(self, users: Codes) -> None:
+        self.center_ = self.center_._folded(self.feedback_, users)
+        self.residuals_ = self.feedback_.values
 
-    def _average(self) -> Average:
-        return Average(
+    def _scorer(self) -> WeightedMean:
+        trained, measure = self.trained_, Measure(MEAN_DIFFERENCE, min_support=self.min_support)
+        search = self._kept(
+            "search", lambda: Search(trained.by_user(), trained.n_items, "item", measure)
+        )
+        average = Average(
             EVERY_NEIGHBOR, float(self.damping), uncentered=True, unweighted=not self.weighted
         )
-
-    def _score_users(self, users: Codes) -> Floats:
-        return self._rank_by_items(users, self.m)
+        return WeightedMean(search, average, self.center_, self.feedback_.by_user(), self.m)

@@ -1,73 +1,110 @@
 """`UserKNN`: an item's ratings from the most similar users."""
 
-from typing import ClassVar
+from dataclasses import dataclass
+from typing import ClassVar, Literal
 
 import numpy as np
 
 from cfnumba.arrays import Codes, Floats
 from cfnumba.data.feedback import Feedback
 from cfnumba.jit.sparse import Rows
-from cfnumba.jit.threads import thread_count
 from cfnumba.models.core.epochs import Monitor
-from cfnumba.models.core.model import Contribution, Side
+from cfnumba.models.core.model import Side
+from cfnumba.models.core.parameters import Count, Finite, NonNegative
 from cfnumba.models.core.state import learned
-from cfnumba.models.neighbors.classic import ClassicKNN, Matrix
-from cfnumba.models.neighbors.lists import as_matrix, joined
-from cfnumba.models.neighbors.neighbor_kernels import average_lists
-from cfnumba.models.neighbors.search import Search
-from cfnumba.models.neighbors.similar import Defaults
+from cfnumba.models.neighbors.base import KNN, Defaults
+from cfnumba.models.neighbors.scorers import Matrix, SummedSimilarity, WeightedMean, liked
+from cfnumba.models.neighbors.similarities import usual_weight
+from cfnumba.models.neighbors.walk import Lists
 
 _AUTO_M = 10_000
 
 
-class UserKNN(ClassicKNN):
-    """r̂ = c_ui + Σ s_uv (r_vi − c_vi) / (damping + Σ s_uv), over the k users most similar to u
-    among those who rated i: the mirror image of equation 3 of Koren (2008).
+class UserKNN(KNN):
+    """Predicts a user's rating of an item from the ratings that the most similar users gave it.
 
-    With `aggregate="sum"`, the default on data with no rating values, the score is Σ s_uv r_vi
-    over those of u's k nearest users who liked i.
+        r̂_ui = c_ui + Σ s_uv (r_vi − c_vi) / (damping + Σ s_uv)
 
-    `predict` is exact. `recommend` looks among the user's `m` nearest. Only the ratings that were
-    given to `fit` serve as neighbours, so folding in one user changes nothing for another.
+    over the k users v most similar to u among those who rated i. c is the centre and s the
+    similarity, by default "pearson_baseline" with a shrinkage of 100. This is the mirror image of
+    equation 3 of Koren (2008).
+
+    On data with no rating values it ranks instead, by Σ s_uv r_vi over those of u's k nearest users
+    who liked i. s is then "cosine".
+
+    Only the ratings given to `fit` serve as neighbours, so folding in one user changes nothing for
+    another.
+
+    Examples
+    --------
+    >>> ratings = [("ann", "x", 5), ("ann", "y", 4), ("bo", "y", 3)]
+    >>> cf.UserKNN(similarity="cosine", center="mean").fit(ratings).predict([("bo", "x")]).round(2)
+    array([3.5])
     """
+
+    k: Count | Literal["auto"] | None = "auto"
+    """The number of neighbours. "auto" is 60, or 100 for sums. None is all."""
+    damping: NonNegative | Literal["auto"] = "auto"
+    """Keeps weak neighbours from moving a prediction far from the centre. "auto" is 0.3, or 0 if
+    you name a `similarity`."""
+    aggregate: Literal["auto", "mean", "sum"] = "auto"
+    """Whether to predict ratings or only to rank. "auto" sums if there are no rating values."""
+    min_rating: Finite | None = None
+    """For sums, the lowest rating that counts as liked. None is any."""
+    m: Count | Literal["auto"] | None = "auto"
+    """`recommend` takes its means among the user's m nearest, while `predict` is exact. "auto" is
+    10,000. None is all."""
 
     trained_residuals_: Floats = learned("trained", gaps=True)
 
+    needs_ratings: ClassVar[bool] = False
     side: ClassVar[Side] = "user"
-    _for_mean: ClassVar[Defaults] = Defaults("pearson_baseline", shrinkage=100.0, k=60, damping=0.3)
-    _for_sum: ClassVar[Defaults] = Defaults("cosine", shrinkage=0.0, k=100)
+
+    def _tuned(self) -> Defaults:
+        if self.predicts_ratings:
+            return Defaults("pearson_baseline", shrinkage=100.0, k=60, damping=0.3)
+        return Defaults("cosine", shrinkage=0.0, k=100)
 
     def _fit(self, feedback: Feedback, monitor: Monitor) -> None:
         super()._fit(feedback, monitor)
         self.trained_residuals_ = self.residuals_
 
-    def _new_search(self) -> Search:
-        search = super()._new_search()
-        if self.feedback_ is self.trained_:
-            return search
-        return search.asking_about(self.feedback_.by_user(self._compared_values()))
+    def _scorer(self) -> WeightedMean | SummedSimilarity:
+        return self._mean() if self.predicts_ratings else self._sum()
 
-    def _rated(self) -> Rows:
-        if self.trained_residuals_ is self.compared_:
-            return self._search().candidates
-        return self._kept("rated", lambda: self.trained_.by_item(self.trained_residuals_))
+    def _mean(self) -> WeightedMean:
+        search, trained, residuals = self._search(), self.trained_, self.trained_residuals_
+        if residuals is self.compared_:
+            by_item = search.candidates
+        else:
+            by_item = self._kept("by item", lambda: trained.by_item(residuals))
+        average, by_user = self._average(self.k, self.damping), trained.by_user(residuals)
+        return _MeanOverUsers(
+            search, average, self.center_, by_item, self.m, self._deviations(), by_user=by_user
+        )
 
-    def _neighbor_term(self, neighbor: int, contribution: float) -> Contribution:
-        return Contribution(f"user {self.feedback_.users.labels[neighbor]}", contribution)
+    def _sum(self) -> SummedSimilarity:
+        k, trained = self._average(self.k, 0).k, self.trained_
+        everyone = np.arange(trained.n_users, dtype=np.int32)
+        likes = self._kept(
+            "liked", lambda: liked(trained, everyone, self.min_rating, usual_weight(trained))
+        )
 
-    def _rank_by_mean(self, users: Codes) -> Floats:
-        scores = np.ascontiguousarray(self.center_._score_users(users), dtype=np.float32)
-        rated = self.trained_.by_user(self.trained_residuals_)
+        def factors(users: Codes) -> tuple[Matrix, Matrix]:
+            nearest = Lists.joined([lists for _, lists in self._search().batches(users, k)])
+            return nearest.to_sparse(trained.n_users), likes
+
+        return SummedSimilarity("user", self.feedback_, self.item_counts_, k, factors)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _MeanOverUsers(WeightedMean):
+    by_user: Rows
+    """The same values as `rated`, with a row for each user."""
+
+    def score_users(self, users: Codes) -> Floats:
+        scores = self.center._score_users(users).astype(np.float32)
         m = _AUTO_M if self.m == "auto" else self.m
-        for part, lists in self._search().batches(users, m, best_first=True):
-            average_lists(lists, rated, self._average(), thread_count(), scores[part])
+        for part, lists in self.search.batches(users, m, best_first=True):
+            scores[part] = self._average_lists(lists, self.by_user, scores[part], users[part])
         return scores
-
-    def _factors(self, users: Codes) -> tuple[Matrix, Matrix]:
-        search = self._search()
-        nearest = joined([lists for _, lists in search.batches(users, self._average().k)])
-        liked = self._kept("liked", lambda: self._liked(self.trained_, self._trained_users()))
-        return as_matrix(nearest, search.n_candidates), liked
-
-    def _trained_users(self) -> Codes:
-        return np.arange(self.trained_.n_users, dtype=np.int32)

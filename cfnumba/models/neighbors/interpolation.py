@@ -4,31 +4,29 @@ import numpy as np
 from numba import prange, uint64
 
 from cfnumba.arrays import Codes, Doubles, Floats
+from cfnumba.jit.cholesky import factorize
 from cfnumba.jit.compiling import helper, kernel
+from cfnumba.jit.simd import LANES
 from cfnumba.jit.sparse import Indices
-from cfnumba.models.neighbors.neighbor_kernels import Lists
+from cfnumba.models.neighbors.walk import Lists
 
 MOST_SWEEPS = 300
 _TOLERANCE = 1e-7
+# A pivot below this share of its diagonal entry may be only float32's rounding.
+_LEAST_PIVOT = 1e-5
 _FIRST_RIDGE = 2.0**-6
 
 
 @helper
-def _is_definite(matrix: Doubles, size: int, ridge: float, factor: Doubles) -> bool:
-    """Whether matrix + ridge·I has a Cholesky factor."""
-    for j in range(uint64(size)):
-        inverse_root = 0.0
-        for i in range(j, uint64(size)):
-            rest = matrix[j, i]
-            for earlier in range(j):
-                rest -= factor[i, earlier] * factor[j, earlier]
-            if i == j:
-                rest += ridge
-                if not rest > _TOLERANCE * matrix[j, j]:
-                    return False
-                inverse_root = 1 / np.sqrt(rest)
-            factor[i, j] = rest * inverse_root
-    return True
+def _is_definite(matrix: Doubles, size: int, ridge: float, system: Floats) -> bool:
+    """Whether matrix + ridge·I is positive definite. `system` is scratch, with a spare row."""
+    floors = system[-1, :size]
+    for j in range(size):
+        for i in range(uint64(system.shape[1])):
+            system[j, i] = matrix[j, i] if i < size else 0
+        system[j, j] += ridge
+        floors[j] = _LEAST_PIVOT * matrix[j, j]
+    return factorize(system[:-1], floors)
 
 
 @helper
@@ -48,9 +46,10 @@ def _descend(matrix: Doubles, size: int, slack: Doubles, weights: Doubles) -> No
 
 
 @helper
-def _solve(products: Floats, item: int, neighbors: Indices, room: Doubles, out: Floats) -> None:
-    size, width = len(neighbors), room.shape[1]
-    matrix, factor, slack, weights = room[:width], room[width:-2], room[-2], room[-1]
+def _solve(
+    products: Floats, item: int, neighbors: Indices, room: Doubles, system: Floats, out: Floats
+) -> None:
+    size, matrix, slack, weights = len(neighbors), room[:-2], room[-2], room[-1]
     trace = 0.0
     for j, neighbor in enumerate(neighbors):
         for i in range(uint64(size)):
@@ -59,7 +58,7 @@ def _solve(products: Floats, item: int, neighbors: Indices, room: Doubles, out: 
         trace += matrix[j, j]
     if trace > 0:
         ridge = 0.0
-        while np.isfinite(ridge) and not _is_definite(matrix, size, ridge, factor):
+        while np.isfinite(ridge) and not _is_definite(matrix, size, ridge, system):
             ridge = max(2 * ridge, _FIRST_RIDGE * trace / size)
         for j in range(size):
             matrix[j, j] += ridge
@@ -72,10 +71,12 @@ def _solve(products: Floats, item: int, neighbors: Indices, room: Doubles, out: 
 def solve_weights(products: Floats, items: Codes, lists: Lists, room: Doubles) -> None:
     """Replace the weights of list j by θ for `items[j]`. `products` is Â.
 
-    `room` is threads × (2k + 2) × k, for lists of up to k.
+    `room` is threads × (k + 2) × k, for lists of up to k.
     """
+    width = -(-room.shape[2] // LANES) * LANES
     for thread in prange(len(room)):
+        system = np.zeros((width + 1, width), dtype=np.float32)
         for pair in range(thread, len(items), len(room)):
             start, stop = lists.starts[pair], lists.starts[pair + 1]
             neighbors, weights = lists.codes[start:stop], lists.weights[start:stop]
-            _solve(products, items[pair], neighbors, room[thread], weights)
+            _solve(products, items[pair], neighbors, room[thread], system, weights)
