@@ -3,13 +3,18 @@
 import ast
 import functools
 import hashlib
+import inspect
+import numbers
 import sys
 from collections.abc import Iterator
 from importlib.util import resolve_name
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
+import joblib
 import numba
+import numpy as np
 import platformdirs
 
 from cfnumba import __version__
@@ -40,6 +45,27 @@ def source_digest(module_name: str) -> str | None:
             names = _imported_names(texts[file], module.__package__)
             waiting += [sys.modules[name] for name in names if name in sys.modules]
     return hashlib.sha256(repr((__version__, sorted(texts.values()))).encode()).hexdigest()
+
+
+def frozen_values(function: Any, seen: tuple[Any, ...] = ()) -> list[Any]:
+    """A user's function, and the globals that Numba compiles into it as constants.
+
+    Their file may compute those anew in each process, as from its command line.
+    """
+    function = getattr(function, "py_func", function)
+    if function.__module__.startswith("cfnumba.") or function in seen:
+        return []
+    code, scope = function.__code__, inspect.getclosurevars(function)
+    found = {**scope.globals, **scope.nonlocals}
+    for module in [value for value in found.values() if isinstance(value, ModuleType)]:
+        found |= {f"{module.__name__}.{name}": vars(module).get(name) for name in code.co_names}
+    values: list[Any] = [code.co_code, [c for c in code.co_consts if not inspect.iscode(c)]]
+    for value in found.values():
+        if isinstance(value, numbers.Number | str | tuple | np.ndarray | np.generic):
+            values.append(joblib.hash(value))
+        elif hasattr(value, "py_func"):
+            values.append(frozen_values(value, (*seen, function)))
+    return values
 
 
 def _file_of(module: ModuleType) -> Path | None:

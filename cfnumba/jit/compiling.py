@@ -10,7 +10,7 @@ from typing import Any, ParamSpec, TypeVar
 import numba
 from numba.core import event
 
-from cfnumba.jit.cache import source_digest
+from cfnumba.jit.cache import frozen_values, source_digest
 from cfnumba.jit.numba_internals import WITHOUT_REFERENCE_COUNTS, KernelCache
 from cfnumba.jit.threads import launch_guard, threads_work
 from cfnumba.progress import announce, compile_time
@@ -67,8 +67,7 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
     >>> values.tolist()
     [0.5, 0.5]
     """
-    # What a closure has captured is compiled in, and is in no file.
-    digest = None if function.__closure__ else source_digest(function.__module__)
+    digest = source_digest(function.__module__)
 
     @functools.cache
     def dispatcher(parallel: bool) -> Any:
@@ -77,7 +76,7 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
         )
         if digest is not None:
             name = function.__module__, function.__qualname__, function.__code__.co_firstlineno
-            KernelCache(repr((name, digest, parallel))).attach_to(compiled)
+            KernelCache(repr((name, digest, frozen_values(function), parallel))).attach_to(compiled)
         return compiled
 
     has_prange = "prange" in function.__code__.co_names

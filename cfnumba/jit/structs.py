@@ -6,10 +6,10 @@ the classes that it is given, with their methods inlined, so a method call costs
 
 import hashlib
 import inspect
+import itertools
 import operator
-import uuid
-from collections import namedtuple
-from collections.abc import Callable
+from collections import defaultdict, namedtuple
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, fields
 from functools import cache
 from typing import Any, ClassVar, dataclass_transform
@@ -27,11 +27,12 @@ from numba.extending import (
 )
 
 from cfnumba.arrays import Floats
-from cfnumba.jit.cache import source_digest
+from cfnumba.jit.cache import frozen_values, source_digest
 from cfnumba.jit.compiling import INLINED_OPTIONS
 from cfnumba.jit.simd import Lanes, load_wide, store
 
 _OPERATORS = {"__getitem__": operator.getitem, "__setitem__": operator.setitem}
+_COUNTERS: dict[str, Iterator[int]] = defaultdict(itertools.count)
 
 
 @dataclass_transform(eq_default=False, field_specifiers=(field,))
@@ -43,9 +44,7 @@ class Struct:
     def __init_subclass__(cls) -> None:
         dataclass(cls, eq=False, repr=False)
         inherited = [each for base in cls.__bases__ for each in getattr(base, "_digests", ())]
-        # What a class has captured from a function around it is in no file.
-        is_local = "<locals>" in cls.__qualname__
-        cls._digests = (*inherited, None if is_local else source_digest(cls.__module__))
+        cls._digests = (*inherited, source_digest(cls.__module__))
 
     def compiled(self) -> Any:
         """The form that a kernel takes. It shares its arrays with this one."""
@@ -64,8 +63,11 @@ class Struct:
 def _tuple_class(struct: Any) -> Any:
     # The name is part of the cache's key, and of every compiled function's symbol.
     has_source = None not in struct._digests
-    identity = repr((struct.__qualname__, struct._digests)) if has_source else uuid.uuid4().hex
-    name = f"{struct.__name__}_{hashlib.sha256(identity.encode()).hexdigest()[:12]}"
+    methods = dict(inspect.getmembers(struct, inspect.isfunction))
+    frozen = [frozen_values(method) for name, method in methods.items() if name != "__init__"]
+    # Two classes may be alike in all this, as when a file is loaded twice.
+    n_alike = next(_COUNTERS[identity := repr((struct.__qualname__, struct._digests, frozen))])
+    name = f"{struct.__name__}_{hashlib.sha256(identity.encode()).hexdigest()[:12]}_{n_alike}"
     tuple_class = namedtuple(name, [each.name for each in fields(struct)])  # type: ignore[misc]
     traits = {"has_source": has_source, "is_cursor": issubclass(struct, Cursor)}
     # Numba would take a struct with no fields for false, and call its methods with no `self`.
@@ -74,7 +76,7 @@ def _tuple_class(struct: Any) -> Any:
     typeof_impl.register(tuple_class)(
         lambda value, _: numba_type(tuple(map(typeof, value)), tuple_class)
     )
-    for method_name, method in inspect.getmembers(struct, inspect.isfunction):
+    for method_name, method in methods.items():
         _expose(numba_type, method_name, method)
     return tuple_class
 

@@ -42,14 +42,15 @@ def test_the_manuals_model_passes_the_checks_and_explains_its_term(folder):
 
 
 def test_it_has_the_same_bits_on_any_threads_and_is_cached_until_it_is_edited(folder, tmp_path):
-    def fit(source):
+    def fit(source, **variables):
         (tmp_path / "scaled.py").write_text(source, "utf-8")
-        return json.loads(run_python("-Bc", FIT, cwd=tmp_path, NUMBA_NUM_THREADS=4))
+        return json.loads(run_python("-Bc", FIT, cwd=tmp_path, NUMBA_NUM_THREADS=4, **variables))
 
     hashes, _ = fit(SCALED)
     assert len(set(hashes)) == 1
     assert fit(SCALED) == [hashes, False]
-    assert fit(SCALED.replace("e * b_i -", "2 * e * b_i -"))[0] != hashes
+    edited = "import os\nGAIN = float(os.environ['GAIN'])\n" + SCALED.replace("(e *", "(GAIN * e *")
+    assert len({hashes[0], fit(edited, GAIN=2)[0][0], fit(edited, GAIN=3)[0][0]}) == 3
 
 
 def test_it_works_in_the_shell(folder):
@@ -67,7 +68,6 @@ def test_it_works_in_the_shell(folder):
 
 
 def test_its_rule_and_loss_are_applied_as_written(folder):
-    """One user's ratings of distinct items, whose order the history can't hide."""
     kind = runpy.run_path(str(folder / "scaled.py"))["ScaledSVDpp"]
     rows = [("a", "x", 5.0), ("b", "y", 1.0)]
     settings = {"learning_rate_scale": 0.1, "reg_scale": 0.3, "delta": 0.25, "normalize": False}

@@ -64,7 +64,7 @@ def make_rows(seed):
     users, items = np.nonzero(present)
     rated = ((rng.random(len(users)) < 0.75) & (users > 0) & (items > 0)) | (users == 1)
     ratings = np.where(rated, rng.integers(1, 6, len(users)), np.nan)
-    times = DAY * rng.choice([100, 101, 130, 160, 200], len(users))
+    times = DAY * rng.choice([12_100, 12_101, 12_130, 12_160, 12_200], len(users))
     return pd.DataFrame({"user": users, "item": items, "rating": ratings, "time": times})
 
 
@@ -174,7 +174,7 @@ def assert_matches_reference(model, rows, plan, first, rng, private_sums=False):
 
     first = 0 if getattr(model, "biased", True) else 1  # With no factors, that model gives μ.
     pairs = [(u, i) for u in range(first, N_USERS) for i in range(first, N_ITEMS)]
-    for day in 130, 145, 5000:
+    for day in 12_130, 12_145, 17_000:
         asked = pd.DataFrame(pairs, columns=["user", "item"]).assign(time=day * DAY)
         expected = [koren.predict(u, i, day) for u, i in pairs]
         np.testing.assert_allclose(model.predict(asked, clip=False), expected, atol=1e-4)
