@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
-from numba import float32, prange, uint64
+from numba import float32, int64, prange, uint64
 
 from cfnumba.arrays import UNKNOWN
 from cfnumba.jit.compiling import kernel
@@ -68,11 +68,11 @@ def draw_unliked(schedule: Schedule, seed: np.uint64, drawn: Indices) -> None:
     n_blocks, group_size = schedule.n_blocks, schedule.group_size
     block_size = len(schedule.slot_items) // n_blocks
     for block in prange(n_blocks):
-        first = np.int64(block) * block_size
+        first = int64(block) * block_size
         n_items = block_size - (schedule.slot_items[first + block_size - 1] == UNKNOWN)
         liked = np.zeros(group_size * block_size // 8 + 1, dtype=np.uint8)  # A bit for each pair.
         for group in range(len(schedule.slot_users) // group_size):
-            rows = rated_rows(schedule, group, np.int64(block))
+            rows = rated_rows(schedule, group, int64(block))
             origin = group % n_blocks * group_size * block_size + first
             for row in rows:
                 bit = uint64(schedule.seats[row] * block_size + schedule.items[row] - origin)
@@ -80,7 +80,7 @@ def draw_unliked(schedule: Schedule, seed: np.uint64, drawn: Indices) -> None:
             for row in rows:
                 drawn[row] = schedule.items[row]
                 for attempt in range(_MOST_DRAWS):
-                    j = first + random_below(n_items, seed, np.int64(row) * _MOST_DRAWS + attempt)
+                    j = first + random_below(n_items, seed, int64(row) * _MOST_DRAWS + attempt)
                     bit = uint64(schedule.seats[row] * block_size + j - origin)
                     if not liked[bit >> uint64(3)] >> (bit & uint64(7)) & 1:
                         drawn[row] = j
