@@ -15,7 +15,7 @@ from cfnumba.arrays import UNKNOWN, Codes, Doubles, Flags, Floats, Integers, unl
 from cfnumba.data.ids import Vocabulary
 from cfnumba.data.ratings import Ratings
 from cfnumba.data.values import Scale
-from cfnumba.jit.sorting import gather, group_by, offsets
+from cfnumba.jit.sorting import gather, group_by, offsets, transposed
 from cfnumba.jit.sparse import Indices, Offsets, Rows
 from cfnumba.progress import batches
 
@@ -214,9 +214,7 @@ class Feedback:
 
     def by_item(self, values: Floats | None = None) -> Rows:
         """Items as rows. This is a new copy, so keep it no longer than you must."""
-        starts, order = group_by(self.item_codes.view(np.int32), self.n_items)
-        users = gather(self.user_codes(), order).view(np.uint32)
-        return Rows(starts, users, gather(self.values if values is None else values, order))
+        return transposed(self.by_user(values), self.n_items)
 
     def user_codes(self) -> Codes:
         """The user of each entry."""

@@ -17,6 +17,7 @@ from cfnumba.checks import Count, check_value
 from cfnumba.data.feedback import Feedback, Pairs
 from cfnumba.data.ratings import Ratings, as_queries, as_ratings
 from cfnumba.errors import DataError, ParameterError
+from cfnumba.jit.threads import use_threads
 from cfnumba.models.core.coded import CodedModel, Contribution, Side
 from cfnumba.models.core.encoding import write_model
 from cfnumba.models.core.epochs import Callback, Monitor
@@ -85,7 +86,7 @@ class Model(CodedModel):
         if (problem := self._data_problem(ratings)) is not None:
             raise DataError(problem)
         extra = None if implicit is None else as_ratings(implicit, duplicates="keep")
-        with stage("Indexing"):
+        with stage("Indexing"), use_threads(self.n_jobs):
             feedback = Feedback.from_ratings(ratings, extra, with_times=self._uses_time)
         draft = clone(self)
         if hasattr(self, "random_state"):  # A generator must move on, and a clone has a copy.

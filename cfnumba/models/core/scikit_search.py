@@ -19,7 +19,7 @@ def refuse_if_unscorable(model: Any) -> None:
         return
     fold = frame.f_locals
     scorer = fold.get("scorer")
-    is_plain = model is fold.get("estimator") and model.score.__module__.startswith("cfnumba.")
+    is_plain = model.score.__module__.startswith("cfnumba.") and model is fold.get("estimator")
     for each in getattr(scorer, "_scorers", {"only": scorer}).values():
         if fold.get("y") is None and hasattr(each, "_score_func"):
             raise DataError(
