@@ -90,7 +90,7 @@ class Estimator(BaseEstimator):
         """Models only ever train with a `random_state` that is a whole number or None."""
         self._seed = None
         if isinstance(given := vars(self).get("random_state"), _GENERATORS):
-            self._seed = vars(self)["random_state"] = int.from_bytes(given.bytes(4)) >> 1
+            self._seed = self.__dict__["random_state"] = int.from_bytes(given.bytes(4)) >> 1
 
     def _parameter(self, name: str) -> Any:
         """A parameter as the model was trained with it."""
