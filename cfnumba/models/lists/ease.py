@@ -6,6 +6,7 @@ import numpy as np
 
 from cfnumba.arrays import Codes, Floats
 from cfnumba.errors import ParameterError
+from cfnumba.jit.sorting import transposed
 from cfnumba.jit.sparse import Indices, Rows
 from cfnumba.memory import require_memory
 from cfnumba.models.core.epochs import Monitor
@@ -16,7 +17,6 @@ from cfnumba.models.lists.dense import invert_in_place
 from cfnumba.models.lists.linear import LinearListModel, noise_level
 from cfnumba.models.lists.sparse import (
     dots_by_row,
-    gram,
     n_rows,
     owners,
     power,
@@ -26,8 +26,8 @@ from cfnumba.models.lists.sparse import (
     some_rows,
     times_dense,
     times_transposed,
-    transposed,
 )
+from cfnumba.models.neighbors.similarities import gram_matrix
 
 
 class EASE(LinearListModel):
@@ -90,7 +90,7 @@ class EASE(LinearListModel):
             ) from None
 
     def _solve_over_items(self, X: Rows, regs: Floats, damping: Floats) -> None:
-        P = gram(transposed(X, len(regs)), X)
+        P = gram_matrix(X, len(regs))
         P[np.diag_indices_from(P)] += regs
         invert_in_place(P)
         B = np.divide(P, -P.diagonal() * damping, out=P)
@@ -103,7 +103,7 @@ class EASE(LinearListModel):
         """With Z = X Λ^-½ and H = Zᵀ (Z Zᵀ + I)⁻¹ Z, Woodbury gives P = Λ^-½ (I − H) Λ^-½."""
         Z = scaled(X, columns=power(regs, -0.5))
         Zt = transposed(Z, len(regs))
-        K = gram(Z, Zt)
+        K = gram_matrix(Zt, n_rows(Z))
         K[np.diag_indices_from(K)] += 1
         invert_in_place(K)
         self.weights_ = times_dense(Zt, K)

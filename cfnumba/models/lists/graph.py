@@ -15,7 +15,8 @@ from cfnumba.models.lists.dense import (
     multiply_in_place,
     one_blas_thread,
 )
-from cfnumba.models.lists.sparse import PANEL, as_panel, gram, n_rows, owners, panels, times_dense
+from cfnumba.models.lists.sparse import PANEL, as_panel, n_rows, owners, panels, times_dense
+from cfnumba.models.neighbors.similarities import gram_matrix
 from cfnumba.progress import batches
 
 _ROUNDS = 4
@@ -60,7 +61,7 @@ class Graph(NamedTuple):
         if count == 0:
             return np.zeros((n_items, 0), dtype=np.float32)
         if n_items <= 2 * width:
-            values, vectors = eigenpairs(gram(self.by_item, self.by_user).astype(np.float64))
+            values, vectors = eigenpairs(gram_matrix(self.by_user, n_items).astype(np.float64))
         else:
             vectors = np.random.default_rng(0).standard_normal((n_items, width), np.float32)
             values = self._rotate_to_eigenvectors(vectors)

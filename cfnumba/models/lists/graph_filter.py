@@ -8,6 +8,7 @@ from numpy.polynomial import chebyshev
 from pydantic import Field
 
 from cfnumba.arrays import Floats
+from cfnumba.jit.sorting import transposed
 from cfnumba.jit.sparse import Indices, Rows
 from cfnumba.memory import require_memory
 from cfnumba.models.core.epochs import Monitor
@@ -32,7 +33,6 @@ from cfnumba.models.lists.sparse import (
     scaled,
     some_rows,
     times_dense,
-    transposed,
     unit_rows,
 )
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from cfnumba.arrays import Codes, Floats
 from cfnumba.data.feedback import Pairs
+from cfnumba.jit.sorting import transposed
 from cfnumba.jit.sparse import Rows
 from cfnumba.memory import require_memory
 from cfnumba.models.core.epochs import Monitor, run_epochs
@@ -22,7 +23,7 @@ from cfnumba.models.lists.dense import (
     one_blas_thread,
 )
 from cfnumba.models.lists.factors import FactorListModel
-from cfnumba.models.lists.sparse import n_rows, transposed
+from cfnumba.models.lists.sparse import n_rows
 
 _STEPS_IN_TRAINING = 2
 _STEPS_TO_SOLVE = 100

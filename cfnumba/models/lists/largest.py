@@ -6,7 +6,7 @@ from numba import int64, prange, uint64
 from cfnumba.arrays import Codes, Floats
 from cfnumba.jit.compiling import helper, inlined, kernel
 from cfnumba.jit.keys import Keys, key_code, key_weight, make_key, move_best_to_front
-from cfnumba.jit.sparse import Rows
+from cfnumba.jit.sparse import Rows, span
 from cfnumba.jit.threads import thread_count
 from cfnumba.memory import require_memory
 from cfnumba.models.lists.sparse import add_row_product, n_rows
@@ -61,7 +61,7 @@ def _take_sums(left: Rows, row: int, right: Rows, sums: Floats, keys: Keys) -> i
             count = _take(sums, column, keys, count)
     else:
         for j in middles:
-            for entry in range(uint64(right.starts[j]), uint64(right.starts[j + 1])):
+            for entry in span(right, j):
                 count = _take(sums, right.columns[entry], keys, count)
     return int64(count)
 

@@ -2,13 +2,14 @@
 
 from typing import ClassVar
 
+from cfnumba.jit.sorting import transposed
 from cfnumba.jit.sparse import Rows
 from cfnumba.models.core.epochs import Monitor
 from cfnumba.models.core.parameters import Count, Range, SearchSpace
 from cfnumba.models.lists.base import Exponent
 from cfnumba.models.lists.largest import largest_products
 from cfnumba.models.lists.linear import LinearListModel
-from cfnumba.models.lists.sparse import from_lists, power, row_sums, scaled, transposed
+from cfnumba.models.lists.sparse import from_lists, power, row_sums, scaled
 
 
 class RP3beta(LinearListModel):

@@ -4,6 +4,7 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
+from cfnumba.jit.sorting import transposed
 from cfnumba.jit.sparse import Rows
 from cfnumba.jit.threads import thread_count
 from cfnumba.memory import require_memory
@@ -23,7 +24,6 @@ from cfnumba.models.lists.sparse import (
     row_norms,
     row_sums,
     scaled,
-    transposed,
 )
 from cfnumba.progress import batches
 

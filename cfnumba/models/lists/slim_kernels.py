@@ -5,7 +5,7 @@ from numba import prange, uint64
 
 from cfnumba.arrays import Codes, Floats
 from cfnumba.jit.compiling import helper, kernel
-from cfnumba.jit.sparse import Rows
+from cfnumba.jit.sparse import Rows, span
 from cfnumba.models.lists.sparse import PANEL, row_times_panel
 
 _STILL = 1e-3
@@ -54,7 +54,7 @@ def _fill_gram(columns: Rows, items: Codes, panel: Floats, G: Floats) -> None:
 def _write_panel(columns: Rows, items: Codes, factor: np.float32, panel: Floats) -> None:
     for lane in range(uint64(len(items))):
         item = items[lane]
-        for entry in range(uint64(columns.starts[item]), uint64(columns.starts[item + 1])):
+        for entry in span(columns, item):
             panel[columns.columns[entry], lane] = factor * columns.values[entry]
 
 

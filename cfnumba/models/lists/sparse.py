@@ -2,14 +2,12 @@
 
 import numpy as np
 from numba import prange, uint64
-from scipy import sparse
 
 from cfnumba.arrays import Codes, Floats
 from cfnumba.jit.compiling import inlined, kernel
 from cfnumba.jit.simd import CACHE_LINE, LANES, aligned_zeros, load, splat, store
-from cfnumba.jit.sparse import Rows
+from cfnumba.jit.sparse import Rows, span
 from cfnumba.jit.threads import thread_count
-from cfnumba.progress import batches
 
 PANEL = 4 * LANES
 """How many dense columns a sparse row is multiplied by at once, with the sums in registers."""
@@ -77,15 +75,6 @@ def some_rows(matrix: Rows, part: slice) -> Rows:
     return Rows(starts - starts[0], matrix.columns[entries], matrix.values[entries])
 
 
-def transposed(matrix: Rows, n_columns: int) -> Rows:
-    # With 64-bit starts, SciPy would widen the columns too.
-    starts = matrix.starts.astype(np.int32) if matrix.starts[-1] < 2**31 else matrix.starts
-    flipped = sparse.csr_array(
-        (matrix.values, matrix.columns.view(np.int32), starts), shape=(n_rows(matrix), n_columns)
-    ).tocsc()
-    return Rows(flipped.indptr.astype(np.int64), flipped.indices.astype(np.uint32), flipped.data)
-
-
 def entries_in_column(matrix: Rows, column: int) -> Floats:
     dense = np.zeros(n_rows(matrix), dtype=np.float32)
     entries = np.flatnonzero(matrix.columns == column)
@@ -141,14 +130,6 @@ def times_transposed(left: Floats, right: Rows) -> Floats:
     return out
 
 
-def gram(rows: Rows, columns: Rows) -> Floats:
-    """The dot products between all the `rows` of a matrix, given its `columns` too."""
-    out = np.zeros((n_rows(rows), n_rows(rows)), dtype=np.float32)
-    for part in batches("Multiplying", len(out), 1024):
-        _times_sparse(some_rows(rows, part), columns, out[part], thread_count())
-    return out
-
-
 def times_dense(left: Rows, right: Floats) -> Floats:
     """`left` · `right`. It starts on a cache line, which makes the next product much faster."""
     size = n_rows(left) * right.shape[1]
@@ -173,7 +154,7 @@ def row_times_panel(
 ) -> None:
     """One row of `left` times the panel of `right` that starts at column `first`."""
     a = b = c = d = splat(0)
-    for entry in range(uint64(left.starts[row]), uint64(left.starts[row + 1])):
+    for entry in span(left, row):
         value, j = left.values[entry], left.columns[entry]
         a += value * load(right, j, first)
         b += value * load(right, j, first + LANES)
@@ -188,9 +169,9 @@ def row_times_panel(
 @inlined
 def add_row_product(left: Rows, row: int, right: Rows, sums: Floats) -> None:
     """Add one row of `left` · `right` to `sums`."""
-    for entry in range(left.starts[row], left.starts[row + 1]):
+    for entry in span(left, row):
         value, j = left.values[entry], left.columns[entry]
-        for other in range(uint64(right.starts[j]), uint64(right.starts[j + 1])):
+        for other in span(right, j):
             sums[right.columns[other]] += value * right.values[other]
 
 
@@ -209,14 +190,14 @@ def _times_dense(left: Rows, right: Floats, out: Floats, n_threads: int) -> None
         elif width == LANES:
             for row in range(thread, len(out), n_threads):
                 sums = splat(0)
-                for entry in range(uint64(left.starts[row]), uint64(left.starts[row + 1])):
+                for entry in span(left, row):
                     sums += left.values[entry] * load(right, left.columns[entry], 0)
                 store(out, row, 0, sums)
         else:
             for row in range(thread, len(out), n_threads):
                 for column in range(width):
                     total = np.float32(0)
-                    for entry in range(left.starts[row], left.starts[row + 1]):
+                    for entry in span(left, row):
                         total += left.values[entry] * right[left.columns[entry], column]
                     out[row, column] = total
 
