@@ -58,6 +58,10 @@ def find_settings(
                 raise optuna.TrialPruned
 
         settings = {name: _suggest(trial, name, values) for name, values in search.space.items()}
+        for figure, tried in results:
+            if tried == settings:  # A small space soon repeats itself.
+                results.append((figure, tried))
+                return figure
         watch = (
             {"validation": Unchecked(inner.test), "callback": report} if metric == "rmse" else {}
         )
