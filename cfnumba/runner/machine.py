@@ -1,1 +1,0 @@
-from cfnumba.runner.store.machine import this_machine  # noqa: F401

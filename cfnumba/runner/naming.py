@@ -1,1 +1,0 @@
-from cfnumba.runner.plan.model_spec import build_model, parameters_of, short_name  # noqa: F401

@@ -1,1 +1,0 @@
-from cfnumba.runner.store.records import describe_value  # noqa: F401

@@ -1,1 +1,0 @@
-from cfnumba.runner.plan.sources import load_source  # noqa: F401
