@@ -110,7 +110,10 @@ def add_legend(figure: Figure, lines: Mapping[str, Line2D]) -> None:
         layout = {"loc": "outside lower center", "ncols": _LEGEND_CHARACTERS // (widest + 11)}
         n_rows = math.ceil(len(labels) / layout["ncols"])
         figure.set_figheight(figure.get_figheight() + n_rows * max(heights))
-    figure.legend(list(lines.values()), labels, handlelength=3.6, **layout)
+    # Older Matplotlib drops a label that starts with an underscore, so they are filled in after.
+    legend = figure.legend(list(lines.values()), [" "] * len(labels), handlelength=3.6, **layout)
+    for text, label in zip(legend.texts, labels, strict=True):
+        text.set_text(label)
 
 
 def plain_log_ticks(axis: Axis) -> None:
