@@ -240,7 +240,8 @@ def _print_study(runs: "StudyResult", form: Format) -> None:
     else:
         print_message(heading)
     if len(summary):
-        print_frame(summary, form, _FORMATS)
+        exact = {name: "g" for name in summary.select_dtypes(float) if name in stored.swept}
+        print_frame(summary, form, _FORMATS | exact)
     if runs["reused_seconds"].any():
         print_message("Shared preparation was done once, and counts in each fit that uses it.")
     if runs["side_by_side"].any():

@@ -15,7 +15,7 @@ from cfnumba.models.core.sharing import SharedWork, sharing
 from cfnumba.progress import clock, stage
 from cfnumba.runner.execution.scoring import score_errors, score_lists
 from cfnumba.runner.plan.folds import Fold
-from cfnumba.runner.plan.model_spec import as_json, unwrapped
+from cfnumba.runner.plan.model_spec import as_json, is_for_lists, unwrapped
 from cfnumba.runner.plan.tasks import Search
 from cfnumba.runner.store.records import ERROR_MEASURES, Ranking, Tuning
 
@@ -40,9 +40,9 @@ def figure_of(model: Model, held_out: Ratings, metric: str, ranking: Ranking) ->
 
 def _metric_for(fitted: Model, asked: str | None) -> str:
     """A model that only ranks is never tuned on an error, nor by default one made for lists."""
-    if not fitted.predicts_ratings or (asked is None and fitted._ranker is not fitted):
-        return "ndcg" if asked in (None, *ERROR_MEASURES) else str(asked)
-    return asked or "rmse"
+    if asked in ERROR_MEASURES and not fitted.predicts_ratings:
+        return "ndcg"
+    return asked or ("ndcg" if is_for_lists(fitted) else "rmse")
 
 
 def find_settings(

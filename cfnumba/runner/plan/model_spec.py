@@ -90,6 +90,11 @@ def only_ranks(model: Model) -> bool:
     return not getattr(model, "predicts_ratings", True)
 
 
+def is_for_lists(model: Model) -> bool:
+    """Whether it only ranks, or has another model inside it to rank."""
+    return only_ranks(model) or type(model)._ranker is not Model._ranker
+
+
 def unwrapped(model: Any) -> Any:
     return model.estimator if isinstance(model, SklearnAdapter) else model
 

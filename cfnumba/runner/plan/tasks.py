@@ -98,7 +98,7 @@ def choose_scoring(experiment: Experiment, points: list[Point], fold: Fold) -> S
             not fold.train.n_ratings
             or "ranking" in experiment.model_fields_set
             or (tune and tune.metric not in (None, *ERROR_MEASURES))
-            or any(model_spec.only_ranks(point.model) for point in points)
+            or any(model_spec.is_for_lists(point.model) for point in points)
         ):
             metrics.add("ranking")
     if fold.train.n_ratings:
