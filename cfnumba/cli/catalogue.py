@@ -130,15 +130,13 @@ class Catalogue:
 
     def _of_any_edition(self, typed: str) -> list[str]:
         """For "Heat (1995)", the items called Heat that have no year, or one next to it."""
-        title, year = _BRACKETED.sub("", typed).strip(), _YEAR.search(typed)
-        if title == typed:
-            return []
-        exact = [title] if title in self._ids and not title.isdecimal() else []
-        found = [
-            (text, _YEAR.search(self.name(text)))
-            for text in exact or self._by_name.get(_plain(title), [])
-        ]
-        return [t for t, own in found if not (year and own) or abs(int(year[1]) - int(own[1])) <= 1]
+        year, title = _YEAR.search(typed), typed
+        while (title := title.rpartition(" (")[0]) != "":
+            exact = [title] if title in self._ids and not title.isdecimal() else []
+            found = exact or self._by_name.get(_plain(title), [])
+            if matches := [text for text in found if _agrees(self.name(text), title, year)]:
+                return matches
+        return []
 
     @cached_property
     def _by_name(self) -> dict[str, list[str]]:
@@ -169,6 +167,13 @@ class Catalogue:
             alike = difflib.get_close_matches(wanted, spellings, _MOST_SUGGESTIONS, cutoff=0.75)
             close = [text for name in alike for text in spellings[name]]
         return list(dict.fromkeys(close))[:_MOST_SUGGESTIONS]
+
+
+def _agrees(name: str, title: str, year: re.Match[str] | None) -> bool:
+    """With no years to compare, nothing else may stand in brackets: "Mug (red)" is no other mug."""
+    if year and (own := _YEAR.search(name)):
+        return abs(int(year[1]) - int(own[1])) <= 1
+    return year is not None or _plain(_YEAR.sub("", name)) == _plain(title)
 
 
 def _plain(name: str) -> str:

@@ -7,12 +7,18 @@ import typer
 
 from cfnumba.cli.options import Data, Format, OutputFormat, Reading, Titles, reads_ratings
 from cfnumba.cli.output import print_frame
+from cfnumba.cli.queries import Code
 from cfnumba.text import printable
 
 
 @reads_ratings
 def info(
-    data: Data, *, titles: Titles = None, form: OutputFormat = Format.TABLE, reading: Reading
+    data: Data,
+    *,
+    titles: Titles = None,
+    code: Code = None,
+    form: OutputFormat = Format.TABLE,
+    reading: Reading,
 ) -> None:
     """Show what is read from DATA: columns, counts, scale and density.
 
@@ -21,8 +27,10 @@ def info(
     import pandas as pd
 
     from cfnumba.cli.facts import gather_facts, in_words
+    from cfnumba.cli.serving import run_code
     from cfnumba.files.tables.titles import read_titles
 
+    run_code(code)
     facts = gather_facts(data, reading, read_titles(titles) if titles else {})
     if form != Format.TABLE:
         print_frame(pd.DataFrame([facts]), form)

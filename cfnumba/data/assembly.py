@@ -27,7 +27,7 @@ from cfnumba.errors import DataError, notify
 
 ONE_USER = "me"
 
-_UNDOING = re.compile("return|refund|cancel|remove")
+_UNDOING = re.compile("return|refund|cancel|remove|dislike|unlike|thumbs.?down")
 
 
 def assemble(
@@ -35,8 +35,7 @@ def assemble(
     columns: dict[str, Any],
     options: Options,
     place: Place = row_number,
-    *,
-    if_counts: str | None = None,
+    if_counts: str = "",
     fewest_ones: float = ENOUGH_TO_JUDGE,
 ) -> R:
     """Rows from `columns` by role, which is emptied on the way so as to free their memory.
@@ -77,7 +76,7 @@ def assemble(
         if options.date_format is not None:
             raise
         problem = str(error)
-    if not kept.any() and n_rows:
+    if not kept.any() and (n_rows or options.grid):
         raise DataError("No row has a user, an item and, in a grid, a rating.")
     rows = kind(users, items, user_codes, item_codes, values, scale, times, problem)
     if not kept.all():
@@ -114,9 +113,7 @@ def _amounts(columns: dict[str, Any], options: Options, place: Place) -> Floats 
     codes, distinct = pd.factorize(columns.pop("event"), use_na_sentinel=False)
     events = ["" if pd.isna(event) else id_text(event).casefold() for event in distinct]
     if options.event_weights:
-        weights = {
-            id_text(name).casefold(): weight for name, weight in options.event_weights.items()
-        }
+        weights = {id_text(name).casefold(): n for name, n in options.event_weights.items()}
         if unknown := [event for event in events if event not in weights]:
             row = int(np.argmax(codes == events.index(unknown[0])))
             raise DataError(
@@ -126,12 +123,8 @@ def _amounts(columns: dict[str, Any], options: Options, place: Place) -> Floats 
     else:
         weights = {event: -1 if _UNDOING.match(event) else 1 for event in events}
         if len(events) > 1:
-            shown = ",".join(
-                f"{event[:40]}={weight}" for event, weight in list(weights.items())[:12]
-            )
-            notify(
-                f"The events weigh {shown!r}. To change that, set event_weights= (--event-weights)."
-            )
+            shown = quoted(",".join(f"{event}={weight}" for event, weight in weights.items()))
+            notify(f"The events weigh {shown}. For others, set event_weights= (--event-weights).")
         if min(weights.values(), default=1) == 1:
             return amounts
     factors = np.array([weights[event] for event in events], dtype=np.float32)[codes]
@@ -144,23 +137,21 @@ def _with_editions(
 ) -> tuple[Vocabulary, Codes]:
     """Put the year or the author after each title that has several: "Dune (1984)"."""
     marks, distinct = pd.factorize(editions)
-    texts = ["" if is_missing(t := id_text(each).removesuffix(".0")) else t for each in distinct]
-    texts.append("")
-    pairs, keys = pd.factorize(codes.astype(np.int64) * len(texts) + marks % len(texts))
-    title_of, mark_of = np.divmod(keys, len(texts))
-    is_marked = np.array(list(map(bool, texts)))[mark_of] & (title_of != UNKNOWN)
+    texts = [id_text(each).removesuffix(".0") for each in distinct]
+    endings = ["" if is_missing(text) else f" ({text})" for text in texts] + [""]
+    rows, works = pd.factorize(codes.astype(np.int64) * len(endings) + marks % len(endings))
+    title_of, ending_of = np.divmod(works, len(endings))
+    is_marked = np.array(endings, dtype=object)[ending_of].astype(bool) & (title_of != UNKNOWN)
     shared = np.bincount(title_of[is_marked], minlength=len(titles)) > 1
     repeated = np.bincount(codes[codes != UNKNOWN], minlength=len(titles)) > 1
     # If most titles have several, it is the year of the rating or the author of the review.
-    if not always and (not shared.any() or shared.sum() > max(repeated.sum() / 2, 2)):
+    if not is_marked.any() or not (always or 0 < shared.sum() <= max(repeated.sum() / 2, 2)):
         return titles, codes
-    names = [None if title == UNKNOWN else titles.labels.item(title) for title in title_of]
-    for at in np.flatnonzero(is_marked & (always | shared[title_of])):
-        if not str(names[at]).endswith(ending := f" ({texts[mark_of[at]]})"):
-            names[at] = example = f"{names[at]}{ending}"
-            if not always and at == np.argmax(is_marked & shared[title_of]):
-                notify(
-                    f"{shared.sum():,} titles name several items each, kept apart as {example!r}."
-                )
+    names = np.array([*titles.labels.tolist(), None], dtype=object)[title_of]
+    for work in (renamed := np.flatnonzero(is_marked & (always | shared[title_of]))):
+        ending = endings[ending_of[work]]
+        names[work] = str(names[work]).removesuffix(ending) + ending
+    if not always:
+        notify(f"{shared.sum():,} titles are shared, and told apart as in {names[renamed[0]]!r}.")
     items, codes = factorize_ids(names, "item")
-    return items, codes[pairs]
+    return items, codes[rows]

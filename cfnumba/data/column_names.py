@@ -23,7 +23,7 @@ _TITLE = f"{_ITEM}(name|title|description)|title"
 _USUAL_NAMES = {
     "user": [
         "userid",
-        "user",
+        f"user|{_USER}uniqueid",
         f"{_USER}(ids?|idx|no|number|key)|id{_USER}|uid",
         f"{_USER}|users",
         f"{_USER}name",
@@ -46,15 +46,15 @@ _USUAL_NAMES = {
     ],
     "time": [
         *("timestamp", "unix(timestamp|reviewtime|time)", "epoch|ts", "datetime", "date", "time"),
-        *("rated(at|on)|daterated", "created(at)?", f"{_DEED}date", f"{_DEED}time(stamp)?"),
+        *("rated(at|on)|daterated", "created(at)?", f"{_DEED}date", f"{_DEED}+time(stamp)?"),
         *("timestampms", "updatedat"),
     ],
     "weight": [
         "(order(ed)?|product|item|purchase)?(quantity|qty)(ordered|sold)?|units",
         "(n|num|total)?(play|listen|view|click|purchase|visit|scrobble)(s|counts?|cnt)"
-        "|count|cnt|freq|frequency",
+        "|count|cnt|freq|frequency|numrepeat",
         "weight",
-        "playtime(forever)?|hours(played)?|(is)?click(ed)?|purchased",
+        "playtime(forever)?|(play)?hours(played)?|(is)?click(ed)?|purchased",
     ],
     "event": ["(event|action|behaviou?r|interaction|activity)(type|name)?|transactiontype"],
     # What tells two items of one title apart.

@@ -37,7 +37,7 @@ def merge_duplicates(
     if len(rows):
         keys = _pair_keys(ratings)[rows]
         if policy == "error":
-            raise _repeat_error(ratings, *rows[keys == keys[0]][:2].tolist(), place)
+            raise _repeat_error(ratings, rows[keys == keys[0]], place)
         if weights is None and ratings.scale is None:
             weights = np.ones(len(ratings), dtype=np.float32)
         stands = ~np.isnan(ratings.values[rows])
@@ -81,7 +81,8 @@ def _fate(ratings: CodedRows, policy: Duplicates) -> str:
     return "kept the latest of each."
 
 
-def _repeat_error(ratings: CodedRows, first: int, second: int, place: Place) -> DataError:
+def _repeat_error(ratings: CodedRows, rows: Integers, place: Place) -> DataError:
+    first, second = rows[:2].tolist()
     user = ratings.users.labels.item(ratings.user_codes[first])
     item = ratings.items.labels.item(ratings.item_codes[first])
     return DataError(

@@ -15,6 +15,19 @@ def filter_ratings(ratings: Any, min_user_ratings: int = 1, min_item_ratings: in
     """The largest part of the data in which every user and every item has enough ratings.
 
     Implicit rows count only in click data. They stay if both their user and their item do.
+
+    Parameters
+    ----------
+    ratings : Ratings, frame or rows
+        The data to filter.
+    min_user_ratings, min_item_ratings : int
+        The fewest ratings that a user, and an item, must be left with.
+
+    Examples
+    --------
+    >>> rows = [("ana", "Up", 4), ("bo", "Up", 2), ("bo", "Heat", 5)]
+    >>> cf.filter_ratings(rows, min_item_ratings=2).item_ids.tolist()
+    ['Up']
     """
     check_value("filter_ratings", "min_user_ratings", min_user_ratings, CountOrZero)
     check_value("filter_ratings", "min_item_ratings", min_item_ratings, CountOrZero)

@@ -58,7 +58,7 @@ def as_column(column: Any) -> Any:
 
 def frame_columns(
     frame: pd.DataFrame, options: Options, *, in_order: bool = False
-) -> tuple[dict[str, Any], Options, str | None]:
+) -> tuple[dict[str, Any], Options, str]:
     """The columns by role, the options to assemble them with, and the remedy for counts.
 
     `in_order` says that these are rows which the caller wrote as user, item, rating and time.
@@ -67,7 +67,7 @@ def frame_columns(
         options = replace(options, grid=True)  # a pivot table
     named = not are_numbered(frame.columns) or frame.columns.name is not None
     if options.grid:
-        return unstack(frame, options)[0], options, None
+        return unstack(frame, options)[0], options, ""
     if named:
         frame = _with_index(frame, options)
     try:
@@ -81,7 +81,7 @@ def frame_columns(
     columns = {role: frame.iloc[:, at] for role, at in found.items()}
     if not named and "time" in columns:
         columns["time"] = columns["time"].rename(None)
-    return columns, options, IF_COUNTS if guessed and options.rating is None else None
+    return columns, options, IF_COUNTS * (guessed and options.rating is None)
 
 
 def _with_index(frame: pd.DataFrame, options: Options) -> pd.DataFrame:

@@ -36,8 +36,7 @@ def grid_advice(sample: pd.DataFrame, named: bool) -> str:
 def unstack(grid: pd.DataFrame, options: Options) -> tuple[dict[str, Any], Integers]:
     """The filled cells as columns by role, and the row of the grid that each comes from."""
     names, side = list(grid.columns), _side(grid)
-    down = next((role for role in ("user", "item") if role in options.chosen), None)
-    if down is not None:
+    if down := next((role for role in options.chosen if role in ("user", "item")), ""):
         at = locate(names, down, options.chosen[down])
         side = side if side[:1] == [at] else [] if at is None else [at]
     else:
@@ -112,7 +111,7 @@ def _role_down_the_side(grid: pd.DataFrame, side: list[int]) -> str:
 
 def _holds_numbers(grid: pd.DataFrame, at: int, largest: float = np.inf) -> bool:
     sizes = np.abs(to_numbers(first_cells(grid, at)))
-    return np.count_nonzero(sizes <= largest) >= len(sizes) / 2
+    return bool(np.count_nonzero(sizes <= largest) >= len(sizes) / 2)
 
 
 def _told_apart(labels: list[Any]) -> pd.Categorical:

@@ -108,6 +108,10 @@ def factorize_ids(column: Iterable[Any], role: str) -> tuple[Vocabulary, Codes]:
 
 def factorize(column: Any) -> tuple[NDArray[Any], Any]:
     """The values in use and each row's place among them, or -1. Categories need no hashing."""
+    if column.dtype == object:
+        # Given only text, pandas 2 confuses some ids that are not valid Unicode.
+        codes, distinct = pd.factorize(np.append(column, np.array([None])))
+        return codes[:-1], distinct
     if not isinstance(column.dtype, pd.CategoricalDtype):
         return pd.factorize(column)
     column = pd.Categorical(column)

@@ -23,7 +23,8 @@ _TRUTH = re.compile("(?i)true|false")
 _OPINION = re.compile("rating|score|stars|grade|like|recommend|vote|label")
 _OF_A_LOG = re.compile("order|invoice|price|transaction|cart|basket|purchase|sales|session")
 _NO_OPINION = re.compile(
-    f"{_OF_A_LOG.pattern}|amount|cost|revenue|discount|categor|^(index.*|row|level.|age)$|id$|code$"
+    f"{_OF_A_LOG.pattern}|amount|cost|revenue|discount|categor|itude|zone|id$|code$"
+    "|^(index.*|row|level.|age|(date)?(hour|minute|day|week(no|day)?|month|year))$"
 )
 
 
@@ -41,19 +42,17 @@ def unnamed_ratings(sample: pd.DataFrame, found: dict[str, int]) -> int | None:
     names = list(map(plain_name, sample.columns))
     is_log = bool({"weight", "event"} & found.keys()) or any(map(_OF_A_LOG.search, names))
     for at, name in enumerate(names):
-        opinion = _OPINION.search(name) and not name.endswith("id")
+        is_opinion = _OPINION.search(name) and not name.endswith("id")
         is_index = at == 0 and name in ("", "unnamed")
-        known = at in found.values() or is_index or role_of(name) or _NO_OPINION.search(name)
-        if known and not opinion and at != found.get("event"):
+        is_known = is_index or role_of(name) or _NO_OPINION.search(name)
+        if at in found.values() or (is_known and not is_opinion):
             continue
         cells = first_cells(sample, at)
-        numbers = to_numbers(cells)
-        suspects = sum(map(bool, map(_MARK.fullmatch, cells))) if not known else 0
-        if at == found.get("event"):
-            suspects = len(cells) * ("dislike" in map(str.lower, cells))
-        elif opinion or not is_log or (_is_like_stars(numbers) and len(set(cells)) > 2):
-            suspects += sum(is_number(cell) or bool(_TRUTH.fullmatch(cell)) for cell in cells)
-        if cells and suspects >= len(cells) / 2:
+        n_suspects = sum(map(bool, map(_MARK.fullmatch, cells)))
+        # A log has all kinds of numbers, so there they must look like ratings.
+        if is_opinion or not is_log or (_is_like_stars(to_numbers(cells)) and len(set(cells)) > 2):
+            n_suspects += sum(is_number(cell) or bool(_TRUTH.fullmatch(cell)) for cell in cells)
+        if cells and n_suspects >= len(cells) / 2:
             return at
     return None
 

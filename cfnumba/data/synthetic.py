@@ -60,6 +60,18 @@ def make_ratings(
 
     The three counts are met exactly and no pair repeats. Left out, `n_users` and `n_items` grow
     with `n_ratings`, and reach Netflix's 480,189 and 17,770 at its 100,480,507 ratings.
+
+    Parameters
+    ----------
+    n_ratings, n_users, n_items : int
+        How many of each to make.
+    random_state : int or None
+        The seed. None gives new data each time.
+
+    Examples
+    --------
+    >>> cf.make_ratings(1_000, n_users=60, n_items=40)
+    <Ratings (synthetic): 1,000 ratings, 0 implicit pairs, 60 users, 40 items>
     """
     check_value("make_ratings", "random_state", random_state, Seed)
     n_ratings, n_users, n_items = _resolve_shape(n_ratings, n_users, n_items)

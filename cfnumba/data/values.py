@@ -72,10 +72,10 @@ def resolve_scale(values: Floats, given: Scale | None, place: Place = row_number
     return given
 
 
-def check_ratings(values: Floats, place: Place, if_counts: str | None) -> None:
+def check_ratings(values: Floats, place: Place, if_counts: str) -> None:
     """Refuse values that are probably not all ratings.
 
-    `if_counts` is the remedy for counts, and is None if the user has called the values ratings.
+    `if_counts` is the remedy for counts, and is empty if the user has called the values ratings.
     """
     levels, counts = np.unique(values[~np.isnan(values)], return_counts=True)
     if counts.sum() < ENOUGH_TO_JUDGE or len(levels) < 3:

@@ -37,6 +37,8 @@ def ratings(tmp_path, monkeypatch):
         ("Ocean\u2019s Eleven", "Ocean's Eleven"),
         ("wall e", "WALL-E"),
         ("Seven 1995", "Seven (Se7en) (1995)"),
+        ("Alien (1979)", "Alien"),
+        ("Seven (red)", "Seven (red)"),
         ("Matrix", "Matrix"),
         ("a-1", "a-1"),
         ("?", "?"),
@@ -133,3 +135,9 @@ def test_the_readers_options_for_logs_and_markers():
     assert "view=1,buy=5" in refusal(*weighed, "view")
     write("marked.csv", "user,item,rating", "a,x,-1", "a,y,4")
     assert records("info", "marked.csv", "--unrated", "-1")[0]["implicit_pairs"] == 1
+
+
+def test_recommend_takes_an_export_as_one_newcomer():
+    write("imdb.csv", IMDB, "tt1,9,2024-03-01,Alien,Movie,7.1,1979,1979-05-25")
+    rows = records("recommend", "m.cfm", "--ratings", "imdb.csv")
+    assert {row["item"] for row in rows} == set(FILMS) - {"Alien"}

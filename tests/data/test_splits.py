@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 
 import cfnumba as cf
 from cfnumba.data import grouping
-from cfnumba.data.splits import new_user_split, user_split
 
 pytestmark = pytest.mark.filterwarnings("ignore::cfnumba.errors.Notice")
 
@@ -172,22 +171,22 @@ def weighted_log():
 
 
 def test_a_share_of_each_user_is_held_out_with_its_weights():
-    train, test = (part.to_frame() for part in user_split(weighted_log(), test_size=0.25))
+    train, test = (part.to_frame() for part in cf.user_split(weighted_log(), test_size=0.25))
     assert np.bincount(test["user"]).tolist() == [0, 1, 1, 1, 1, 2, 2, 2, 2, 3, 3, 3]
     assert sorted([*train["item"], *test["item"]]) == list(range(78))
     assert (test["weight"] == test["item"] + 1).all()
-    assert test.equals(user_split(weighted_log(), test_size=0.25)[1].to_frame())
-    assert not test.equals(user_split(weighted_log(), 0.25, random_state=1)[1].to_frame())
+    assert test.equals(cf.user_split(weighted_log(), test_size=0.25)[1].to_frame())
+    assert not test.equals(cf.user_split(weighted_log(), 0.25, random_state=1)[1].to_frame())
     with pytest.raises(cf.DataError, match="No user has two"):
-        user_split([("a", "x"), ("b", "x")])
+        cf.user_split([("a", "x"), ("b", "x")])
 
 
 @pytest.mark.parametrize("n_known", [None, 3])
 def test_newcomers_are_held_out_whole(n_known):
-    train, known, test = new_user_split(weighted_log(), test_size=0.4, n_known=n_known)
+    train, known, test = cf.new_user_split(weighted_log(), test_size=0.4, n_known=n_known)
     assert len(train) + len(known) + len(test) == 78
     assert set(known.user_ids) == set(test.user_ids) == set(range(12)) - set(train.user_ids)
     assert test.n_users == (3 if n_known else 4)
     assert n_known is None or set(np.bincount(known.user_codes)) == {3}
     with pytest.raises(cf.DataError, match="Lower n_known"):
-        new_user_split(weighted_log(), n_known=11)
+        cf.new_user_split(weighted_log(), n_known=11)

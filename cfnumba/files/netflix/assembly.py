@@ -22,6 +22,13 @@ _BYTES_PER_RATING = 16
 
 
 class NetflixData(NamedTuple):
+    """The three sets of the Netflix Prize, as `load_netflix` gives them.
+
+    Examples
+    --------
+    >>> train, probe, qualifying = cf.load_netflix("download")  # doctest: +SKIP
+    """
+
     train: Ratings
     """The training files without Probe, by movie."""
     probe: Ratings | None

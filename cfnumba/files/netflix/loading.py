@@ -17,8 +17,17 @@ from cfnumba.progress import stage
 def load_netflix(path: str | os.PathLike[str]) -> NetflixData:
     """The training set without Probe, Probe, and the qualifying pairs.
 
-    `path` is `nf_prize_dataset.tar.gz`, Kaggle's zip, a folder with either of them packed or
-    unpacked, or one training file. A binary copy in the user's cache makes the next load quick.
+    A binary copy in the user's cache makes the next load quick.
+
+    Parameters
+    ----------
+    path : str or path
+        `nf_prize_dataset.tar.gz`, Kaggle's zip, a folder with either of them packed or unpacked,
+        or one training file.
+
+    Examples
+    --------
+    >>> train, probe, qualifying = cf.load_netflix("nf_prize_dataset.tar.gz")  # doctest: +SKIP
     """
     source = Path(path).expanduser()
     try:

@@ -37,7 +37,21 @@ _KAGGLE_FILES = 4
 
 
 def write_qualifying(path: str | os.PathLike[str], data: NetflixData, predictions: Any) -> None:
-    """Write a prediction file, from one prediction for each row of `data.qualifying`."""
+    """Write a prediction file, from one prediction for each row of `data.qualifying`.
+
+    Parameters
+    ----------
+    path : str or path
+        The file to write.
+    data : NetflixData
+        From `load_netflix`.
+    predictions : array-like
+        In the order of `data.qualifying`.
+
+    Examples
+    --------
+    >>> cf.write_qualifying("entry.txt", data, model.predict(data.qualifying))  # doctest: +SKIP
+    """
     if (pairs := data.qualifying) is None:
         raise DataError(f"The data has no qualifying set. Put {QUALIFYING_FILE} beside the rest.")
     numbers = np.asarray(predictions)
@@ -62,6 +76,23 @@ def write_netflix(
 
     Each user's last 9 ratings, but never the first, are held out: a third as Probe, and the rest as
     the qualifying set, whose ratings are not written. Times are cut to dates.
+
+    Parameters
+    ----------
+    ratings : Ratings or frame
+        Whole ratings from 1 to 5, with times, and with ids of up to 7 digits.
+    folder : str or path
+        A folder that is empty or doesn't exist.
+    layout : {"original", "kaggle"}
+        A tar archive with a file for each movie, or four combined files.
+
+    Examples
+    --------
+    >>> import os, tempfile
+    >>> with tempfile.TemporaryDirectory() as home:
+    ...     cf.write_netflix(cf.make_ratings(1_000), f"{home}/netflix")
+    ...     sorted(os.listdir(f"{home}/netflix"))
+    ['SYNTHETIC.txt', 'probe.txt', 'qualifying.txt', 'training_set.tar']
     """
     check_value("write_netflix", "layout", layout, Layout)
     ratings, target = as_ratings(ratings), Path(folder).expanduser().resolve()

@@ -56,7 +56,8 @@ def read_cells(
     All but times repeat, so they come as categories, each of which is converted only once.
     """
     # One growing buffer goes back to the system when freed. Many small arrays would not.
-    numbers, times, coded = bytearray(), [], {at: _Coded() for at in wanted if at != time}
+    numbers, coded = bytearray(), {at: _Coded() for at in wanted if at != time}
+    times: list[pa.Array] = []
     with stage("Reading ratings", table.most_rows) as advance:
         for batch in table.batches(Request(wanted, coded.keys(), fewest)):
             numbers += batch.columns[-1].to_numpy().data
@@ -91,14 +92,10 @@ def typed_ids(texts: list[str]) -> list[Any]:
 
     Among integers, a word such as NULL is no id.
     """
+    present = [text for text in texts if not is_missing(text)]
     for ending in "", ".0":
-        is_integer = re.compile(_PLAIN_INTEGER + re.escape(ending)).fullmatch
-        if all(is_integer(text) or is_missing(text) for text in texts):
-            ids = [
-                int(text.removesuffix(ending)) if text[-1:].isdigit() else None for text in texts
-            ]
-            if ids.count(None) < len(ids):
-                return ids
+        if present and all(map(re.compile(_PLAIN_INTEGER + re.escape(ending)).fullmatch, present)):
+            return [int(t.removesuffix(ending)) if t[-1:].isdigit() else None for t in texts]
     return [text or None for text in texts]
 
 
@@ -106,19 +103,22 @@ def to_amounts(column: Any, role: str, separator: str | None, place: Place) -> F
     """Ratings or weights, with NaN where there is none."""
     texts, codes = _in_use(column)
     numbers = to_numbers(_TRUTHS.get(text.lower(), text.strip()) for text in texts)
-    complaints = {
-        f"which is not a number within ±{LARGEST_RATING:g}. Correct it, or leave it empty for no "
-        f"{role}. If this is the wrong column, set {option(role)}.": ~(
-            np.abs(numbers) <= LARGEST_RATING
-        )
-        & ~np.array(list(map(is_missing, texts)), dtype=bool),
-        "whose mark could stand for thousands or for decimals. Write the numbers with no mark for "
-        "thousands, and with other than three decimals.": _may_group_thousands(texts, separator),
-    }
-    for complaint, flags in complaints.items():
+
+    def refuse(flags: Any, complaint: str) -> None:
         if np.any(flags):
             row = int(np.append(flags, False)[codes].argmax())
             raise DataError(f"{place(row)} has the {role} {quoted(texts[codes[row]])}, {complaint}")
+
+    refuse(
+        ~(np.abs(numbers) <= LARGEST_RATING) & ~np.array(list(map(is_missing, texts)), dtype=bool),
+        f"which is not a number within ±{LARGEST_RATING:g}. Correct it, or leave it empty for no "
+        f"{role}. If this is the wrong column, set {option(role)}.",
+    )
+    refuse(
+        _may_group_thousands(texts, separator),
+        "whose mark could stand for thousands or for decimals. Write the numbers with no mark for "
+        "thousands, and with other than three decimals.",
+    )
     return np.append(numbers, np.nan).astype(np.float32)[codes]
 
 
@@ -161,10 +161,6 @@ def _may_group_thousands(texts: list[str], separator: str | None) -> list[bool]:
     decimal = {mark for mark in ".," if any(mark in text for text in others)}
     # A point is decimal unless the file has the semicolons of a locale that groups by points, or
     # the number stands among counts.
-    if (
-        not decimal
-        and separator != ";"
-        and not (separator and any(to_numbers(others) > MOST_STARS))
-    ):
-        decimal = {"."}
+    may_group = separator == ";" or (separator and any(to_numbers(others) > MOST_STARS))
+    decimal = decimal or (set() if may_group else {"."})
     return [doubt and text[-4] not in decimal for text, doubt in zip(texts, doubtful, strict=True)]

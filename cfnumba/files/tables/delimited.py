@@ -54,38 +54,36 @@ def _batches(text: Text, separator: str, layout: Layout, request: Request) -> It
     first_line, block = layout.first_line, ""
     for next_line, following in chain(text.blocks(layout.first_line), [(0, "")]):
         standard, n_borrowed = _standard_form(block, following, separator)
+        if standard.endswith(spare := _mark(separator) + "\n"):
+            n_rows = standard.count("\n")
+            if standard.count(spare) == n_rows == standard.count(spare[0]) / layout.width:
+                standard = standard.replace(spare, "\n")  # Every row ends in a separator too many.
         if standard:
             cells, lines, misfits = _split(standard, first_line, separator, layout.width, request)
             batch = to_batch(cells, lines)
             if misfits := [row for row in sorted(misfits) if any(map(str.strip, row[1]))]:
                 typed = (block + following[:n_borrowed]).split("\n")
-                rows = [
-                    (
-                        line,
-                        _fitted(line, cells, typed[line - first_line], separator, layout, fewest),
-                    )
-                    for line, cells in misfits
-                ]
+                fit = partial(_fitted, separator=separator, layout=layout, fewest=fewest)
+                rows = [fit(row, typed[row[0] - first_line]) for row in misfits]
                 late = from_rows(rows, wanted)
                 batch = pa.concat_tables([batch.cast(late.schema), late]).sort_by(str(len(wanted)))
             yield batch
         first_line, block = next_line + following.count("\n", 0, n_borrowed), following[n_borrowed:]
 
 
-def _fitted(
-    line: int, cells: list[str], typed: str, separator: str, layout: Layout, fewest: int
-) -> list[str]:
+def _fitted(row: Row, typed: str, separator: str, layout: Layout, fewest: int) -> Row:
     """A cell for each column, from a row with too few or too many."""
+    line, cells = row
     is_long = any(map(str.strip, cells[layout.width :]))
     if is_long and layout.open_ended:
-        return typed.split(separator, layout.width - 1)
+        return line, typed.split(separator, layout.width - 1)
     if is_long or len(cells) < fewest:
         raise DataError(
             f"Line {line:,} has {len(cells)} cells where the table has {layout.width}: "
             f"{quoted(typed)}. Correct or remove the line, quote any cell that holds "
             f"{separator!r}, or set separator= (--separator)."
         )
-    return cells + [""] * (layout.width - len(cells))
+    return line, cells + [""] * (layout.width - len(cells))
 
 
 def _split(
@@ -122,9 +120,8 @@ def _split(
     columns = read(standard, width, request)
     lines = np.arange(len(columns[0]) + sum(map(len, others.values()))) + first_line
     if _BREAK in standard:
-        lines[1:] += np.cumsum([row.count(_BREAK) for row in standard.split("\n")])[
-            : len(lines) - 1
-        ]
+        n_breaks = [row.count(_BREAK) for row in standard.split("\n")]
+        lines[1:] += np.cumsum(n_breaks[: len(lines) - 1], dtype=np.int64)
     misfits: list[Row] = []
     for n_cells, rows in list(others.items()):
         cells = read("\n".join(rows.values()) + "\n", n_cells, Request(range(n_cells)))
@@ -168,11 +165,8 @@ def _is_standard(block: str, separator: str) -> bool:
         return False
     ends = rf"\x{ord(separator):02x}\n"
     pattern = rf'^(("([^"\n]|"")*"|[^"{ends}]*)[{ends}])*$'
-    return bool(
-        pc.match_substring_regex(
-            pa.scalar(block, memory_pool=POOL), pattern, memory_pool=POOL
-        ).as_py()
-    )
+    text = pa.scalar(block, memory_pool=POOL)
+    return bool(pc.match_substring_regex(text, pattern, memory_pool=POOL).as_py())
 
 
 def _with_marks(text: str, separator: str) -> str:

@@ -51,7 +51,7 @@ def _text_table(
     text: Text, find_layout: Callable[[list[Row]], Layout], separators: Sequence[str]
 ) -> Table:
     start = text.start(_HEAD_CHARACTERS).lstrip()
-    if re.match(r"""\[?\s*\{\s*["']|\[\s*\[\s*["\d]""", start):
+    if re.match(r"""((```|//|#).*\s+)?\[?\s*\{\s*["']|\[\s*\[\s*["\d]""", start):
         return records.json_table(text, start)
     if start.startswith("%%MatrixMarket"):
         return records.matrix_market_table(text)

@@ -60,7 +60,7 @@ def find_layout(rows: list[Row], header: bool | None, grid: bool = False) -> Lay
         top = next((at for at, cells in enumerate(table) if not _is_title(cells, width)), 0)
         if header is None and not (header := _seems_a_header(table[top:], grid)):
             # Right above data, one word and empty cells is more likely a faulty row than a title.
-            faulty = (len(cells) == width and " " not in cells[0] for cells in table[:top])
+            faulty = (c[1:] == [""] * (width - 1) and " " not in c[0] for c in table[:top])
             top = next((at for at, is_faulty in enumerate(faulty) if is_faulty), top)
     if header is False:
         for line, cells in rows[:top]:
@@ -99,7 +99,9 @@ def _is_clean(cell: str) -> bool:
 
 
 def _is_title(cells: list[str], width: int) -> bool:
-    is_comment = cells[0].startswith(("#", "%", "sep=")) and len(cells) != width
+    is_comment = cells[0].startswith(("#", "%", "sep=")) and (
+        len(cells) != width or not cells[0][1:]
+    )
     return is_comment or (not any(cells[1:]) and not is_number(cells[0]))
 
 

@@ -15,11 +15,11 @@ from cfnumba.data.column_names import are_numbered, option, role_of
 from cfnumba.data.columns import Positions, by_position, find_columns
 from cfnumba.data.duplicates import Duplicates
 from cfnumba.data.frames import IF_COUNTS
-from cfnumba.data.grid import unstack
+from cfnumba.data.grid import grid_advice, unstack
 from cfnumba.data.layout_checks import refuse_totals
 from cfnumba.data.options import Column, Options
 from cfnumba.data.ratings import Ratings
-from cfnumba.data.values import ENOUGH_TO_JUDGE, Scale
+from cfnumba.data.values import ENOUGH_TO_JUDGE, Place, Scale
 from cfnumba.errors import DataError, ParameterError, notify
 from cfnumba.files.tables.cells import id_notices, read_cells, to_amounts, to_ids
 from cfnumba.files.tables.formats import open_table
@@ -149,38 +149,13 @@ def open_ratings(
 def read_table(
     table: Table, options: Options, name: str, fewest_ones: float = ENOUGH_TO_JUDGE
 ) -> Inspection:
-    n_bytes = table.most_rows * (BYTES_PER_ROW + 8 * table.width * options.grid)
-    require_memory(
-        _BYTES_TO_START + n_bytes, f"Reading {table.most_rows:,} rows", "Read part of it."
-    )
+    """The ratings in an open table, with notices under its file's `name`."""
+    n_bytes = _BYTES_TO_START + table.most_rows * (BYTES_PER_ROW + 8 * table.width * options.grid)
+    require_memory(n_bytes, f"Reading {table.most_rows:,} rows", "Read part of the file.")
     found, notices = ({}, []) if options.grid else _choose_columns(table, options)
-    wanted, fewest = list(found.values()) or range(table.width), max(found.values(), default=0) + 1
-    cells, lines = read_cells(table, wanted, found.get("time"), fewest)
-    if options.grid:
-        grid = pd.DataFrame(dict(enumerate(cells)), index=range(1, len(lines) + 1))
-        columns, rows = unstack(grid.set_axis(table.names, axis=1), options)
-        lines = lines[rows]
-    else:
-        columns = dict(zip(found, cells, strict=True))
-    del cells
-
-    def place(row: int) -> str:
-        return f"{table.unit} {lines[row]:,}"
-
-    for role in [role for role in ("user", "item") if role in columns]:
-        if len(lines) > 1 and np.count_nonzero(columns[role].codes == columns[role].codes[-1]) == 1:
-            refuse_totals(columns[role][-1], place(-1))
-        columns[role] = to_ids(columns[role])
-    for role in columns.keys() & {"rating", "weight"}:
-        columns[role] = to_amounts(columns[role], role, table.separator, place)
-    if "time" in found:
-        columns["time"] = pd.Series(columns["time"], name=table.names[found["time"]], copy=False)
+    columns, place = _read_columns(table, found, options)
     is_guess = are_numbered(table.names) and options.rating is None and not options.grid
-    if_counts = IF_COUNTS if is_guess else None
-    ratings = assemble(
-        Ratings, columns, options, place, if_counts=if_counts, fewest_ones=fewest_ones
-    )
-
+    ratings = assemble(Ratings, columns, options, place, IF_COUNTS * is_guess, fewest_ones)
     if ratings.weights is None:
         found.pop("weight", None)
     used = {role: table.names[at] for role, at in found.items()}
@@ -200,12 +175,38 @@ def read_table(
     )
 
 
+def _read_columns(table: Table, found: Positions, options: Options) -> tuple[dict[str, Any], Place]:
+    """Each role's cells as ids, numbers or times, and where each row is in the file."""
+    wanted, fewest = list(found.values()) or range(table.width), max(found.values(), default=0) + 1
+    cells, lines = read_cells(table, wanted, found.get("time"), fewest)
+    columns = dict(zip(found, cells, strict=False))
+    if options.grid:
+        grid = pd.DataFrame(dict(enumerate(cells)), index=range(1, len(lines) + 1))
+        columns, rows = unstack(grid.set_axis(table.names, axis=1), options)
+        lines = lines[rows]
+
+    def place(row: int) -> str:
+        return f"{table.unit} {lines[row]:,}"
+
+    for role, column in columns.items():
+        if role in ("user", "item"):
+            if len(column) > 1 and np.count_nonzero(column.codes == column.codes[-1]) == 1:
+                refuse_totals(column[-1], place(-1))
+            columns[role] = to_ids(column)
+        elif role in ("rating", "weight"):
+            columns[role] = to_amounts(column, role, table.separator, place)
+        elif role == "time" and not options.grid:
+            columns[role] = pd.Series(column, name=table.names[found[role]], copy=False)
+    return columns, place
+
+
 def _choose_columns(table: Table, options: Options) -> tuple[Positions, list[str]]:
     """Where each role is, and notices of what was guessed on the way."""
     named = not are_numbered(table.names)
     known = any(role_of(name) or name in options.chosen.values() for name in table.names)
     doubt = "The first row was taken for a header. If it is data, set header=False (--no-header)."
-    doubts = [doubt] if named and not known and table.separator else []
+    is_doubtful = named and not known and table.separator and not grid_advice(table.sample, named)
+    doubts = [doubt] if is_doubtful else []
     try:
         found = find_columns(table.sample, options, named=named)
     except DataError as error:
@@ -219,7 +220,5 @@ def _choose_columns(table: Table, options: Options) -> tuple[Positions, list[str
     if named or table.sample.empty:
         return found, doubts
     if table.header is None and list(table.sample.iloc[0]) == table.names:
-        doubts = [
-            "The first row counts the columns. If it is a header, set header=True (--header)."
-        ]
+        doubts = ["The first row counts 0, 1, 2. If it is a header, set header=True (--header)."]
     return found, [*filter(None, [by_position(table.sample, options, found)]), *doubts]

@@ -65,8 +65,8 @@ def workbook_table(source: Source, usual: str, find_layout: Callable[[list[Row]]
     workbook, sheets = CalamineWorkbook.from_filelike(source.rewound()), {}
     for name in workbook.sheet_names:
         sheet = workbook.get_sheet_by_name(name, load_merged_cells=False)
-        values = sheet.to_python(skip_empty_area=False)
-        texts = ([as_text(value).strip() for value in row] for row in values)
+        values = sheet.to_python(skip_empty_area=False, preserve_errors=True)
+        texts = ([as_text(getattr(cell, "value", cell)).strip() for cell in row] for row in values)
         if rows := [(line, cells) for line, cells in enumerate(texts, 1) if any(cells)]:
             sheets[name] = rows
     headed = [n for n in sheets if named_header([c for _, c in sheets[n][:HEAD_ROWS]]) is not None]
@@ -80,9 +80,8 @@ def workbook_table(source: Source, usual: str, find_layout: Callable[[list[Row]]
     margin = min(next(at for at, cell in enumerate(cells) if cell) for _, cells in rows)
     rows = [(line, cells[margin:]) for line, cells in rows]
     layout = find_layout(rows[:HEAD_ROWS])
-    rows = [
-        row for row in rows if row[0] >= layout.first_line - "".join(layout.names or "").count("\n")
-    ]
+    n_breaks = "".join(layout.names or ()).count("\n")  # In a sheet they take up no rows.
+    rows = [row for row in rows if row[0] >= layout.first_line - n_breaks]
 
     def batches(request: Request) -> Iterator[pa.Table]:
         yield from_rows(rows, request.wanted)
@@ -101,6 +100,8 @@ def json_table(text: Text, start: str) -> Table:
 
     def records() -> Iterator[tuple[int, dict[str, Any]]]:
         for number, record in _json_lines(text) if whole is None else enumerate(whole, 1):
+            if isinstance(record, list):
+                record = {str(at): value for at, value in enumerate(record)}
             if not isinstance(record, dict):
                 raise DataError(
                     f"{unit} {number:,} is not a JSON object, {_RECORD}: {quoted(record)}."

@@ -75,7 +75,8 @@ class Text:
     def _checked(self, text: str, line: int) -> str:
         if ("\0" in text or not text.isascii()) and (bad := _NOT_TEXT.search(text)):
             line += text.count("\n", 0, bad.start())
-            raise DataError(f"Line {line:,} is not {self.encoding} text. {_REMEDY}")
+            fault = "holds a NUL byte, so it is" if bad[0] == "\0" else "is"
+            raise DataError(f"Line {line:,} {fault} not {self.encoding} text. {_REMEDY}")
         # Files that were joined have a byte-order mark each.
         return text.removeprefix("\ufeff").replace("\n\ufeff", "\n")
 

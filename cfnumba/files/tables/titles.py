@@ -6,6 +6,7 @@ from collections.abc import Container
 
 from cfnumba.data.column_names import listing, plain_name, role_of, usually_named
 from cfnumba.data.ids import id_text
+from cfnumba.data.layout_checks import refuse_totals
 from cfnumba.data.numbers import is_number
 from cfnumba.data.values import quoted
 from cfnumba.errors import DataError, notify
@@ -74,7 +75,10 @@ def read_items(path: str | os.PathLike[str], known: Container[str]) -> list[str]
     with open_table(path, r"items\.\w+", layout, ["::", "\t", ";", "|", ","]) as table:
         if (at := _item_column(table.names)) is None:
             raise DataError(f"None of the columns ({listing(table.names)}) is named 'item'.")
-        return [cells[at] for _, cells in table.rows() if cells[at]]
+        items = [cells[at] for _, cells in table.rows() if cells[at][:3] not in ("", "```")]
+        if table.width > 1 and items and items[-1] not in known:
+            refuse_totals(items[-1], "The last row")
+    return items
 
 
 def _item_column(names: list[str]) -> int | None:

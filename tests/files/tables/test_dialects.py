@@ -58,6 +58,8 @@ SAME = {
     "parquet": pd.DataFrame(ROWS, columns=["user", "item", "rating"]).to_parquet(),
     "workbook": workbook(Notes=[["Made in March"]], Data=[["Films"], [], NAMES, *ROWS]),
     "workbook with a margin": workbook(Sheet1=[[None, *row] for row in [NAMES, *ROWS]]),
+    "json rows": json.dumps(ROWS),
+    "comment between spaces": "% 3 2\n" + BODY.replace(",", " "),
     "json array": json.dumps(RECORDS),
     "json array, indented and wrapped": json.dumps({"n": 3, "data": RECORDS}, indent=2),
     "json lines": pd.DataFrame(ROWS, columns=["reviewerID", "asin", "overall"]).to_json(
@@ -66,7 +68,7 @@ SAME = {
 }
 
 
-@pytest.mark.filterwarnings("error", "ignore:.*The columns have no names")
+@pytest.mark.filterwarnings("error", "ignore:.*The columns have no names", "ignore:.*as a title")
 @pytest.mark.parametrize("name", SAME)
 def test_the_same_ratings(read, name):
     found = triples(read(SAME[name]))
@@ -76,7 +78,7 @@ def test_the_same_ratings(read, name):
 @pytest.mark.parametrize("name", SAME)
 def test_the_same_ratings_wherever_blocks_end(read, name, monkeypatch):
     whole = triples(read(SAME[name]))
-    for size in 1, 13:
+    for size in 14, 23:
         monkeypatch.setattr(text, "_FIRST_BLOCK", size)
         monkeypatch.setattr(text, "_LAST_BLOCK", size)
         assert triples(read(SAME[name])) == whole

@@ -64,6 +64,8 @@ def test_line_numbers_count_titles_blanks_and_cells_over_lines(read, end, n_rows
         ("a;x;1.200\nb;x;950\n", "Line 1 .*'1.200'.*thousands"),
         ("a\tx\t1.200\nb\tx\t950\n", "Line 1 .*'1.200'.*thousands"),
         *((f"{HEADER}1,1,4\n{no},1,3\n", "Line 3 has no user") for no in ("NULL", "NaN", "#N/A")),
+        (workbook(a=[["user", "item", "rating"], [1, 2, "#DIV/0!"]]), "Row 2 .* '#DIV/0!'"),
+        ('```json\n[{"user": 1, "item": 2}]\n```', "not JSON"),
         (workbook(a=[[1, 2, 3]], b=[[4, 5, 6]]), "2 sheets"),
         ('[{"user": 1, "item": 2}, 3]', "Record 2 is not a JSON object"),
         ('[{"user": 1, "item": 2},', "not JSON"),

@@ -10,6 +10,7 @@ LINES = "Amélie\nUp, Up and Away\n007\n'=1+1\n"
 FILES = {
     "lines": LINES,
     "padded": "\n  " + LINES.replace("\n", " \r\n\r\n"),
+    "pasted": f"```\n{LINES}```\n",
     "windows": LINES.encode("cp1252"),
     "utf-16": LINES.encode("utf-16"),
     "packed": gzipped(LINES.encode()),
@@ -34,3 +35,8 @@ def test_a_known_item_is_no_header(write, first):
 def test_an_error_names_the_file(tmp_path):
     with pytest.raises(DataError, match=r"absent\.txt"):
         read_items(tmp_path / "absent.txt", known=())
+
+
+def test_a_row_of_totals_is_no_item(write):
+    with pytest.raises(DataError, match="totals"):
+        read_items(write("item,stock\nUp,2\nTotal,2\n"), known=())

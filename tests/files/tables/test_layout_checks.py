@@ -90,6 +90,11 @@ def test_totals_in_a_grid(read, content):
         read(content, grid=True)
 
 
+def test_a_grid_with_no_rating_is_refused(read):
+    with pytest.raises(DataError, match="No row has"):
+        read("user,x,y\na,,\n", grid=True)
+
+
 def test_a_grid_filled_out_with_zeros_is_reported(read):
     with pytest.warns(Notice, match="0 is read as a rating"):
         assert read(",x,y\na,4,0\nb,0,0\n", grid=True).n_ratings == 4
