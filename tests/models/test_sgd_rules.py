@@ -227,5 +227,6 @@ def test_a_rows_weight_multiplies_its_error(starts, monkeypatch):
 def test_stored_matches_and_those_found_on_the_way_give_the_same_bits(name, monkeypatch):
     rows = make_rows(5)
     stored = copy.copy(MODELS[name]).fit(rows).predict(rows, clip=False)
-    monkeypatch.setattr(matches, "BUDGET", 0)
-    assert np.array_equal(copy.copy(MODELS[name]).fit(rows).predict(rows, clip=False), stored)
+    for budget in "LIST_BUDGET", "BIT_BUDGET":
+        monkeypatch.setattr(matches, budget, -1)
+        assert np.array_equal(copy.copy(MODELS[name]).fit(rows).predict(rows, clip=False), stored)

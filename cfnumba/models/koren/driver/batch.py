@@ -12,7 +12,7 @@ from cfnumba.jit.simd import WIDE_LANES, aligned_zeros, padded
 from cfnumba.jit.sorting import gather
 from cfnumba.jit.sparse import Indices
 from cfnumba.jit.threads import thread_count
-from cfnumba.models.koren.driver.matches import Matches, find_matches, store_matches
+from cfnumba.models.koren.driver.matches import Matches, find_matches, store_matches, take_in_hand
 from cfnumba.models.koren.driver.schedule_kernels import Schedule
 
 
@@ -81,6 +81,13 @@ class ScoringBatch(Batch):
         self.model, self.pairs = model, pairs
         self.users, self.u = _distinct(pairs.users, model.feedback_.n_users)
         self.items, self.i = _distinct(pairs.items, model.feedback_.n_items)
+
+    def indices(self, row: int) -> tuple[int, int, int]:
+        """A term's arguments for a row, whose matches are then in hand, to call it from Python."""
+        indices = int(self.u[row]), int(self.i[row]), row
+        if self._matches is not None:
+            take_in_hand(self._matches.compiled(), *indices)
+        return indices
 
 
 def _distinct(codes: Codes, n_codes: int) -> tuple[Codes, Indices]:

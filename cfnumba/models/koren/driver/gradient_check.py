@@ -27,9 +27,7 @@ def rule_faults(model: Any) -> list[str]:
         for name in term.declared_weights():
             setattr(term, name, rng.normal(0, 0.5, getattr(term, name).shape))
         for row in range(_N_ROWS):
-            if (matches := batch._matches) is not None:
-                matches.find(batch.u[row], batch.i[row], row, 0)
-            faults += _faults_at(term, int(batch.u[row]), int(batch.i[row]), row, rng)
+            faults += _faults_at(term, *batch.indices(row), rng)
     return list(dict.fromkeys(faults))
 
 

@@ -100,17 +100,16 @@ def explain(model: Any, user: int, item: int) -> list[Contribution]:
     """The named parts of what `score_pairs` gives, worked out in plain Python."""
     batch = ScoringBatch(model, Pairs.one(user, item))
     terms = fitted_terms(model.terms(), batch)
-    if (matches := batch._matches) is not None:
-        matches.find(0, 0, 0, 0)
-    q_i = sum(term.vector(0, 0) for term in terms if isinstance(term, ItemVector))
+    u, i, row = batch.indices(0)
+    q_i = sum(term.vector(i, row) for term in terms if isinstance(term, ItemVector))
     parts: list[Contribution] = []
     for term in terms:
         if isinstance(term, Term):
-            parts += term.explain(0, 0, 0)
+            parts += term.explain(u, i, row)
         elif isinstance(term, ItemSum) and np.any(q_i):
             sources, vectors = summands(term, model, user)
             shares = vectors @ np.asarray(q_i)[: vectors.shape[1]]
             parts += map(Contribution, [term.label] * len(shares), shares, sources.tolist())
-        elif isinstance(term, UserVector) and np.any(q_i) and np.any(term.vector(0, 0)):
-            parts.append(Contribution(term.label, term.vector(0, 0) @ q_i))
+        elif isinstance(term, UserVector) and np.any(q_i) and np.any(term.vector(u, row)):
+            parts.append(Contribution(term.label, term.vector(u, row) @ q_i))
     return [part._replace(contribution=part.contribution / model.stretch_) for part in parts]

@@ -42,11 +42,8 @@ class RatedNeighbors(_NeighborTerm):
     label = "rated neighbor"
 
     def score(self, u: int, i: int, row: int) -> float:
-        R, d = self.matches.rated()
-        total = np.float32(0)
-        for n, j in enumerate(R):
-            total += d[n] * self.w[i, j]
-        return self.norm(R) * total
+        R, _ = self.matches.rated()
+        return self.norm(R) * self.matches.weighted_sum(self.w[i])
 
     def update(self, u: int, i: int, row: int, e: float) -> None:
         R, d = self.matches.rated()
