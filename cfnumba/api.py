@@ -77,6 +77,7 @@ from cfnumba.models.neighbors.joint_knn import JointKNN
 from cfnumba.models.neighbors.similarities import similarity_matrix
 from cfnumba.models.neighbors.slope_one import SlopeOne
 from cfnumba.models.neighbors.user_knn import UserKNN
+from cfnumba.models.sklearn_adapter import SklearnAdapter
 from cfnumba.progress import show_progress
 from cfnumba.runner.comparing import compare
 from cfnumba.runner.profiling import profile
@@ -127,6 +128,7 @@ __all__ = [
     "Recommender",
     "SGDModel",
     "SVDpp",
+    "SklearnAdapter",
     "SlopeOne",
     "Term",
     "TimeSVDpp",

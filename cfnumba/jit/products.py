@@ -1,14 +1,14 @@
 """Dot products of factor vectors. Unlike BLAS, they give the same bits on any number of threads."""
 
 import numpy as np
-from numba import prange
+from numba import prange, uint64
 
 from cfnumba.arrays import Codes, Floats
 from cfnumba.jit.compiling import helper, kernel
-from cfnumba.jit.simd import LANES, load, splat, store
+from cfnumba.jit.simd import WIDE_LANES, aligned_zeros, load_wide, splat_wide, store
 
-_PANEL = 128
-_ROWS = 4
+_PANEL = 32
+_TILE = 64
 
 
 @kernel
@@ -23,41 +23,47 @@ def dot_pairs(left: Floats, rows: Codes, right: Floats, columns: Codes, dots: Fl
         dots[pair] = dot
 
 
-@helper
-def _multiply_tile(left: Floats, first_row: int, panel: Floats, tile: Floats) -> None:
-    """Four rows by two vectors at a time: eight sums, which keep the multipliers busy."""
-    last = len(left) - 1
-    a, b = left[first_row], left[min(first_row + 1, last)]
-    c, d = left[min(first_row + 2, last)], left[min(first_row + 3, last)]
-    for column in range(0, _PANEL, 2 * LANES):
-        a0 = a1 = b0 = b1 = c0 = c1 = d0 = d1 = splat(0)
-        for f in range(len(panel)):
-            near, far = load(panel, f, column), load(panel, f, column + LANES)
-            a0, a1 = a0 + a[f] * near, a1 + a[f] * far
-            b0, b1 = b0 + b[f] * near, b1 + b[f] * far
-            c0, c1 = c0 + c[f] * near, c1 + c[f] * far
-            d0, d1 = d0 + d[f] * near, d1 + d[f] * far
-        for row, (near, far) in enumerate(((a0, a1), (b0, b1), (c0, c1), (d0, d1))):
-            store(tile, row, column, near)
-            store(tile, row, column + LANES, far)
-
-
-@kernel
 def dot_all(
     left: Floats, left_offsets: Floats, right: Floats, right_offsets: Floats, dots: Floats
 ) -> None:
-    """`left[row] · right[column]` plus both offsets, for every row and column."""
-    for n in prange(-(-len(right) // _PANEL)):
-        first = n * _PANEL
-        offsets = right_offsets[first : first + _PANEL]
-        panel = np.zeros((right.shape[1], _PANEL), dtype=np.float32)
-        tile = np.empty((_ROWS, _PANEL), dtype=np.float32)
-        for column in range(len(offsets)):
-            for f in range(len(panel)):
-                panel[f, column] = right[first + column, f]
-        for first_row in range(0, len(left), _ROWS):
-            _multiply_tile(left, first_row, panel, tile)
-            for row in range(first_row, min(first_row + _ROWS, len(left))):
-                source, target, offset = tile[row - first_row], dots[row, first:], left_offsets[row]
-                for column in range(len(offsets)):
-                    target[column] = source[column] + (offset + offsets[column])
+    """`left[row] · right[column]` plus both offsets, for every row and column.
+
+    Only `left` is transposed, since `right` is usually far longer.
+    """
+    panels = aligned_zeros(left.shape[1], -(-len(left) // _PANEL) * _PANEL)
+    panels[:, : len(left)] = left.T
+    _dot_panels(panels, left_offsets, right, right_offsets, dots)
+
+
+@kernel
+def _dot_panels(
+    panels: Floats, left_offsets: Floats, right: Floats, right_offsets: Floats, dots: Floats
+) -> None:
+    for n in prange(-(-len(right) // _TILE)):
+        first = n * _TILE
+        offsets = right_offsets[first : first + _TILE]
+        tile = np.empty((_TILE, 2 * WIDE_LANES), dtype=np.float32)
+        for top in range(0, len(dots), 2 * WIDE_LANES):
+            for place in range(0, len(offsets), 4):
+                _four_rows(right, first + place, panels, top, tile, place)
+            for lane in range(uint64(min(2 * WIDE_LANES, len(dots) - top))):
+                row = uint64(top) + lane
+                target, offset = dots[row, first:], left_offsets[row]
+                for place in range(uint64(len(offsets))):
+                    target[place] = tile[place, lane] + (offset + offsets[place])
+
+
+@helper
+def _four_rows(right: Floats, row: int, panels: Floats, top: int, tile: Floats, place: int) -> None:
+    """By two vectors of the panels: eight sums, which keep the multipliers busy."""
+    last = len(right) - 1
+    a, b = right[row], right[min(row + 1, last)]
+    c, d = right[min(row + 2, last)], right[min(row + 3, last)]
+    a0 = a1 = b0 = b1 = c0 = c1 = d0 = d1 = splat_wide(0)
+    for f in range(len(panels)):
+        near, far = load_wide(panels, f, top), load_wide(panels, f, top + WIDE_LANES)
+        a0, a1, b0, b1 = a0 + a[f] * near, a1 + a[f] * far, b0 + b[f] * near, b1 + b[f] * far
+        c0, c1, d0, d1 = c0 + c[f] * near, c1 + c[f] * far, d0 + d[f] * near, d1 + d[f] * far
+    for n, (near, far) in enumerate(((a0, a1), (b0, b1), (c0, c1), (d0, d1))):
+        store(tile, place + n, 0, near)
+        store(tile, place + n, WIDE_LANES, far)
