@@ -1,9 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 STUDIES := $(patsubst experiments/%.toml,%,$(wildcard experiments/ml-*.toml))
-REFERENCE_TESTS := $(patsubst %,tests/models/test_%.py,sgd_rules knn neighbors bayesian_sampler)
+REFERENCE_TESTS := $(patsubst %,tests/models/test_%.py,sgd_rules knn neighbors bayesian_sampler gibbs)
+OLDEST_TESTS := tests/data tests/files tests/formats tests/evaluation tests/runner/report \
+  tests/test_memory.py
 
-.PHONY: run test test-kernels test-wheel lint bench studies
+.PHONY: run test test-kernels test-oldest test-wheel lint bench studies
 
 run: .venv/installed
 	$(BIN)/cfnumba compare
@@ -19,6 +21,9 @@ test-kernels: .venv/installed-dev
 	NUMBA_CACHE_DIR=$(CURDIR)/build/kernels/generic NUMBA_CPU_NAME=generic \
 	  $(BIN)/pytest tests/jit $(REFERENCE_TESTS)
 
+test-oldest: .venv-oldest/installed
+	.venv-oldest/bin/pytest $(OLDEST_TESTS)
+
 test-wheel: .venv/installed-dev
 	rm -rf build/wheel
 	$(BIN)/python -m build --wheel --outdir build/wheel
@@ -32,6 +37,7 @@ lint: .venv/installed-dev
 
 bench: .venv-bench/installed
 	.venv-bench/bin/python -m experiments.peers
+	.venv-bench/bin/python -m experiments.surprise_recipes
 
 studies: .venv/installed
 	for study in $(STUDIES); do \
@@ -45,6 +51,14 @@ studies: .venv/installed
 
 .venv/installed-dev: .venv/installed
 	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@
+
+# The lowest release of each dependency that pyproject.toml allows.
+.venv-oldest/installed: pyproject.toml
+	$(PYTHON) -m venv --clear .venv-oldest
+	sed -n 's/^    "\(.*\)>=\(.*\)",$$/\1==\2.*/p' pyproject.toml > .venv-oldest/oldest.txt
+	.venv-oldest/bin/pip install --quiet --constraint .venv-oldest/oldest.txt --editable . \
+	  hypothesis openpyxl polars pytest pytrec-eval-terrier
 	touch $@
 
 # LIBMF's own build leaves out AVX and OpenMP, and is then several times slower.

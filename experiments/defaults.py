@@ -43,7 +43,8 @@ def rmse_of(model: cf.Model, train: cf.Ratings, validation: cf.Ratings) -> float
 
 def column_for(file: Path) -> dict[str, float | str]:
     train, validation = validation_split(file)
-    kinds = [kind for kind in MODELS.values() if kind is not cf.Popularity]
+    others = cf.RandomRating, cf.Recommender  # One learns nothing, and the other wraps Integrated.
+    kinds = [kind for kind in MODELS.values() if kind().predicts_ratings and kind not in others]
     with sharing(SharedWork()):
         rmses = {kind.__name__: rmse_of(kind(), train, validation) for kind in kinds}
     return {"Density": f"{train.n_ratings / (train.n_users + train.n_items):.1f}", **rmses}

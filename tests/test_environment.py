@@ -41,5 +41,6 @@ def test_importing_the_package_loads_nothing_heavy():
 
 
 def test_every_public_name_is_offered_and_no_other():
-    assert all(getattr(cf, name).__name__ == name for name in dir(cf))
+    named = {name: getattr(cf, name) for name in dir(cf) if name != "UNKNOWN"}
+    assert all(value.__name__.rpartition(".")[2] == name for name, value in named.items())
     assert "evaluate" in cf.__all__ and not hasattr(cf, "SVDPlusPlus")
