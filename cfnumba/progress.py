@@ -111,7 +111,13 @@ def announce(message: str) -> None:
 
 @contextmanager
 def show_progress() -> Iterator[None]:
-    """Draw a progress bar on standard error for every long stage inside the block."""
+    """Draw a progress bar on standard error for every long stage inside the block.
+
+    Examples
+    --------
+    >>> with cf.show_progress():
+    ...     model = cf.Baseline().fit(cf.make_ratings(500))
+    """
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 

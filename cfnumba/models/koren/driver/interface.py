@@ -213,6 +213,8 @@ class ItemSum(UserVector):
     ----------
     γ, λ
         As in `Term`.
+    leave_own_out
+        Keep a training rating's own item out of the sum that predicts it.
 
     Examples
     --------
@@ -228,7 +230,6 @@ class ItemSum(UserVector):
 
     z: Floats = prepared()
     leave_own_out: bool = False
-    """Keep a training rating's own item out of the sum that predicts it."""
 
     newcomers = "leave"
 
