@@ -154,15 +154,13 @@ class KNN(MemoryBasedModel):
 
     def _fit(self, feedback: Feedback, monitor: Monitor) -> None:
         self.trained_ = feedback
-        otherwise = self.center if isinstance(self.center, Baseline) else Baseline()
-        self.baseline_ = self.center_ = (self.baseline or otherwise)._fitted_on(
-            feedback, self.n_jobs
-        )
         center = self.center
+        baseline = self.baseline or (center if isinstance(center, Baseline) else Baseline())
+        self.baseline_ = self.center_ = baseline._fitted_on(feedback, self.n_jobs)
         if center in ("mean", "zscore"):
             user_mean = Baseline(reg_user=0.0, reg_item=_PROHIBITIVE, n_epochs=1)
             center = ItemMean() if self.side == "item" else user_mean
-        if isinstance(center, Model):
+        if isinstance(center, Model) and center is not baseline:
             self.center_ = fit_center(center, feedback, self.n_jobs)
         self.residuals_ = self._residuals()
         self.compared_ = self._compared_values()

@@ -46,6 +46,7 @@ _STEPS_PER_PAIR = 3.0
 _STEPS_PER_CANDIDATE = 4
 # Tiles may take this much memory, or this much for each entry if that is more.
 _TILE_BYTES, _TILE_BYTES_PER_ENTRY = 1 << 29, 32
+_TILE_BYTES_PER_THREAD_AND_VECTOR = 1536
 
 _AUTO_PLACES, _AUTO_LEAST = 1 << 25, 100
 
@@ -195,7 +196,8 @@ class Search:
         walks = self.moments.steps[vectors]
         n_met = np.minimum(walks, self.n_candidates).sum()
         cheaper = self._tile_steps < walks.sum() + _STEPS_PER_PAIR * n_met
-        return cheaper and 2 * n_bytes < available_bytes()
+        room = _TILE_BYTES_PER_THREAD_AND_VECTOR * thread_count() * self.n_candidates
+        return cheaper and 2 * (n_bytes + room) < available_bytes()
 
     @cached_property
     def _tile_steps(self) -> float:
