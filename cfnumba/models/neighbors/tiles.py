@@ -16,7 +16,7 @@ from cfnumba.arrays import UNKNOWN, Codes, Doubles, Floats
 from cfnumba.jit.atomics import Queue, new_counters, take_job
 from cfnumba.jit.compiling import helper, inlined, kernel
 from cfnumba.jit.selection import Shortlists, offer_scores
-from cfnumba.jit.simd import LANES, Lanes, aligned_zeros, load, splat, store
+from cfnumba.jit.simd import LANES, WIDE_LANES, Lanes, aligned_zeros, load, splat, store
 from cfnumba.jit.sorting import gather, on_threads, transposed
 from cfnumba.jit.sparse import Rows, span
 from cfnumba.jit.threads import thread_count
@@ -110,23 +110,39 @@ def _put_back(form: int, sums: Floats, rank: int, lane: int, held: Sums) -> None
 
 
 @inlined
-def _add_block(form: int, block: Rows, first: int, tile: Tile, sums: Floats) -> None:
-    lane0, lane1, lane2, lane3 = int64(0), int64(LANES), int64(2 * LANES), int64(3 * LANES)
-    for rank in range(first, len(sums)):
-        if block.starts[rank] == block.starts[rank + 1]:
-            continue
-        s0, s1 = _fetch(form, sums, rank, lane0), _fetch(form, sums, rank, lane1)
+def _n_passes(form: int) -> int:
+    """Only AVX-512 has the registers for a whole tile of a correlation's four sums."""
+    return 2 if form == CORRELATION and WIDE_LANES == LANES else 1
+
+
+@inlined
+def _add_entries(form: int, block: Rows, rank: int, tile: Tile, lane0: int, sums: Floats) -> None:
+    """Add a vector's entries for four runs of eight pairs or, in a pass over half a tile, two."""
+    lane1, lane2, lane3 = lane0 + LANES, lane0 + 2 * LANES, lane0 + 3 * LANES
+    has_four = _n_passes(form) == 1
+    s0, s1 = s2, s3 = _fetch(form, sums, rank, lane0), _fetch(form, sums, rank, lane1)
+    if has_four:
         s2, s3 = _fetch(form, sums, rank, lane2), _fetch(form, sums, rank, lane3)
-        for entry in span(block, rank):
-            column, value = block.columns[entry], block.values[entry]
-            s0 = _plus(form, s0, tile, column, lane0, value)
-            s1 = _plus(form, s1, tile, column, lane1, value)
+    for entry in span(block, rank):
+        column, value = block.columns[entry], block.values[entry]
+        s0 = _plus(form, s0, tile, column, lane0, value)
+        s1 = _plus(form, s1, tile, column, lane1, value)
+        if has_four:
             s2 = _plus(form, s2, tile, column, lane2, value)
             s3 = _plus(form, s3, tile, column, lane3, value)
-        _put_back(form, sums, rank, lane0, s0)
-        _put_back(form, sums, rank, lane1, s1)
+    _put_back(form, sums, rank, lane0, s0)
+    _put_back(form, sums, rank, lane1, s1)
+    if has_four:
         _put_back(form, sums, rank, lane2, s2)
         _put_back(form, sums, rank, lane3, s3)
+
+
+@inlined
+def _add_block(form: int, block: Rows, first: int, tile: Tile, sums: Floats) -> None:
+    for rank in range(first, len(sums)):
+        if block.starts[rank] < block.starts[rank + 1]:
+            for half in range(_n_passes(form)):
+                _add_entries(form, block, rank, tile, half * TILE // 2, sums)
 
 
 @helper
