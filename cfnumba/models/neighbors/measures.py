@@ -45,7 +45,7 @@ def n_planes(form: int) -> int:
 @inlined
 def weigh(
     measure: Measure, form: int, total: float, n: float, size: float, other_size: float
-) -> tuple[np.float32, bool]:
+) -> tuple[np.float32, bool | np.bool_]:
     """A pair's weight, and whether it counts.
 
     A size is a norm; for `JACCARD` a number of entries; for `CORRELATION` Σa² or Σb².

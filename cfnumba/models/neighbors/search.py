@@ -115,15 +115,9 @@ class Search:
         return Lists.joined(parts)
 
     def kept_nearest(self, length: int | Literal["auto"] | None, parameter: str) -> Lists:
-        """`nearest`, best first and found once. "auto" is as many as keep to 2²⁵ in total."""
+        """`nearest`, best first and found once."""
         if length not in self._kept:
-            k = self.n_candidates if length in ("auto", None) else int(length)
-            while (
-                length == "auto"
-                and k > _AUTO_LEAST
-                and self._most_neighbors(k).sum() > _AUTO_PLACES
-            ):
-                k = max(k * 7 // 8, _AUTO_LEAST)
+            k = self._affordable_length() if length == "auto" else length
             self._kept[length] = self.nearest(k, f"Use a smaller {parameter}.", best_first=True)
         return self._kept[length]
 
@@ -131,11 +125,8 @@ class Search:
         self, vectors: Codes, k: int | None, *, best_first: bool = False
     ) -> Iterator[tuple[slice, Lists]]:
         """The `k` best neighbours of each of `vectors` by walks, a slice of them at a time."""
-        steps, lengths, walk = (
-            self.moments.steps[vectors],
-            self._most_neighbors(k)[vectors],
-            self._walk(),
-        )
+        steps, lengths = self.moments.steps[vectors], self._most_neighbors(k)[vectors]
+        walk = self._walk()
         for part in _calls("Comparing", steps, lengths):
             lists, asked = Lists.unfilled(lengths[part]), np.array(vectors[part], dtype=np.int32)
             list_neighbors(*walk, asked, best_first, Queue.dearest_first(steps[part]), lists)
@@ -161,9 +152,8 @@ class Search:
         sizes = rated.starts[columns + 1] - rated.starts[columns]
         opens_group = np.diff(vectors, prepend=-1) != 0
         steps = float(_STEPS_PER_CANDIDATE) * sizes
-        if self._tiles_pay(
-            vectors[opens_group], 4 * n_planes(self.measure.form) * self.n_candidates**2
-        ):
+        table_bytes = 4 * n_planes(self.measure.form) * self.n_candidates**2
+        if self._tiles_pay(vectors[opens_group], table_bytes):
             tiles = self._tiles()
             run = partial(average_from_table, tiles.table_by_rank(), tiles.codes, *self._room())
         else:
@@ -176,13 +166,8 @@ class Search:
             starts = np.append(firsts, part.stop - part.start)
             queries = Queries(vectors[part][firsts], starts, columns[part], scores[part])
             lists = Lists.unfilled(lengths[part])
-            run(
-                rated,
-                average,
-                queries,
-                Queue.dearest_first(np.add.reduceat(steps[part], firsts)),
-                lists,
-            )
+            jobs = Queue.dearest_first(np.add.reduceat(steps[part], firsts))
+            run(rated, average, queries, jobs, lists)
             yield order[part], scores[part], lists.compacted()
 
     def _tiles(self) -> Tiles:
@@ -210,6 +195,12 @@ class Search:
     def _most_neighbors(self, k: int | None) -> Integers:
         longest = min(k or self.n_candidates, self.n_candidates)
         return np.minimum(self.moments.steps, longest).astype(np.int64)
+
+    def _affordable_length(self) -> int:
+        k = self.n_candidates
+        while k > _AUTO_LEAST and self._most_neighbors(k).sum() > _AUTO_PLACES:
+            k = max(k * 7 // 8, _AUTO_LEAST)
+        return k
 
     def _room(self) -> tuple[Keys, Floats]:
         """For each thread: keys, and one vector's row of the table."""

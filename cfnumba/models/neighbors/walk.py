@@ -46,7 +46,9 @@ class Lists(NamedTuple):
 
     def compacted(self) -> "Lists":
         filled = np.flatnonzero(self.weights != 0)
-        return Lists(np.searchsorted(filled, self.starts), *(each[filled] for each in self[1:]))
+        starts, codes, weights, values = self
+        starts = np.searchsorted(filled, starts)
+        return Lists(starts, codes[filled], weights[filled], values[filled])
 
     def owners(self) -> Integers:
         """The list that each place belongs to."""
