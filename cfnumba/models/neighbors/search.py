@@ -40,7 +40,7 @@ PLACES_PER_CALL = 1 << 21
 _BYTES_PER_PLACE = 12
 
 # The rule of cost, in steps of a walk: for adding a tile's row, by the number of sums; for weighing
-# a pair; and for weighing one candidate for a prediction.
+# a pair, for each of its two vectors; and for weighing one candidate for a prediction.
 _STEPS_PER_TILE_ROW = {1: 2.0, 2: 3.0, 4: 3.0}
 _STEPS_PER_PAIR = 3.0
 _STEPS_PER_CANDIDATE = 4
@@ -190,7 +190,7 @@ class Search:
         counts = -np.sort(-self.moments.counts)
         n_rows = (counts * (np.arange(len(counts)) // TILE + 1)).sum()
         per_row = _STEPS_PER_TILE_ROW[N_SUMS[self.measure.form]]
-        return per_row * n_rows + _STEPS_PER_PAIR * len(counts) ** 2 / 2
+        return per_row * n_rows + _STEPS_PER_PAIR * len(counts) ** 2
 
     def _most_neighbors(self, k: int | None) -> Integers:
         longest = min(k or self.n_candidates, self.n_candidates)
