@@ -171,8 +171,10 @@ def weights(trial: Trial) -> None:
         drawn = np.random.default_rng(0).choice([0.25, 1, 4], len(trial.train))
         model = trial.fit(sample_weight=drawn)
         _require(trial.answers(model) != trial.answers(trial.fitted), "They changed nothing.")
-        trial.require_one_story(model.fold_in(trial.newcomer), [trial.users[0], _NEWCOMER])
-        trial.require_survives_saving(model)
+        loaded = trial.require_survives_saving(model)
+        grown, again = model.fold_in(trial.newcomer), loaded.fold_in(trial.newcomer)
+        trial.require_one_story(grown, [trial.users[0], _NEWCOMER])
+        _require(trial.answers(again) == trial.answers(grown), "A loaded copy folds in otherwise.")
 
 
 def fold_in(trial: Trial) -> None:

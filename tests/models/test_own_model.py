@@ -245,3 +245,19 @@ class Unruly(Sound):
 def test_each_fault_is_named(kind, words):
     with pytest.raises(AssertionError, match=f"(?s){words}"):
         check_model(kind())
+
+
+def test_a_cache_is_computed_again_after_a_fold_in():
+    class Cached(cf.Model):
+        @cached_property
+        def counts(self):
+            return np.append(np.diff(self.feedback_.starts), 0)
+
+        def _fit(self, feedback, monitor): ...
+
+        def _score_pairs(self, pairs):
+            return self.counts[pairs.users]
+
+    model = Cached().fit(RATINGS)
+    assert model.predict([("new", 102)], clip=False) == 0
+    assert model.fold_in(NEWCOMER).predict([("new", 102)], clip=False) == 2

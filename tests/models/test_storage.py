@@ -145,6 +145,33 @@ def test_a_model_that_cannot_be_saved_leaves_the_earlier_file(parts):
     assert parts.path.read_bytes() == before
 
 
+@pytest.mark.parametrize("frame", [pd.DataFrame({"a": [1]}, index=[7]), pd.DataFrame({0: [1]})])
+def test_a_frame_that_would_come_back_changed_is_refused(parts, frame):
+    model = parts.load()
+    model.summary_ = frame
+    with pytest.raises(cf.ModelFileError, match="no index of its own"):
+        model.save(parts.path)
+
+
+def test_a_weighted_baseline_folds_in_alike_after_loading(tmp_path):
+    model = cf.Baseline().fit(TRAIN, sample_weight=np.full(len(TRAIN), 10))
+    loaded = Parts(model, tmp_path / "model.cfm").load()
+    assert fingerprint(loaded.fold_in(TEST[:3])) == fingerprint(model.fold_in(TEST[:3]))
+
+
+def test_every_class_of_ours_goes_by_a_name_of_its_own(tmp_path):
+    """So a file outlives a move of the class to another module, registered or not."""
+
+    def descendants(kind):
+        return {kind}.union(*map(descendants, kind.__subclasses__()))
+
+    ours = [each for each in descendants(cf.Model) if each.__module__.startswith("cfnumba.")]
+    assert len({each.__name__ for each in ours}) == len(ours)
+    objects = Parts(fitted("recommender"), tmp_path / "model.cfm").document["objects"]
+    saved = {each["class"] for each in objects if each["kind"] == "model"}
+    assert "ListBlend" in saved and saved <= {each.__name__ for each in ours}
+
+
 @settings(max_examples=300)
 @given(st.data())
 def test_damaged_bytes_give_our_error_or_the_same_model(small_file, data):

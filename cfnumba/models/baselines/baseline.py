@@ -66,7 +66,7 @@ class Baseline(BiasModel):
         self.user_biases_[users] = self._solve_user_biases()[users]
 
     def _upgrade_state(self, state: dict[str, Any], version: int) -> dict[str, Any]:
-        return state | {"mean_weight_": 1.0}
+        return state | {"mean_weight_": 1.0} if version == 1 else state
 
     def residuals(self, entries: Integers | None = None) -> Floats:
         """d_uj = r_uj − b_uj for each entry of `feedback_`, or for those at these positions.

@@ -18,7 +18,7 @@ def or_zero(learned_values: Floats, codes: Codes | int) -> Floats:
 
 def mean_rating_and_weight(feedback: Feedback) -> tuple[float, float]:
     """μ, in which each rating counts by its weight, and the mean of those weights."""
-    if feedback.weights is None:
+    if feedback.weights is None or feedback.n_ratings == 0:
         return feedback.mean, 1.0
     rated = ~np.isnan(feedback.values)
     weights = feedback.weights[rated].astype(np.float64)

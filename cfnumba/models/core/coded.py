@@ -24,6 +24,7 @@ from cfnumba.models.core.parameters import SearchSpace
 from cfnumba.models.core.ranking import TopLists, top_lists
 from cfnumba.models.core.state import (
     declared_state,
+    forget_subclass_caches,
     grow_user_axes,
     learned,
     refuse_if_not_relearned,
@@ -169,7 +170,7 @@ class CodedModel(Estimator):
         return next(filter(None, (m._data_problem(ratings) for m in self._inner_models())), None)
 
     def _upgrade_state(self, state: dict[str, Any], version: int) -> dict[str, Any]:
-        """The learned state of a model file in an earlier format `version`, in today's form."""
+        """A model file's learned state in today's form. Its format `version` may be today's too."""
         return state
 
     def _check_state(self) -> None:
@@ -217,6 +218,7 @@ class CodedModel(Estimator):
         model.feedback_ = feedback
         model.__dict__.update({name: self._parameter(name) for name in self._parameter_types()})
         grow_user_axes(model, feedback.n_users)
+        forget_subclass_caches(model)
         model._fold_in(users)
 
         def caught_up(part: Any) -> Any:

@@ -103,6 +103,9 @@ class _Encoder:
         if isinstance(value, Vocabulary):
             return {"kind": "ids", "labels": self._column(_storable(value.labels))}
         if isinstance(value, pd.DataFrame):
+            is_named = value.columns.is_unique and all(isinstance(name, str) for name in value)
+            if not (is_named and value.index.equals(pd.RangeIndex(len(value)))):
+                raise ValueError("a frame needs text for its column names, and no index of its own")
             columns = {name: self._column(column.to_numpy()) for name, column in value.items()}
             return {"kind": "frame", "columns": columns}
         if isinstance(value, Feedback):

@@ -82,6 +82,14 @@ def place_of(kind: type, name: str) -> int:
     return next(place for place, base in enumerate(kind.__mro__) if name in vars(base))
 
 
+def forget_subclass_caches(model: Any) -> None:
+    """What a user's class has cached may be of the data before a fold-in. Ours allow for that."""
+    kind = type(model)
+    for name in list(vars(model)):
+        if is_cache(model, name) and not is_ours(kind.__mro__[place_of(kind, name)]):
+            delattr(model, name)
+
+
 def refuse_if_not_relearned(model: Any) -> None:
     """An inherited `_fold_in` can't know of what a user's subclass has declared since."""
     kind, state = type(model), declared_state(model)
