@@ -6,7 +6,7 @@ import scipy.sparse
 import sklearn
 from sklearn.base import clone
 from sklearn.ensemble import StackingRegressor, VotingRegressor
-from sklearn.model_selection import GridSearchCV, KFold
+from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -100,16 +100,34 @@ def test_a_generator_is_a_random_state(generator, tmp_path):
 
 
 @pytest.mark.parametrize("scoring", ["neg_mean_absolute_error", ["r2"]])
-def test_a_scorer_with_no_y_stops_the_search_and_the_advice_works(scoring):
+def test_a_scorer_with_no_y_stops_the_search_and_one_with_y_works(scoring):
     search = GridSearchCV(cf.Baseline(), {"reg_user": [1e6, 1]}, scoring=scoring, cv=FOLDS)
     search.set_params(refit=scoring[0] if isinstance(scoring, list) else True)
-    with pytest.raises(ValueError, match=r"fit\(ratings, ratings.values\)"):
+    with pytest.raises(UserWarning, match="y_true"):
         search.fit(RATINGS)
     assert search.fit(RATINGS, RATINGS.values).best_params_ == {"reg_user": 1}
 
 
 def test_a_search_that_score_would_refuse_stops():
-    with pytest.raises(ValueError, match="predicts no ratings"):
+    with pytest.raises(UserWarning, match="predicts no ratings"):
         GridSearchCV(cf.Popularity(), {}, cv=FOLDS).fit(RATINGS)
-    with pytest.raises(ValueError, match=r"KFold\(shuffle=True\)"):
+    with pytest.raises(UserWarning, match=r"KFold\(shuffle=True\)"):
         GridSearchCV(cf.Baseline(), {}, cv=2).fit(RATINGS.to_frame().sort_values("user"))
+
+
+def test_one_cold_fold_stops_a_search_also_in_a_pipeline():
+    own, others = (np.flatnonzero((X["user"] == X["user"][0]) == each) for each in (True, False))
+    folds = [next(FOLDS.split(X)), (others, own)]
+    with pytest.raises(UserWarning, match="not in the training data"):
+        GridSearchCV(make_pipeline(cf.Baseline()), {}, cv=folds).fit(X, Y)
+
+
+def test_a_search_stops_in_other_processes_too():
+    with pytest.raises(UserWarning, match="y_true"):
+        GridSearchCV(cf.Popularity(), {}, scoring="r2", cv=FOLDS, n_jobs=2).fit(RATINGS)
+
+
+def test_other_failures_of_a_scorer_are_left_to_scikit_learn():
+    with pytest.warns(UserWarning, match="Scoring failed"):
+        scores = cross_val_score(cf.Baseline(), RATINGS, cv=FOLDS, scoring=lambda *_: 1 / 0)
+    assert np.isnan(scores).all()

@@ -24,8 +24,13 @@ from cfnumba.models.core.epochs import Callback, Monitor
 from cfnumba.models.core.overriding import is_outdated
 from cfnumba.models.core.ranking import MinRatings, eligible, look_up, look_up_known, top_lists
 from cfnumba.models.core.rows import foldable, sample_weights, weighted_rows
-from cfnumba.models.core.scikit_search import refuse_if_unscorable
-from cfnumba.models.core.scoring import HeldOut, Unchecked, check_test_set, refuse_if_swapped
+from cfnumba.models.core.scoring import (
+    HeldOut,
+    Unchecked,
+    check_test_set,
+    refuse_if_swapped,
+    stop_unscorable_searches,
+)
 from cfnumba.progress import stage
 
 __all__ = ["Contribution", "Model", "Side"]
@@ -100,7 +105,7 @@ class Model(CodedModel):
             held_out = draft._held_out(rows, allow_cold=allowed, allow_seen=allowed)
             monitor = Monitor(lambda: held_out.rmse(draft._predict_codes(held_out.pairs)), callback)
         self._take_state(draft._learn(feedback, monitor))
-        refuse_if_unscorable(self)
+        stop_unscorable_searches()
         return self
 
     def fold_in(self, new_ratings: Any) -> Self:

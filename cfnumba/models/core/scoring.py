@@ -1,5 +1,6 @@
 """The ratings that a model is scored against, and the refusals that keep a score meaningful."""
 
+import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -100,6 +101,16 @@ def _is_all(entries: Integers, trained_on: Flags, test: Ratings) -> bool:
     if len(entries) < max(int(n_trained), test.n_ratings or len(test)):
         return False
     return bool(len(np.unique(entries)) == n_trained)
+
+
+def stop_unscorable_searches() -> None:
+    """Make an error of the warning that scikit-learn gives when it can't score a fold.
+
+    It would score every candidate NaN and pick the first. `fit` is told nothing of the scorer, but
+    it does run just before it, in the same process. Only a missing y and our refusals are meant.
+    """
+    causes = r"missing .* 'y_true'|cfnumba\S*(Data|Test|Parameter)Error"
+    warnings.filterwarnings("error", rf"(?s)Scoring failed.* nan\..*({causes})", module="sklearn")
 
 
 def count_unknown(pairs: Pairs) -> int:
