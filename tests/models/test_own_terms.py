@@ -212,3 +212,79 @@ def test_a_wrong_rule_is_named(faulty, message, monkeypatch):
     monkeypatch.setattr(EveryKind, "terms", lambda self: terms)
     with pytest.raises(AssertionError, match=message):
         model._check_rules()
+
+
+class WrongAxis(Generosity):
+    g = cf.weights("generosity_", "items")
+
+
+class NoSuchAxis(Generosity):
+    g = cf.weights("generosity_", "user")
+
+
+class NoRow(Generosity):
+    def score(self, u, i):
+        return self.g[u]
+
+
+class NotCompilable(Generosity):
+    def score(self, u, i, row):
+        return np.polyval([1.0, 0.0], self.g[u])
+
+
+class Quantile(cf.Loss):
+    τ: float
+
+    def error(self, r, r_hat):
+        return self.τ if r > r_hat else self.τ - 1
+
+
+class Backwards(cf.Loss):
+    def error(self, r, r_hat):
+        return r_hat - r
+
+
+@pytest.mark.parametrize(
+    ("method", "mistake", "message"),
+    [
+        ("terms", lambda: [WrongAxis(γ=0.1)], "WrongAxis fails. IndexError.*axes"),
+        ("terms", lambda: [NoSuchAxis(γ=0.1)], "axis 'user'.*users, items"),
+        ("terms", lambda: [NoRow(γ=0.1)], "NoRow fails.*arguments"),
+        ("terms", lambda: [NotCompilable(γ=0.1)], r"line \d+ of .*test_own_terms.py.*polyval"),
+        ("terms", lambda: [Generosity], "must list instances"),
+        ("terms", lambda: [Generosity(gamma=0.1)], "no parameter 'gamma'.*γ"),
+        ("terms", lambda: [Generosity(γ="lr")], "no parameter 'lr'.*learning_rate_bias"),
+        ("loss", lambda: Quantile, "must give an instance"),
+        ("loss", Backwards, "wrong sign"),
+    ],
+)
+def test_a_newcomers_mistake_is_named_by_fit(method, mistake, message, monkeypatch):
+    monkeypatch.setattr(OnlyGenerosity, method, lambda self: mistake())
+    with pytest.raises(cf.ParameterError, match=message):
+        OnlyGenerosity().fit(stars())
+
+
+class Optimist(cf.SVD):
+    share: float = 0.9
+
+    def loss(self):
+        return Quantile(τ="share")
+
+
+def test_fold_in_follows_the_models_own_loss():
+    frame = stars().to_frame()
+    new = frame.user.isin([f"u{n}" for n in range(10)])
+    model = Optimist(n_factors=2, learning_rate_bias=0.05).fit(frame[~new]).fold_in(frame[new])
+    assert np.mean(model.predict(frame[new]) >= frame.rating[new] - 0.05) > 0.75
+
+
+class Styled(cf.SVD):
+    def terms(self):
+        return [*super().terms(), Style(γ=0.01), Mood(γ=0.01)]
+
+
+def test_a_model_with_more_vectors_still_offers_them():
+    model = Styled(n_factors=3, init_std=0.3).fit(stars())
+    scores = model.predict([("u1", item) for item in model.item_ids_], clip=False)
+    products = model.item_vectors() @ model.user_vectors(["u1"])[0]
+    np.testing.assert_allclose(products - products[0], scores - scores[0], atol=1e-5)

@@ -75,7 +75,7 @@ class AsymmetricSVD(FactorModel):
             ItemFactors(γ="learning_rate", λ="reg"),
             RatedSum(γ="learning_rate", λ="reg_implicit", leave_own_out=self.leave_own_out),
             ImplicitSum(γ="learning_rate", λ="reg_implicit"),
-            NewcomerFactors(),
+            NewcomerFactors(γ=0),
         ]
 
     def _fit_inputs(self) -> None:

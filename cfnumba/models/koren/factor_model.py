@@ -10,7 +10,7 @@ from cfnumba.models.core.defaults import ByDensity, caution
 from cfnumba.models.core.model import Side
 from cfnumba.models.core.parameters import NonNegative, Positive, Range, SearchSpace
 from cfnumba.models.core.vectors import all_dots, cosines
-from cfnumba.models.koren.driver.interface import ItemVector
+from cfnumba.models.koren.driver.interface import AnyTerm, ItemVector, Term
 from cfnumba.models.koren.driver.scoring import offsets_of, vectors_of
 from cfnumba.models.koren.sgd_model import Defaults, SGDModel
 from cfnumba.models.koren.terms.factors import ItemFactors
@@ -65,6 +65,14 @@ class FactorModel(SGDModel):
         item_side = [type(term) for term in self.terms() if isinstance(term, ItemVector)]
         return item_side == [ItemFactors] and all(term.separable for term in self.terms())
 
+    @property
+    def _has_vectors(self) -> bool:
+        """A vector that prepares no data can only depend on its own user or item."""
+        return all(
+            term.separable or (not isinstance(term, Term) and type(term).prepare is AnyTerm.prepare)
+            for term in self.terms()
+        )
+
     def _item_offsets(self) -> Floats:
         return offsets_of(self, "item", np.arange(self.feedback_.n_items, dtype=np.int32))
 
@@ -76,15 +84,18 @@ class FactorModel(SGDModel):
         return all_dots(vectors, offsets, self.item_factors_, self._item_offsets())
 
     def _user_vectors(self, users: Codes) -> Floats:
-        if not self._is_separable:
+        if not self._has_vectors:
             return super()._user_vectors(users)
         return np.column_stack([vectors_of(self, "user", users), np.ones(len(users), np.float32)])
 
     def _item_vectors(self) -> Floats:
-        if not self._is_separable:
+        if not self._has_vectors:
             return super()._item_vectors()
-        return np.column_stack([self.item_factors_, self._item_offsets()])
+        items = np.arange(self.feedback_.n_items, dtype=np.int32)
+        return np.column_stack([vectors_of(self, "item", items), self._item_offsets()])
 
     def _similarities(self, side: Side, codes: Codes) -> Floats:
+        if all(isinstance(term, Term) for term in self.terms()):
+            return super()._similarities(side, codes)
         everyone = np.arange(self._axis_sizes()[f"{side}s"], dtype=np.int32)
         return cosines(vectors_of(self, side, everyone), codes)

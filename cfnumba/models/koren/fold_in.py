@@ -8,7 +8,7 @@ import numpy as np
 from cfnumba.arrays import Codes
 from cfnumba.data.feedback import Pairs
 from cfnumba.models.koren.driver.formula import declared_weights
-from cfnumba.models.koren.driver.interface import AnyTerm, ItemSum
+from cfnumba.models.koren.driver.interface import AnyTerm, ItemSum, SquaredError
 from cfnumba.models.koren.driver.running_sums import renew_sums
 from cfnumba.models.koren.driver.scoring import vectors_of
 from cfnumba.models.koren.driver.training import Training, row_weights
@@ -19,7 +19,8 @@ from cfnumba.progress import batches
 
 def fold_in_users(model: Any, users: Codes) -> None:
     """The sums come straight from the ratings, and b_u and p_u by ridge regression on what they
-    leave. Any other term that has weights for the user then runs its own rule."""
+    leave. Any other term that has weights for the user then runs its own rule. So do those two,
+    if the loss is not the one that the regression minimises."""
     terms = model.terms()
     biases = next((term for term in terms if isinstance(term, Biases)), None)
     factors = next((term for term in terms if isinstance(term, UserFactors)), None)
@@ -34,7 +35,8 @@ def fold_in_users(model: Any, users: Codes) -> None:
             renew_sums(term, model, users)
     for part in batches("Folding in", len(users), 1000):
         _regress(model, users[part], biases if biases and biases.γ else None, factors)
-    _descend(model, users, [term for term in terms if term not in (biases, factors)])
+    solved = (biases, factors) if isinstance(model.loss(), SquaredError) else ()
+    _descend(model, users, [term for term in terms if term.γ and term not in solved])
 
 
 def _regress(model: Any, users: Codes, biases: AnyTerm | None, factors: AnyTerm | None) -> None:

@@ -14,10 +14,10 @@ from cfnumba.models.core.model import Contribution, Model
 from cfnumba.models.core.parameters import Count, Fraction, NonNegative, Range, SearchSpace, Seed
 from cfnumba.models.core.state import Learned, learned
 from cfnumba.models.koren.driver import scoring
-from cfnumba.models.koren.driver.formula import declared_weights
-from cfnumba.models.koren.driver.gradient_check import rule_faults
+from cfnumba.models.koren.driver.formula import declared_weights, shape_of
 from cfnumba.models.koren.driver.interface import AnyTerm, Loss, SquaredError
-from cfnumba.models.koren.driver.training import Training, shape_of
+from cfnumba.models.koren.driver.term_checks import naming_compile_errors, rule_faults, try_out
+from cfnumba.models.koren.driver.training import Training
 from cfnumba.models.koren.fold_in import fold_in_users
 from cfnumba.progress import stage
 
@@ -113,11 +113,12 @@ class SGDModel(Model):
         self.global_mean_, self.density_ = self.baseline_.global_mean_, feedback.density
         self.stretch_ = self._stretch() if self.normalize else 1.0
         self._fit_inputs()
+        try_out(self)
         with stage("Scheduling"):
             training = Training(self, self.terms())
-        self.history_ = run_epochs(
-            self, training, monitor, n_epochs=self.n_epochs, tol=self.tol, patience=self.patience
-        )
+        stopping: dict[str, Any] = {"tol": self.tol, "patience": self.patience}
+        with naming_compile_errors(self):
+            self.history_ = run_epochs(self, training, monitor, n_epochs=self.n_epochs, **stopping)
 
     def _stretch(self) -> float:
         mean, std, values = self.global_mean_, self.feedback_.std, self.feedback_.values

@@ -84,7 +84,7 @@ class TimeSVDpp(SVDpp):
             BiasDrift(γ="learning_rate_drift", λ="reg_drift"),
             ItemBinBias(γ="learning_rate_bin", λ="reg_bin"),
             FactorDrift(γ="learning_rate_drift", λ="reg_drift"),
-            TypicalTaste(),
+            TypicalTaste(γ=0),
         ]
 
     def _fit_inputs(self) -> None:

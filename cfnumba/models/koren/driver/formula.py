@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from cfnumba.arrays import Floats
+from cfnumba.checks import check_names
 from cfnumba.errors import ParameterError
 from cfnumba.jit.simd import WIDE_LANES, padded, splat_wide, total
 from cfnumba.jit.structs import Struct, moved_to
@@ -27,19 +28,37 @@ def declared_weights(terms: Iterable[AnyTerm]) -> dict[str, Weights]:
     """By the model's attribute. Terms that share an array take its first declaration."""
     found: dict[str, Weights] = {}
     for term in terms:
+        if not isinstance(term, Term | UserVector | ItemVector):
+            raise ParameterError(f"terms() must list instances, such as Mine(γ=0.01), not {term}.")
         for each in term.declared_weights().values():
             if found.setdefault(each.name, each).axes != each.axes:
                 raise ParameterError(f"Two terms declare {each.name}, with different axes.")
     return found
 
 
-def with_weights(term: AnyTerm, model: Any, arrays: dict[str, Floats]) -> Any:
-    """A copy of a term that holds these arrays, and the settings that it names."""
-    term = copy.copy(term)
-    for each in fields(term):
-        if isinstance(value := getattr(term, each.name), str):
+def shape_of(declared: Weights, model: Any) -> tuple[int, ...]:
+    sizes = model._axis_sizes()
+    if unknown := [axis for axis in declared.axes if isinstance(axis, str) and axis not in sizes]:
+        raise ParameterError(
+            f"{declared.name} has the axis {unknown[0]!r}. Use a size, or: {', '.join(sizes)}."
+        )
+    return tuple(int(sizes.get(axis, axis)) for axis in declared.axes)
+
+
+def with_settings(part: Any, model: Any) -> Any:
+    """A copy of a term or a loss, with the value of each parameter that it names."""
+    part = copy.copy(part)
+    for each in fields(part):
+        if isinstance(value := getattr(part, each.name), str):
+            check_names(type(model).__name__, [value], model.get_params(deep=False))
             value = model.setting(value)
-        setattr(term, each.name, float(value) if each.name in ("γ", "λ") else value)
+        setattr(part, each.name, float(value) if each.name in ("γ", "λ") else value)
+    return part
+
+
+def with_weights(term: AnyTerm, model: Any, arrays: dict[str, Floats]) -> Any:
+    """A copy of a term that holds these arrays, and its settings."""
+    term = with_settings(term, model)
     for name, declared in term.declared_weights().items():
         setattr(term, name, arrays[declared.name])
     return term

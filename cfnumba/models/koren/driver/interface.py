@@ -7,6 +7,8 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import numpy as np
 
 from cfnumba.arrays import Floats
+from cfnumba.checks import check_names
+from cfnumba.errors import ParameterError
 from cfnumba.jit.structs import Struct, Vectors
 from cfnumba.models.core.model import Contribution
 from cfnumba.models.koren.driver.batch import Batch
@@ -43,6 +45,8 @@ def weights(name: str, *axes: str | int, power: float = 0, owner: str | None = N
     >>> class Weekdays(cf.Term):
     ...     b = cf.weights("weekday_biases_", "users", 7, power=1)
     """
+    if not axes:
+        raise ParameterError('Give weights a name and then its axes: weights("tastes_", "users").')
     declared = Weights(name, axes, power, owner or axes[0])
     return field(init=False, default=None, metadata={"weights": declared})
 
@@ -63,7 +67,7 @@ def prepared() -> Any:
 class AnyTerm(Struct):
     """What the kinds of term share."""
 
-    γ: Any = 0.0
+    γ: Any
     """The step size, or the name of the model's parameter that holds it."""
     λ: Any = 0.0
     """The regularisation, or the name of the model's parameter that holds it."""
@@ -76,8 +80,8 @@ class AnyTerm(Struct):
     newcomers: ClassVar[Literal["descend", "leave"]] = "descend"
     """Whether `fold_in` runs the term's rule to learn its weights for the new users."""
     separable: ClassVar[bool] = False
-    """That the user's part never depends on the item, and that NumPy can evaluate the term for
-    arrays of u, i and row. If every term is, lists come from a matrix product. Not inherited."""
+    """That the term is a user's part plus an item's, which NumPy can evaluate for arrays of u, i
+    and row. If every term is, lists come from a matrix product. It is not inherited."""
     users_in_turn: ClassVar[bool] = False
     """That the term is quicker when each user's rows come together."""
 
@@ -88,6 +92,10 @@ class AnyTerm(Struct):
         super().__init_subclass__()
         cls.separable = vars(cls).get("separable", False)
         cls.label = vars(cls).get("label") or re.sub(r"\B([A-Z])", r" \1", cls.__name__).lower()
+
+    def __new__(cls, *_: Any, **arguments: Any) -> Any:
+        check_names(cls.__name__, arguments, [each.name for each in fields(cls) if each.init])
+        return super().__new__(cls)
 
     def start(self, model: Any, rng: np.random.Generator) -> None:
         """Write first values into the weights, which are zeros in the order of the model's ids."""

@@ -199,6 +199,7 @@ def running_sum(term: ItemSum, batch: TrainingBatch) -> RunningSum:
     _count_rows(schedule, values, sizes, squares, n_ratings, turns)
     norms = (np.maximum(sizes, 1) ** -0.5).astype(np.float32)
     shared: dict[str, Any] = {
+        "γ": term.γ,
         "term": term,
         "v": Vectors(0, v),
         "z": Vectors(0, term.z),

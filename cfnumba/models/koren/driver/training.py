@@ -19,9 +19,11 @@ from cfnumba.models.koren.driver.formula import (
     bind,
     declared_weights,
     joined,
+    shape_of,
+    with_settings,
     with_weights,
 )
-from cfnumba.models.koren.driver.interface import AnyTerm, ItemSum, Weights
+from cfnumba.models.koren.driver.interface import AnyTerm, ItemSum
 from cfnumba.models.koren.driver.running_sums import (
     BothSums,
     RunningSum,
@@ -40,11 +42,6 @@ _WORK_PER_CALL = 1 << 28
 _FLOATS_IN_CACHE = 1 << 18
 _WIDEST_FETCH = 1024
 _NOTHING = np.empty((0, 0), dtype=np.float32)
-
-
-def shape_of(declared: Weights, model: Any) -> tuple[int, ...]:
-    sizes = model._axis_sizes()
-    return tuple(int(sizes.get(axis, axis)) for axis in declared.axes)
 
 
 def first_weights(
@@ -113,7 +110,7 @@ class Training:
         self.epoch = Epoch(
             schedule,
             Formula.of(self.bound, batch),
-            model.loss(),
+            with_settings(model.loss(), model),
             targets,
             _NOTHING.ravel() if weights is None else batch.by_row(weights),
             joined(BothSums, sums),

@@ -1,14 +1,20 @@
-"""Checking each term's rule against a numerical gradient of its score, in plain Python."""
+"""Finding the mistakes in a user's terms, in plain Python, where they can't crash the process."""
 
 import copy
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+from numba.core.errors import NumbaError
 
-from cfnumba.arrays import Doubles
+from cfnumba.arrays import UNKNOWN, Doubles
+from cfnumba.data.feedback import Pairs
+from cfnumba.errors import ParameterError
 from cfnumba.models.koren.driver.batch import ScoringBatch
-from cfnumba.models.koren.driver.interface import ItemSum, Term, UserVector
+from cfnumba.models.koren.driver.formula import bind, declared_weights, shape_of, with_settings
+from cfnumba.models.koren.driver.interface import ItemSum, Loss, Term, UserVector
 from cfnumba.models.koren.driver.scoring import fitted_terms
 
 _N_ROWS = 8
@@ -16,8 +22,52 @@ _STEP = 0.01
 _NUDGE = 1e-5
 
 
+def try_out(model: Any) -> None:
+    """Run the loss, and each term that isn't ours, once. Compiled code checks no index."""
+    if not isinstance(loss := model.loss(), Loss):
+        raise ParameterError(f"loss() must give an instance, such as Huber(δ=1), not {loss}.")
+    if (loss := with_settings(loss, model)).error(2.0, -2.0) <= loss.error(-2.0, 2.0):
+        raise ParameterError(f"{type(loss).__name__}.error has the wrong sign: it is −∂loss/∂r̂.")
+    declared = declared_weights(model.terms())
+    own = [term for term in model.terms() if not type(term).__module__.startswith("cfnumba.")]
+    # In the last row u, i and row all differ, and the largest fits only its own axis.
+    several, one = np.array([[UNKNOWN, 0, 0], [0, 0, 0]], dtype=np.int32)
+    times = None if model.feedback_.times is None else np.full(3, np.nanmax(model.feedback_.times))
+    for pairs in (Pairs(several, one, times), Pairs(one, several, times)) if own else ():
+        batch, rng = ScoringBatch(model, pairs), np.random.default_rng(0)
+        zeros = {
+            name: batch._in_slots(np.zeros(shape_of(declared[name], model), "f4"), each.axes)
+            for name, each in declared_weights(own).items()
+        }
+        for term in bind(own, batch, zeros):
+            try:
+                score, update = _score_and_update(term, *batch.indices(2), rng)
+                float(score(term))
+                update(term, 0.0)
+            except Exception as error:
+                hint = " Check each array's axes." if isinstance(error, IndexError) else ""
+                raise ParameterError(
+                    f"The term {type(term).__name__} fails. {type(error).__name__}: {error}.{hint}"
+                ) from error
+
+
+@contextmanager
+def naming_compile_errors(model: Any) -> Iterator[None]:
+    """Numba's message lists every call on the way to the line. This gives the line and why."""
+    try:
+        yield
+    except NumbaError as error:
+        parts = re.findall(r"(?:TypingError|Failed in).*\n *(?!Failed|- Res)(\w.*)", str(error))
+        place = re.search(r'File "(?!.*cfnumba/)(.*)", line (\d+)', str(error))
+        where = f", at line {place[2]} of {place[1]}" if place else ""
+        raise ParameterError(
+            f"Numba can't compile the terms or the loss of {type(model).__name__}{where}. "
+            f"{parts[0][:300] if parts else error}"
+        ) from error
+
+
 def rule_faults(model: Any) -> list[str]:
-    """What is wrong with the rules of a fitted model's terms. It tries them on random weights."""
+    """Each rule against a numerical gradient of its term's score, on random weights."""
     rng, feedback = np.random.default_rng(0), model.feedback_
     rated = np.flatnonzero(~np.isnan(feedback.values))
     batch = ScoringBatch(model, feedback.pairs().select(rng.choice(rated, _N_ROWS)))
