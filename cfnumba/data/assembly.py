@@ -7,22 +7,14 @@ import numpy as np
 import pandas as pd
 
 from cfnumba.arrays import UNKNOWN, Codes, Flags, Floats
-from cfnumba.data.column_names import listing
-from cfnumba.data.dates import read_times
+from cfnumba.data.columns.cells import is_missing
+from cfnumba.data.columns.dates import read_times
+from cfnumba.data.columns.names import listing
+from cfnumba.data.columns.options import Options
 from cfnumba.data.duplicates import R, merge_duplicates
 from cfnumba.data.ids import Vocabulary, factorize_ids, id_text
-from cfnumba.data.numbers import is_missing
-from cfnumba.data.options import Options
 from cfnumba.data.times import pack_times
-from cfnumba.data.values import (
-    ENOUGH_TO_JUDGE,
-    Place,
-    check_ratings,
-    quoted,
-    resolve_scale,
-    row_number,
-    to_values,
-)
+from cfnumba.data.values import Place, check_ratings, quoted, resolve_scale, row_number, to_values
 from cfnumba.errors import DataError, notify
 
 ONE_USER = "me"
@@ -36,12 +28,10 @@ def assemble(
     options: Options,
     place: Place = row_number,
     if_counts: str = "",
-    fewest_ones: float = ENOUGH_TO_JUDGE,
 ) -> R:
     """Rows from `columns` by role, which is emptied on the way so as to free their memory.
 
-    Values that are all 1 make a click log, given `fewest_ones` of them from several users: a few
-    may be real ratings. `if_counts` is as in `check_ratings`.
+    `if_counts` is as in `check_ratings`.
     """
     alone = "user" not in columns
     items, item_codes = factorize_ids(columns.pop("item"), "item")
@@ -60,7 +50,8 @@ def assemble(
     kept = ~np.isnan(values) if options.grid else np.ones(n_rows, dtype=bool)
     scale = resolve_scale(values, options.scale, place)
     if scale and options.scale is None and not options.pairs_only:
-        if scale == (1, 1) and len(users) > 1 and np.count_nonzero(values == 1) >= fewest_ones:
+        are_ones = scale == (1, 1) and np.count_nonzero(values == 1) >= options.fewest_ones
+        if are_ones and len(users) > 1:
             notify("Every rating is 1, so this is a click log. If they are ratings, give scale=.")
             values[:], scale = np.nan, None
         check_ratings(values, place, if_counts)

@@ -14,23 +14,18 @@ from cfnumba.errors import DataError
 
 @dataclass(frozen=True, eq=False, repr=False)
 class CodedRows:
-    """Rows in which a code stands for each id. Every id has a row."""
+    """Rows with a code for each id, in the fields that `Ratings` explains. Every id has a row."""
 
     users: Vocabulary
     items: Vocabulary
     user_codes: Codes
     item_codes: Codes
     values: Floats
-    """NaN in an implicit row."""
     scale: Scale | None
-    """What predictions are clipped to. None when there are no rating values."""
     times: Integers | None = None
-    """Packed; read them through `seconds`."""
     time_problem: str | None = None
-    """Why a time column could not be read. It stops only the work that uses time."""
     synthetic: bool = False
     weights: Floats | None = None
-    """How much each row counts, such as a quantity or a number of plays. None if all count once."""
 
     def __post_init__(self) -> None:
         # Kernels index with these codes unchecked, so they are checked once and then locked.

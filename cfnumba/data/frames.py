@@ -1,4 +1,4 @@
-"""Whatever holds a table in Python, as columns by role."""
+"""Whatever holds a table in Python, as rows of ratings."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from cfnumba.data.column_names import are_numbered, option, role_of
-from cfnumba.data.columns import by_position, find_columns
-from cfnumba.data.grid import unstack
-from cfnumba.data.options import Options
+from cfnumba.data.assembly import assemble
+from cfnumba.data.columns.grid import unstack
+from cfnumba.data.columns.names import has_names, role_of
+from cfnumba.data.columns.options import Options
+from cfnumba.data.columns.roles import IF_COUNTS, find_columns
+from cfnumba.data.duplicates import R
 from cfnumba.errors import DataError, notify
-
-IF_COUNTS = f"For weights, set {option('weight', 2)}; for ratings, {option('rating', 2)}."
 
 
 def is_frame(data: Any) -> bool:
@@ -56,32 +56,32 @@ def as_column(column: Any) -> Any:
     return cells.to_pandas(integer_object_nulls=True)
 
 
-def frame_columns(
-    frame: pd.DataFrame, options: Options, *, in_order: bool = False
-) -> tuple[dict[str, Any], Options, str]:
-    """The columns by role, the options to assemble them with, and the remedy for counts.
+def read_frame(
+    kind: type[R], frame: pd.DataFrame, options: Options, y: Any = None, *, in_order: bool = False
+) -> R:
+    """The rows of a frame, with `y` for their ratings if it is given.
 
     `in_order` says that these are rows which the caller wrote as user, item, rating and time.
     """
+    given = {} if y is None else {"rating": as_column(y)}
     if {role_of(frame.index.name), role_of(frame.columns.name)} == {"user", "item"}:
         options = replace(options, grid=True)  # a pivot table
-    named = not are_numbered(frame.columns) or frame.columns.name is not None
     if options.grid:
-        return unstack(frame, options)[0], options, ""
-    if named:
-        frame = _with_index(frame, options)
+        return assemble(kind, unstack(frame, options)[0] | given, options)
+    named, in_order = has_names(frame), in_order or options.pairs_only
+    frame = _with_index(frame, options) if named else frame
     try:
-        found = find_columns(frame, options, named=named)
+        found, notices = find_columns(frame, options, in_order=in_order)
     except DataError as error:
         in_index = " If ids are in the index, call reset_index()." * (frame.index.nlevels > 1)
-        raise DataError(f"{error}{in_index} In Python, options go to Ratings.from_frame.") from None
-    guessed = not (named or in_order or options.pairs_only) and len(frame) > 0
-    if guessed and (notice := by_position(frame, options, found)):
+        raise DataError(f"{error}{in_index}") from None
+    for notice in notices:
         notify(notice)
     columns = {role: frame.iloc[:, at] for role, at in found.items()}
     if not named and "time" in columns:
         columns["time"] = columns["time"].rename(None)
-    return columns, options, IF_COUNTS * (guessed and options.rating is None)
+    is_guess = not (named or in_order) and options.rating is None
+    return assemble(kind, columns | given, options, if_counts=IF_COUNTS * is_guess)
 
 
 def _with_index(frame: pd.DataFrame, options: Options) -> pd.DataFrame:

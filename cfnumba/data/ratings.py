@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 from cfnumba.arrays import Doubles, Integers
 from cfnumba.data.assembly import assemble
 from cfnumba.data.coded import CodedRows
-from cfnumba.data.column_names import are_numbered
+from cfnumba.data.columns.names import are_numbered
+from cfnumba.data.columns.options import Column, Options
 from cfnumba.data.duplicates import Duplicates, merge_duplicates
-from cfnumba.data.frames import as_column, as_frame, frame_columns, is_frame
+from cfnumba.data.frames import as_column, as_frame, is_frame, read_frame
 from cfnumba.data.ids import encode_ids
-from cfnumba.data.options import Column, Options
 from cfnumba.data.times import unpack_times
 from cfnumba.data.values import ENOUGH_TO_JUDGE, Scale, resolve_scale, to_values
 from cfnumba.errors import DataError
@@ -34,7 +34,27 @@ class Ratings(CodedRows):
     is a click log. A row takes 12 bytes, and 4 more for a time or a weight. It can't be changed;
     `ratings[rows]` takes some rows by position, slice or mask.
 
-    Make one with `from_frame`, `from_arrays`, `from_sparse` or `read_ratings`.
+    Make one with `from_frame`, `from_arrays`, `from_sparse` or `read_ratings`. The constructor
+    takes the arrays as they are kept inside, and these are its attributes too.
+
+    Parameters
+    ----------
+    users, items : Vocabulary
+        The distinct ids.
+    user_codes, item_codes : int32 array
+        Each row's position among those ids.
+    values : float32 array
+        Each row's rating, or NaN.
+    scale : (float, float) or None
+        What predictions are clipped to. None in a click log.
+    times : integer array, optional
+        Each row's time, packed; read them through `seconds`.
+    time_problem : str, optional
+        Why a time column could not be read. It stops only the work that uses time.
+    synthetic : bool
+        Whether `make_ratings` made the rows.
+    weights : float32 array, optional
+        How much each row counts, such as a quantity. None if all count once.
 
     Examples
     --------
@@ -117,8 +137,7 @@ class Ratings(CodedRows):
         <Ratings: 1 ratings, 0 implicit pairs, 1 users, 1 items>
         """
         given = {name: value for name, value in locals().items() if name not in ("cls", "frame")}
-        columns, options, if_counts = frame_columns(as_frame(frame), Options(**given))
-        return assemble(cls, columns, options, if_counts=if_counts)
+        return read_frame(cls, as_frame(frame), Options(**given))
 
     @classmethod
     def from_sparse(
@@ -159,9 +178,9 @@ class Ratings(CodedRows):
             "item": _label(entries.col, item_ids, entries.shape[1], "item"),
             "weight" if weights else "rating": entries.data,
         }
-        options = Options(unrated=unrated, scale=scale, duplicates=duplicates)
+        options = Options(unrated=unrated, scale=scale, duplicates=duplicates, fewest_ones=2)
         if_counts = "Use Ratings.from_sparse, with weights=True for weights or scale= for ratings."
-        return assemble(cls, columns, options, if_counts=if_counts, fewest_ones=2)
+        return assemble(cls, columns, options, if_counts=if_counts)
 
     def __repr__(self) -> str:
         return (
@@ -260,13 +279,11 @@ def as_ratings(
             raise DataError(f"y has {len(values):,} ratings for {len(data):,} rows.")
         same = np.array_equal(values, data.values, equal_nan=True)
         return data if same else replace(data, values=values, scale=resolve_scale(values, None))
-    frame, options = as_frame(data), Options(duplicates=duplicates)
+    frame, fewest_ones = as_frame(data), np.inf if rated else ENOUGH_TO_JUDGE
+    options = Options(duplicates=duplicates, fewest_ones=fewest_ones)
     if y is not None:
         options = replace(options, rating="none", time=2 if _is_triples(frame) else None)
-    columns, options, if_counts = frame_columns(frame, options, in_order=not is_frame(data))
-    columns |= {} if y is None else {"rating": as_column(y)}
-    fewest_ones = np.inf if rated else ENOUGH_TO_JUDGE
-    return assemble(Ratings, columns, options, if_counts=if_counts, fewest_ones=fewest_ones)
+    return _read(frame, options, y, in_order=not is_frame(data))
 
 
 def as_queries(data: Any) -> Ratings:
@@ -275,8 +292,15 @@ def as_queries(data: Any) -> Ratings:
         return as_ratings(data, duplicates="keep")
     frame = as_frame(data)
     time = 2 if _is_triples(frame) and _holds_times(frame.iloc[:, 2]) else None
-    columns, options, _ = frame_columns(frame, Options(rating="none", time=time, duplicates="keep"))
-    return assemble(Ratings, columns, options)
+    return _read(frame, Options(rating="none", time=time, duplicates="keep"))
+
+
+def _read(frame: pd.DataFrame, options: Options, y: Any = None, in_order: bool = True) -> Ratings:
+    """For callers such as `fit`, which take none of the options that a refusal may name."""
+    try:
+        return read_frame(Ratings, frame, options, y, in_order=in_order)
+    except DataError as error:
+        raise DataError(f"{error} In Python, options go to Ratings.from_frame.") from None
 
 
 def _is_triples(frame: pd.DataFrame) -> bool:

@@ -83,7 +83,7 @@ def check_ratings(values: Floats, place: Place, if_counts: str) -> None:
     low, high = float(levels[0]), float(levels[-1])
     strays = _strays(levels, counts)
     mostly_ones = low == 1 and counts[0] > 0.6 * counts.sum()
-    long_tailed = low >= 0 and high > MOST_STARS and np.average(levels, weights=counts) < high / 4
+    long_tailed = low >= 0 and high > 5 and np.average(levels, weights=counts) < high / 4
     if if_counts and (mostly_ones or (not strays.any() and (long_tailed or high > MOST_POINTS))):
         raise DataError(
             f"The values run from {low:g} to {high:g}, more like counts than ratings. Are they "
@@ -116,7 +116,7 @@ def _strays(levels: Floats, counts: Integers) -> Flags:
         inside = sizes <= top
         if 3 <= inside.sum() < len(levels):
             edge = sizes[inside].max()
-            are_few = (~inside).sum() <= 3 or counts[~inside].sum() < counts.sum() / 100
+            are_few = (~inside).sum() <= 2 or counts[~inside].sum() < counts.sum() / 20
             is_filled = np.average(sizes[inside], weights=counts[inside]) >= edge / 4
             if are_few and is_filled and sizes[~inside].min() > 2 * edge:
                 return ~inside

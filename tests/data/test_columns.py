@@ -2,13 +2,13 @@ import pandas as pd
 import pytest
 
 from cfnumba import Baseline, DataError, Ratings
-from cfnumba.data.columns import PLAIN_ORDER, find_columns
-from cfnumba.data.options import Options
+from cfnumba.data.columns.options import Options
+from cfnumba.data.columns.roles import PLAIN_ORDER, find_columns
 
 
 def found(names, **options):
     frame = pd.DataFrame([["text"] * len(names)], columns=names)
-    columns = find_columns(frame, Options(**options), named=names[0] != 0)
+    columns, _ = find_columns(frame, Options(**options), in_order=True)
     return [names[columns[role]] if role in columns else None for role in PLAIN_ORDER]
 
 
@@ -99,3 +99,28 @@ def test_two_films_of_one_title_are_two_items():
 def test_the_year_of_a_rating_splits_no_item():
     frame = pd.DataFrame({"user": range(12), "title": list("abcd") * 3, "rating": 3})
     assert Ratings.from_frame(frame.assign(year=[2019, 2020, 2021] * 4)).n_items == 4
+
+
+@pytest.mark.parametrize("name", ["rating", "weight", "views"])
+def test_a_fact_about_the_item_is_neither_a_rating_nor_a_weight(name):
+    frame = pd.DataFrame({"customer": range(120), "product": [*range(20)] * 6})
+    frame[name], role = 2 + frame["product"] / 8, "rating" if name == "rating" else "weight"
+    with pytest.raises(DataError, match=rf"same throughout each item.*{role}='none'.*{role}=2"):
+        Ratings.from_frame(frame)
+    log = Ratings.from_frame(frame, **{role: "none"})
+    assert (log.n_implicit, log.weights) == (120, None)
+    assert Ratings.from_frame(frame, **{role: 2}).to_frame()[role].tolist() == frame[name].tolist()
+    with pytest.raises(DataError, match="column 2 is the same throughout each item"):
+        Ratings.from_frame(frame.set_axis(range(3), axis=1))
+
+
+def test_a_table_that_names_its_items_is_not_called_a_grid():
+    frame = pd.DataFrame({"order_id": [1, 1], "product_id": [5, 6], "turn": [1, 2], "again": 0})
+    with pytest.raises(DataError, match=r"^Found no user"):
+        Ratings.from_frame(frame)
+
+
+def test_a_refusal_in_fit_says_where_its_options_go():
+    rows = [(user, "x", rating) for user, rating in enumerate([-1, 3, 4, 5] * 3)]
+    with pytest.raises(DataError, match=r"unrated=-1.*Ratings\.from_frame"):
+        Baseline().fit(rows)

@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cfnumba.arrays import Floats, Integers
-from cfnumba.data.column_names import option
+from cfnumba.data.columns.cells import is_missing, to_numbers
+from cfnumba.data.columns.names import option
 from cfnumba.data.ids import factorize
-from cfnumba.data.numbers import is_missing, to_numbers
 from cfnumba.data.values import LARGEST_RATING, MOST_STARS, Place, quoted
 from cfnumba.errors import DataError
 from cfnumba.files.tables.table import POOL, Request, Table

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from cfnumba.arrays import Integers
-from cfnumba.data.numbers import is_number
+from cfnumba.data.columns.cells import is_number
 from cfnumba.data.values import quoted
 from cfnumba.errors import DataError, LimitError
 from cfnumba.files.spreadsheet import unescape_cell
@@ -23,6 +23,7 @@ MOST_COLUMNS = 100_000
 
 # These stand for a separator that is not one ASCII character, and for a line end inside a cell.
 _MARK, _BREAK = "\x1f", "\uffff"
+_IF_LISTS = " If each line lists items, start it with its user, and put only spaces between them."
 _CODED = pa.dictionary(pa.int32(), pa.string())
 
 
@@ -78,10 +79,11 @@ def _fitted(row: Row, typed: str, separator: str, layout: Layout, fewest: int) -
     if is_long and layout.open_ended:
         return line, typed.split(separator, layout.width - 1)
     if is_long or len(cells) < fewest:
+        may_be_lists = layout.names is None and "".join(cells).isdecimal()
         raise DataError(
             f"Line {line:,} has {len(cells)} cells where the table has {layout.width}: "
             f"{quoted(typed)}. Correct or remove the line, quote any cell that holds "
-            f"{separator!r}, or set separator= (--separator)."
+            f"{separator!r}, or set separator= (--separator).{_IF_LISTS * may_be_lists}"
         )
     return line, cells + [""] * (layout.width - len(cells))
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from cfnumba.data.column_names import are_numbered, plain_name, usually_named
+from cfnumba.data.columns.names import are_numbered, plain_name, usually_named
 from cfnumba.data.ids import Vocabulary
 from cfnumba.data.ratings import Ratings
 from cfnumba.data.values import Scale
@@ -30,7 +30,7 @@ def read_newcomers(
     A file with no user column is one person's, who is named after the file. Their items are read
     by title and year, since a site's ids are not the model's, and their ratings put on `scale`.
     """
-    with open_ratings(path, **reading) as (table, options):
+    with open_ratings(path, fewest_ones=np.inf, **reading) as (table, options):
         names = list(map(plain_name, table.names))
         has_users = options.grid or are_numbered(names) or usually_named(names, "user")
         alone = not has_users if options.user is None else plain_name(options.user) == "none"
@@ -39,7 +39,7 @@ def read_newcomers(
             site = next((each for column, each in _SITES.items() if column in names), {})
             usual = {"user": "none", "item": title, **site}
             options = replace(options, **{k: v for k, v in usual.items() if k not in reading})
-        ratings = read_table(table, options, os.fspath(path), fewest_ones=np.inf).ratings
+        ratings = read_table(table, options, os.fspath(path)).ratings
         if not alone:
             return ratings
         ratings = replace(ratings, users=Vocabulary(np.array([Path(path).name], dtype=object)))

@@ -4,9 +4,9 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
-from cfnumba.data.column_names import plain_name, role_of
-from cfnumba.data.numbers import is_missing, is_number
-from cfnumba.data.values import quoted
+from cfnumba.data.columns.cells import is_missing, is_number
+from cfnumba.data.columns.names import plain_name, role_of
+from cfnumba.data.values import ENOUGH_TO_JUDGE, quoted
 from cfnumba.errors import DataError, ParameterError, notify
 from cfnumba.files.tables.table import Layout, Row
 
@@ -99,9 +99,8 @@ def _is_clean(cell: str) -> bool:
 
 
 def _is_title(cells: list[str], width: int) -> bool:
-    is_comment = cells[0].startswith(("#", "%", "sep=")) and (
-        len(cells) != width or not cells[0][1:]
-    )
+    is_marked = cells[0].startswith(("#", "%", "sep="))
+    is_comment = is_marked and (len(cells) != width or not cells[0][1:2].strip())
     return is_comment or (not any(cells[1:]) and not is_number(cells[0]))
 
 
@@ -112,8 +111,10 @@ def _seems_a_header(rows: list[list[str]], grid: bool) -> bool:
     is_corner = role_of(first[0]) is not None or plain_name(first[0]) in ("id", "name")
     if is_corner and all(cells[0] != first[0] for cells in rest):
         return True
-    if first == list(map(str, range(len(first)))):  # pandas' names, if above text or times
-        return any(all(len(c) > 8 or not is_number(c) for c in cs) and all(cs) for cs in columns)
+    if first == list(map(str, range(len(first)))):  # pandas' names, or user 0's first row
+        is_lone = len(first) > 2 and len(rest) >= ENOUGH_TO_JUDGE and rest[0][0] != "0"
+        are_text = (all(cs) and all(len(c) > 8 or not is_number(c) for c in cs) for cs in columns)
+        return is_lone or any(are_text)
     if (grid and not is_number(first[0])) or (not first[0] and len(first) > 3):
         labels = [cell for cell in first[1:] if cell]
         if len(set(labels)) == len(first) - 1:

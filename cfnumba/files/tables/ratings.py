@@ -11,15 +11,14 @@ import numpy as np
 import pandas as pd
 
 from cfnumba.data.assembly import assemble
-from cfnumba.data.column_names import are_numbered, option, role_of
-from cfnumba.data.columns import Positions, by_position, find_columns
+from cfnumba.data.columns.checks import refuse_totals
+from cfnumba.data.columns.grid import grid_advice, unstack
+from cfnumba.data.columns.names import are_numbered, option, role_of
+from cfnumba.data.columns.options import Column, Options
+from cfnumba.data.columns.roles import IF_COUNTS, Positions, find_columns
 from cfnumba.data.duplicates import Duplicates
-from cfnumba.data.frames import IF_COUNTS
-from cfnumba.data.grid import grid_advice, unstack
-from cfnumba.data.layout_checks import refuse_totals
-from cfnumba.data.options import Column, Options
 from cfnumba.data.ratings import Ratings
-from cfnumba.data.values import ENOUGH_TO_JUDGE, Place, Scale
+from cfnumba.data.values import Place, Scale
 from cfnumba.errors import DataError, ParameterError, notify
 from cfnumba.files.tables.cells import id_notices, read_cells, to_amounts, to_ids
 from cfnumba.files.tables.formats import open_table
@@ -146,16 +145,14 @@ def open_ratings(
         yield table, given
 
 
-def read_table(
-    table: Table, options: Options, name: str, fewest_ones: float = ENOUGH_TO_JUDGE
-) -> Inspection:
+def read_table(table: Table, options: Options, name: str) -> Inspection:
     """The ratings in an open table, with notices under its file's `name`."""
     n_bytes = _BYTES_TO_START + table.most_rows * (BYTES_PER_ROW + 8 * table.width * options.grid)
     require_memory(n_bytes, f"Reading {table.most_rows:,} rows", "Read part of the file.")
     found, notices = ({}, []) if options.grid else _choose_columns(table, options)
     columns, place = _read_columns(table, found, options)
     is_guess = are_numbered(table.names) and options.rating is None and not options.grid
-    ratings = assemble(Ratings, columns, options, place, IF_COUNTS * is_guess, fewest_ones)
+    ratings = assemble(Ratings, columns, options, place, IF_COUNTS * is_guess)
     if ratings.weights is None:
         found.pop("weight", None)
     used = {role: table.names[at] for role, at in found.items()}
@@ -205,10 +202,10 @@ def _choose_columns(table: Table, options: Options) -> tuple[Positions, list[str
     named = not are_numbered(table.names)
     known = any(role_of(name) or name in options.chosen.values() for name in table.names)
     doubt = "The first row was taken for a header. If it is data, set header=False (--no-header)."
-    is_doubtful = named and not known and table.separator and not grid_advice(table.sample, named)
+    is_doubtful = named and not known and table.separator and not grid_advice(table.sample)
     doubts = [doubt] if is_doubtful else []
     try:
-        found = find_columns(table.sample, options, named=named)
+        found, notices = find_columns(table.sample, options)
     except DataError as error:
         raise DataError(" ".join([str(error), *doubts])) from None
     for role, at in found.items():
@@ -217,8 +214,6 @@ def _choose_columns(table: Table, options: Options) -> tuple[Positions, list[str
                 f"The column {table.names[at]!r} holds lists or records. Write a row for each user "
                 f"and item, or choose another column with {option(role)}."
             )
-    if named or table.sample.empty:
-        return found, doubts
-    if table.header is None and list(table.sample.iloc[0]) == table.names:
+    if not named and table.header is None and table.sample[:1].to_numpy().tolist() == [table.names]:
         doubts = ["The first row counts 0, 1, 2. If it is a header, set header=True (--header)."]
-    return found, [*filter(None, [by_position(table.sample, options, found)]), *doubts]
+    return found, notices + doubts

@@ -15,8 +15,8 @@ import scipy.io
 import scipy.sparse
 from python_calamine import CalamineWorkbook
 
-from cfnumba.data.column_names import listing, role_of
-from cfnumba.data.numbers import SAMPLE_ROWS
+from cfnumba.data.columns.cells import SAMPLE_ROWS
+from cfnumba.data.columns.names import listing, role_of
 from cfnumba.data.values import quoted
 from cfnumba.errors import DataError
 from cfnumba.files.tables.layout import named_header
@@ -179,7 +179,8 @@ def are_user_lists(head: str) -> bool:
     widths = [len(cells) for cells in rows]
     if not rows or re.search(r"[^0-9\s]", head) or len({cells[0] for cells in rows}) < len(rows):
         return False
-    is_ragged = max(map(widths.count, widths)) <= 0.9 * len(rows)
+    # Pairs read the same either way, but rows of three or four may be ratings.
+    is_ragged = all(widths.count(width) <= 0.9 * len(rows) for width in set(widths) - {2})
     are_counts = all(cells[0] == str(len(cells) - 1) for cells in rows)
     return is_ragged and not are_counts and (max(widths) > 4 or len(set(widths)) > 2)
 

@@ -15,7 +15,7 @@ from typing import IO
 import pyarrow as pa
 from python_calamine import CalamineError
 
-from cfnumba.data.column_names import listing
+from cfnumba.data.columns.names import listing
 from cfnumba.errors import DataError, LimitError
 from cfnumba.memory import require_memory
 

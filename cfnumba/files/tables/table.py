@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from cfnumba.data.columns.cells import SAMPLE_ROWS
 from cfnumba.data.ids import id_text
-from cfnumba.data.numbers import SAMPLE_ROWS
 
 Row = tuple[int, list[str]]
 """A line number and its cells."""

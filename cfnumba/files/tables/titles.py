@@ -4,10 +4,10 @@ import os
 import re
 from collections.abc import Container
 
-from cfnumba.data.column_names import listing, plain_name, role_of, usually_named
+from cfnumba.data.columns.cells import is_number
+from cfnumba.data.columns.checks import refuse_totals
+from cfnumba.data.columns.names import listing, plain_name, role_of, usually_named
 from cfnumba.data.ids import id_text
-from cfnumba.data.layout_checks import refuse_totals
-from cfnumba.data.numbers import is_number
 from cfnumba.data.values import quoted
 from cfnumba.errors import DataError, notify
 from cfnumba.files.tables.cells import typed_ids

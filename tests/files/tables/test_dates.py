@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from cfnumba import DataError, Notice
-from cfnumba.data import dates
+from cfnumba.data.columns import dates
 from tests.files.tables.helpers import parquet, workbook
 
 MOMENTS = pd.to_datetime(["2020-03-04 17:30", "2021-12-25 09:05"]).as_unit("s")

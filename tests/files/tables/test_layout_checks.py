@@ -197,3 +197,14 @@ def test_a_wide_frame_with_no_names_is_refused():
         with pytest.raises(DataError, match=r"grid=True.*user=.none.*20 of them"):
             Ratings.from_frame(wide)
     assert Ratings.from_frame(pd.DataFrame(cells), grid=True, user="none").n_ratings == 600
+
+
+def test_numbered_names_above_whole_numbers_are_no_rating(read):
+    rows = table(20, 1)[["user", "item", "rating"]].to_numpy().tolist()
+    assert triples(read(text_of(rows, "0,1,2"))) == list(map(tuple, rows))
+
+
+def test_a_comment_as_wide_as_the_table_is_no_row(read):
+    for header in None, False:
+        log = read("# A graph\n# From\tTo\n1\t5\n2\t6\n", header=header)
+        assert triples(log) == [(1, 5, None), (2, 6, None)]

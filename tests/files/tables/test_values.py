@@ -58,6 +58,7 @@ def test_one_slip_among_stars_is_refused_with_its_line(read, slips, header):
         rng.choice([-1, 0, 1], 100),
         rng.choice([0, 1], 100, p=[0.8, 0.2]),
         rng.normal(2.5, 1.5, 300).clip(0, 5).round(3),
+        [5, 8, 10, 80, 80, 90, 90, 100, 100, 100],
         PLAYS,
     ],
 )
@@ -65,7 +66,15 @@ def test_real_ratings_on_any_scale_are_read_as_they_are(read, values):
     np.testing.assert_allclose(read(with_values(values)).values, values, rtol=1e-6)
 
 
-@pytest.mark.parametrize("counts", [PLAYS, [1] * 80 + [2] * 12 + [3, 3, 6], range(200, 900, 7)])
+@pytest.mark.parametrize(
+    "counts",
+    [
+        PLAYS,
+        [1] * 80 + [2] * 12 + [3, 3, 6],
+        [1] * 50 + [2] * 30 + [3] * 15 + [4, 5, 9],
+        range(200, 900, 7),
+    ],
+)
 def test_counts_with_no_header_are_refused_and_both_remedies_work(read, counts):
     content = with_values(counts, header="")
     message, (weight, rating) = advice(read, content)
@@ -133,7 +142,7 @@ def test_ratings_under_an_unknown_name_are_not_lost_in_a_log(read):
 
 
 def test_thumbs_down_are_not_taken_for_hours_played(read):
-    content = "app_id,is_recommended,hours,user_id\n1,true,36.3,7\n2,false,11.5,7\n"
+    content = "app_id,funny,is_recommended,hours,user_id\n1,0,true,36.3,7\n2,3,false,11.5,7\n"
     _, (rating, *_) = advice(read, content)
     assert triples(read(content, **rating)) == [(7, 1, 1), (7, 2, 0)]
 
@@ -171,3 +180,13 @@ def test_matrix_market(read, field, ends):
     content += f"1 9{ends[0]}\n3 2{ends[1]}"
     values = [float(end) if end else None for end in ends]
     assert triples(read(content)) == [(1, 9, values[0]), (3, 2, values[1])]
+
+
+def test_lists_that_mostly_hold_one_item(read):
+    assert len(read("".join(f"{user} 7\n" for user in range(30)) + "30 1 2 3 4\n")) == 34
+
+
+@pytest.mark.parametrize("content", ["1,5,6,7,8\n2,5,6\n3,6,7\n", "4 5 6 7 8\n2 5 6\n2 6 7\n"])
+def test_lists_in_another_form_are_refused_with_the_form_to_use(read, content):
+    with pytest.raises(DataError, match="start it with its user, and put only spaces"):
+        read(content)

@@ -8,23 +8,23 @@ import numpy as np
 import pandas as pd
 
 from cfnumba.arrays import Integers
-from cfnumba.data.column_names import locate, option, plain_name, role_of
-from cfnumba.data.date_formats import DATE
-from cfnumba.data.layout_checks import refuse_totals
-from cfnumba.data.numbers import first_cells, to_numbers
-from cfnumba.data.options import Options
+from cfnumba.data.columns.cells import DATE, first_cells, to_numbers
+from cfnumba.data.columns.checks import refuse_totals
+from cfnumba.data.columns.names import has_names, locate, option, plain_name, role_of
+from cfnumba.data.columns.options import Options
 from cfnumba.data.values import MOST_POINTS
 from cfnumba.errors import DataError, notify
 
 _MOST_JUDGED = 50
 
 
-def grid_advice(sample: pd.DataFrame, named: bool) -> str:
+def grid_advice(sample: pd.DataFrame) -> str:
     """How to start an error about the columns, if they look like a grid's."""
     judged = range(1, min(sample.shape[1], _MOST_JUDGED))
     n_rated = sum(_holds_numbers(sample, at, MOST_POINTS) for at in judged)
-    has_ids = {"user", "item"} <= set(map(role_of, sample.columns[:_MOST_JUDGED]))
-    if has_ids or len(sample) == 0 or n_rated < max(2 if named else 3, len(judged) / 2):
+    roles = list(map(role_of, sample.columns[:_MOST_JUDGED]))
+    has_items = "item" in (roles if "user" in roles else roles[1:])
+    if has_items or sample.empty or n_rated < max(2 if has_names(sample) else 3, len(judged) / 2):
         return ""
     user, item = (_choice(role, _side(sample)) for role in ("user", "item"))
     return (
@@ -73,8 +73,8 @@ def _side(grid: pd.DataFrame) -> list[int]:
     There are none if a frame's index names them.
     """
     corner = grid.iloc[:, :1]
-    has_names = any(map(role_of, corner)) or corner.select_dtypes("number").empty
-    if grid.index.name is not None or grid.index.dtype.kind != "i" or not has_names:
+    is_labels = any(map(role_of, corner)) or corner.select_dtypes("number").empty
+    if grid.index.name is not None or grid.index.dtype.kind != "i" or not is_labels:
         return []
     if 0 not in _dated(grid):
         first = 0

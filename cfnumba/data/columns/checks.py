@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 
 from cfnumba.arrays import Doubles
-from cfnumba.data.column_names import plain_name, role_of
-from cfnumba.data.date_formats import DATE
-from cfnumba.data.numbers import SAMPLE_ROWS, first_cells, is_number, to_numbers
+from cfnumba.data.columns.cells import DATE, SAMPLE_ROWS, first_cells, is_number, to_numbers
+from cfnumba.data.columns.names import option, plain_name, role_of
 from cfnumba.data.values import ENOUGH_TO_JUDGE, MOST_POINTS, MOST_STARS
 from cfnumba.errors import DataError
 
 _YEAR_1973 = 1e8
+_ENOUGH_REPEATS = 50
 _TOTAL = re.compile(r"(?i)(grand |sub)?totals?( ?[(:].*)?|(sum|average|avg|mean|count):?")
 _MARK = re.compile(
     r"(?i)[\d.,]+ ?(/ ?(5|10|100)|%|stars?)|[*★☆⭐½]+|(dis)?liked?|thumbs.?(up|down)"
@@ -37,11 +37,25 @@ def refuse_totals(label: object, place: str) -> None:
         )
 
 
-def unnamed_ratings(sample: pd.DataFrame, found: dict[str, int]) -> int | None:
-    """A column that may hold ratings under an unusual name, which must not pass for clicks."""
+def refuse_fact_about_items(sample: pd.DataFrame, item: int, role: str, at: int) -> None:
+    """An item's average rating, or its weight in grams, is no user's opinion of it."""
+    names = list(sample.columns)
+    rivals = [name for n, name in enumerate(names) if n != at and role_of(name) == role == "rating"]
+    if not _describes_items(sample, item, at, suspected=bool(rivals)):
+        return
+    raise DataError(
+        f"{names[at]!r} is the same throughout each item, so it seems to describe the item. "
+        + (f"{rivals[0]!r} could be the rating. " if rivals else "")
+        + f"Choose with {option(role)}: {option(role, 'none')} if there is no {role}, or "
+        f"{option(role, at)} if this is it."
+    )
+
+
+def refuse_unnamed_ratings(sample: pd.DataFrame, found: dict[str, int]) -> None:
+    """A column that may hold ratings under an unusual name must not pass for clicks."""
     names = list(map(plain_name, sample.columns))
     is_log = bool({"weight", "event"} & found.keys()) or any(map(_OF_A_LOG.search, names))
-    for at, name in enumerate(names):
+    for at, name in sorted(enumerate(names), key=lambda column: not _OPINION.search(column[1])):
         is_opinion = _OPINION.search(name) and not name.endswith("id")
         is_index = at == 0 and name in ("", "unnamed")
         is_known = is_index or role_of(name) or _NO_OPINION.search(name)
@@ -53,8 +67,12 @@ def unnamed_ratings(sample: pd.DataFrame, found: dict[str, int]) -> int | None:
         if is_opinion or not is_log or (_is_like_stars(to_numbers(cells)) and len(set(cells)) > 2):
             n_suspects += sum(is_number(cell) or bool(_TRUTH.fullmatch(cell)) for cell in cells)
         if cells and n_suspects >= len(cells) / 2:
-            return at
-    return None
+            raise DataError(
+                f"No column has a usual name for ratings, but {sample.columns[at]!r} holds numbers "
+                f"or marks. For ratings, written as numbers, set {option('rating', at)}; for "
+                f"counts, {option('weight', at)}; for a log with neither, "
+                f"{option('rating', 'none')}."
+            )
 
 
 def sign_of_another_order(sample: pd.DataFrame, guessed: dict[str, int]) -> str | None:
@@ -82,18 +100,31 @@ def sign_of_another_order(sample: pd.DataFrame, guessed: dict[str, int]) -> str 
         for at in stars if np.median(ratings) > MOST_STARS else ():
             if at == 3 or ratings.min() > MOST_POINTS or _is_unlike_ids(sample, at, numbers[at]):
                 return f"column {at} looks more like ratings than column 2 does"
+        if _describes_items(sample, 1, 2):
+            return "column 2 is the same throughout each item"
     return None
+
+
+def _describes_items(sample: pd.DataFrame, item: int, at: int, suspected: bool = False) -> bool:
+    """Whether a column never differs between rows of one item, with enough rows to show it."""
+    n_items = _n_distinct(sample, item)
+    n_repeats = min(len(sample), SAMPLE_ROWS) - n_items
+    is_varied = n_repeats >= _ENOUGH_REPEATS and _n_distinct(sample, at) > MOST_STARS
+    is_shown = is_varied or (suspected and n_repeats >= 5)
+    return is_shown and _n_distinct(sample, item, at) == n_items
 
 
 def _is_unlike_ids(sample: pd.DataFrame, at: int, numbers: Doubles) -> bool:
     """Ratings taken for ids make pairs repeat. A handful of real ids are sorted, or much used."""
-
-    def n_distinct(*columns: int) -> int:
-        return len(sample.iloc[:SAMPLE_ROWS, list(columns)].drop_duplicates())
-
-    is_sparse = n_distinct(0, 1) < 0.5 * n_distinct(0) * n_distinct(1)
-    repeats = n_distinct(0, 1) < 0.9 * n_distinct(1 - at, 2)
+    n_pairs = _n_distinct(sample, 0, 1)
+    is_sparse = n_pairs < 0.5 * _n_distinct(sample, 0) * _n_distinct(sample, 1)
+    repeats = n_pairs < 0.9 * _n_distinct(sample, 1 - at, 2)
     return repeats or (is_sparse and bool((np.diff(numbers) < 0).any()))
+
+
+def _n_distinct(sample: pd.DataFrame, *columns: int) -> int:
+    cells = (map(str, sample.iloc[:SAMPLE_ROWS, at]) for at in columns)
+    return len(set(zip(*cells, strict=True)))
 
 
 def _is_like_stars(numbers: Doubles) -> bool:

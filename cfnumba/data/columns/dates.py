@@ -3,7 +3,9 @@
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import datetime
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -12,17 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cfnumba.arrays import Doubles, Flags
-from cfnumba.data.column_names import plain_name
-from cfnumba.data.date_formats import (
-    CLOCKS,
-    DIGITS_ONLY,
-    EPOCH,
-    ISO,
-    SPREADSHEET,
-    UTC_SUFFIX,
-    formats_of,
-)
-from cfnumba.data.numbers import MISSING, SAMPLE_ROWS
+from cfnumba.data.columns.cells import MISSING, SAMPLE_ROWS
+from cfnumba.data.columns.names import plain_name
 from cfnumba.data.times import LARGEST_SECONDS, SECONDS_PER_DAY
 from cfnumba.data.values import ENOUGH_TO_JUDGE, Place, quoted
 from cfnumba.errors import DataError, ParameterError
@@ -37,6 +30,33 @@ _YEAR_1900, _YEAR_1973, _YEAR_2100 = -2_208_988_800, 1e8, 4_102_444_800
 _ZONE = r"[T ][\d:.,]+ ?[Z+-]"
 _REMEDY = "date_format= (--date-format)"
 _BATCH = 100_000
+
+_EPOCH, _ISO, _SPREADSHEET = "epoch", "ISO8601", "spreadsheet"
+_UTC_SUFFIX = " ?(?:UTC|GMT)$"
+_TIMES_OF_DAY = "%H:%M", "%H:%M:%S", "%I:%M %p", "%I:%M:%S %p", "%H:%M:%S.%f", "%H:%M:%S %z"
+_CLOCKS = ["", *(gap + clock for gap, clock in product((" ", ", "), _TIMES_OF_DAY))]
+
+_DIGITS_ONLY = {
+    4: ["%Y"],
+    6: ["%Y%m", "%m%Y", "%y%m%d", "%d%m%y", "%m%d%y"],
+    8: ["%Y%m%d", "%d%m%Y", "%m%d%Y"],
+    10: ["%Y%m%d%H"],
+    12: ["%Y%m%d%H%M", "%d%m%Y%H%M", "%m%d%Y%H%M", "%y%m%d%H%M%S"],
+    14: ["%Y%m%d%H%M%S", "%d%m%Y%H%M%S", "%m%d%Y%H%M%S"],
+}
+"""By their number of digits."""
+
+_DAYS_IN_FIGURES = ["%d/%m/%Y", "%m/%d/%Y", "%d/%m/%y", "%m/%d/%y", "%Y/%m/%d"]
+_DAYS_IN_WORDS = [
+    *("%d %b %Y", "%d %b, %Y", "%d-%b-%Y", "%d-%b-%y", "%d %b %y", "%d/%b/%Y", "%Y-%b-%d"),
+    *("%b %d, %Y", "%b %d %Y", "%a, %d %b %Y", "%A, %d %b %Y", "%A %d %b %Y", "%A, %b %d, %Y"),
+    *("%a %b %d %H:%M:%S %Y", "%a %b %d %H:%M:%S %z %Y"),
+]
+_DAYS = [
+    *(day.replace("/", mark) for day, mark in product(_DAYS_IN_FIGURES, "/-.")),
+    *(day.replace("%b", month) for day, month in product(_DAYS_IN_WORDS, ("%b", "%B"))),
+    *("%y-%m-%d", "%m %d, %Y"),
+]
 
 
 def check_date_format(date_format: str) -> None:
@@ -105,15 +125,31 @@ def _sample(cells: pa.ChunkedArray) -> pa.Array:
 def _formats(sample: pa.Array, numbers: Doubles, name: Any) -> list[str]:
     """The formats that the column could have. Only a named one can hold a spreadsheet's days."""
     if np.isnan(numbers).mean() > 0.5:
-        return formats_of(str(sample[int(np.isnan(numbers).argmax())]).strip())
+        return _formats_of(str(sample[int(np.isnan(numbers).argmax())]).strip())
     is_date, middle = "date" in plain_name(name), _middle(numbers)
     if name is not None and _FIRST_SERIAL < np.nanmin(numbers) <= np.nanmax(numbers) < _LAST_SERIAL:
-        return [SPREADSHEET] if is_date else [SPREADSHEET, EPOCH]
+        return [_SPREADSHEET] if is_date else [_SPREADSHEET, _EPOCH]
     n_digits = (len(str(int(middle))) + 1) // 2 * 2  # A number loses its leading 0.
     # Short numbers often pass for dates by chance, so it takes more of them.
     enough = 0.5 if n_digits >= 8 or is_date else max(0.9, ENOUGH_TO_JUDGE / len(sample))
-    formats = [each for each in DIGITS_ONLY.get(n_digits, []) if _share(sample, each) >= enough]
-    return formats or [ISO if is_date and 1000 <= middle < _YEAR_1973 else EPOCH]
+    formats = [each for each in _DIGITS_ONLY.get(n_digits, []) if _share(sample, each) >= enough]
+    return formats or [_ISO if is_date and 1000 <= middle < _YEAR_1973 else _EPOCH]
+
+
+def _formats_of(text: str) -> list[str]:
+    """The formats that a column with this date in it could have, each without its clock."""
+    if re.match(r"\d{4}-\d\d-\d\d(?!.*[AP]M)", text):
+        return [_ISO]
+    text = re.sub(_UTC_SUFFIX, "", text)
+    return [day for day in _DAYS if any(_fits(text, day, clock) for clock in _CLOCKS)] or [_ISO]
+
+
+def _fits(text: str, day: str, clock: str) -> bool:
+    # Each attempt compiles a pattern, so the hopeless ones are left out.
+    if (day + clock).count(":") <= text.count(":") and set(re.sub("%.", "", day)) <= set(text):
+        with suppress(ValueError, re.error):
+            return bool(datetime.strptime(text, day + clock))
+    return False
 
 
 def _share(sample: pa.Array, date_format: str) -> float:
@@ -127,9 +163,9 @@ def _middle(numbers: Doubles) -> float:
 
 
 def _parser(date_format: str, numbers: Doubles) -> Parser:
-    if date_format == SPREADSHEET:
+    if date_format == _SPREADSHEET:
         return lambda cells: np.round((_numbers(cells) - _SERIAL_OF_1970) * SECONDS_PER_DAY)
-    if date_format != EPOCH:
+    if date_format != _EPOCH:
         return partial(_from_text, date_format=date_format)
     per_second = 1.0
     while _middle(numbers) / per_second >= LARGEST_SECONDS:
@@ -151,15 +187,15 @@ def _from_text(cells: pa.Array, date_format: str) -> Doubles:
         distinct = pa.array([f"{number:.0f}" for number in np.floor(_numbers(distinct))])
     texts = pc.utf8_trim_whitespace(distinct.cast(pa.string()).fill_null("")).to_pandas()
     if "%Z" not in date_format:
-        texts = texts.str.replace(UTC_SUFFIX, "", regex=True)
+        texts = texts.str.replace(_UTC_SUFFIX, "", regex=True)
     # pandas would read "now" and "today" off the clock.
     unread = texts.str.contains(r"\d").to_numpy(dtype=bool, copy=True)
-    for n_digits in (n for n, formats in DIGITS_ONLY.items() if date_format in formats):
+    for n_digits in (n for n, formats in _DIGITS_ONLY.items() if date_format in formats):
         texts = texts.str.removesuffix(".0").str.zfill(n_digits)
     # pandas 2 lends one row's zone to the next, so those with a zone are read apart.
-    zoned = unread & (date_format == ISO and texts.str.contains(_ZONE).to_numpy(dtype=bool))
+    zoned = unread & (date_format == _ISO and texts.str.contains(_ZONE).to_numpy(dtype=bool))
     seconds = np.full(len(texts), np.nan)
-    for clock in [""] if date_format == ISO or re.search("%[HIXc]", date_format) else CLOCKS:
+    for clock in [""] if date_format == _ISO or re.search("%[HIXc]", date_format) else _CLOCKS:
         for rows in filter(np.any, (unread & zoned, unread & ~zoned)):
             moments = pd.to_datetime(
                 texts[rows], format=date_format + clock, utc=True, errors="coerce"

@@ -1,4 +1,4 @@
-"""Numbers, and the lack of one, as people write them."""
+"""What a cell holds, as people write it: a number, a date or nothing."""
 
 import re
 from collections.abc import Iterable
@@ -10,6 +10,13 @@ from cfnumba.arrays import Doubles
 
 MISSING = {"", "-", "?", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n"}
 SAMPLE_ROWS = 1000
+
+_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+DATE = re.compile(
+    r"(?i)(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?([-/.])\d\d?\2(\d\d){1,2}|\d\d \d\d?, \d{4}"
+    rf"|([a-z]+,? )?(\d\d?[-/ ]{_MONTH}[-/, ]+|{_MONTH} \d\d?,? )(\d\d){{1,2}})(?=$|[ ,T:])"
+)
+"""How a date starts, in most of its spellings."""
 
 _NUMBER = re.compile(r"[-+−]?(\d++[.,]?\d*+|[.,]\d+)([eE][-+]?\d+)?")
 

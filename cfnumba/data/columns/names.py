@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
+import pandas as pd
+
 from cfnumba.errors import DataError
 
 _USER = (
@@ -32,7 +34,7 @@ _USUAL_NAMES = {
     "item": [
         "itemid",
         "item",
-        f"{_ITEM}(ids?|idx|no|number|code|key)|id{_ITEM}|iid|asin|isbn|sku|stockcode",
+        f"{_ITEM}(ids?|idx|no|number|code|key)|id{_ITEM}|iid|asin|isbn|sku|stockcode|contentid",
         f"{_ITEM}|items|parentasin|isbn13|imdbid|gmapid",
         f"{_ITEM}{_ITEM}id",
         _TITLE,
@@ -90,6 +92,10 @@ def are_numbered(names: Iterable[Any]) -> bool:
     return any(
         texts == [f"{word}{first + at}" for at in range(len(texts))] for word, first in forms
     )
+
+
+def has_names(frame: pd.DataFrame) -> bool:
+    return not are_numbered(frame.columns) or frame.columns.name is not None
 
 
 def usually_named(names: Sequence[Any], role: str, taken: Iterable[int] = ()) -> list[int]:

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from cfnumba.checks import Finite, check_value
-from cfnumba.data.dates import check_date_format
+from cfnumba.data.columns.dates import check_date_format
 from cfnumba.data.duplicates import Duplicates, check_policy
-from cfnumba.data.values import Scale, check_scale
+from cfnumba.data.values import ENOUGH_TO_JUDGE, Scale, check_scale
 from cfnumba.errors import ParameterError
 
 Column = str | int
@@ -28,6 +28,8 @@ class Options:
     grid: bool = False
     scale: Scale | None = None
     duplicates: Duplicates = "last"
+    fewest_ones: float = ENOUGH_TO_JUDGE
+    """How many ones, from several users, make a click log. Set by the caller, not by the user."""
 
     def __post_init__(self) -> None:
         check_policy(self.duplicates)
