@@ -270,13 +270,24 @@ def test_recommender_says_what_it_blends_and_learns_from_every_row():
         assert len(member.feedback_) == len(stars())
 
 
-def test_recommender_leaves_out_the_slow_models_on_large_data(monkeypatch):
-    monkeypatch.setattr("cfnumba.models.lists.recommender._LARGE", 100)
-    monkeypatch.setattr("cfnumba.models.lists.recommender._MOST_EASE_BYTES", 100)
-    model = cf.Recommender().fit(clicks(stars()[150:]))
+def test_recommender_on_large_data_with_little_memory(monkeypatch, tmp_path):
+    monkeypatch.setattr("cfnumba.models.lists.candidates._LARGE", 100)
+    monkeypatch.setattr("cfnumba.models.lists.candidates.available_bytes", lambda: 100)
+    monkeypatch.setattr("cfnumba.models.lists.recommender._NOT_WORTH_A_REFIT", 1)
+    with pytest.warns(cf.Notice, match="leaves out EASE"):
+        cf.Recommender().fit(clicks(stars()[150:])).save(tmp_path / "model")
+    model = cf.load_model(tmp_path / "model")
     tried = [name.partition("(")[0] for name in model.trials_.model]
     assert tried == ["RP3beta", "ImplicitALS", "the blend"]
     assert cf.evaluate_ranking(model, clicks(stars()[:150])).recall > 0.4
+
+
+def test_recommender_gives_a_newcomer_their_own_kind_of_film(real_data):
+    folder = real_data / "ml-latest-small"
+    model = cf.Recommender().fit(cf.read_ratings(folder / "ratings.csv"))
+    genres = pd.read_csv(folder / "movies.csv", index_col="movieId").genres
+    lists = model.fold_in([(-1, film, 5) for film in (1, 364, 588, 595, 1022)]).recommend(-1)
+    assert genres[lists["item"]].str.contains("Children").sum() >= 4
 
 
 def test_recommender_beats_its_rivals_on_real_ratings(real_data):

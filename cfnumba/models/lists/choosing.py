@@ -9,6 +9,7 @@ import numpy as np
 from cfnumba.arrays import Codes, Doubles, Flags, Floats
 from cfnumba.data.feedback import Feedback
 from cfnumba.models.lists.base import ListModel
+from cfnumba.models.lists.candidates import Candidate, Dial
 from cfnumba.models.lists.likings import Grading, grades
 from cfnumba.models.lists.list_blend import best_unseen, floor_of, popularity_shares, unseen_levels
 from cfnumba.models.lists.sparse import panels
@@ -27,20 +28,6 @@ _PARTS = 6
 _POPULARITY_WEIGHTS = (0.0, 0.1, 0.3, 1.0)
 _BEST_SHARE = 0.08
 _LEAST_WEIGHT = 0.1
-
-
-class Dial(NamedTuple):
-    """A setting to try higher and lower values of, each step a `factor` from the last."""
-
-    name: str
-    factor: float
-    highest: float = 1e9
-    needs_fit: bool = True
-
-
-class Candidate(NamedTuple):
-    model: ListModel
-    dials: tuple[Dial, ...] = ()
 
 
 class Trial(NamedTuple):

@@ -70,7 +70,10 @@ def row_products(left: Floats, right: Floats) -> Floats:
 def inner_products(left: Floats, right: Floats) -> Doubles:
     """`left`ᵀ · `right`, for tall matrices."""
     parts = _on_threads(lambda rows: left[rows].T @ right[rows], _blocks(len(left), _TALL_BLOCK))
-    return sum(parts, np.zeros((left.shape[1], right.shape[1])))
+    total = np.zeros((left.shape[1], right.shape[1]))
+    for part in parts:
+        total += part
+    return total
 
 
 def multiply_in_place(tall: Floats, square: Doubles) -> None:

@@ -112,7 +112,7 @@ class EASE(LinearListModel):
             raise np.linalg.LinAlgError
         sides = damping / np.sqrt(regs)
         self.weights_ *= sides[:, np.newaxis]
-        self._store(scaled(Zt, rows=1 / (sides * (1 - H_diagonal))))
+        self._store(scaled(Zt, rows=np.reciprocal(sides * (1 - H_diagonal))))
         self.own_weights_ = H_diagonal / (1 - H_diagonal)
 
     def _times_weights(self, x: Rows) -> Floats:

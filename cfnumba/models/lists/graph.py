@@ -61,16 +61,15 @@ class Graph(NamedTuple):
         if count == 0:
             return np.zeros((n_items, 0), dtype=np.float32)
         if n_items <= 2 * width:
-            values, vectors = eigenpairs(gram_matrix(self.by_user, n_items).astype(np.float64))
+            values, exact = eigenpairs(gram_matrix(self.by_user, n_items).astype(np.float64))
+            vectors = exact.astype(np.float32)
         else:
             vectors = np.random.default_rng(0).standard_normal((n_items, width), np.float32)
             values = self._rotate_to_eigenvectors(vectors)
             for _ in batches("Finding eigenvectors", _ROUNDS, 1):
                 self._damp_below(max(float(values[-1]), 0.01), vectors)
                 values = self._rotate_to_eigenvectors(vectors)
-        return (vectors[:, :count] * (values[:count] > _NO_EIGENVALUE)).astype(
-            np.float32, order="C"
-        )
+        return np.ascontiguousarray(vectors[:, :count] * (values[:count] > _NO_EIGENVALUE))
 
     def _damp_below(self, top: float, vectors: Floats) -> None:
         """Multiply by T(I − 2S / `top`), which is within ±1 up to `top` and soars beyond it."""

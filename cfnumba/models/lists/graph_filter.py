@@ -1,13 +1,14 @@
 """`GraphFilter`: a user's likings, smoothed over the graph between items."""
 
 from functools import cached_property
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 from numpy.polynomial import chebyshev
 from pydantic import Field
 
-from cfnumba.arrays import Floats
+from cfnumba.arrays import Codes, Floats
+from cfnumba.data.feedback import Feedback
 from cfnumba.jit.sorting import transposed
 from cfnumba.jit.sparse import Indices, Rows
 from cfnumba.memory import require_memory
@@ -92,11 +93,16 @@ class GraphFilter(LinearListModel):
         """Of the training data: users who are folded in later are no part of it."""
         return Graph(self._stored, transposed(self._stored, self.feedback_.n_users))
 
+    def _folded(self, feedback: Feedback, users: Codes) -> Self:
+        _ = self._graph  # Built here, it is shared by every newcomer's copy.
+        return super()._folded(feedback, users)
+
+    def _plateau(self, z: Any) -> Any:
+        return (1 - np.sign(z) * abs(z) ** self.flatness) / 2
+
     def _filter(self, x: Rows) -> Floats:
         """x [f(S) + α V Vᵀ]."""
-        f = chebyshev.chebinterpolate(
-            lambda z: (1 - np.sign(z) * abs(z) ** self.flatness) / 2, self.order
-        )
+        f = chebyshev.chebinterpolate(self._plateau, self.order)
         V = self.eigenvectors_
         filtered = np.empty((n_rows(x), len(V)), dtype=np.float32)
         for part in panels(len(filtered)):

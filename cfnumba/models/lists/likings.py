@@ -102,7 +102,7 @@ def _are_amounts(feedback: Feedback, scale: Scale) -> bool:
     low, high = scale
     if low < 0 or high - low <= 10:
         return False
-    return np.count_nonzero(feedback.values > (low + high) / 2) < 0.05 * feedback.n_ratings
+    return int(np.count_nonzero(feedback.values > (low + high) / 2)) < 0.05 * feedback.n_ratings
 
 
 def _median_above_zero(amounts: Floats) -> float:

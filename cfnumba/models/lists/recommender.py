@@ -1,6 +1,6 @@
 """`Recommender`: good lists from any ratings or clicks, with nothing to set."""
 
-from typing import Any, ClassVar, NoReturn
+from typing import ClassVar, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -16,20 +16,12 @@ from cfnumba.models.core.state import learned
 from cfnumba.models.koren.integrated import Integrated
 from cfnumba.models.koren.svdpp import SVDpp
 from cfnumba.models.lists.base import ListModel, time_problem
-from cfnumba.models.lists.choosing import LIST_LENGTH, Candidate, Cut, Dial, tuned, weigh
-from cfnumba.models.lists.ease import EASE, bytes_needed
-from cfnumba.models.lists.graph_filter import GraphFilter
-from cfnumba.models.lists.implicit_als import ImplicitALS
+from cfnumba.models.lists.candidates import candidates_for
+from cfnumba.models.lists.choosing import LIST_LENGTH, Cut, tuned, weigh
 from cfnumba.models.lists.likings import Grading
 from cfnumba.models.lists.list_blend import ListBlend
-from cfnumba.models.lists.rp3beta import RP3beta
-from cfnumba.models.lists.slim import SLIM
 from cfnumba.progress import stage
 
-# Limits go by the data alone, never by the machine or the clock, so that every fit repeats.
-_LARGE = 3_000_000
-"""Beyond this many rows, settings are not searched and the slower models are left out."""
-_MOST_EASE_BYTES = 2e9
 _MOST_RATINGS_FOR_INTEGRATED = 5_000_000
 _NOT_WORTH_A_REFIT = 0.01
 
@@ -85,42 +77,12 @@ class Recommender(Model):
             self.history_ = blend.rater_._learn(feedback, monitor).history_
         blend._assemble(*self._choose(feedback, Grading(*blend.grading_)))
 
-    def _candidates(self, feedback: Feedback) -> list[Candidate]:
-        """One model of each kind: weights between items, factors, and paths through the graph."""
-        n_users, n_items, n_rows = feedback.n_users, feedback.n_items, len(feedback)
-        shared: dict[str, Any] = {"half_life": self.half_life}
-        inversion = min(n_users, n_items) ** 3
-        reg = (Dial("reg", 2.0),) if n_rows <= _LARGE else ()
-        if (
-            inversion <= max(2e11, 4e5 * n_rows)
-            and bytes_needed(n_users, n_items) <= _MOST_EASE_BYTES
-        ):
-            weights = Candidate(EASE(**shared), reg if inversion <= 2e11 else ())
-        elif n_rows <= _LARGE:
-            weights = Candidate(SLIM(**shared), reg)
-        else:
-            weights = Candidate(RP3beta(**shared), (Dial("beta", 1.5, highest=1.0),))
-        n_factors = min(
-            n_rows**0.5 / 3, (5e9 / (n_users + n_items)) ** 0.5, min(n_users, n_items) / 16
-        )
-        als = ImplicitALS(
-            n_factors=_in_sixteens(np.clip(n_factors, 64, 256)),
-            n_epochs=6,
-            random_state=self.random_state,
-            **shared,
-        )
-        if n_rows > _LARGE:
-            return [weights, Candidate(als)]
-        n_factors = min(n_rows**0.5 / 1.7, 2.5e7 / n_items, min(n_users, n_items) / 16, 512)
-        graph = GraphFilter(n_factors=_in_sixteens(n_factors), **shared)
-        shape = Dial("beta", 1.5, 1.0, needs_fit=False), Dial("flatness", 2.0, needs_fit=False)
-        return [weights, Candidate(als, reg), Candidate(graph, shape)]
-
     def _choose(
         self, feedback: Feedback, grading: Grading
     ) -> tuple[list[ListModel], Doubles, float]:
         """The fitted members, their weights, and that of popularity."""
-        candidates, cut = self._candidates(feedback), Cut(feedback, grading, self.random_state)
+        candidates = candidates_for(feedback, self.half_life, self.random_state)
+        cut = Cut(feedback, grading, self.random_state)
         if cut.is_too_small:
             model = candidates[0].model._fitted_on(feedback, -1)
             self.trials_ = pd.DataFrame({"model": [_name(model)], "weight": 1.0, "ndcg": np.nan})
@@ -180,10 +142,6 @@ class Recommender(Model):
         if (rater := self.blend_.rater_) is not None:
             lines.append(f"Ratings come from {_name(rater)}; a low one moves an item down a list.")
         return "\n".join(lines)
-
-
-def _in_sixteens(count: float) -> int:
-    return int(count) // 16 * 16
 
 
 def _name(model: Model) -> str:
