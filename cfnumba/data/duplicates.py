@@ -1,7 +1,7 @@
 """What happens when one user and item appear in several rows."""
 
 from dataclasses import replace
-from typing import Literal, TypeVar, get_args
+from typing import Literal, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,15 +9,10 @@ from numpy.typing import NDArray
 from cfnumba.arrays import Floats, Integers
 from cfnumba.data.coded import CodedRows
 from cfnumba.data.values import Place, row_number
-from cfnumba.errors import DataError, ParameterError, notify
+from cfnumba.errors import DataError, notify
 
 Duplicates = Literal["last", "mean", "error", "keep"]
 R = TypeVar("R", bound=CodedRows)
-
-
-def check_policy(policy: Duplicates) -> None:
-    if policy not in get_args(Duplicates):
-        raise ParameterError(f"duplicates={policy!r} is not one of {get_args(Duplicates)}.")
 
 
 def merge_duplicates(
@@ -28,7 +23,6 @@ def merge_duplicates(
     A pair's weight is the sum of its rows' weights, or of `amounts`, in which a return is
     negative. A pair that comes to nothing is left out. In a click log each repeat counts.
     """
-    check_policy(policy)
     rows = np.empty(0, np.intp) if policy == "keep" else _repeated_rows(ratings)
     if len(rows) == 0 and amounts is None:
         return ratings
@@ -58,9 +52,7 @@ def merge_duplicates(
             counts = np.add.reduceat(~np.isnan(repeats), starts, dtype=np.int64)
             values[winners] = totals / np.where(counts > 0, counts, np.nan)
             ratings = replace(ratings, values=values)
-        notify(
-            f"{len(rows) - len(winners):,} rows repeat a user and item; {_fate(ratings, policy)}"
-        )
+        notify(f"{(~kept).sum():,} rows repeat a user and item; {_fate(ratings, policy)}")
     if weights is None:
         return ratings[kept]
     if n_cancelled := np.count_nonzero(kept & (weights <= 0)):

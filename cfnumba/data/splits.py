@@ -21,6 +21,7 @@ Split = tuple[Ratings, Ratings]
 Share = Annotated[float, Field(gt=0, lt=1)]
 FoldCount = Annotated[int, Field(ge=2)]
 
+_ALLOWED = {"test_size": Share, "random_state": Seed, "n_folds": FoldCount, "n": Count}
 _NEWCOMERS_TESTED = 0.2
 
 
@@ -43,10 +44,7 @@ def random_split(ratings: Any, test_size: float = 0.1, random_state: int | None 
     >>> len(train), len(test)
     (7, 3)
     """
-    check_value("random_split", "test_size", test_size, Share)
-    check_value("random_split", "random_state", random_state, Seed)
-    ratings = as_ratings(ratings)
-    rows = _eligible_rows(ratings)
+    ratings, rows = _check("random_split", ratings, test_size=test_size, random_state=random_state)
     np.random.default_rng(random_state).shuffle(rows)
     return _hold_out(ratings, rows[: _test_count(len(rows), test_size)])
 
@@ -73,10 +71,7 @@ def user_split(ratings: Any, test_size: float = 0.2, random_state: int | None = 
     >>> test.to_frame()["user"].tolist()
     [1, 2]
     """
-    check_value("user_split", "test_size", test_size, Share)
-    check_value("user_split", "random_state", random_state, Seed)
-    ratings = as_ratings(ratings)
-    rows = _eligible_rows(ratings)
+    ratings, rows = _check("user_split", ratings, test_size=test_size, random_state=random_state)
     counts = count_codes(ratings.user_codes[rows], ratings.n_users)
     if counts.max() < 2:
         raise DataError("No user has two ratings, so none has one to spare. Use random_split.")
@@ -110,11 +105,10 @@ def new_user_split(
     >>> len(train), len(known), len(test)
     (5, 3, 2)
     """
-    check_value("new_user_split", "test_size", test_size, Share)
-    check_value("new_user_split", "random_state", random_state, Seed)
     check_value("new_user_split", "n_known", n_known, Count | None)
-    ratings = as_ratings(ratings)
-    rows = _eligible_rows(ratings)
+    ratings, rows = _check(
+        "new_user_split", ratings, test_size=test_size, random_state=random_state
+    )
     counts = count_codes(ratings.user_codes[rows], ratings.n_users)
     n_tested = _shares(counts, _NEWCOMERS_TESTED) if n_known is None else counts - n_known
     candidates = np.flatnonzero(n_tested > 0)
@@ -149,10 +143,7 @@ def k_fold_split(ratings: Any, n_folds: int = 5, random_state: int | None = 0) -
     >>> [len(test) for train, test in cf.k_fold_split(ratings, n_folds=3)]
     [4, 3, 3]
     """
-    check_value("k_fold_split", "n_folds", n_folds, FoldCount)
-    check_value("k_fold_split", "random_state", random_state, Seed)
-    ratings = as_ratings(ratings)
-    rows = _eligible_rows(ratings, n_parts=n_folds)
+    ratings, rows = _check("k_fold_split", ratings, n_folds=n_folds, random_state=random_state)
     np.random.default_rng(random_state).shuffle(rows)
     return (_hold_out(ratings, fold) for fold in np.array_split(rows, n_folds))
 
@@ -176,9 +167,7 @@ def time_split(ratings: Any, test_size: float = 0.1) -> Split:
     >>> test.seconds().tolist()
     [8.0, 9.0]
     """
-    check_value("time_split", "test_size", test_size, Share)
-    ratings = as_ratings(ratings)
-    rows = _eligible_rows(ratings)
+    ratings, rows = _check("time_split", ratings, test_size=test_size)
     times = _times_of(ratings, rows)
     assert ratings.times is not None
     future: Flags = ratings.times >= _cut(times, _test_count(len(rows), test_size))
@@ -205,9 +194,7 @@ def last_n_split(ratings: Any, n: int = 1) -> Split:
     >>> test.seconds().tolist()
     [3.0, 4.0]
     """
-    check_value("last_n_split", "n", n, Count)
-    ratings = as_ratings(ratings)
-    rows = _eligible_rows(ratings)
+    ratings, rows = _check("last_n_split", ratings, n=n)
     times, users = _times_of(ratings, rows), ratings.user_codes[rows]
     held = places_from_last(users, times, n) < n
     held &= (count_codes(users, ratings.n_users) > n)[users]
@@ -221,7 +208,11 @@ def last_n_split(ratings: Any, n: int = 1) -> Split:
     return _hold_out(ratings, rows[held])
 
 
-def _eligible_rows(ratings: Ratings, n_parts: int = 2) -> Integers:
+def _check(split: str, data: Any, **settings: Any) -> tuple[Ratings, Integers]:
+    """The ratings and the rows that may be held out, once a split's settings are checked."""
+    for name, value in settings.items():
+        check_value(split, name, value, _ALLOWED[name])
+    ratings, n_parts = as_ratings(data), settings.get("n_folds", 2)
     rows = np.arange(len(ratings), dtype=np.min_scalar_type(len(ratings)))
     if ratings.n_ratings and ratings.n_implicit:
         rows = rows[~np.isnan(ratings.values)]
@@ -230,7 +221,7 @@ def _eligible_rows(ratings: Ratings, n_parts: int = 2) -> Integers:
             f"A split in {n_parts:,} needs at least {n_parts:,} ratings, and the data has "
             f"{len(rows):,}. Use more data."
         )
-    return rows
+    return ratings, rows
 
 
 def _test_count(n_rows: int, share: float) -> int:

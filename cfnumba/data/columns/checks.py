@@ -119,7 +119,8 @@ def _is_unlike_ids(sample: pd.DataFrame, at: int, numbers: Doubles) -> bool:
     n_pairs = _n_distinct(sample, 0, 1)
     is_sparse = n_pairs < 0.5 * _n_distinct(sample, 0) * _n_distinct(sample, 1)
     repeats = n_pairs < 0.9 * _n_distinct(sample, 1 - at, 2)
-    return repeats or (is_sparse and bool((np.diff(numbers) < 0).any()))
+    is_small_table = _is_like_stars(to_numbers(first_cells(sample, 1 - at)))
+    return repeats or (is_sparse and not is_small_table and bool((np.diff(numbers) < 0).any()))
 
 
 def _n_distinct(sample: pd.DataFrame, *columns: int) -> int:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from cfnumba.checks import Finite, check_value
 from cfnumba.data.columns.dates import check_date_format
-from cfnumba.data.duplicates import Duplicates, check_policy
+from cfnumba.data.duplicates import Duplicates
 from cfnumba.data.values import ENOUGH_TO_JUDGE, Scale, check_scale
 from cfnumba.errors import ParameterError
 
@@ -32,13 +32,11 @@ class Options:
     """How many ones, from several users, make a click log. Set by the caller, not by the user."""
 
     def __post_init__(self) -> None:
-        check_policy(self.duplicates)
-        if self.unrated is not None:
-            check_value("Ratings", "unrated", self.unrated, Finite)
-        if self.event_weights is not None:
-            check_value("Ratings", "event_weights", self.event_weights, Mapping)
-            for event, weight in self.event_weights.items():
-                check_value("event_weights", event, weight, Finite)
+        check_value("Ratings", "duplicates", self.duplicates, Duplicates)
+        check_value("Ratings", "unrated", self.unrated, Finite | None)
+        check_value("Ratings", "event_weights", self.event_weights, Mapping | None)
+        for event, weight in (self.event_weights or {}).items():
+            check_value("event_weights", event, weight, Finite)
         if self.scale is not None:
             self.scale = check_scale(self.scale)
         if self.date_format is not None:

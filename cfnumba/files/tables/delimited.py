@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from itertools import chain
 
@@ -16,7 +16,7 @@ from cfnumba.data.columns.cells import is_number
 from cfnumba.data.values import quoted
 from cfnumba.errors import DataError, LimitError
 from cfnumba.files.spreadsheet import unescape_cell
-from cfnumba.files.tables.table import POOL, Layout, Request, Row, Table, from_rows, to_batch
+from cfnumba.files.tables.table import POOL, FindLayout, Layout, Request, Row, Table, to_batch
 from cfnumba.files.tables.text import Text
 
 MOST_COLUMNS = 100_000
@@ -27,9 +27,7 @@ _IF_LISTS = " If each line lists items, start it with its user, and put only spa
 _CODED = pa.dictionary(pa.int32(), pa.string())
 
 
-def delimited_table(
-    text: Text, head: str, separator: str, find_layout: Callable[[list[Row]], Layout]
-) -> Table:
+def delimited_table(text: Text, head: str, separator: str, find_layout: FindLayout) -> Table:
     standard, _ = _standard_form(head, "", separator)
     (single,), lines, misfits = _split(standard or "\n", 1, separator, 1, Request([0]))
     fits = zip(lines.tolist(), single.to_pylist(), strict=True)
@@ -66,18 +64,18 @@ def _batches(text: Text, separator: str, layout: Layout, request: Request) -> It
                 typed = (block + following[:n_borrowed]).split("\n")
                 fit = partial(_fitted, separator=separator, layout=layout, fewest=fewest)
                 rows = [fit(row, typed[row[0] - first_line]) for row in misfits]
-                late = from_rows(rows, wanted)
+                late = to_batch(([row[at] for row in rows] for at in wanted), [*dict(misfits)])
                 batch = pa.concat_tables([batch.cast(late.schema), late]).sort_by(str(len(wanted)))
             yield batch
         first_line, block = next_line + following.count("\n", 0, n_borrowed), following[n_borrowed:]
 
 
-def _fitted(row: Row, typed: str, separator: str, layout: Layout, fewest: int) -> Row:
+def _fitted(row: Row, typed: str, separator: str, layout: Layout, fewest: int) -> list[str]:
     """A cell for each column, from a row with too few or too many."""
     line, cells = row
     is_long = any(map(str.strip, cells[layout.width :]))
     if is_long and layout.open_ended:
-        return line, typed.split(separator, layout.width - 1)
+        return typed.split(separator, layout.width - 1)
     if is_long or len(cells) < fewest:
         may_be_lists = layout.names is None and "".join(cells).isdecimal()
         raise DataError(
@@ -85,7 +83,7 @@ def _fitted(row: Row, typed: str, separator: str, layout: Layout, fewest: int) -
             f"{quoted(typed)}. Correct or remove the line, quote any cell that holds "
             f"{separator!r}, or set separator= (--separator).{_IF_LISTS * may_be_lists}"
         )
-    return line, cells + [""] * (layout.width - len(cells))
+    return cells + [""] * (layout.width - len(cells))
 
 
 def _split(

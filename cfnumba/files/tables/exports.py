@@ -46,16 +46,21 @@ def read_newcomers(
         if title is not None and "item" not in reading:  # The film "300" is not the id 300.
             titles = [f'"{each}"' if str(each).isdecimal() else each for each in ratings.item_ids]
             ratings = replace(ratings, items=Vocabulary(np.array(titles, dtype=object)))
-        if scale is None or ratings.scale is None or ratings.scale == scale:
-            return ratings
-        (low, high), (bottom, top) = ratings.scale, scale
-        if options.scale is None or low == high:
-            if bottom <= low and high <= top:
-                return ratings
-            raise DataError(
-                f"The ratings run from {low:g} to {high:g}, and the model's from {bottom:g} to "
-                f"{top:g}. Give the file's own scale with --scale LOW HIGH, to have them converted."
-            )
-    notify(f"Converted ratings of {low:g} to {high:g} to the model's {bottom:g} to {top:g}.")
-    values = bottom + (ratings.values - low) * ((top - bottom) / (high - low))
-    return replace(ratings, values=np.clip(values, bottom, top), scale=scale)
+        return _rescaled(ratings, scale, is_known=options.scale is not None)
+
+
+def _rescaled(ratings: Ratings, scale: Scale | None, is_known: bool) -> Ratings:
+    """Ratings on the model's `scale`. They are converted only if their own scale `is_known`."""
+    if scale is None or ratings.scale is None or ratings.scale == scale:
+        return ratings
+    (low, high), (bottom, top) = ratings.scale, scale
+    if is_known and low < high:
+        notify(f"Converted ratings of {low:g} to {high:g} to the model's {bottom:g} to {top:g}.")
+        values = bottom + (ratings.values - low) * ((top - bottom) / (high - low))
+        return replace(ratings, values=np.clip(values, bottom, top), scale=scale)
+    if low < bottom or high > top:
+        raise DataError(
+            f"The ratings run from {low:g} to {high:g}, and the model's from {bottom:g} to "
+            f"{top:g}. Give the file's own scale with --scale LOW HIGH, to have them converted."
+        )
+    return ratings

@@ -2,26 +2,30 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
+
+from python_calamine import CalamineError
 
 from cfnumba.errors import DataError, LimitError, ParameterError
 from cfnumba.files.tables import records
 from cfnumba.files.tables.delimited import delimited_table
 from cfnumba.files.tables.layout import SEPARATORS, find_separator
-from cfnumba.files.tables.source import open_source
-from cfnumba.files.tables.table import Layout, Row, Table
+from cfnumba.files.tables.source import DAMAGE, Source
+from cfnumba.files.tables.table import FindLayout, Table
 from cfnumba.files.tables.text import Text
 
 _HEAD_CHARACTERS = 100_000
+_FOR_FRAMES = "For a frame, use Ratings.from_frame."
 
 
 @contextmanager
 def open_table(
     path: str | os.PathLike[str],
     usual: str,
-    find_layout: Callable[[list[Row]], Layout],
+    find_layout: FindLayout,
     separators: Sequence[str] = tuple(SEPARATORS.values()),
     encoding: str | None = None,
 ) -> Iterator[Table]:
@@ -30,12 +34,11 @@ def open_table(
     `usual` is a pattern for the name of the file to take from a zip, or the sheet from a workbook.
     """
     if not isinstance(path, str | os.PathLike):
-        raise ParameterError(
-            f"Expected the path of a file, not a {type(path).__name__}. "
-            "For a frame, use Ratings.from_frame."
-        )
+        raise ParameterError(f"Expected a path, not a {type(path).__name__}. {_FOR_FRAMES}")
+    path = os.fspath(path)
     try:
-        with open_source(Path(path).expanduser(), usual) as source:
+        with _open_file(Path(path).expanduser()) as file:
+            source = Source(file, usual)
             start = source.rewound().read(5)
             if re.match(rb"PAR1[\0-\x1f]", start):
                 yield records.parquet_table(source)
@@ -44,12 +47,25 @@ def open_table(
             else:
                 yield _text_table(Text(source, encoding), find_layout, separators)
     except (DataError, LimitError) as error:
-        raise type(error)(f"{os.fspath(path)}: {error}") from None
+        raise type(error)(f"{path}: {error}") from None
+    except CalamineError as error:
+        raise DataError(f"{path}: Can't open this workbook ({error}). Save it as CSV.") from None
+    except (MemoryError, *DAMAGE) as error:
+        # Under `ulimit -v`, a thread's stack may be the first thing not to fit.
+        if isinstance(error, MemoryError) or "launch worker thread" in str(error):
+            raise LimitError(f"{path}: Memory ran out. Read part of the file.") from None
+        raise DataError(f"{path}: The file is damaged ({error!r}). Get a new copy.") from None
 
 
-def _text_table(
-    text: Text, find_layout: Callable[[list[Row]], Layout], separators: Sequence[str]
-) -> Table:
+def _open_file(path: Path) -> IO[bytes]:
+    try:
+        return path.open("rb")
+    except OSError as error:
+        cause = "This is a folder" if path.is_dir() else error.strerror
+        raise DataError(f"{cause}. Give the path of a file.") from None
+
+
+def _text_table(text: Text, find_layout: FindLayout, separators: Sequence[str]) -> Table:
     start = text.start(_HEAD_CHARACTERS).lstrip()
     if re.match(r"""((```|//|#).*\s+)?\[?\s*\{\s*["']|\[\s*\[\s*["\d]""", start):
         return records.json_table(text, start)

@@ -3,7 +3,7 @@
 import io
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
@@ -17,20 +17,12 @@ from python_calamine import CalamineWorkbook
 
 from cfnumba.data.columns.cells import SAMPLE_ROWS
 from cfnumba.data.columns.names import listing, role_of
+from cfnumba.data.columns.roles import PLAIN_ORDER
 from cfnumba.data.values import quoted
 from cfnumba.errors import DataError
 from cfnumba.files.tables.layout import named_header
 from cfnumba.files.tables.source import Source
-from cfnumba.files.tables.table import (
-    BATCH_ROWS,
-    Layout,
-    Request,
-    Row,
-    Table,
-    as_text,
-    from_rows,
-    to_batch,
-)
+from cfnumba.files.tables.table import BATCH_ROWS, FindLayout, Request, Table, as_text, to_batch
 from cfnumba.files.tables.text import Text
 from cfnumba.memory import require_memory
 
@@ -59,7 +51,7 @@ def parquet_table(source: Source) -> Table:
     )
 
 
-def workbook_table(source: Source, usual: str, find_layout: Callable[[list[Row]], Layout]) -> Table:
+def workbook_table(source: Source, usual: str, find_layout: FindLayout) -> Table:
     """The one sheet that is filled, or has a usual header, or a `usual` name."""
     require_memory(source.size * _BYTES_PER_BYTE, "This workbook", "Save the sheet as CSV.")
     workbook, sheets = CalamineWorkbook.from_filelike(source.rewound()), {}
@@ -82,11 +74,15 @@ def workbook_table(source: Source, usual: str, find_layout: Callable[[list[Row]]
     layout = find_layout(rows[:HEAD_ROWS])
     n_breaks = "".join(layout.names or ()).count("\n")  # In a sheet they take up no rows.
     rows = [row for row in rows if row[0] >= layout.first_line - n_breaks]
+    columns = [[cells[at] for _, cells in rows] for at in range(layout.width)]
+    return _held_whole("workbook", layout.names, columns, [line for line, _ in rows], "Row")
 
+
+def _held_whole(kind: str, header: list[str] | None, columns: Any, lines: Any, unit: str) -> Table:
     def batches(request: Request) -> Iterator[pa.Table]:
-        yield from_rows(rows, request.wanted)
+        yield to_batch((columns[at] for at in request.wanted), lines)
 
-    return Table("workbook", layout.names, layout.width, len(rows), batches, "Row")
+    return Table(kind, header, len(columns), len(lines), batches, unit)
 
 
 def json_table(text: Text, start: str) -> Table:
@@ -103,16 +99,15 @@ def json_table(text: Text, start: str) -> Table:
             if isinstance(record, list):
                 record = {str(at): value for at, value in enumerate(record)}
             if not isinstance(record, dict):
-                raise DataError(
-                    f"{unit} {number:,} is not a JSON object, {_RECORD}: {quoted(record)}."
-                )
+                raise DataError(f"{unit} {number:,} is not a JSON object: {quoted(record)}.")
             yield number, record
 
     def batches(request: Request) -> Iterator[pa.Table]:
         keys, size = [names[at] for at in request.wanted], SAMPLE_ROWS
         rows = ((n, [as_text(record.get(key)) for key in keys]) for n, record in records())
         while batch := list(islice(rows, size)):
-            yield from_rows(batch, range(len(keys)))
+            lines, cells = zip(*batch, strict=True)
+            yield to_batch(zip(*cells, strict=True), lines)
             size = 10 * SAMPLE_ROWS
 
     # A record may leave keys out, so look on until each role has one.
@@ -120,9 +115,7 @@ def json_table(text: Text, start: str) -> Table:
     for number, record in records():
         if not record.keys() <= examples.keys():
             examples |= record
-        if number % SAMPLE_ROWS == 0 and {"user", "item", "rating", "time"} <= {
-            *map(role_of, examples)
-        }:
+        if number % SAMPLE_ROWS == 0 and set(PLAIN_ORDER) <= set(map(role_of, examples)):
             break
     names = list(examples)
     nested = {name for name, value in examples.items() if isinstance(value, list | dict)}
@@ -166,11 +159,7 @@ def matrix_market_table(text: Text) -> Table:
     except (ValueError, OverflowError) as error:
         raise DataError(f"This Matrix Market file can't be read ({error}). Correct it.") from None
     columns = [matrix.row + 1, matrix.col + 1, matrix.data][: 2 if field == "pattern" else 3]
-
-    def batches(request: Request) -> Iterator[pa.Table]:
-        yield to_batch((columns[at] for at in request.wanted), np.arange(matrix.nnz) + 1)
-
-    return Table("Matrix Market", None, len(columns), matrix.nnz, batches, "Entry")
+    return _held_whole("Matrix Market", None, columns, np.arange(matrix.nnz) + 1, "Entry")
 
 
 def are_user_lists(head: str) -> bool:
@@ -190,9 +179,7 @@ def user_lists_table(text: Text) -> Table:
         for first_line, block in text.blocks():
             if odd := re.search(r"[^0-9\s]\S*", block):
                 line = first_line + block.count("\n", 0, odd.start())
-                raise DataError(
-                    f"Line {line:,} has {quoted(odd[0])} among whole numbers. Correct it."
-                )
+                raise DataError(f"Line {line:,} has {quoted(odd[0])} among numbers. Correct it.")
             lists = pc.utf8_split_whitespace(pc.utf8_trim_whitespace(pa.array(block.split("\n"))))
             items = pc.list_slice(lists, 1)
             rows = pc.list_parent_indices(items).to_numpy()

@@ -1,4 +1,4 @@
-"""A path to a stream of bytes that can be rewound: unpacked, measured and within limits."""
+"""A file as a stream of bytes that can be rewound: unpacked, measured and within limits."""
 
 import bz2
 import gzip
@@ -8,12 +8,10 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from typing import IO
 
 import pyarrow as pa
-from python_calamine import CalamineError
 
 from cfnumba.data.columns.names import listing
 from cfnumba.errors import DataError, LimitError
@@ -25,13 +23,14 @@ UNPACKED_FLOOR = 128_000_000
 
 _CHUNK = 1 << 20
 _PACKINGS = {rb"\x1f\x8b": gzip.open, rb"BZh[1-9](1AY|\x17rE)": bz2.open, rb"\xfd7zXZ": lzma.open}
-_DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
+DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
 
 
 class Source:
-    """The unpacked bytes of a file."""
+    """The unpacked bytes of a file. From a zip of several, the one that matches `usual_member`."""
 
     def __init__(self, file: IO[bytes], usual_member: str) -> None:
+        file = file if file.seekable() else _drained(file)
         self.size = file.seek(0, io.SEEK_END)
         """Of the file or, for a workbook, of its unpacked parts."""
         self._limit = max(UNPACKED_FLOOR, LARGEST_EXPANSION * self.size)
@@ -78,27 +77,6 @@ class Source:
                 f"It unpacks to over {self._limit / 1e6:,.0f} MB, the limit for an archive of its "
                 "size. If you trust it, unpack it yourself, or save a workbook as CSV."
             )
-
-
-@contextmanager
-def open_source(path: Path, usual_member: str) -> Iterator[Source]:
-    """Open a file. From a zip of several, take the one whose name matches `usual_member`."""
-    if path.is_dir():
-        raise DataError("This is a folder. Name the file inside it.")
-    try:
-        file = path.open("rb")
-    except OSError as error:
-        raise DataError(f"{error.strerror}. Check the path.") from None
-    try:
-        with file:
-            yield Source(file if file.seekable() else _drained(file), usual_member)
-    except CalamineError as error:
-        raise DataError(f"Can't open this workbook ({error}). Save the sheet as CSV.") from None
-    except (MemoryError, *_DAMAGE) as error:
-        # Under `ulimit -v`, a thread's stack may be the first thing not to fit.
-        if isinstance(error, MemoryError) or "launch worker thread" in str(error):
-            raise LimitError("Memory ran out. Read part of the file, or free memory.") from None
-        raise DataError(f"The file is damaged ({error!r}). Get a new copy.") from None
 
 
 def _drained(pipe: IO[bytes]) -> IO[bytes]:

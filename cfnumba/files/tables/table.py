@@ -3,6 +3,7 @@
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,6 +31,10 @@ class Layout(NamedTuple):
     first_line: int
     open_ended: bool = False
     """Whether the last cell may hold the separator without being quoted."""
+
+
+FindLayout = Callable[[list[Row]], Layout]
+"""Given the first rows that are not blank."""
 
 
 class Request(NamedTuple):
@@ -86,7 +91,7 @@ class Table:
     def sample(self) -> pd.DataFrame:
         """The first rows, as text."""
         n_rows = min(SAMPLE_ROWS, _SAMPLE_CELLS // max(self.width, 1) + 1)
-        rows = [cells for _, (_, cells) in zip(range(n_rows), self.rows(n_rows), strict=False)]
+        rows = [cells for _, cells in islice(self.rows(n_rows), n_rows)]
         cells = np.array(rows, object).reshape(len(rows), self.width)
         return pd.DataFrame(cells, columns=pd.Index(self.names, dtype=object), dtype=object)
 
@@ -94,8 +99,3 @@ class Table:
 def to_batch(columns: Iterable[Any], lines: Any) -> pa.Table:
     arrays = [*columns, np.asarray(lines, dtype=np.uint32)]
     return pa.table(arrays, names=list(map(str, range(len(arrays)))))
-
-
-def from_rows(rows: Sequence[Row], wanted: Sequence[int]) -> pa.Table:
-    columns = (pa.array([cells[at] for _, cells in rows], pa.string()) for at in wanted)
-    return to_batch(columns, [line for line, _ in rows])

@@ -76,6 +76,7 @@ def test_line_numbers_count_titles_blanks_and_cells_over_lines(read, end, n_rows
         ("user,item,stars,score\na,x,4,9\n", "'stars' and 'score'.*--rating-column"),
         ("a:x:4\nb:y:3\n", "Line 1 is one cell.*--separator"),
         (HEADER, "no data"),
+        (workbook(a=[["user", "item", "rating"]]), "no data"),
         ("\n\n", "empty"),
         (b"a,\x81,4\n", "--encoding"),
         ("a,x,4\n".encode("utf-16-le"), "Line 1 .*--encoding"),

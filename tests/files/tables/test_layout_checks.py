@@ -204,6 +204,11 @@ def test_numbered_names_above_whole_numbers_are_no_rating(read):
     assert triples(read(text_of(rows, "0,1,2"))) == list(map(tuple, rows))
 
 
+def test_a_few_ratings_out_of_a_hundred_with_small_ids(read):
+    rows = [(1, 7, 80), (2, 3, 55), (2, 5, 100), (3, 1, 20), (4, 2, 65)]
+    assert triples(read(text_of(rows))) == rows
+
+
 def test_a_comment_as_wide_as_the_table_is_no_row(read):
     for header in None, False:
         log = read("# A graph\n# From\tTo\n1\t5\n2\t6\n", header=header)
