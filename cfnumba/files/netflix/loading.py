@@ -4,11 +4,12 @@ import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 
 from cfnumba.errors import DataError
-from cfnumba.files.netflix.assembly import Lines, NetflixData, separate_probe, unrated
-from cfnumba.files.netflix.cache import Cache
+from cfnumba.files.netflix.assembly import Lines, NetflixData, assemble, to_data
+from cfnumba.files.netflix.cache import Arrays, cached
 from cfnumba.files.netflix.layouts import SYNTHETIC_MARK, find_files, open_members
 from cfnumba.files.netflix.parsing import Block, Part, parse_blocks, read_blocks
 from cfnumba.progress import stage
@@ -32,34 +33,14 @@ def load_netflix(path: str | os.PathLike[str]) -> NetflixData:
     source = Path(path).expanduser()
     try:
         files = find_files(source)
-        cache = Cache(source, files)
+        *columns, synthetic = cached(source, files, lambda: _parse(source, files))
     except OSError as error:
         raise DataError(f"{source} can't be read ({error}). Check the path and access.") from error
-    if (data := cache.read()) is None:
-        data = _parse(source, files)
-        cache.write(data)
-    return data
+    return to_data(columns, bool(synthetic))
 
 
-def _parse(source: Path, files: list[Path]) -> NetflixData:
-    lines, synthetic = _read_lines(files)
-    if lines[Part.TRAINING].n_filled == 0:
-        problem = "holds no Netflix training files" if source.exists() else "does not exist"
-        raise DataError(
-            f"{source} {problem}. Give nf_prize_dataset.tar.gz, Kaggle's zip, or the folder with "
-            "training_set.tar, training_set/mv_*.txt or combined_data_*.txt."
-        )
-    train, probe = separate_probe(lines[Part.TRAINING], lines[Part.PROBE])
-    qualifying = unrated(lines[Part.QUALIFYING])
-    return NetflixData(
-        train.to_ratings(synthetic=synthetic),
-        probe and probe.to_ratings(synthetic=synthetic),
-        qualifying and qualifying.to_ratings(synthetic=synthetic),
-    )
-
-
-def _read_lines(files: list[Path]) -> tuple[dict[Part, Lines], bool]:
-    """The lines of each kind, and whether the files are marked as generated."""
+def _parse(source: Path, files: list[Path]) -> Arrays:
+    """The columns of the three sets, and then whether the files are marked as generated."""
     lines, synthetic = {part: Lines() for part in Part}, False
 
     def blocks(advance: Callable[[float], None]) -> Iterator[Block]:
@@ -75,4 +56,10 @@ def _read_lines(files: list[Path]) -> tuple[dict[Part, Lines], bool]:
         for batch in parse_blocks(blocks(advance)):
             lines[batch.part].add(batch)
     pa.default_memory_pool().release_unused()
-    return lines, synthetic
+    if len(lines[Part.TRAINING]) == 0:
+        problem = "holds no Netflix training files" if source.exists() else "does not exist"
+        raise DataError(
+            f"{source} {problem}. Give nf_prize_dataset.tar.gz, Kaggle's zip, or the folder with "
+            "training_set.tar, training_set/mv_*.txt or combined_data_*.txt."
+        )
+    return [*assemble(*lines.values()), np.array(synthetic)]

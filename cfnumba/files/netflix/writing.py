@@ -121,11 +121,8 @@ def _check_fit(ratings: Ratings) -> None:
     def refuse(what: str, field: Field) -> DataError:
         return DataError(f"Netflix's files need {field.rule} for every {what}. Convert the data.")
 
-    if (
-        len(ratings) == 0
-        or ratings.times is None
-        or not within(ratings.times, DAY, SECONDS_PER_DAY)
-    ):
+    times = ratings.times
+    if len(ratings) == 0 or times is None or not within(times, DAY, SECONDS_PER_DAY):
         raise refuse("row", DAY)
     if not within(ratings.values, RATING) or (ratings.values != np.rint(ratings.values)).any():
         raise refuse("row", RATING)
