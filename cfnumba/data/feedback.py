@@ -127,9 +127,8 @@ class Feedback:
         """With more rows, all of known items. A new rating replaces an old one; clicks add up."""
         users = self.users.extended(ratings.users)
         old = _Entries(*self.pairs()[:2], self.values, self.seen, self.times, self.weights)
-        return _collect(
-            users, self.items, _join(old, _recode(ratings, users, self.items)), self.scale
-        )
+        new = _recode(ratings, users, self.items)
+        return _collect(users, self.items, _join(old, new), self.scale)
 
     def select(self, kept: Flags) -> Feedback:
         """Some of the entries, under the same codes."""
@@ -287,18 +286,11 @@ def _collect(
 ) -> Feedback:
     _, order = group_by(entries.items, len(items))
     starts, order = group_by(entries.users, len(users), order)
-    feedback = Feedback(
-        users,
-        items,
-        starts,
-        gather(entries.items, order).view(np.uint32),
-        gather(entries.values, order),
-        gather(entries.seen, order),
-        None if entries.times is None else gather(entries.times, order),
-        scale,
-        None if entries.weights is None else gather(entries.weights, order),
+    in_order: list[Any] = [None if each is None else gather(each, order) for each in entries[1:]]
+    codes, values, seen, times, weights = in_order
+    return _without_repeats(
+        Feedback(users, items, starts, codes.view(np.uint32), values, seen, times, scale, weights)
     )
-    return _without_repeats(feedback)
 
 
 def _without_repeats(feedback: Feedback) -> Feedback:

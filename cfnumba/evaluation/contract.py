@@ -3,8 +3,6 @@
 Each check's docstring is its promise, and its errors say how that was broken.
 """
 
-from __future__ import annotations
-
 import hashlib
 import pickle
 import random

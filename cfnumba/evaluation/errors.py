@@ -1,13 +1,12 @@
 """How far a model's predictions are from held-out ratings."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cfnumba.arrays import Doubles
 from cfnumba.models.core.model import Model
-from cfnumba.models.core.scoring import HeldOut
 from cfnumba.models.sklearn_adapter import errors_of
 
 
@@ -24,34 +23,23 @@ class Evaluation:
     """How many of the pairs were trained on. Both are None for another library's estimator."""
 
 
-@dataclass(frozen=True, eq=False)
-class PairErrors:
-    """The rated rows of a test set, in order, each with its clipped prediction."""
-
-    held_out: HeldOut
-    predictions: Doubles
-
-    @property
-    def errors(self) -> Doubles:
-        """Each rating less its prediction."""
-        return self.held_out.ratings - self.predictions
+class PairErrors(NamedTuple):
+    errors: Doubles
+    """For each rated row of a test set, in order, its rating less its clipped prediction."""
+    n_unknown: int | None = None
+    n_seen: int | None = None
 
     def summary(self) -> Evaluation:
-        return Evaluation(
-            rmse=self.held_out.rmse(self.predictions),
-            mae=float(np.abs(self.errors).mean()),
-            n_pairs=len(self.predictions),
-            n_unknown=self.held_out.n_unknown,
-            n_seen=self.held_out.n_seen,
-        )
+        rmse, mae = np.sqrt(np.mean(self.errors**2)), np.abs(self.errors).mean()
+        return Evaluation(float(rmse), float(mae), len(self.errors), self.n_unknown, self.n_seen)
 
 
 def pair_errors(
     model: Model, test: Any, *, allow_cold: bool = False, allow_seen: bool = False
 ) -> PairErrors:
     """What `evaluate` sums up, pair by pair."""
-    held_out = model._held_out(test, allow_cold=allow_cold, allow_seen=allow_seen)
-    return PairErrors(held_out, model._predict_codes(held_out.pairs))
+    pairs, ratings, *counts = model._held_out(test, allow_cold=allow_cold, allow_seen=allow_seen)
+    return PairErrors(ratings - model._predict_codes(pairs), *counts)
 
 
 def evaluate(
@@ -80,7 +68,4 @@ def evaluate(
     """
     if isinstance(model, Model):
         return pair_errors(model, test, allow_cold=allow_cold, allow_seen=allow_seen).summary()
-    errors = errors_of(model, test)
-    return Evaluation(
-        np.mean(errors**2).item() ** 0.5, abs(errors).mean().item(), len(errors), None, None
-    )
+    return PairErrors(errors_of(model, test)).summary()

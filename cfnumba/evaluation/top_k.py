@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from cfnumba.arrays import UNKNOWN, Codes, Doubles, Integers
 from cfnumba.checks import Count, Seed, check_value
 from cfnumba.data.feedback import Feedback, Pairs
-from cfnumba.data.ratings import Ratings, as_ratings
+from cfnumba.data.ratings import as_ratings
 from cfnumba.errors import DataError
 from cfnumba.evaluation.relevance import relevant_rows
 from cfnumba.models.core.model import Model
@@ -93,40 +93,31 @@ def top_k_ranks(
     n_available, rng = len(cases), np.random.default_rng(random_state)
     if max_cases is not None and max_cases < n_available:
         cases = np.sort(rng.choice(cases, max_cases, replace=False))
-    rivals = _Rivals(model.feedback_, rows, pairs, n_random, rng)
+    training, held_out = model.feedback_, Feedback.from_ratings(rows)
+    model_codes, most = training.items.find(rows.items), min(n_random, training.n_items)
+
+    def rivals(row: int) -> Codes:
+        """Distinct items that the row's user has in neither the training nor the test set."""
+        span = training.span(pairs.users[row])
+        tested = model_codes[held_out.item_codes[held_out.span(rows.user_codes[row])]]
+        trained = training.item_codes[span][training.seen[span]]
+        taken = np.union1d(trained, tested[tested != UNKNOWN])
+        return _draw_others(rng, training.n_items, taken, most)
+
     ranks = []
-    for part in batches("Ranking favourites", len(cases), SCORES_PER_BATCH // rivals.most):
-        ranks.append(_ranks(model, pairs.select(cases[part]), [*map(rivals.draw, cases[part])]))
+    for part in batches("Ranking favourites", len(cases), SCORES_PER_BATCH // most):
+        ranks.append(_ranks(model, pairs.select(cases[part]), [*map(rivals, cases[part])]))
     if len(ranked := np.concatenate(ranks)) == 0:
         raise DataError("These users have rated every item, which leaves none to rank against.")
     return TopKRanks(ranked, n_available, int(n_random))
 
 
-class _Rivals:
-    """Draws distinct items that a test row's user has in neither the training nor the test set."""
-
-    def __init__(
-        self, training: Feedback, test: Ratings, pairs: Pairs, most: int, rng: np.random.Generator
-    ) -> None:
-        self.training, self.test, self.pairs, self.rng = training, test, pairs, rng
-        self.most = min(most, training.n_items)
-        self.held_out = Feedback.from_ratings(test)
-        self.model_codes = training.items.find(test.items)
-
-    def draw(self, row: int) -> Codes:
-        taken = self._items_of_user(row)
-        n_free = self.training.n_items - len(taken)
-        places = self.rng.choice(n_free, min(self.most, n_free), replace=False, shuffle=False)
-        # From a place among the free items to a code, without listing the catalogue.
-        skipped = np.searchsorted(taken - np.arange(len(taken)), places, "right")
-        return (places + skipped).astype(np.int32)
-
-    def _items_of_user(self, row: int) -> Integers:
-        span = self.training.span(self.pairs.users[row])
-        trained = self.training.item_codes[span][self.training.seen[span]]
-        span = self.held_out.span(self.test.user_codes[row])
-        tested = self.model_codes[self.held_out.item_codes[span]]
-        return np.union1d(trained, tested[tested != UNKNOWN])
+def _draw_others(rng: np.random.Generator, n_items: int, taken: Integers, most: int) -> Codes:
+    """Distinct codes that are not among the sorted `taken`, without listing the catalogue."""
+    n_free = n_items - len(taken)
+    places = rng.choice(n_free, min(most, n_free), replace=False, shuffle=False)
+    skipped = np.searchsorted(taken - np.arange(len(taken)), places, "right")
+    return (places + skipped).astype(np.int32)
 
 
 def _ranks(model: Model, cases: Pairs, rivals: list[Codes]) -> Doubles:

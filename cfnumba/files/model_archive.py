@@ -46,11 +46,11 @@ class Archive:
         members = self._zip.infolist()
         if any(member.compress_type != zipfile.ZIP_STORED for member in members):
             raise ValueError("it is compressed")
-        self.n_bytes = sum(member.file_size for member in members)
-        if self.n_bytes > os.fstat(file.fileno()).st_size:
+        n_bytes = sum(member.file_size for member in members)
+        if n_bytes > os.fstat(file.fileno()).st_size:
             raise ValueError("it claims more bytes than it has")
         require_memory(
-            self.n_bytes + self._zip.getinfo(_DOCUMENT).file_size * _PYTHON_BYTES_PER_JSON_BYTE,
+            n_bytes + self._zip.getinfo(_DOCUMENT).file_size * _PYTHON_BYTES_PER_JSON_BYTE,
             "Loading this model",
             "Use a machine with more memory.",
         )

@@ -57,22 +57,18 @@ class Blend(Model):
     def _inner_models(self) -> list[Model]:
         if self.members is not None:
             return super()._inner_models()
-        return [
-            BayesianSVDpp(random_state=self.random_state),
-            Integrated(random_state=self.random_state),
-        ]
+        return [kind(random_state=self.random_state) for kind in (BayesianSVDpp, Integrated)]
 
     def _fit(self, feedback: Feedback, monitor: Monitor) -> None:
         held = self._choose_held_out(feedback)
-        scores = np.empty((len(self._inner_models()), int(held.sum())))
+        members = self._inner_models()
+        scores = np.empty((len(members), int(held.sum())))
         if held.any():
             rest, pairs = feedback.select(~held), feedback.pairs().select(held)
-            for row, member in zip(scores, self._inner_models(), strict=True):
+            for row, member in zip(scores, members, strict=True):
                 row[:] = self._fitted(member, rest, "weights")._predict_codes(pairs, clip=False)
         self._solve(scores, feedback.values[held].astype(np.float64))
-        self.members_ = [
-            self._fitted(each, feedback, "all ratings") for each in self._inner_models()
-        ]
+        self.members_ = [self._fitted(member, feedback, "all ratings") for member in members]
 
     def _choose_held_out(self, feedback: Feedback) -> Flags:
         rated = np.flatnonzero(~np.isnan(feedback.values))
@@ -98,9 +94,8 @@ class Blend(Model):
         average = np.array([0.0, *[1 / len(scores)] * len(scores)])
         # einsum, because the sums that BLAS makes depend on its threads.
         system = np.einsum("an,bn->ab", features, features) + self.reg * np.eye(len(features))
-        pull = np.einsum("an,n->a", features, (ratings - mean) / std) - np.einsum(
-            "an,bn,b->a", features, features, average
-        )
+        pull = np.einsum("an,n->a", features, (ratings - mean) / std)
+        pull -= np.einsum("an,bn,b->a", features, features, average)
         solution = average + np.linalg.lstsq(system, pull)[0]
         self.weights_ = solution[1:]
         self.intercept_ = float(mean * (1 - self.weights_.sum()) + std * solution[0])
@@ -141,6 +136,3 @@ class Blend(Model):
             with suppress(ParameterError):
                 return member._similarities(side, codes)
         return super()._similarities(side, codes)
-
-    def _fold_in(self, users: Codes) -> None:
-        self.members_ = [member._folded(self.feedback_, users) for member in self.members_]

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from cfnumba.arrays import UNKNOWN, Codes, Doubles, Floats
 from cfnumba.data.feedback import Feedback, Pairs
-from cfnumba.jit.simd import aligned_zeros
+from cfnumba.jit.simd import aligned_zeros, padded
 from cfnumba.jit.sparse import Rows
 from cfnumba.memory import require_memory
 from cfnumba.models.alternating.kernels import BLOCK, update_factors
@@ -185,6 +185,6 @@ class _NMFTrainer:
 
 def _padded(factors: Floats | Doubles) -> Floats:
     n_rows, n_factors = factors.shape
-    padded = aligned_zeros(n_rows, n_factors + -n_factors % BLOCK)
-    padded[:, :n_factors] = factors
-    return padded
+    wider = aligned_zeros(n_rows, padded(n_factors, BLOCK))
+    wider[:, :n_factors] = factors
+    return wider

@@ -215,15 +215,12 @@ class BayesianSVDpp(Model):
         return np.column_stack([_end_to_end(self.item_factors_), self._latest_item_biases()])
 
     def _explain(self, user: int, item: int) -> list[Contribution]:
-        pair = Pairs(np.array([user], dtype=np.int32), np.array([item], dtype=np.int32))
-        biases = {
-            "user bias": or_zero(self.user_biases_, pair.users),
-            "item bias": or_zero(self.item_biases_, pair.items),
-        } | {name: b for name, (b, _) in zip(TIME_TERMS, self._time_terms(pair), strict=False)}
+        pair = Pairs.one(user, item)
+        biases = [or_zero(self.user_biases_, pair.users), or_zero(self.item_biases_, pair.items)]
+        biases += [bias for bias, _ in self._time_terms(pair)]
         terms = [Contribution("mean", self.global_mean_)]
-        terms += [
-            Contribution(name, self.rating_unit_ * float(bias[0])) for name, bias in biases.items()
-        ]
+        for name, bias in zip(("user bias", "item bias", *TIME_TERMS), biases, strict=False):
+            terms.append(Contribution(name, self.rating_unit_ * float(bias[0])))
         return terms if UNKNOWN in (user, item) else terms + self._explain_factors(user, item)
 
     def _explain_factors(self, user: int, item: int) -> list[Contribution]:

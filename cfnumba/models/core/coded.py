@@ -17,19 +17,12 @@ from cfnumba.data.feedback import Feedback, Pairs
 from cfnumba.data.ratings import Ratings
 from cfnumba.errors import DataError, DivergenceError, ParameterError
 from cfnumba.jit.threads import use_threads
-from cfnumba.models.core.epochs import UNWATCHED, Monitor, empty_history
+from cfnumba.models.core.epochs import Monitor
 from cfnumba.models.core.estimator import Estimator
-from cfnumba.models.core.overriding import as_parent, follow_own_score
+from cfnumba.models.core.overriding import as_parent, follow_own_score, ready_for_fold_in
 from cfnumba.models.core.parameters import SearchSpace
 from cfnumba.models.core.ranking import TopLists, top_lists
-from cfnumba.models.core.state import (
-    declared_state,
-    forget_subclass_caches,
-    grow_user_axes,
-    learned,
-    refuse_if_not_relearned,
-    undeclared_state,
-)
+from cfnumba.models.core.state import declared_state, is_cache, learned
 
 Side = Literal["user", "item"]
 
@@ -195,30 +188,34 @@ class CodedModel(Estimator):
 
     def _fitted_on(self, feedback: Feedback, n_jobs: int | None) -> Self:
         """A fitted clone that shares the codes of `feedback`, for use inside another model."""
-        model = clone(self).set_params(n_jobs=n_jobs)._learn(feedback, UNWATCHED)
+        model = clone(self).set_params(n_jobs=n_jobs)._learn(feedback, Monitor())
         return model.set_params(n_jobs=-1)  # From now on, whatever threads its owner has.
 
     def _learn(self, feedback: Feedback, monitor: Monitor) -> Self:
         self.feedback_ = feedback
         self.item_counts_ = feedback.item_counts()
-        self.history_ = empty_history()
+        self.history_ = pd.DataFrame({"epoch": np.empty(0, int), "seconds": [], "train_rmse": []})
         self._draw_seed()
         self._bind_parameters()
         before = set(vars(self))
         with use_threads(self.n_jobs):
             self._fit(feedback, monitor)
         self._check_still_bound("was changed by _fit. Declare what _fit sets with cf.learned.")
-        self._undeclared = undeclared_state(self, before)
+        gained = vars(self).keys() - before - declared_state(self).keys()
+        self._undeclared = sorted(name for name in gained if not is_cache(self, name))
         return self
 
     def _folded(self, feedback: Feedback, users: Codes) -> Self:
         """`fold_in` by codes: `feedback` is the grown data, and `users` are those who changed."""
-        refuse_if_not_relearned(self)
         model = copy.copy(self)
+        ready_for_fold_in(model)
         model.feedback_ = feedback
         model.__dict__.update({name: self._parameter(name) for name in self._parameter_types()})
-        grow_user_axes(model, feedback.n_users)
-        forget_subclass_caches(model)
+        for name, declared in declared_state(model).items():
+            if declared.axes[:1] == ("users",) and len(old := getattr(model, name)):
+                grown = np.zeros((feedback.n_users, *old.shape[1:]), dtype=old.dtype)
+                grown[: len(old)] = old
+                setattr(model, name, grown)
         model._fold_in(users)
 
         def caught_up(part: Any) -> Any:
@@ -227,9 +224,8 @@ class CodedModel(Estimator):
             is_behind = isinstance(part, CodedModel) and part.feedback_ is self.feedback_
             return part._folded(feedback, users) if is_behind else part
 
-        model.__dict__.update(
-            {name: caught_up(getattr(model, name)) for name in declared_state(model)}
-        )
+        for name in declared_state(model):
+            setattr(model, name, caught_up(getattr(model, name)))
         return model
 
     def _predict_codes(self, pairs: Pairs, *, clip: bool = True) -> Doubles:

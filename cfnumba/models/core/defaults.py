@@ -24,9 +24,6 @@ class ByDensity(NamedTuple):
         return float(np.exp(np.interp(place, np.log(_DENSITIES), np.log(self))))
 
 
-Automatic = dict[str, ByDensity]
-
-
 def caution(n_rows: int) -> float:
     """1 up to a million rows, and then falling: 0.32 at the size of the Netflix Prize.
 

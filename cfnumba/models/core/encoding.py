@@ -12,8 +12,8 @@ from uuid import UUID
 
 import numpy as np
 import pandas as pd
-import scipy.sparse
 from numpy.typing import NDArray
+from scipy.sparse import csc_array, csc_matrix, csr_array, csr_matrix
 from sklearn.base import clone
 
 from cfnumba import __version__
@@ -31,15 +31,7 @@ FORMAT_VERSION = 2
 
 PLAIN = (type(None), bool, int, float, str)
 SPELT_OUT = {"uuid": UUID, "decimal": Decimal}
-SPARSE = {
-    each.__name__: each
-    for each in (
-        scipy.sparse.csr_array,
-        scipy.sparse.csc_array,
-        scipy.sparse.csr_matrix,
-        scipy.sparse.csc_matrix,
-    )
-}
+SPARSE = {each.__name__: each for each in (csr_array, csc_array, csr_matrix, csc_matrix)}
 
 
 def write_model(model: CodedModel, path: str | os.PathLike[str]) -> None:
@@ -51,14 +43,9 @@ def write_model(model: CodedModel, path: str | os.PathLike[str]) -> None:
         raise ModelFileError(
             f"This {type(model).__name__} can't be saved: {error}. Mend that, or use pickle for it."
         ) from error
-    document = {
-        "format": FORMAT,
-        "version": FORMAT_VERSION,
-        "written_by": __version__,
-        "objects": encoder.objects,
-    }
+    header = {"format": FORMAT, "version": FORMAT_VERSION, "written_by": __version__}
     with write_atomically(path) as file:
-        write_archive(file, document, encoder.arrays)
+        write_archive(file, header | {"objects": encoder.objects}, encoder.arrays)
 
 
 def class_name(kind: type) -> str:

@@ -20,20 +20,12 @@ class Monitor(NamedTuple):
     callback: Callback | None = None
 
 
-UNWATCHED = Monitor()
-
-
 class Trainer(Protocol):
     def run_epoch(self, epoch: int) -> float:
         """Train for one epoch, counted from 1, and return the RMSE on the training ratings."""
 
     def publish(self) -> None:
         """Give the model its learned state, as arrays that further epochs won't change."""
-
-
-def empty_history() -> pd.DataFrame:
-    columns = {"epoch": int, "seconds": float, "train_rmse": float}
-    return pd.DataFrame({name: pd.Series(dtype=kind) for name, kind in columns.items()})
 
 
 def run_epochs(

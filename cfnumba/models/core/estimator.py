@@ -1,8 +1,12 @@
-"""A scikit-learn estimator whose parameters are its annotated attributes."""
+"""A scikit-learn estimator whose parameters, and their help, are its annotated attributes."""
 
+import ast
 import inspect
-from dataclasses import dataclass
+import re
+import textwrap
+from dataclasses import dataclass, fields
 from functools import cache
+from itertools import pairwise
 from typing import Any, Self, dataclass_transform
 
 import numpy as np
@@ -12,10 +16,10 @@ from sklearn.base import BaseEstimator
 from cfnumba.arrays import unlocked
 from cfnumba.checks import check_names, check_value
 from cfnumba.errors import ParameterError
-from cfnumba.models.core.docstrings import FullDocstring
 from cfnumba.models.core.state import Learned, declared_types, is_cache, learned
 
 _GENERATORS = (np.random.RandomState, np.random.Generator)
+_LATER_SECTIONS = re.compile(r"^(?=(Attributes|See Also|Notes|References|Examples)\n-)|\Z", re.M)
 
 
 @dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(learned,))
@@ -29,7 +33,7 @@ class Estimator(BaseEstimator):
         written, has_own_init = cls.__doc__, "__init__" in vars(cls)
         cls.__doc__ = written or cls.__name__
         dataclass(cls, kw_only=True, eq=False, repr=False, match_args=False)
-        cls.__doc__ = FullDocstring(written or "")  # type: ignore[assignment]
+        cls.__doc__ = _FullDocstring(written or "")  # type: ignore[assignment]
         for method in "fit", "score":  # scikit-learn's copy in each class would lead its help.
             is_inherited = method not in vars(cls) and len(cls.__bases__) == 1
             if is_inherited and f"set_{method}_request" in vars(cls):
@@ -58,9 +62,8 @@ class Estimator(BaseEstimator):
 
     def set_params(self, **parameters: Any) -> Self:
         """Change parameters. A fitted model must then be fitted again, unless it was `n_jobs`."""
-        names = [key.partition("__")[0] for key in parameters]
-        check_names(type(self).__name__, names, self._parameter_types())
         for name, _, inner in (key.partition("__") for key in parameters):
+            check_names(type(self).__name__, [name], self._parameter_types())
             if inner and not isinstance(parameters.get(name, getattr(self, name)), Estimator):
                 raise ParameterError(
                     f"{type(self).__name__}: {name} is not a model, so it has no {inner!r}."
@@ -111,6 +114,49 @@ class Estimator(BaseEstimator):
         for name, value in _settings(self).items():
             if repr(value) != self._bound[name]:
                 raise ParameterError(f"{type(self).__name__}: {name} {complaint}")
+
+
+class _FullDocstring:
+    """A class's `__doc__` with its parameters and attributes written in, once someone reads it."""
+
+    def __init__(self, written: str) -> None:
+        self.written = inspect.cleandoc(written)
+
+    def __get__(self, _: object, kind: type) -> str:
+        notes = {k: v for each in reversed(kind.__mro__) for k, v in _notes(each).items()}
+        defaults = inspect.signature(kind).parameters
+        parameters = {
+            f"{name} : default={each.default!r}": notes.get(name, "")
+            for name, each in defaults.items()
+        }
+        learned = [each.name for each in fields(kind) if not each.init]
+        attributes = {name: notes[name] for name in learned if name in notes}
+        sections = self._section("Parameters", parameters) + self._section("Attributes", attributes)
+        text = _LATER_SECTIONS.sub(lambda _: sections, self.written + "\n\n", count=1)
+        return text.strip()
+
+    def _section(self, heading: str, entries: dict[str, str]) -> str:
+        if not entries or f"{heading}\n-" in self.written:
+            return ""
+        lines = [
+            f"{name}\n{textwrap.indent(note, '    ')}".strip() for name, note in entries.items()
+        ]
+        return "\n".join([heading, "-" * len(heading), *lines]) + "\n\n"
+
+
+@cache
+def _notes(kind: type) -> dict[str, str]:
+    """The string under each annotated attribute of a class."""
+    try:
+        body = ast.parse(textwrap.dedent(inspect.getsource(kind))).body[0].body  # type: ignore[attr-defined]
+    except (OSError, TypeError, SyntaxError):  # A class from a notebook has no source.
+        return {}
+    notes = {}
+    for statements in pairwise(body):
+        match statements:
+            case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(note))):
+                notes[name] = inspect.cleandoc(note)
+    return notes
 
 
 def _plain_signature(kind: type[Estimator]) -> inspect.Signature:

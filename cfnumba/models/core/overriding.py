@@ -1,24 +1,47 @@
-"""Keeping one score when a user's subclass overrides `_score_pairs` and little else.
+"""Keeping a user's subclass right, where what it inherits can't know what it has added.
 
-What it inherits for lists, reasons and vectors would compute its parent's score.
+If it overrides `_score_pairs`, the inherited lists, reasons and vectors have its parent's score.
+If it learns more about users, the inherited `_fold_in` would leave that out.
 """
 
+import inspect
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from functools import wraps
 from typing import Any
 
-from cfnumba.models.core.state import is_ours, place_of
+from cfnumba.errors import ParameterError
+from cfnumba.models.core.state import declared_state, is_cache, is_ours
 from cfnumba.progress import holding
 
 _as_parent: ContextVar[Any] = ContextVar("model_as_parent", default=None)
 
 
+def _place_of(kind: type, name: str) -> int:
+    """How far up its bases `kind` gets an attribute from."""
+    return next(place for place, base in enumerate(kind.__mro__) if name in vars(base))
+
+
+def ready_for_fold_in(model: Any) -> None:
+    """Refuse a subclass's state that nothing would relearn, and clear its caches, but not ours."""
+    kind, state = type(model), declared_state(model)
+    for later in kind.__mro__[: _place_of(kind, "_fold_in")]:
+        for name in () if is_ours(later) else inspect.get_annotations(later):
+            if name in state and {"users", "entries"} & set(state[name].axes):
+                raise ParameterError(
+                    f"{kind.__name__} can't fold in new ratings, as nothing would learn their "
+                    f"part of {name}. Give {later.__name__} a _fold_in(self, users), or fit again."
+                )
+    for name in list(vars(model)):
+        if is_cache(model, name) and not is_ours(kind.__mro__[_place_of(kind, name)]):
+            delattr(model, name)
+
+
 def is_outdated(kind: type, hook: str) -> bool:
     """Whether `kind` inherits `hook` from further up than a user's `_score_pairs`."""
-    place = place_of(kind, "_score_pairs")
-    return place_of(kind, hook) > place and not is_ours(kind.__mro__[place])
+    place = _place_of(kind, "_score_pairs")
+    return _place_of(kind, hook) > place and not is_ours(kind.__mro__[place])
 
 
 def as_parent(model: Any) -> AbstractContextManager[Any]:

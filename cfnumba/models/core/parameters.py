@@ -1,30 +1,10 @@
 """What a model declares its parameters with: their types, and the ranges worth tuning."""
 
+# ruff: noqa: F401
+
 from typing import Any, NamedTuple
 
-from cfnumba.checks import (
-    Count,
-    CountOrZero,
-    Finite,
-    Fraction,
-    Jobs,
-    NonNegative,
-    Positive,
-    Seed,
-)
-
-__all__ = [
-    "Count",
-    "CountOrZero",
-    "Finite",
-    "Fraction",
-    "Jobs",
-    "NonNegative",
-    "Positive",
-    "Range",
-    "SearchSpace",
-    "Seed",
-]
+from cfnumba.checks import Count, CountOrZero, Finite, Fraction, Jobs, NonNegative, Positive, Seed
 
 
 class Range(NamedTuple):

@@ -78,16 +78,12 @@ def check_test_set(
     pairs = training.locate(test, with_times=False)
     n_unknown = count_unknown(pairs)
     if not allow_cold and n_unknown > MOST_UNKNOWN * len(test):
-        raise ColdTestError(f"{_describe_cold(pairs)} {_why_cold(training, test, pairs)}")
+        raise ColdTestError(_describe_cold(training, test, pairs))
     entries = training.find(pairs)
     trained_on = ~np.isnan(training.values) if training.n_ratings else training.seen
     entries = entries[(entries != UNKNOWN) & trained_on[entries]]
     most = MOST_SEEN if training.n_ratings else MOST_SEEN_IN_A_LOG
-    if (
-        not allow_seen
-        and len(entries) > most * len(test)
-        and not _is_all(entries, trained_on, test)
-    ):
+    if len(entries) > most * len(test) and not (allow_seen or _is_all(entries, trained_on, test)):
         raise SeenTestError(
             f"{len(entries):,} of the {len(test):,} test pairs are in the training data too, so "
             "their score would mislead. Hold the test rows out of training."
@@ -121,13 +117,13 @@ def count_unknown(pairs: Pairs) -> int:
 def refuse_if_swapped(training: Feedback, rows: Ratings, pairs: Pairs) -> None:
     is_cold = len(rows) >= _MANY and count_unknown(pairs) > MOST_UNKNOWN * len(rows)
     if is_cold and _is_swapped(training, rows, pairs):
-        raise DataError(f"{_describe_cold(pairs)} {_why_cold(training, rows, pairs)}")
+        raise DataError(_describe_cold(training, rows, pairs))
 
 
-def _describe_cold(pairs: Pairs) -> str:
+def _describe_cold(training: Feedback, rows: Ratings, pairs: Pairs) -> str:
     return (
         f"{count_unknown(pairs):,} of the {len(pairs.users):,} pairs to score have a user or item "
-        "that is not in the training data."
+        f"that is not in the training data. {_why_cold(training, rows, pairs)}"
     )
 
 

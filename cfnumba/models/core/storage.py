@@ -1,9 +1,8 @@
 """Loading a model file without running anything in it. encoding.py writes one."""
 
-from __future__ import annotations
-
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from itertools import count
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -96,7 +95,7 @@ def _decode(archive: Archive) -> Model:
             f"it is in format {document['version']}, and cfnumba {__version__} reads up to "
             f"format {FORMAT_VERSION}. Upgrade cfnumba"
         )
-    decoder, last = _Decoder(archive.read_array, document["version"]), None
+    decoder, last = _Decoder(map(archive.read_array, count()), document["version"]), None
     with stage("Loading", len(document["objects"])) as advance:
         for described in document["objects"]:
             last = decoder.add(described)
@@ -107,10 +106,10 @@ def _decode(archive: Archive) -> Model:
 
 
 class _Decoder:
-    """Rebuilds and checks objects. `read_array` gives the arrays by their number."""
+    """Rebuilds and checks objects, taking the next of `arrays` for each one that is an array."""
 
-    def __init__(self, read_array: Callable[[int], NDArray[Any]], version: int) -> None:
-        self._read_array, self._n_arrays, self._version = read_array, 0, version
+    def __init__(self, arrays: Iterator[NDArray[Any]], version: int) -> None:
+        self._arrays, self._version = arrays, version
         self._objects: list[Any] = []
         self._sizes: list[int] = []
         self._n_visits = 0
@@ -132,8 +131,7 @@ class _Decoder:
     def _build(self, described: dict[str, Any]) -> Any:
         match described:
             case {"kind": "array"}:
-                self._n_arrays += 1
-                return self._read_array(self._n_arrays - 1)
+                return next(self._arrays)
             case {"kind": "sparse", "class": str(name), "parts": dict(parts)}:
                 *arrays, shape = self._attributes(parts).values()
                 (matrix := SPARSE[name](tuple(arrays), shape=shape)).check_format()
@@ -184,8 +182,7 @@ class _Decoder:
 def _restore(model: Model, state: dict[str, Any]) -> None:
     if differing := state.keys() ^ declared_state(model).keys():
         raise ValueError(f"its {type(model).__name__} differs in {sorted(differing)}")
-    for name, value in state.items():
-        setattr(model, name, value)
+    vars(model).update(state)
     model._bind_parameters()
     check_fitted_model(model)
 

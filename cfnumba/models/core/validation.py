@@ -28,9 +28,9 @@ def check_vocabulary(ids: Vocabulary) -> None:
 def check_feedback(feedback: Feedback) -> None:
     ids = feedback.users, feedback.items
     _require(all(isinstance(each, Vocabulary) for each in ids), "the ids of the ratings")
-    size = len(feedback)
-    _check_column(feedback.starts, np.int64, feedback.n_users + 1, "starts")
-    _check_column(feedback.item_codes, np.uint32, size, "item_codes")
+    starts, codes, size = feedback.starts, feedback.item_codes, len(feedback)
+    _check_column(starts, np.int64, feedback.n_users + 1, "starts")
+    _check_column(codes, np.uint32, size, "item_codes")
     _check_column(feedback.values, np.float32, size, "values")
     _check_column(feedback.seen, np.bool_, size, "seen")
     _require(size > 0 and _within(feedback.values, LARGEST_RATING), "values")
@@ -40,19 +40,11 @@ def check_feedback(feedback: Feedback) -> None:
     if feedback.weights is not None:
         _check_column(feedback.weights, np.float32, size, "weights")
         _require(((feedback.weights > 0) & np.isfinite(feedback.weights)).all(), "weights")
-    if feedback.scale is not None:
-        _require(feedback.scale == check_scale(feedback.scale), "scale")
-    check_rows(feedback.starts, feedback.item_codes, feedback.n_items)
-
-
-def check_rows(starts: NDArray[Any], columns: NDArray[Any], n_columns: int) -> None:
-    """Sparse rows that cover `columns` exactly, each in rising order and within range."""
-    _require(starts[0] == 0 and starts[-1] == len(columns), "the ends of the sparse rows")
-    _require((starts[1:] >= starts[:-1]).all(), "the order of the sparse rows")
-    rises = np.ones(len(columns) + 1, dtype=bool)
-    rises[1:-1] = columns[1:] > columns[:-1]
+    _require(feedback.scale is None or feedback.scale == check_scale(feedback.scale), "scale")
+    _require(starts[0] == 0 and starts[-1] == size and (starts[1:] >= starts[:-1]).all(), "starts")
+    rises = np.concatenate([[True], codes[1:] > codes[:-1], [True]])
     rises[starts] = True
-    _require(rises.all() and columns.max(initial=0) < n_columns, "the columns of the sparse rows")
+    _require(rises.all() and codes.max() < feedback.n_items, "the order or range of item_codes")
 
 
 def check_fitted_model(model: CodedModel) -> None:
@@ -111,9 +103,8 @@ def _is_of_type(value: Any, annotation: Any) -> bool:
     if origin is list:
         return isinstance(value, list) and all(_is_of_type(each, parts[0]) for each in value)
     if annotation in (int, float):
-        return isinstance(
-            value.item() if isinstance(value, np.generic) else value, int | annotation
-        )
+        plain = value.item() if isinstance(value, np.generic) else value
+        return isinstance(plain, int | annotation)
     kind = origin or annotation
     return kind is Any or not isinstance(kind, type) or isinstance(value, kind)
 
