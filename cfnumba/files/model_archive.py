@@ -26,7 +26,7 @@ def write_archive(file: BinaryIO, document: Any, arrays: Sequence[NDArray[Any]])
         archive.writestr(zipfile.ZipInfo(_DOCUMENT), json.dumps(document))
         for number, array in enumerate(arrays):
             with archive.open(zipfile.ZipInfo(f"{number}.npy"), "w", force_zip64=True) as member:
-                npy.write_array(member, np.ascontiguousarray(array), (1, 0), allow_pickle=False)
+                npy.write_array(member, np.asarray(array, order="C"), (1, 0), allow_pickle=False)
             advance(array.nbytes)
 
 

@@ -5,6 +5,7 @@ import pytest
 import scipy.sparse
 import sklearn
 from sklearn.base import clone
+from sklearn.dummy import DummyRegressor
 from sklearn.ensemble import StackingRegressor, VotingRegressor
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
 from sklearn.pipeline import make_pipeline
@@ -69,6 +70,14 @@ def test_voting_and_stacking(data):
     assert VotingRegressor(MEMBERS).fit(data, Y).predict(data) == pytest.approx(np.mean(alone, 0))
     stack = StackingRegressor(MEMBERS, cv=FOLDS).fit(data, Y)
     assert stack.predict(data) == pytest.approx(stack.final_estimator_.predict(np.transpose(alone)))
+
+
+def test_a_search_reaches_the_parameters_of_an_adapted_estimator():
+    model = cf.SklearnAdapter(estimator=DummyRegressor(strategy="constant"))
+    search = GridSearchCV(model, {"estimator__constant": [1, 3]}, cv=FOLDS).fit(RATINGS)
+    assert search.best_params_ == {"estimator__constant": 3}
+    with pytest.raises(cf.ParameterError, match="estimator has changed"):
+        search.best_estimator_.set_params(estimator__constant=5).predict(X)
 
 
 def test_a_pipeline_scores_with_metadata_routing():

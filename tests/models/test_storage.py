@@ -153,6 +153,11 @@ def test_a_frame_that_would_come_back_changed_is_refused(parts, frame):
         model.save(parts.path)
 
 
+def test_an_array_with_no_axes_keeps_its_shape(parts):
+    model = Committee(members=[cf.Baseline()], note=np.array(2.0)).fit(TRAIN)
+    assert Parts(model, parts.path).load().note.shape == ()
+
+
 def test_a_weighted_baseline_folds_in_alike_after_loading(tmp_path):
     model = cf.Baseline().fit(TRAIN, sample_weight=np.full(len(TRAIN), 10))
     loaded = Parts(model, tmp_path / "model.cfm").load()

@@ -64,7 +64,7 @@ class Estimator(BaseEstimator):
         """Change parameters. A fitted model must then be fitted again, unless it was `n_jobs`."""
         for name, _, inner in (key.partition("__") for key in parameters):
             check_names(type(self).__name__, [name], self._parameter_types())
-            if inner and not isinstance(parameters.get(name, getattr(self, name)), Estimator):
+            if inner and not isinstance(parameters.get(name, getattr(self, name)), BaseEstimator):
                 raise ParameterError(
                     f"{type(self).__name__}: {name} is not a model, so it has no {inner!r}."
                 )
@@ -176,6 +176,8 @@ def _settings(model: Estimator) -> dict[str, Any]:
 def _spelt_out(value: Any) -> Any:
     if isinstance(value, Estimator):
         return type(value).__name__, _settings(value)
+    if isinstance(value, BaseEstimator):
+        return type(value).__name__, _spelt_out(list(value.get_params(deep=False).items()))
     if isinstance(value, list | tuple):
         return [_spelt_out(each) for each in value]
     if isinstance(value, np.generic):
