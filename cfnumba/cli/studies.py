@@ -1,7 +1,6 @@
 """The commands that train and measure many models: compare, run, tune and profile."""
 
 import tomllib
-from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,7 +12,7 @@ from cfnumba.errors import ParameterError
 from cfnumba.text import printable
 
 if TYPE_CHECKING:
-    from cfnumba.runner.notebook import StudyResult
+    from cfnumba.runner.studies import StudyResult
 
 SOME_RUNS_FAILED = 1
 
@@ -48,8 +47,8 @@ _FORMATS = {
     "speed_up": ".2f",
     "peak_memory_mb": ",.0f",
 }
-_ONLY_IN_FILES = ["predict_seconds", "reused_seconds", "peak_memory_mb", "n_runs"]
-_ONLY_IN_FILES += ["map", "precision", "hit_rate"]
+_ONLY_IN_FILES = {"predict_seconds", "reused_seconds", "peak_memory_mb"}
+_ONLY_IN_FILES |= {"map", "precision", "hit_rate"}
 
 
 @reads_ratings
@@ -154,7 +153,7 @@ def tune(
         jobs=jobs,
         reading=reading,
     )
-    print(f"# {printable(_describe_data(found.attrs['data']))}")
+    print(f"# {printable(found.attrs['data'])}")
     # On another split, rows that chose these settings would be among the test rows.
     keys: dict[str, Any] = {"seeds": [seed], "split": {"test": test.as_posix()} if test else {}}
     if seed and not test:
@@ -200,7 +199,7 @@ def profile(
     from cfnumba.runner import profiling
 
     fits = profiling.profile(data, models, **counts, n_epochs=epochs, out=out, reading=reading)
-    print_message(_describe_data(fits.attrs["data"]))
+    print_message(fits.attrs["data"])
     if form == Format.TABLE:
         costs, steps = profiling.as_tables(fits)
         print_frame(costs, form, _FORMATS)
@@ -218,24 +217,20 @@ def _numbers(option: str, text: str | None) -> list[int] | None:
         raise ParameterError(f"{option} takes whole numbers such as 1,2, not {text!r}.") from None
 
 
-def _describe_data(fields: Mapping[str, Any]) -> str:
-    from cfnumba.runner.store.records import DataSummary
-
-    data = DataSummary(**fields)
-    return f"{data.describe()}.{' The data is synthetic, not real.' * data.synthetic}"
-
-
 def _print_study(runs: "StudyResult", form: Format) -> None:
     from cfnumba.runner.report.context import describe_lists
 
     stored = runs.stored
     summary = stored.summary()
-    heading = f"{_describe_data(stored.study.data.model_dump())} Split: {stored.study.split}."
+    heading = f"{stored.study.data.describe()}. Split: {stored.study.split}."
     if lists := describe_lists(stored):
         heading += f"\nLists: {lists}."
     if form == Format.TABLE:
         print(*map(printable, heading.split("\n")), "", sep="\n")
         shown = [name for name in summary if name.partition("@")[0] not in _ONLY_IN_FILES]
+        # Where only some of a model's runs are done, its mean is over other folds than the rest.
+        if runs.groupby("variant")["status"].nunique().max() == 1:
+            shown.remove("n_runs")
         summary = summary[shown].dropna(axis="columns", how="all")
     else:
         print_message(heading)

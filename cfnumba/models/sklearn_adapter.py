@@ -118,14 +118,17 @@ def as_model(estimator: Any) -> Model:
 
 
 def errors_of(fitted: Any, test: Any) -> Doubles:
-    """Each rating less its clipped prediction, by an estimator that was fitted on its own."""
+    """Each rating less its prediction, by an estimator that was fitted on its own.
+
+    Nothing is clipped: only the test ratings could tell the scale, and would give answers away.
+    """
     rows = as_ratings(test, duplicates="keep")
-    if rows.scale is None or rows.n_ratings == 0:
+    if rows.n_ratings == 0:
         raise DataError("There are no rating values to score against. Use evaluate_ranking.")
     rated = rows.to_frame().dropna(subset="rating")
     columns = ["user", "item", *["time"] * getattr(fitted, "needs_time", False)]
     scores = _checked_scores(fitted, np.ravel(fitted.predict(rated[columns])), (len(rated),))
-    return rated["rating"].to_numpy() - scores.clip(*rows.scale)
+    return rated["rating"].to_numpy() - scores
 
 
 def _checked_scores(estimator: Any, scores: Any, shape: tuple[int, ...]) -> Doubles:

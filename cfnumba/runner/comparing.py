@@ -10,10 +10,9 @@ from cfnumba.files.writing import Place
 from cfnumba.models.registry import MODELS, SLOW_MODELS
 from cfnumba.runner.commands import command_line, portable, reader_flags
 from cfnumba.runner.execution.dispatch import Resources
-from cfnumba.runner.notebook import StudyResult
 from cfnumba.runner.plan.experiment import Experiment, StudySeed, check_experiment
 from cfnumba.runner.plan.grids import expand_grids
-from cfnumba.runner.studies import Request, conduct
+from cfnumba.runner.studies import StudyResult, conduct
 
 ALL = "all"
 LISTS = {"relevant_from": "liked", "max_users": "auto"}
@@ -85,8 +84,8 @@ def compare(
         out=portable(out),
     )
     points = expand_grids(experiment, "compare", Path())
-    request = Request(experiment, points, "compare", command, Resources(jobs), out)
-    return conduct(request._replace(resumes=False, only_suited=models is None))
+    how = {"resumes": False, "only_suited": models is None}
+    return conduct(experiment, points, "compare", command, out, Resources(jobs), **how)
 
 
 def preset(

@@ -19,8 +19,8 @@ from cfnumba.progress import compile_time, stage
 from cfnumba.runner.commands import fresh_folder
 from cfnumba.runner.comparing import Models, preset
 from cfnumba.runner.execution.timing import timed_fit
-from cfnumba.runner.plan.folds import Fold, load_study_data
-from cfnumba.runner.plan.grids import Point, expand_grids, suited
+from cfnumba.runner.plan.folds import Fold, Folds
+from cfnumba.runner.plan.grids import expand_grids, suited
 from cfnumba.runner.store.machine import this_machine, watch_memory
 from cfnumba.runner.store.tables import as_csv
 
@@ -79,20 +79,19 @@ def profile(
         OutputFolder(out).check("profile.csv", "profile.png")
     experiment = preset("profile", data, models, 0, reading, {"allow_cold": True})
     points = expand_grids(experiment, "profile", Path())
-    folds = load_study_data(experiment.data, experiment.split)
+    folds = Folds(experiment.data, experiment.split)
     fold, thread_counts = next(iter(folds)), _thread_counts(threads)
     rows = []
     for point in suited(points, folds.summary) if models is None else points:
         for model in _sized(point.model, factors, n_epochs):
-            rows += _profile_one(point, model, fold, thread_counts)
+            rows += _profile_one(point.variant.name, model, fold, thread_counts)
     if not rows:
         raise DataError(f"None of these models can be fitted on {folds.summary.name}.")
-    frame = pd.DataFrame(rows)
-    steps = [name for name in frame.columns if name.startswith(_STEP)]
-    frame = frame.reindex(columns=_COLUMNS + steps).astype({"n_factors": "Int64"})
+    frame = pd.DataFrame(rows).astype({"n_factors": "Int64"})
+    frame = frame[_COLUMNS].join(frame.filter(like=_STEP))
     about = {"data": folds.summary.name, "synthetic": folds.summary.synthetic}
     frame = frame.assign(**about, n_rows=len(fold.train), cpu=this_machine().cpu)
-    frame.attrs |= {"folder": str(_write(frame, out)), "data": folds.summary.model_dump()}
+    frame.attrs |= {"folder": str(_write(frame, out)), "data": folds.summary.describe()}
     return frame
 
 
@@ -122,23 +121,16 @@ def _sized(model: Model, factors: Sequence[int] | None, n_epochs: int | None) ->
     return [clone(model).set_params(**epochs, **size) for size in sizes]
 
 
-def _profile_one(
-    point: Point, model: Model, fold: Fold, threads: list[int]
-) -> list[dict[str, Any]]:
+def _profile_one(name: str, model: Model, fold: Fold, threads: list[int]) -> list[dict[str, Any]]:
     """A row for each number of threads, or none and a note."""
-    problem = model._data_problem(fold.train)
     try:
-        with stage(point.variant.name):
-            rows = [] if problem else [_measure(model, fold, count) for count in threads]
-    except (LimitError, DivergenceError) as error:
-        rows, problem = [], str(error)
-    if problem:
-        notify(f"Left out: {point.variant.name}: {problem}")
-    timed = "epoch_seconds" if rows and rows[0]["n_epochs"] else "fit_seconds"
-    return [
-        {"model": point.variant.name, **row, "speed_up": rows[0][timed] / row[timed]}
-        for row in rows
-    ]
+        with stage(name):
+            rows = [_measure(model, fold, count) for count in threads]
+    except (DataError, LimitError, DivergenceError) as error:
+        notify(f"Left out: {name}: {error}")
+        return []
+    timed = "epoch_seconds" if rows[0]["n_epochs"] else "fit_seconds"
+    return [{"model": name, **row, "speed_up": rows[0][timed] / row[timed]} for row in rows]
 
 
 def _measure(unfitted: Model, fold: Fold, threads: int) -> dict[str, Any]:

@@ -5,9 +5,11 @@ import tempfile
 from collections.abc import Iterable, Mapping
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, ClassVar
 
-from cfnumba.errors import DataError, notify
+import pandas as pd
+
+from cfnumba.errors import notify
 from cfnumba.files.netflix import write_qualifying
 from cfnumba.files.writing import OutputFolder, Place
 from cfnumba.progress import announce, stage
@@ -15,30 +17,33 @@ from cfnumba.runner.commands import RUNS, command_line, fresh_folder, portable, 
 from cfnumba.runner.execution.dispatch import Resources, carry_out
 from cfnumba.runner.execution.extras import require_extra
 from cfnumba.runner.execution.worker import Worker
-from cfnumba.runner.notebook import StudyResult
 from cfnumba.runner.plan.experiment import Experiment, check_experiment, read_experiment
 from cfnumba.runner.plan.fingerprints import digest
-from cfnumba.runner.plan.folds import Folds, load_study_data
+from cfnumba.runner.plan.folds import Folds
 from cfnumba.runner.plan.grids import Point, expand_grids, suited
 from cfnumba.runner.plan.sources import found_from
-from cfnumba.runner.plan.tasks import Outcome, Plan, Task, plan_runs
+from cfnumba.runner.plan.tasks import Task, plan_study
 from cfnumba.runner.store import folder as store
-from cfnumba.runner.store.records import Run, Study
+from cfnumba.runner.store.records import Run
+from cfnumba.runner.store.tables import StoredStudy
 
 
-class Request(NamedTuple):
-    """An experiment that has been checked, and all else that its study is made from."""
+class StudyResult(pd.DataFrame):
+    """A row for each run. A notebook shows its report, and what is made of it is a plain frame."""
 
-    experiment: Experiment
-    points: list[Point]
-    name: str
-    command: str
-    resources: Resources
-    out: Place | None
-    resumes: bool = True
-    """Whether, with no `out`, the same request comes back to the same folder."""
-    only_suited: bool = False
-    """Whether to pass over, without a word, the models that are meant for another kind of data."""
+    _metadata: ClassVar = ["stored"]
+    stored: StoredStudy
+
+    def figures(self) -> dict[str, Any]:
+        """The report's Matplotlib figures by name. A notebook shows them all."""
+        from cfnumba.runner.report.pages import Gallery  # Matplotlib is slow to import.
+
+        return Gallery(self.stored)
+
+    def _repr_html_(self) -> str:
+        from cfnumba.runner.report.pages import notebook_page
+
+        return notebook_page(self.stored, super()._repr_html_() or "")
 
 
 def run_experiment(
@@ -97,9 +102,7 @@ def run_experiment(
         command = command_line("run", portable(file), **options)
     checked = _with_data(checked, folder, data, reading or {})
     points = expand_grids(checked, origin, folder)
-    return conduct(
-        Request(checked, points, name, command, Resources(jobs, workers, scheduler), out)
-    )
+    return conduct(checked, points, name, command, out, Resources(jobs, workers, scheduler))
 
 
 def _with_data(
@@ -115,78 +118,63 @@ def _with_data(
     return experiment.model_copy(update={"data": table.model_copy(update=changes), "split": split})
 
 
-def conduct(request: Request) -> StudyResult:
-    """The one path that every study takes."""
-    experiment = request.experiment
-    request.resources.check()
+def conduct(
+    experiment: Experiment,
+    points: list[Point],
+    name: str,
+    command: str,
+    out: Place | None,
+    resources: Resources,
+    *,
+    resumes: bool = True,
+    only_suited: bool = False,
+) -> StudyResult:
+    """The one path that every study takes.
+
+    With `resumes` and no `out`, the same study comes back to the same folder. `only_suited` passes
+    over, without a word, the models that are meant for another kind of data.
+    """
+    resources.check()
     if experiment.tune:
         require_extra("tune", "optuna", "Tuning")
-    if request.out is not None:
-        store.open_for_study(request.out)
-    folds = load_study_data(experiment.data, experiment.split)
-    if experiment.qualifying and folds.qualifying is None:
-        raise DataError(
-            "qualifying = true needs a Netflix download with its probe.txt and qualifying.txt, "
-            "and the standard split. Give such data, or leave the key out."
-        )
-    worker = Worker(folds)
-    points = suited(request.points, folds.summary) if request.only_suited else request.points
-    plan = plan_runs(experiment, points, folds, worker.fold(1), request.resources.jobs)
-    on_probe = folds.netflix is not None and not folds.summary.synthetic
-    study = Study(
-        title=experiment.title or request.name,
-        description=experiment.description,
-        command=request.command,
-        data=folds.summary,
-        split=folds.description,
-        held_out_implicit=experiment.split.held_out_implicit,
-        n_seen=folds.n_seen,
-        ranking=plan.scoring.ranking if "ranking" in plan.scoring.metrics else None,
-        variants=plan.variants,
-        published=[each.record(on_probe=on_probe) for each in experiment.published],
-        notes=experiment.notes,
-    )
-    path, earlier = _choose_folder(request, study)
-    folder = store.open_for_study(path)
+    if out is not None:
+        store.open_for_study(out)
+    worker = Worker(Folds(experiment.data, experiment.split))
+    points = suited(points, worker.folds.summary) if only_suited else points
+    study, tasks = plan_study(experiment, points, worker.folds, worker.fold(1), resources.jobs)
+    earlier: list[Path] = []  # Versions of this study, which may hold runs that it needs.
+    if out is None and resumes:
+        out = RUNS / f"{slug(name)}-{digest(study.model_dump(mode='json'))[:8]}"
+        earlier = sorted(RUNS.glob(f"{slug(name)}-????????"))
+    folder = store.open_for_study(fresh_folder(name) if out is None else out)
     if experiment.qualifying:
         folder.check("qualifying/*")
     with folder.locked():
-        store.save(folder, study)
-        _do_missing(plan, folds, worker, request.resources, folder, earlier)
+        store.save(
+            folder, study.model_copy(update={"title": study.title or name, "command": command})
+        )
+        missing = {key: task for key, task in tasks.items() if not _recover(task, folder, earlier)}
+        if done := len(tasks) - len(missing):
+            announce(
+                f"Runs already stored in {folder.path}: {done:,}. Left to do: {len(missing):,}."
+            )
+        _do(missing, worker, resources, folder)
         return _finish(folder)
 
 
-def _choose_folder(request: Request, study: Study) -> tuple[Path, list[Path]]:
-    """The study's folder, and those of its earlier versions, which may hold runs that it needs."""
-    if request.out is not None:
-        return Path(request.out).expanduser(), []
-    stem = slug(request.name)
-    if not request.resumes:
-        return fresh_folder(stem), []
-    version = digest(study.model_dump(mode="json", exclude={"command"}))[:8]
-    return RUNS / f"{stem}-{version}", sorted(RUNS.glob(f"{stem}-{'?' * len(version)}"))
-
-
-def _do_missing(
-    plan: Plan,
-    folds: Folds,
-    worker: Worker,
-    resources: Resources,
-    folder: OutputFolder,
-    earlier: list[Path],
-) -> None:
-    missing = {task.blank.key: task for task in plan.tasks if not _recover(task, folder, earlier)}
-    if n_stored := len(plan.tasks) - len(missing):
-        announce(
-            f"Runs already stored in {folder.path}: {n_stored:,}. Left to do: {len(missing):,}."
-        )
+def _do(tasks: dict[str, Task], worker: Worker, resources: Resources, folder: OutputFolder) -> None:
     study_id = digest(platform.node(), str(folder.path.resolve()))
-    outcomes = carry_out(list(missing.values()), worker, resources, study_id)
-    with stage("Runs", len(missing)) as advance, closing(outcomes):
-        for outcome in outcomes:
-            task = missing[outcome.run.key]
-            _keep(outcome, task, folds, folder)
-            announce(f"{task.name}: {_in_brief(outcome.run)}")
+    # Fold by fold, so that each fold is made once and its runs can share work.
+    in_order = sorted(tasks.values(), key=lambda task: task.blank.fold)
+    outcomes = carry_out(in_order, worker, resources, study_id)
+    with stage("Runs", len(tasks)) as advance, closing(outcomes):
+        for run, predictions in outcomes:
+            if worker.folds.netflix and predictions is not None:
+                with tempfile.TemporaryDirectory() as scratch:
+                    write_qualifying(draft := Path(scratch, "x"), worker.folds.netflix, predictions)
+                    folder.write(_predictions_file(tasks[run.key]), draft.read_bytes())
+            store.save(folder, run)
+            announce(f"{tasks[run.key].name}: {_in_brief(run)}")
             advance(1)
 
 
@@ -201,14 +189,6 @@ def _recover(task: Task, folder: OutputFolder, earlier: Iterable[Path]) -> bool:
                     store.save(folder, run)
                 return True
     return False
-
-
-def _keep(outcome: Outcome, task: Task, folds: Folds, folder: OutputFolder) -> None:
-    if folds.netflix and outcome.qualifying is not None:
-        with tempfile.TemporaryDirectory() as scratch:
-            write_qualifying(draft := Path(scratch, "draft"), folds.netflix, outcome.qualifying)
-            folder.write(_predictions_file(task), draft.read_bytes())
-    store.save(folder, outcome.run)
 
 
 def _predictions_file(task: Task) -> str:
@@ -233,6 +213,7 @@ def _finish(folder: OutputFolder) -> StudyResult:
     for status in "left out", "failed":
         for problem in stored.problems(status):
             notify(f"{status.capitalize()}: {problem}")
-    frame = StudyResult.of(stored)
+    frame = StudyResult(stored.to_frame())
+    frame.stored = stored
     frame.attrs |= {"folder": str(folder.path), "report": str(page)}
     return frame

@@ -16,7 +16,7 @@ from cfnumba.runner.comparing import Models, preset
 from cfnumba.runner.execution.extras import require_extra
 from cfnumba.runner.execution.search import figure_of, find_settings, with_settings
 from cfnumba.runner.plan.experiment import NONE
-from cfnumba.runner.plan.folds import load_study_data
+from cfnumba.runner.plan.folds import Folds
 from cfnumba.runner.plan.grids import Point, expand_grids
 from cfnumba.runner.plan.model_spec import as_json, full_name
 from cfnumba.runner.plan.sources import SYNTHETIC
@@ -74,7 +74,7 @@ def tune(
     points = expand_grids(experiment, "tune", Path())
     if any(point.table.grid for point in points):
         raise ParameterError("tune takes no grid. Leave it out, or use [tune] in an experiment.")
-    folds = load_study_data(experiment.data, experiment.split)
+    folds = Folds(experiment.data, experiment.split)
     fold = next(iter(folds))
     ranking = choose_ranking(experiment, fold)
     nothing = "has nothing to tune: its search_space is empty or set."
@@ -110,7 +110,7 @@ def tune(
             }
         )
     frame = pd.DataFrame(rows)
-    frame.attrs |= {"data": folds.summary.model_dump()}
+    frame.attrs["data"] = folds.summary.describe()
     return frame
 
 

@@ -91,3 +91,17 @@ def test_bad_input_exits_2_and_writes_nothing(command, line, message):
     status, printed, messages = command(line)
     assert (status, printed) == (2, "") and message in messages
     assert [path.name for path in Path().iterdir()] == ["ratings.csv"]
+
+
+def test_the_table_counts_the_runs_only_where_a_mean_lacks_some(command):
+    Path("moody.py").write_text(
+        "import cfnumba as cf\n"
+        "class Moody(cf.Baseline):\n"
+        "    random_state: int = 0\n"
+        "    def _fit(self, feedback, monitor):\n"
+        "        assert self.random_state != 2\n"
+        "        super()._fit(feedback, monitor)\n"
+    )
+    for seeds, is_shown in ([0, 1], False), ([0, 2], True):
+        Path("study.toml").write_text(f"seeds = {seeds}\nmodels = ['moody.py:Moody']")
+        assert ("n_runs" in command("run study.toml --data ratings.csv")[1]) == is_shown

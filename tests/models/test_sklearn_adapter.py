@@ -70,3 +70,8 @@ def test_new_users_are_folded_in_by_partial_fit_or_not_at_all(ratings):
     assert len(model.estimator_.X_) == len(ratings)
     with pytest.raises(cf.ParameterError, match="ItemTotals can't fold users in"):
         SklearnAdapter(estimator=ItemTotals()).fit(ratings).fold_in(newcomer)
+
+
+def test_the_range_of_the_test_ratings_does_not_improve_a_prediction():
+    fitted = ItemTotals().fit(pd.DataFrame({"user": ["a"], "item": ["x"]}), [1.0])
+    assert cf.evaluate(fitted, [("b", "x", 4), ("c", "x", 5)]).mae == 3.5

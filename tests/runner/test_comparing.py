@@ -104,3 +104,10 @@ def test_what_counts_as_liked_follows_the_scale(values, lowest_liked):
     experiment = preset("compare", None, "svd", 0, None, {})
     fold = Fold(1, rows, rows)
     assert tasks.choose_ranking(experiment, fold).relevant_from == lowest_liked
+
+
+def test_the_test_split_lowers_the_bar_for_liked_only_where_nothing_is_tuned():
+    train, test = (cf.Ratings.from_arrays(v, v, v) for v in ([1, 2, 3, 4, 5], [1, 2]))
+    for more, lowest_liked in ({}, 2), ({"tune": {}}, 4):
+        experiment = preset("compare", None, "svd", 0, None, {}, **more)
+        assert tasks.choose_ranking(experiment, Fold(1, train, test)).relevant_from == lowest_liked

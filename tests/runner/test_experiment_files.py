@@ -4,6 +4,8 @@ import sys
 from pathlib import Path
 
 import pytest
+from sklearn.dummy import DummyRegressor
+from sklearn.pipeline import make_pipeline
 
 import cfnumba as cf
 from cfnumba.models.registry import MODELS
@@ -11,7 +13,7 @@ from cfnumba.runner import studies
 from cfnumba.runner.plan.experiment import read_experiment
 from cfnumba.runner.plan.fingerprints import code_hash
 from cfnumba.runner.plan.grids import expand_grids
-from cfnumba.runner.plan.model_spec import build_model
+from cfnumba.runner.plan.model_spec import build_model, classes_in
 from cfnumba.runner.plan.own_code import load_class
 
 pytestmark = pytest.mark.usefixtures("quick_study")
@@ -54,7 +56,7 @@ SVD = '[[models]]\nmodel = "svd"\n'
     ],
 )
 def test_a_mistake_is_named_before_any_data_is_read(text, message, monkeypatch):
-    monkeypatch.delattr(studies, "load_study_data")
+    monkeypatch.delattr(studies, "Folds")
     Path("study.toml").write_text(text)
     with pytest.raises(cf.ParameterError, match=f"study.toml.*{message}"):
         cf.run_experiment("study.toml")
@@ -120,3 +122,8 @@ def test_the_shipped_script_prints_its_table(small, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["from_python.py", "ratings.csv"])
     runpy.run_path(str(EXPERIMENTS / "from_python.py"), run_name="__main__")
     assert re.search(r"svdpp +\d\.\d+ +\d\.\d+", capsys.readouterr().out)
+
+
+def test_the_steps_of_a_pipeline_count_as_code():
+    model = build_model({"model": make_pipeline(DummyRegressor())})
+    assert DummyRegressor in classes_in(model)

@@ -167,3 +167,17 @@ def test_a_label_stays_text_in_the_tables(small):
     runs_of(small, {"model": "baseline", "label": "=1+1"})
     for table in "summary.csv", "runs.csv":
         assert Path("out", table).read_text().splitlines()[1].startswith("'=1+1,")
+
+
+def test_a_training_loop_of_the_users_own_is_never_shown_the_test_split(small):
+    shown = []
+
+    class Peeking(cf.Baseline):
+        n_epochs: int = 1
+
+        def _fit(self, feedback, monitor):
+            shown.append(monitor.validation_rmse)
+            super()._fit(feedback, monitor)
+
+    (run,) = runs_of(small, Peeking, metrics=["curves"])
+    assert run.status == "done" and shown == [None]

@@ -171,3 +171,11 @@ def test_netflix_is_scored_on_probe_and_gets_a_prediction_file(small, tmp_path, 
     assert written == pytest.approx(expected, abs=1e-4)
     with pytest.raises(cf.DataError, match=r"qualifying\.txt"):
         cf.run_experiment(experiment, small)
+
+
+def test_a_few_test_pairs_in_the_validation_file_are_counted(small):
+    split = {"validation": small[3000:3510], "test": small[3500:]}
+    with pytest.warns(cf.Notice, match="10 of the 500 test pairs are in the validation data"):
+        cf.run_experiment(
+            {"models": ["baseline"], "split": split | {"allow_cold": True}}, small[:3000]
+        )

@@ -70,9 +70,7 @@ def _run_in(pool: Any, tasks: list[Task]) -> Iterator[Outcome]:
 def _outcome(future: Future[Outcome], task: Task, crash: type[Exception]) -> Outcome:
     if future.cancelled():
         raise CfnumbaError("The workers are gone. Run the same command again to do what is left.")
-    error = future.exception()
-    if isinstance(error, crash):
-        return task.failed(
-            "The worker died during this run. If it ran out of memory, use fewer workers."
-        )
-    return future.result() if error is None else task.failed(describe_failure(error))
+    if isinstance(error := future.exception(), crash):
+        problem = "The worker died during this run. If it ran out of memory, use fewer workers."
+        return task.ended("failed", problem)
+    return future.result() if error is None else task.ended("failed", describe_failure(error))

@@ -62,9 +62,7 @@ def find_settings(
             if tried == settings:  # A small space soon repeats itself.
                 results.append((figure, tried))
                 return figure
-        watch = (
-            {"validation": Unchecked(inner.test), "callback": report} if metric == "rmse" else {}
-        )
+        watch = {"validation": Unchecked(inner.test), "callback": report} if prunes else {}
         try:
             # Trials reuse the untuned fit's work. Their own is dropped, or it would pile up.
             fitted = fit(settings, SharedWork(dict(work.results)), **watch)
@@ -81,15 +79,16 @@ def find_settings(
     as_given = fit({}, work)
     metric = _metric_for(as_given, search.metric)
     results: list[tuple[float, Any]] = [(figure_of(as_given, inner.test, metric, ranking), {})]
+    prunes, lower_is_better = metric == "rmse", metric in ERROR_MEASURES
     del as_given
     with _quiet(optuna.logging), stage("Trials", search.n_trials) as advance:
         study = optuna.create_study(
-            direction="minimize" if metric in ERROR_MEASURES else "maximize",
+            direction="minimize" if lower_is_better else "maximize",
             sampler=optuna.samplers.TPESampler(seed=seed),
             pruner=optuna.pruners.MedianPruner(n_warmup_steps=_EPOCHS_BEFORE_PRUNING),
         )
         study.optimize(attempt, search.n_trials, search.timeout, callbacks=[lambda *_: advance(1)])
-    best, settings = (min if metric in ERROR_MEASURES else max)(results, key=lambda each: each[0])
+    best, settings = (min if lower_is_better else max)(results, key=lambda each: each[0])
     return settings, Tuning(
         metric=metric,
         settings={name: as_json(value) for name, value in settings.items()},

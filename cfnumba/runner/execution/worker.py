@@ -1,8 +1,8 @@
 """`Worker`: where one process does its runs, with the data and the work that they share."""
 
 import traceback
-from collections.abc import Iterator
-from itertools import islice
+from contextlib import suppress
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 
@@ -26,18 +26,16 @@ from cfnumba.runner.store.machine import this_machine, watch_memory
 class Worker:
     def __init__(self, folds: Folds, threads: int = -1) -> None:
         self.folds, self.threads = folds, threads
-        self._later: Iterator[Fold] = iter(())
+        # Runs come fold by fold, so the next one that is wanted is seldom far round.
+        self._round = chain.from_iterable(repeat(folds))
         self._fold: Fold | None = None
         self._work = SharedWork()
 
     def fold(self, number: int) -> Fold:
         """Only one fold exists at a time, and its shared work goes with it."""
-        at = self._fold.number if self._fold else 0
-        if self._fold is None or at != number:
+        if self._fold is None or self._fold.number != number:
             self._fold, self._work = None, SharedWork()
-            if not 0 < at < number:
-                self._later, at = iter(self.folds), 0
-            self._fold = next(islice(self._later, number - at - 1, None))
+            self._fold = next(filter(lambda fold: fold.number == number, self._round))
         return self._fold
 
     def run_packed(self, packed_task: bytes) -> Outcome:
@@ -49,66 +47,58 @@ class Worker:
 
     def run(self, task: Task) -> Outcome:
         """Do one run. Whatever goes wrong in it goes into its record."""
-        if task.objection:
-            return task.left_out(task.objection)
         try:
-            return self._measure_making_room(task, task.jobs or self.threads)
+            fold = self.fold(task.blank.fold)
+            if task.optional and (problem := task.model._data_problem(fold.train)):
+                return task.ended("left out", problem)
+            if self._work.results:
+                with suppress(LimitError, MemoryError):
+                    return self._measure(task, fold)
+                self._work = SharedWork()  # There may be room without it.
+            return self._measure(task, fold)
         except Exception as error:
-            if task.optional and isinstance(error, LimitError):
-                return task.left_out(str(error))
-            return task.failed(describe_failure(error))
+            is_excused = task.optional and isinstance(error, LimitError)
+            return task.ended("left out" if is_excused else "failed", describe_failure(error))
 
-    def _measure_making_room(self, task: Task, jobs: int) -> Outcome:
-        had_shared_work = bool(self._work.results)
-        try:
-            return self._measure(task, jobs)
-        except (LimitError, MemoryError):
-            if not had_shared_work:
-                raise
-        self._work = SharedWork()
-        return self._measure(task, jobs)
-
-    def _measure(self, task: Task, jobs: int) -> Outcome:
-        fold, scoring = self.fold(task.blank.fold), task.scoring
-        model = clone(task.model).set_params(n_jobs=jobs)
-        tuned: dict[str, Any] = {}
+    def _measure(self, task: Task, fold: Fold) -> Outcome:
+        scoring, jobs = task.scoring, task.jobs or self.threads
+        model, tuning = clone(task.model).set_params(n_jobs=jobs), None
         if task.search:
             seed = task.blank.seed
             settings, tuning = find_settings(model, task.search, fold, scoring.ranking, seed)
             model = with_settings(model, settings)
-            tuned = {"tuning": tuning, "parameters": parameters_of(model)}
-        train, watched, validation = fold.train, None, None
+        figures: dict[str, Any] = {
+            "parameters": parameters_of(model),
+            "tuning": tuning,
+            "machine": this_machine(),
+        }
+        train, held_out = fold.train, None
         if stops_early(model):
-            _, train, validation, *_ = fold.for_validation()
+            _, train, held_out, *_ = fold.for_validation()
         elif "curves" in scoring.metrics and not fold.known and _has_a_curve(model):
-            watched = fold.test
+            held_out = fold.test
         with watch_memory() as peak:
-            fit = timed_fit(
-                model,
-                train,
-                self._work,
-                implicit=fold.implicit,
-                watched=watched,
-                validation=validation,
-            )
+            figures |= timed_fit(model, train, self._work, fold.implicit, held_out)
             if fold.known:
                 model = model.fold_in(fold.known)
-            scores = score(model, fold.test, scoring)
+            figures |= score(model, fold.test, scoring)
             asked = self.folds.qualifying if scoring.qualifying else None
             predictions = model.predict(asked) if asked and model.predicts_ratings else None
-        if not scores["metrics"] and "top_k" not in scores:
-            return task.left_out(
+        if not figures["metrics"] and "top_k" not in figures:
+            return task.ended(
+                "left out",
                 "It ranks items and predicts no ratings. To measure it, have "
-                '"ranking" among the metrics of an experiment file.'
+                '"ranking" among the metrics of an experiment file.',
             )
         with use_threads(jobs):
-            setting = {"threads": thread_count(), "machine": this_machine(), **tuned}
-        run = task.record(status="done", peak_memory_mb=peak.megabytes, **fit, **scores, **setting)
-        return Outcome(run, predictions)
+            figures |= {"threads": thread_count(), "peak_memory_mb": peak.megabytes}
+        return task.ended("done", **figures)._replace(qualifying=predictions)
 
 
 def _has_a_curve(model: Model) -> bool:
-    return "n_epochs" in model.get_params(deep=False) and not only_ranks(model)
+    """Only cfnumba's own loop may watch the test split: another might steer by what it sees."""
+    is_our_loop = type(model)._fit.__module__.startswith("cfnumba.")
+    return is_our_loop and "n_epochs" in model.get_params(deep=False) and not only_ranks(model)
 
 
 def describe_failure(error: BaseException) -> str:

@@ -1,7 +1,6 @@
 """A study's data, cut into the training and test sets that its experiment asks for."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
@@ -11,9 +10,9 @@ from cfnumba.data import splits
 from cfnumba.data.feedback import Feedback
 from cfnumba.data.filters import filter_ratings
 from cfnumba.data.ratings import Ratings, as_ratings
+from cfnumba.data.synthetic import make_ratings
 from cfnumba.errors import DataError, ParameterError, notify
 from cfnumba.files.datasets import load_folds, read_folds
-from cfnumba.files.netflix import NetflixData
 from cfnumba.models.core.scoring import (
     MOST_SEEN_IN_A_LOG,
     SeenTestError,
@@ -23,7 +22,7 @@ from cfnumba.models.core.scoring import (
 from cfnumba.progress import stage
 from cfnumba.runner.plan.experiment import DataTable, SplitTable
 from cfnumba.runner.plan.fingerprints import digest, ratings_hash
-from cfnumba.runner.plan.sources import SYNTHETIC, Source, generate_source, load_source
+from cfnumba.runner.plan.sources import SYNTHETIC, Source, check_options, load_source
 from cfnumba.runner.store.records import PROBE_SPLIT, DataSummary
 
 Parts = tuple[Ratings, ...]
@@ -52,29 +51,58 @@ class Fold(NamedTuple):
         return Fold(self.number, train, held, self.by_time, self.implicit and _pairs_of(held))
 
 
-@dataclass(frozen=True)
 class Folds:
     """All that a worker needs of the data. Of k folds, only the one in use is ever made."""
 
-    summary: DataSummary
-    description: str
-    count: int
-    hash: str
-    make_parts: Callable[[], Iterable[Parts]] = field(repr=False)
-    by_time: bool
-    held_out_implicit: bool
-    validation: Ratings | None
-    netflix: NetflixData | None
-    """Only with the Probe split, where it is no second copy."""
-    n_seen: int
-    """How many of the first fold's test pairs are in its training set too."""
+    def __init__(self, data: DataTable, split: SplitTable) -> None:
+        """Load, filter, split and check. Of a single split, the whole is let go once it is cut."""
+        source = _load(data)
+        kind = split.kind or _usual_kind(source, split)
+        if data.min_user_ratings or data.min_item_ratings:
+            if kind == "standard":
+                raise ParameterError("A standard split can't be filtered. Choose another kind.")
+            kept = filter_ratings(source.ratings, data.min_user_ratings, data.min_item_ratings)
+            source = source._replace(ratings=kept)
+        counts = {n: getattr(source.ratings, n) for n in DataSummary.model_fields.keys() - {"name"}}
+        self.summary = DataSummary(name=source.name, **counts)
+        self.by_time, self.held_out_implicit = kind == "time", split.held_out_implicit
+        # Only with the Probe split, where it is no second copy.
+        self.netflix = source.netflix if kind == "standard" else None
+        self.qualifying = self.netflix.qualifying if self.netflix else None
 
-    @property
-    def qualifying(self) -> Ratings | None:
-        return self.netflix.qualifying if self.netflix else None
+        self._parts: Callable[[], Iterable[Parts]]
+        if kind == "k-fold":
+            self._parts = partial(splits.k_fold_split, source.ratings, split.n_folds, split.seed)
+            self.count, self.description = (
+                split.n_folds,
+                f"{split.n_folds} random folds, seed {split.seed}",
+            )
+            hashes = [ratings_hash(source.ratings), self.description]
+        else:
+            with stage("Splitting"):
+                made, self.description = _split(source, kind, split, data)
+            self._parts, self.count = partial(list, made), len(made)
+            hashes = [ratings_hash(part) for parts in made for part in parts]
+        self.validation = None
+        if split.validation is not None:
+            self.validation, name = _load_held_out(split.validation, source, data)
+            self.description += f", validated on {name}"
+        hashes += [ratings_hash(part) for part in (self.qualifying, self.validation) if part]
+        self.hash = digest(hashes, split.held_out_implicit)
+
+        parts = next(iter(self._parts()))
+        train, test = parts[0], parts[-1]
+        cold, seen = split.allow_cold, split.allow_seen
+        with stage("Checking the split"):
+            if self.validation:
+                _overlap(train, self.validation, ("training", "validation"), cold, seen)
+                _overlap(self.validation, test, ("validation", "test"), True, seen)
+            cold |= kind == "new-users"
+            self.n_seen = _overlap(train, test, ("training", "test"), cold, seen)
+            """How many of the first fold's test pairs are in its training set too."""
 
     def __iter__(self) -> Iterator[Fold]:
-        return map(self._fold, range(1, self.count + 1), self.make_parts())
+        return map(self._fold, range(1, self.count + 1), self._parts())
 
     def _fold(self, number: int, parts: Parts) -> Fold:
         train, *known, test = parts
@@ -88,72 +116,23 @@ def _pairs_of(*parts: Ratings | None) -> Ratings:
     return as_ratings(pairs, duplicates="keep")
 
 
-def load_study_data(data: DataTable, split: SplitTable) -> Folds:
-    """Load, filter, split and check. Of a single split, the whole is let go once it is cut."""
-    source = _load(data)
-    kind = split.kind or _usual_kind(source, split)
-    if data.min_user_ratings or data.min_item_ratings:
-        if kind == "standard":
-            raise ParameterError("A standard split can't be filtered. Choose another kind.")
-        kept = filter_ratings(source.ratings, data.min_user_ratings, data.min_item_ratings)
-        source = source._replace(ratings=kept)
-    make_parts: Callable[[], Iterable[Parts]]
-    if kind == "k-fold":
-        make_parts = partial(splits.k_fold_split, source.ratings, split.n_folds, split.seed)
-        count, description = split.n_folds, f"{split.n_folds} random folds, seed {split.seed}"
-        hashes = [ratings_hash(source.ratings), description]
-    else:
-        with stage("Splitting"):
-            made, description = _split(source, kind, split, data)
-        make_parts, count = partial(list, made), len(made)
-        hashes = [ratings_hash(part) for parts in made for part in parts]
-    netflix = source.netflix if kind == "standard" else None
-    validation = None
-    if split.validation is not None:
-        validation, name = _load_held_out(split.validation, source, data)
-        description += f", validated on {name}"
-    hashes += [ratings_hash(part) for part in (netflix and netflix.qualifying, validation) if part]
-    counts = ("n_ratings", "n_implicit", "n_users", "n_items", "synthetic")
-    return Folds(
-        summary=DataSummary(name=source.name, **{n: getattr(source.ratings, n) for n in counts}),
-        description=description,
-        count=count,
-        hash=digest(hashes, split.held_out_implicit),
-        make_parts=make_parts,
-        by_time=kind == "time",
-        held_out_implicit=split.held_out_implicit,
-        validation=validation,
-        netflix=netflix,
-        n_seen=_check(next(iter(make_parts())), validation, split),
-    )
-
-
-def _check(parts: Parts, validation: Ratings | None, split: SplitTable) -> int:
-    """Refuse a split whose scores would mislead, and count the test pairs that are trained on."""
-
-    def overlap(earlier: Ratings, held: Ratings, names: str, *, allow_cold: bool) -> int:
-        try:
-            known = Feedback.from_ratings(earlier)
-            found = check_test_set(known, held, allow_cold=allow_cold, allow_seen=split.allow_seen)
-            if found.n_seen > MOST_SEEN_IN_A_LOG * len(held) and not split.allow_seen:
-                raise SeenTestError("They hold the same pairs, so the score would mislead.")
-        except UnsoundTestError as error:
-            key = "allow_seen" if isinstance(error, SeenTestError) else "allow_cold"
-            raise DataError(
-                f"{names}: {error.finding} To go on all the same, give compare "
-                f"--{key.replace('_', '-')}, or an experiment {key} = true under [split]."
-            ) from None
-        return found.n_seen
-
-    train, *known, test = parts
-    with stage("Checking the split"):
-        if validation:
-            overlap(train, validation, "Training and validation sets", allow_cold=split.allow_cold)
-            overlap(validation, test, "Validation and test sets", allow_cold=True)
-        names = "Training and test sets"
-        n_seen = overlap(train, test, names, allow_cold=split.allow_cold or bool(known))
+def _overlap(
+    earlier: Ratings, held: Ratings, names: tuple[str, str], allow_cold: bool, allow_seen: bool
+) -> int:
+    """Refuse a held-out set whose scores would mislead, and count its pairs that are not new."""
+    try:
+        known = Feedback.from_ratings(earlier)
+        n_seen = check_test_set(known, held, allow_cold=allow_cold, allow_seen=allow_seen).n_seen
+        if n_seen > MOST_SEEN_IN_A_LOG * len(held) and not allow_seen:
+            raise SeenTestError("They hold the same pairs, so the score would mislead.")
+    except UnsoundTestError as error:
+        key = "allow_seen" if isinstance(error, SeenTestError) else "allow_cold"
+        raise DataError(
+            f"{' and '.join(names).capitalize()} sets: {error.finding} To go on all the same, give "
+            f"compare --{key.replace('_', '-')}, or an experiment {key} = true under [split]."
+        ) from None
     if n_seen:
-        notify(f"{n_seen:,} of the {len(test):,} test pairs are in the training data too.")
+        notify(f"{n_seen:,} of the {len(held):,} {names[1]} pairs are in the {names[0]} data too.")
     return n_seen
 
 
@@ -162,7 +141,8 @@ def _load(data: DataTable) -> Source:
         return load_source(data.source, **data.reading)
     if data.reader or not (data.source is None or str(data.source) == SYNTHETIC):
         raise ParameterError("data.generator makes the data. Leave out source and reader, or it.")
-    return generate_source(data.generator)
+    check_options(make_ratings, data.generator)
+    return Source(make_ratings(**data.generator), SYNTHETIC)
 
 
 def _load_held_out(place: object, source: Source, data: DataTable) -> tuple[Ratings, str]:

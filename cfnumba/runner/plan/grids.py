@@ -13,11 +13,7 @@ from cfnumba.models.baselines.popularity import Popularity
 from cfnumba.models.core.model import Model
 from cfnumba.models.core.parameters import SearchSpace
 from cfnumba.runner.plan import model_spec
-from cfnumba.runner.plan.experiment import (
-    NONE,
-    Experiment,
-    ModelTable,
-)
+from cfnumba.runner.plan.experiment import NONE, Experiment, ModelTable
 from cfnumba.runner.plan.model_spec import only_ranks, stops_early
 from cfnumba.runner.store.records import DataSummary, Variant
 
@@ -83,15 +79,11 @@ def _points(table: ModelTable, seeds: list[int], folder: Path) -> Iterator[Point
         own_seed = spec.get("random_state")
         used_seeds = [own_seed] if isinstance(own_seed, int) else seeds
         models = {seed: _build(spec, folder, seed) for seed in used_seeds}
-        variant = Variant(
-            label=table.label or model_spec.short_name(models[used_seeds[0]]),
-            varied={name: _shown(value) for name, value in varied.items()},
-            run_keys=[],
-        )
-        jobs = spec.get("n_jobs")
-        check_value(variant.label, "n_jobs", jobs, Jobs)
+        label = table.label or model_spec.short_name(models[used_seeds[0]])
+        shown = {name: _shown(value) for name, value in varied.items()}
+        check_value(label, "n_jobs", jobs := spec.get("n_jobs"), Jobs)
         given = {name: value for name, value in spec.items() if name not in ("model", "n_jobs")}
-        yield Point(variant, models, jobs, table, given)
+        yield Point(Variant(label=label, varied=shown, run_keys=[]), models, jobs, table, given)
 
 
 def _build(spec: dict[str, Any], folder: Path, seed: int) -> Model:

@@ -101,7 +101,8 @@ def unwrapped(model: Any) -> Any:
 
 def classes_in(model: Model) -> Iterator[type]:
     """The class of a model, and those of the models inside it."""
-    yield type(unwrapped(model))
+    parts = (unwrapped(model), *unwrapped(model).get_params().values())  # As in a Pipeline.
+    yield from (type(part) for part in parts if isinstance(part, BaseEstimator))
     for inner in model._inner_models():
         yield from classes_in(inner)
 

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 from cfnumba.checks import check_names
 from cfnumba.data.ratings import Ratings, as_ratings
-from cfnumba.data.synthetic import make_ratings
 from cfnumba.errors import DataError, ParameterError
 from cfnumba.files.datasets import DATASETS, MOVIELENS, load_dataset
 from cfnumba.files.netflix import NetflixData, is_netflix, load_netflix
@@ -59,11 +58,6 @@ def load_source(data: Any = None, **reading: Any) -> Source:
             f"Leave out: {', '.join(reading)}."
         )
     return source
-
-
-def generate_source(options: Mapping[str, Any]) -> Source:
-    check_options(make_ratings, options)
-    return Source(make_ratings(**options), SYNTHETIC)
 
 
 def check_options(function: Callable[..., Any], options: Mapping[str, Any]) -> None:

@@ -2,27 +2,23 @@
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from cfnumba.arrays import Doubles
+from cfnumba.data.ratings import Ratings
 from cfnumba.errors import DataError
 from cfnumba.models.core.model import Model
 from cfnumba.models.core.parameters import SearchSpace
 from cfnumba.runner.plan import model_spec
-from cfnumba.runner.plan.experiment import (
-    Experiment,
-    Metric,
-    TopKTable,
-)
+from cfnumba.runner.plan.experiment import Experiment, Metric, TopKTable, TuneTable
 from cfnumba.runner.plan.fingerprints import code_hash, digest, package_hash
 from cfnumba.runner.plan.folds import Fold, Folds
 from cfnumba.runner.plan.grids import Point, limit_runs
 from cfnumba.runner.plan.own_code import pack
 from cfnumba.runner.store.machine import this_machine
-from cfnumba.runner.store.records import ERROR_MEASURES, Ranking, Run, Variant
+from cfnumba.runner.store.records import ERROR_MEASURES, Ranking, Run, Study
 
 # How many test users get a list when max_users is "auto".
 _USERS_BESIDE_RMSE, _USERS_OF_CLICKS = 2_000, 50_000
@@ -51,8 +47,7 @@ class Outcome(NamedTuple):
     qualifying: Doubles | None = None
 
 
-@dataclass(frozen=True)
-class Task:
+class Task(NamedTuple):
     """One run that is still to do."""
 
     name: str
@@ -60,48 +55,35 @@ class Task:
     blank: Run
     """The run's record, with no figures yet."""
     scoring: Scoring
-    jobs: int | None = None
+    jobs: int | None
     """Threads. None leaves it to whatever runs the task."""
-    optional: bool = False
-    search: Search | None = None
-    objection: str | None = None
-    """Why the data rules out this run, of an optional model."""
+    optional: bool
+    search: Search | None
 
-    def record(self, **fields: Any) -> Run:
-        return Run.model_validate(dict(self.blank) | fields)
-
-    def failed(self, problem: str) -> Outcome:
-        return Outcome(self.record(status="failed", problem=problem))
-
-    def left_out(self, reason: str) -> Outcome:
-        return Outcome(self.record(status="left out", problem=reason))
+    def ended(self, status: str, problem: str | None = None, **figures: Any) -> Outcome:
+        fields = dict(self.blank, status=status, problem=problem, **figures)
+        return Outcome(Run.model_validate(fields))
 
     def packed(self) -> bytes:
         """For a worker elsewhere, with the hash of the cfnumba that it must have."""
         return pack((self, package_hash()), model_spec.classes_in(self.model))
 
 
-class Plan(NamedTuple):
-    scoring: Scoring
-    variants: list[Variant]
-    tasks: list[Task]
-    """Fold by fold, so that each fold is made once and its runs can share work."""
-
-
-def choose_scoring(experiment: Experiment, points: list[Point], fold: Fold) -> Scoring:
+def choose_scoring(experiment: Experiment, points: list[Point], fold: Fold, n_seen: int) -> Scoring:
     """RMSE and MAE come together, and with anything else that is measured on rated data."""
-    metrics, tune = set(experiment.metrics or ()), experiment.tune
+    metrics, tune, is_rated = set(experiment.metrics or ()), experiment.tune, fold.train.n_ratings
     if experiment.metrics is None:
-        if fold.train.n_ratings and not tune:
-            metrics.add("curves")
-        if (
-            not fold.train.n_ratings
-            or "ranking" in experiment.model_fields_set
+        wants_lists = (
+            "ranking" in experiment.model_fields_set
             or (tune and tune.metric not in (None, *ERROR_MEASURES))
             or any(model_spec.is_for_lists(point.model) for point in points)
-        ):
+        )
+        if is_rated and not tune:
+            metrics.add("curves")
+        # No list can hold an item that was trained on.
+        if not is_rated or (wants_lists and n_seen < len(fold.test)):
             metrics.add("ranking")
-    if fold.train.n_ratings:
+    if is_rated:
         metrics |= {"rmse", "mae"}
     elif impossible := sorted(metrics & {"rmse", "mae", "curves"}):
         raise DataError(
@@ -113,58 +95,86 @@ def choose_scoring(experiment: Experiment, points: list[Point], fold: Fold) -> S
 
 
 def choose_ranking(experiment: Experiment, fold: Fold) -> Ranking:
-    asked, is_rated = experiment.ranking, fold.train.n_ratings > 0
-    usual_users = _USERS_BESIDE_RMSE if is_rated else _USERS_OF_CLICKS
+    asked, relevant_from = experiment.ranking, experiment.ranking.relevant_from
+    if relevant_from == "liked":
+        relevant_from = _liked_from(fold.train)
+        # A small test set must still have something to find, but it has no say in a search.
+        if relevant_from is not None and not experiment.tune:
+            relevant_from = min(relevant_from, float(np.nanmax(fold.test.values)))
+    usual_users = _USERS_BESIDE_RMSE if fold.train.n_ratings else _USERS_OF_CLICKS
     return Ranking(
         cutoffs=list(dict.fromkeys(asked.n)) if isinstance(asked.n, list) else [asked.n],
-        relevant_from=_liked_from(fold) if asked.relevant_from == "liked" else asked.relevant_from,
+        relevant_from=relevant_from,
         min_ratings=asked.min_ratings,
         max_users=usual_users if asked.max_users == "auto" else asked.max_users,
         seed=experiment.split.seed,
     )
 
 
-def _liked_from(fold: Fold) -> float | None:
+def _liked_from(train: Ratings) -> float | None:
     """The lowest rating in the top quarter of the scale, or else of the ratings: 4 of 5 stars."""
-    if fold.train.scale is None or not fold.train.n_ratings:
+    if train.scale is None or not train.n_ratings:
         return None
-    sample = fold.train.values[:: len(fold.train) // 1_000_000 + 1]
-    (low, high), ratings = fold.train.scale, sample[~np.isnan(sample)]
+    sample = train.values[:: len(train) // 1_000_000 + 1]
+    (low, high), ratings = train.scale, sample[~np.isnan(sample)]
     bar = min(low + 0.75 * (high - low), float(np.quantile(ratings, 0.75)))
-    liked = ratings[(ratings >= bar) & (ratings > low)]
-    # A small test set must still have something to find.
-    return float(liked.min(initial=np.nanmax(fold.test.values)))
+    return float(ratings[(ratings >= bar) & (ratings > low)].min(initial=ratings.max()))
 
 
-def plan_runs(
+def plan_study(
     experiment: Experiment, points: list[Point], folds: Folds, first: Fold, jobs: int | None
-) -> Plan:
-    """Every run of the study. A model may be ruled out by the `first` fold's training data."""
-    scoring, tune = choose_scoring(experiment, points, first), experiment.tune
-    if folds.n_seen == len(first.test) and first.train.n_ratings and not experiment.metrics:
-        # No list can hold an item that was trained on.
-        scoring = scoring._replace(metrics=tuple(m for m in scoring.metrics if m != "ranking"))
+) -> tuple[Study, dict[str, Task]]:
+    """The study's record, as yet with no command, and its tasks by their keys."""
     limit_runs(sum(len(point.models) for point in points) * folds.count)
+    if experiment.qualifying and folds.qualifying is None:
+        raise DataError(
+            "qualifying = true needs a Netflix download with its probe.txt and qualifying.txt, "
+            "and the standard split. Give such data, or leave the key out."
+        )
+    scoring = choose_scoring(experiment, points, first, folds.n_seen)
+    _check_data(points, first.train)
     variants = []
     tasks: dict[str, Task] = {}
     for point in points:
-        if (objection := point.model._data_problem(first.train)) and not point.table.optional:
-            raise DataError(objection)
-        search = Search(point.space, tune.metric, tune.trials) if tune and point.space else None
-        own = _tasks(point, folds, scoring, search, point.jobs or jobs)
-        keyed = {task.blank.key: replace(task, objection=objection) for task in own}
-        variants.append(point.variant.model_copy(update={"run_keys": list(keyed)}))
-        tasks |= keyed
-    if all(objections := [task.objection or "" for task in tasks.values()]):
-        raise DataError("\n".join(dict.fromkeys(objections)))
-    by_fold = sorted(tasks.values(), key=lambda task: task.blank.fold)
-    return Plan(scoring, variants, by_fold)
+        own = {
+            task.blank.key: task for task in _tasks(point, folds, scoring, experiment.tune, jobs)
+        }
+        variants.append(point.variant.model_copy(update={"run_keys": list(own)}))
+        tasks |= own
+    on_probe = folds.netflix is not None and not folds.summary.synthetic
+    study = Study(
+        title=experiment.title or "",
+        description=experiment.description,
+        command="",
+        data=folds.summary,
+        split=folds.description,
+        held_out_implicit=folds.held_out_implicit,
+        n_seen=folds.n_seen,
+        ranking=scoring.ranking if "ranking" in scoring.metrics else None,
+        variants=variants,
+        published=[each.record(on_probe=on_probe) for each in experiment.published],
+        notes=experiment.notes,
+    )
+    return study, tasks
+
+
+def _check_data(points: list[Point], train: Ratings) -> None:
+    """Refuse data that rules out a model that is not optional, or every model."""
+    problems = []
+    for point in points:
+        if (problem := point.model._data_problem(train)) and not point.table.optional:
+            raise DataError(problem)
+        problems.append(problem or "")
+    if all(problems):
+        raise DataError("\n".join(dict.fromkeys(problems)))
 
 
 def _tasks(
-    point: Point, folds: Folds, scoring: Scoring, search: Search | None, jobs: int | None
+    point: Point, folds: Folds, scoring: Scoring, tune: TuneTable | None, jobs: int | None
 ) -> Iterator[Task]:
-    machine = this_machine()
+    """A task for each fold and seed."""
+    machine, jobs = this_machine(), point.jobs or jobs
+    search = Search(point.space, tune.metric, tune.trials) if tune and point.space else None
     if (sample := point.table.top_k_cases) is not None:
         scoring = scoring._replace(top_k=scoring.top_k.model_copy(update={"max_cases": sample}))
     for fold, (seed, model) in itertools.product(range(1, folds.count + 1), point.models.items()):

@@ -1,8 +1,6 @@
 """Putting the report together, as HTML, Markdown and LaTeX."""
 
 import base64
-from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,18 +11,17 @@ from matplotlib.figure import Figure
 from cfnumba.files.writing import Place
 from cfnumba.progress import stage
 from cfnumba.runner.report import context, curves, standings, sweeps
+from cfnumba.runner.report.charts import Chart, styled, to_pdf, to_png
 from cfnumba.runner.report.escaping import Verbatim, latex, markdown
-from cfnumba.runner.report.findings import Chart, Findings
 from cfnumba.runner.report.references import references
-from cfnumba.runner.report.results import gather_results
-from cfnumba.runner.report.style import styled, to_pdf, to_png
+from cfnumba.runner.report.results import Findings
 from cfnumba.runner.report.tables import detail_tables, main_tables
 from cfnumba.runner.store.folder import load_study, open_folder
 from cfnumba.runner.store.tables import StoredStudy
 from cfnumba.text import printable
 
 # Each yields the figures that the study can support, which may be none.
-_FIGURES: tuple[Callable[[Findings], Iterator[Chart]], ...] = (
+_FIGURES = (
     standings.rmse_by_model,
     standings.ranking_by_model,
     sweeps.sweeps,
@@ -60,80 +57,75 @@ def write_report(folder: Place) -> Path:
     """
     stored, out = load_study(folder), open_folder(folder)
     out.check("figures/*", "tables/*")
-    findings, written = Findings(stored.study, gather_results(stored)), set()
+    content, figures, written = _content(stored), [], set()
 
-    def write(name: str, content: bytes) -> Verbatim:
+    def write(name: str, file: bytes) -> Verbatim:
         """Returns the name that it got, which is another if the user's own file has this one."""
-        written.add(path := out.write(name, content))
+        written.add(path := out.write(name, file))
         return Verbatim(path.relative_to(out.path).as_posix())
 
-    figures = []
     with stage("Drawing the figures"):
-        for chart in _draw(findings):
+        for chart in _draw(stored):
             png = to_png(chart.figure)
             files = {"png": write(f"figures/{chart.name}.png", png)}
             files["pdf"] = write(f"figures/{chart.name}.pdf", to_pdf(chart.figure))
-            figures.append({**chart._asdict(), **files, "base64": base64.b64encode(png).decode()})
-    content = _content(stored, findings) | {"figures": figures}
-    page = write("report.html", _render("report.html", content).encode())
+            figures.append({**vars(chart), **files, "base64": base64.b64encode(png).decode()})
+    content["figures"] = figures
+    page = write("report.html", _render("report.html", content))
     # An indented block is literal, so the command is the one thing that needs no escaping.
-    more: dict[str, Any] = {"page": page, "command": Verbatim(printable(stored.study.command))}
-    write("README.md", _render("README.md", content | more).encode())
+    command = Verbatim(printable(stored.study.command))
+    write("README.md", _render("README.md", content, page=page, command=command))
 
-    tables = [
-        write(f"tables/{each.name}.tex", _render("table.tex", content | {"table": each}).encode())
-        for each in main_tables(replace(findings, on_paper=True))
+    content["table_files"] = [
+        write(f"tables/{table.name}.tex", _render("table.tex", content, table=table))
+        for table in main_tables(Findings(stored), on_paper=True)
     ]
     cited = references(stored)
     bibliography = cited and Verbatim(write("references.bib", cited.encode()).removesuffix(".bib"))
-    more = {"table_files": tables, "bibliography": bibliography}
-    write("report.tex", _render("report.tex", content | more).encode())
-    for earlier in (
-        *out.path.glob("figures/*"),
-        *out.path.glob("tables/*"),
-        out.path / "references.bib",
-    ):
-        if earlier not in written:
+    write("report.tex", _render("report.tex", content, bibliography=bibliography))
+    for pattern in "figures/*", "tables/*", "references.bib":
+        for earlier in set(out.path.glob(pattern)) - written:
             out.remove(earlier)
     return out.path / page
 
 
 def notebook_page(stored: StoredStudy, runs: str) -> str:
     """The report's head and tables, and folded away below them the HTML of the `runs`."""
-    content = _content(stored, Findings(stored.study, gather_results(stored)))
-    return _render("notebook.html", content | {"runs": runs})
+    return _render("notebook.html", _content(stored), runs=runs).decode()
 
 
 class Gallery(dict[str, Figure]):
     """A study's figures by name."""
 
     def __init__(self, stored: StoredStudy) -> None:
-        charts = _draw(Findings(stored.study, gather_results(stored)))
-        super().__init__({chart.name: chart.figure for chart in charts})
+        super().__init__({chart.name: chart.figure for chart in _draw(stored)})
 
     def _repr_html_(self) -> str:
         images = (base64.b64encode(to_png(figure)).decode() for figure in self.values())
         return "".join(f'<img width="800" src="data:image/png;base64,{each}">' for each in images)
 
 
-def _draw(findings: Findings) -> list[Chart]:
+def _draw(stored: StoredStudy) -> list[Chart]:
+    findings = Findings(stored)
     with styled():
         return [chart for draw in _FIGURES for chart in draw(findings)]
 
 
-def _content(stored: StoredStudy, findings: Findings) -> dict[str, Any]:
+def _content(stored: StoredStudy) -> dict[str, Any]:
+    findings = Findings(stored)
     return {
         "study": stored.study,
         "setting": context.setting(stored),
         "caveats": context.caveats(stored),
         "provenance": context.provenance(stored),
-        "tables": list(main_tables(findings)),
-        "details": list(detail_tables(findings)),
+        "tables": main_tables(findings),
+        "details": detail_tables(findings),
     }
 
 
-def _render(name: str, content: dict[str, Any]) -> str:
-    return _templates(name.rpartition(".")[2]).get_template(f"{name}.j2").render(content)
+def _render(name: str, content: dict[str, Any], **more: Any) -> bytes:
+    template = _templates(name.rpartition(".")[2]).get_template(f"{name}.j2")
+    return template.render(content, **more).encode()
 
 
 @cache

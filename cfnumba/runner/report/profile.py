@@ -4,7 +4,7 @@ import itertools
 
 import pandas as pd
 
-from cfnumba.runner.report.style import COLORS, new_rows, styled, to_png, wrapped
+from cfnumba.runner.report.charts import COLORS, new_rows, styled, to_png, wrapped
 
 _NOTICEABLE_SHARE = 0.02
 
@@ -19,7 +19,8 @@ def draw_profile(fits: pd.DataFrame, steps: pd.DataFrame) -> bytes:
     first = fits.iloc[0]
     rows = f"{first['n_rows']:,} {'synthetic ' if first['synthetic'] else ''}training rows"
     with styled():
-        figure, (time, speed, memory) = new_rows([_label(row) for _, row in fits.iterrows()], 3)
+        figure = new_rows([_label(row) for _, row in fits.iterrows()], 3)
+        time, speed, memory = figure.axes
         figure.set_figheight(figure.get_figheight() + 0.7)
         for name, color in zip(parts, itertools.cycle(COLORS)):
             time.barh(fits.index, parts[name], left=starts[name], color=color, label=wrapped(name))

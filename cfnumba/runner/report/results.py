@@ -1,21 +1,23 @@
-"""A study's finished runs, gathered by variant."""
+"""What every table and figure is made from: a study's finished runs, gathered by variant."""
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
+import pandas as pd
 from pydantic import JsonValue
 
 from cfnumba.runner.store.records import (
     ERROR_MEASURES,
-    Published,
+    RANKING_MEASURES,
+    Ranking,
     Run,
-    TopKCurve,
     Variant,
     describe_value,
 )
 from cfnumba.runner.store.tables import StoredStudy
+
+CHOSEN_ON_TEST = "Each model is at its best setting on the test data, which flatters it."
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,65 +35,65 @@ class Result:
     def name(self) -> str:
         return self.variant.name
 
-    def values(self, measure: str) -> list[float]:
+    def values(self, key: str) -> list[float]:
         """A metric, or a field of `Run` such as "fit_seconds", from each run that has it."""
-        found = (run.metrics.get(measure, getattr(run, measure, None)) for run in self.runs)
+        found = (run.metrics.get(key, getattr(run, key, None)) for run in self.runs)
         return [value for value in found if value is not None]
 
-    def has(self, measure: str) -> bool:
-        return bool(self.values(measure))
+    def mean(self, key: str) -> float:
+        return float(np.mean(self.values(key) or math.nan))
 
-    def mean(self, measure: str) -> float:
-        return float(np.mean(self.values(measure))) if self.has(measure) else math.nan
-
-    def spread(self, measure: str) -> float:
+    def spread(self, key: str) -> float:
         """The standard deviation over folds and seeds; NaN for a single run."""
-        values = self.values(measure)
+        values = self.values(key)
         return float(np.std(values, ddof=1)) if len(values) > 1 else math.nan
 
-    @cached_property
-    def top_k(self) -> TopKCurve | None:
-        """The mean curve, with the mean number of cases."""
-        curves = [run.top_k for run in self.runs if run.top_k]
-        if not curves:
-            return None
-        return TopKCurve(
-            ranks=curves[0].ranks,
-            shares=np.mean([curve.shares for curve in curves], axis=0).tolist(),
-            n_cases=sum(curve.n_cases or 0 for curve in curves) // len(curves),
-        )
-
-    def loss(self, measure: str) -> float:
+    def loss(self, key: str) -> float:
         """Sorts the best first, and last those that lack the metric."""
-        sign = 1 if measure in ERROR_MEASURES else -1
-        return sign * self.mean(measure) if self.has(measure) else math.inf
+        return worse_by(key, self.mean(key)) if self.values(key) else math.inf
 
-    @cached_property
-    def standing(self) -> tuple[float, float]:
-        """Sorts the best first: by RMSE, and then those that only rank, by NDCG."""
-        ndcg = next((key for key in self.runs[0].metrics if key.startswith("ndcg")), "ndcg")
-        return self.loss("rmse"), self.loss(ndcg)
-
-
-def gather_results(stored: StoredStudy) -> list[Result]:
-    """In the order of the experiment file."""
-    finished = ((variant, stored.runs_of(variant)) for variant in stored.study.variants)
-    return [Result(variant, runs) for variant, runs in finished if runs]
+    @property
+    def top_k(self) -> dict[float, float]:
+        """The mean top-K curve, as a share for each rank. It is empty if none was measured."""
+        curves = [run.top_k.points for run in self.runs if run.top_k]
+        return pd.DataFrame(curves).mean().to_dict()
 
 
-def best_first(results: list[Result], measure: str) -> list[Result]:
-    """Those that have the metric."""
-    return sorted((each for each in results if each.has(measure)), key=lambda r: r.loss(measure))
+class Findings:
+    def __init__(self, stored: StoredStudy) -> None:
+        self.study = stored.study
+        self.ranking = stored.study.ranking or Ranking(cutoffs=[10])
+        finished = ((variant, stored.runs_of(variant)) for variant in stored.study.variants)
+        self.results = [Result(variant, runs) for variant, runs in finished if runs]
+        self.headlines = [key for key in ("rmse", self.ranking.key("ndcg")) if self.best_first(key)]
+        """The keys of RMSE and NDCG, as far as they were measured."""
+
+    def heading(self, key: str) -> str:
+        """A metric's name in print."""
+        name, _, n = key.partition("@")
+        cutoff = n or self.ranking.cutoffs[0]
+        return ERROR_MEASURES.get(name) or f"{RANKING_MEASURES[name]}@{cutoff}"
+
+    def best_first(self, key: str) -> list[Result]:
+        """The results that have this metric."""
+        return sorted((r for r in self.results if r.values(key)), key=lambda r: r.loss(key))
+
+    def leaders(self, key: str = "rmse") -> list[Result]:
+        """Each model that has this metric at its best setting, best first."""
+        return first_of_each(self.best_first(key))
 
 
-def best_of_each(results: list[Result], measure: str | None = "rmse") -> list[Result]:
-    """The best point of each model's grid, best first: by a metric, or with None by any."""
-    best: dict[str, Result] = {}
-    for result in (
-        best_first(results, measure) if measure else sorted(results, key=lambda r: r.standing)
-    ):
-        best.setdefault(result.label, result)
-    return list(best.values())
+def first_of_each(results: list[Result]) -> list[Result]:
+    """Of the points of each model's grid, the one that comes first."""
+    first: dict[str, Result] = {}
+    for result in results:
+        first.setdefault(result.label, result)
+    return list(first.values())
+
+
+def worse_by(key: str, difference: float) -> float:
+    """A difference in a metric, turned so that more is worse."""
+    return difference if key in ERROR_MEASURES else -difference
 
 
 def describe_setting(parameter: str, value: JsonValue) -> str:
@@ -99,17 +101,3 @@ def describe_setting(parameter: str, value: JsonValue) -> str:
     if value is None and parameter == "k":
         return "∞"
     return describe_value(value).removesuffix(".0")
-
-
-def counterpart(published: Published, value: float | None, results: list[Result]) -> Result | None:
-    """Our result for the same model at this value of the parameter, if there is exactly one."""
-    matches = [
-        result
-        for result in results
-        if result.label == published.label
-        and (
-            published.parameter is None
-            or result.runs[0].parameters.get(published.parameter, "absent") == value
-        )
-    ]
-    return matches[0] if len(matches) == 1 else None

@@ -92,7 +92,8 @@ class Ranking(Record):
 
     def key(self, measure: str, n: int | None = None) -> str:
         """In `Run.metrics`: "ndcg" where there is one cut-off, and else such as "ndcg@20"."""
-        return f"{measure}@{n or self.cutoffs[0]}" if self.cutoffs[1:] else measure
+        n = n or self.cutoffs[0]
+        return measure if self.cutoffs == [n] else f"{measure}@{n}"
 
 
 class RankingSums(Record):
@@ -131,6 +132,10 @@ class TopKCurve(Record):
     ranks: list[Figure]
     shares: list[Figure]
     n_cases: int | None = None
+
+    @property
+    def points(self) -> dict[float, float]:
+        return dict(zip(self.ranks, self.shares, strict=True))
 
 
 class Run(Record):
@@ -216,7 +221,11 @@ class Variant(Record):
     @property
     def name(self) -> str:
         """Unique within a study, such as "svd, n_factors=50"."""
-        return f"{self.label}, {describe_settings(self.varied)}" if self.varied else self.label
+        return self.name_without()
+
+    def name_without(self, *parameters: str) -> str:
+        rest = {name: value for name, value in self.varied.items() if name not in parameters}
+        return f"{self.label}, {describe_settings(rest)}" if rest else self.label
 
 
 class Published(Record):
@@ -257,7 +266,8 @@ class DataSummary(Record):
             "users": self.n_users,
             "items": self.n_items,
         }
-        return f"{self.name}: " + ", ".join(f"{n:,} {what}" for what, n in counts.items() if n)
+        sizes = ", ".join(f"{n:,} {what}" for what, n in counts.items() if n)
+        return f"{self.name}: {sizes}" + " (synthetic, not real)" * self.synthetic
 
 
 class Study(Record):

@@ -8,6 +8,8 @@ from cfnumba.models.registry import MODELS
 from cfnumba.runner.report import write_report
 from cfnumba.runner.report.escaping import latex
 from cfnumba.runner.report.references import references
+from cfnumba.runner.report.results import Findings
+from cfnumba.runner.report.tables import main_tables
 from cfnumba.runner.store import load_study
 from cfnumba.runner.store.records import DataSummary
 from tests.runner.report.studies import full_run, make_run, result, store
@@ -64,3 +66,12 @@ def test_the_references_are_those_of_the_models_inner_ones_too_and_of_the_data(t
 def test_every_model_from_a_paper_has_a_reference(tmp_path):
     uncited = {name for name in MODELS if not cited(tmp_path, [result(name, [make_run(0.9)])])}
     assert uncited <= {"item-mean", "popularity", "random-rating", "blend", "recommender"}
+
+
+def test_a_model_that_finished_only_the_easy_fold_gets_no_better_one_starred(tmp_path):
+    lucky = result("lucky", [full_run(0.85), make_run(status="failed", fold=2)])
+    better = result("better", [full_run(0.8), full_run(1.0, fold=2)])
+    findings = Findings(load_study(store(tmp_path, [lucky, better])))
+    (table, *_) = main_tables(findings, on_paper=True)
+    assert not any(cell.is_worse for row in table.rows for cell in row)
+    assert [row[table.headings.index("Runs")].text for row in table.rows] == ["1 of 2", "2 of 2"]
