@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, overload
+from typing import Any, Literal, overload
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from cfnumba.data.ratings import as_ratings
 from cfnumba.errors import DataError
 from cfnumba.evaluation.relevance import relevant_rows
 from cfnumba.models.core.model import Model
-from cfnumba.models.core.ranking import SCORES_PER_BATCH, MinRatings
+from cfnumba.models.core.ranking import SCORES_PER_BATCH
 from cfnumba.models.core.scoring import check_test_set, count_unknown
 from cfnumba.models.sklearn_adapter import refuse_unadapted
 from cfnumba.progress import batches
@@ -77,7 +77,7 @@ def evaluate_ranking(  # type: ignore[misc]
     n: int | Sequence[int] = 10,
     *,
     relevant_from: float | None = None,
-    min_ratings: MinRatings = 0,
+    min_ratings: int | Literal["auto"] = 0,
     allow_cold: bool = False,
     allow_seen: bool = False,
 ) -> RankingEvaluation | dict[int, RankingEvaluation]:
