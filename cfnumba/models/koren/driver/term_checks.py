@@ -58,7 +58,7 @@ def naming_compile_errors(model: Any) -> Iterator[None]:
         yield
     except NumbaError as error:
         parts = re.findall(r"(?:TypingError|Failed in).*\n *(?!Failed|- Res)(\w.*)", str(error))
-        place = re.search(r'File "(?!.*cfnumba/)(.*)", line (\d+)', str(error))
+        place = re.search(r'File "(?!.*numba/)(.*)", line (\d+)', str(error))
         where = f", at line {place[2]} of {place[1]}" if place else ""
         raise ParameterError(
             f"Numba can't compile the terms or the loss of {type(model).__name__}{where}. "
