@@ -151,6 +151,21 @@ def test_weights_and_ratings_that_are_amounts_grow_slowly():
     assert x_of(cf.Ratings.from_arrays([0] * 32, range(32), amounts)) == expected
 
 
+@every_kind
+def test_ratings_taken_as_amounts_get_one_notice(kind):
+    frame = stars().to_frame()
+    frame.loc[::100, "rating"] = 900
+    with pytest.warns(cf.Notice) as notices:
+        kind().fit(cf.Ratings.from_frame(frame, scale=(1, 900)))
+    assert sum("as amounts" in str(each.message) for each in notices) == 1
+
+
+def test_recommender_shows_the_epochs_of_its_rating_model():
+    model = cf.Recommender().fit(stars()[150:], validation=stars()[:150])
+    rmse = cf.evaluate(model, stars()[:150]).rmse
+    assert model.history_.validation_rmse.min() == pytest.approx(rmse)
+
+
 def test_a_row_halves_with_each_half_life_but_an_absent_user_keeps_a_list():
     days = np.array([9000, 8990, 8980, 10, 0])
     log = cf.Ratings.from_arrays(list("aaabb"), range(5), None, 10**9 + DAY * days)

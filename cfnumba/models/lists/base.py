@@ -9,12 +9,12 @@ from cfnumba.arrays import UNKNOWN, Codes, Floats
 from cfnumba.data.feedback import Feedback, Pairs
 from cfnumba.data.ratings import Ratings
 from cfnumba.jit.sparse import Rows
-from cfnumba.models.core.epochs import Monitor
+from cfnumba.models.core.epochs import UNWATCHED, Monitor
 from cfnumba.models.core.model import Contribution, Model, Side
 from cfnumba.models.core.parameters import Positive
 from cfnumba.models.core.ranking import SCORES_PER_BATCH
 from cfnumba.models.core.state import learned
-from cfnumba.models.lists.likings import Grading, likings
+from cfnumba.models.lists.likings import Grading, likings, notify_if_amounts
 from cfnumba.models.lists.sparse import column_sums, row_cosines
 from cfnumba.progress import batches
 
@@ -68,6 +68,8 @@ class ListModel(Model):
         return super()._data_problem(ratings) or time_problem(self, ratings)
 
     def _fit(self, feedback: Feedback, monitor: Monitor) -> None:
+        if monitor is not UNWATCHED:  # Inside another model, its owner speaks for it.
+            notify_if_amounts(feedback)
         self.grading_ = tuple(Grading.of(feedback, self.half_life))
         X = self._likings()
         self.popularity_ = column_sums(X, feedback.n_items)

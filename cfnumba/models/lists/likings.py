@@ -33,10 +33,6 @@ class Grading(NamedTuple):
         stars = feedback.scale if feedback.n_ratings else None
         usual_amount = usual_weight = 1.0
         if stars is not None and _are_amounts(feedback, stars):
-            notify(
-                f"Nearly all the ratings are near the bottom of {stars[0]:g} to {stars[1]:g}, so "
-                "lists take them as amounts, such as plays, and not as dislikes."
-            )
             stars, usual_amount = None, _median_above_zero(feedback.values)
         elif stars is not None and stars[1] in (5, 10) and stars[0] > stars[1] / 2:
             stars = 1.0, stars[1]  # Only the good ratings were kept: the lowest is no dislike.
@@ -44,6 +40,14 @@ class Grading(NamedTuple):
             usual_weight = _median_above_zero(feedback.weights)
         latest = 0.0 if feedback.times is None else np.nanmax(feedback.times, initial=-1e18)
         return cls(stars, usual_amount, usual_weight, float(latest), half_life)
+
+
+def notify_if_amounts(feedback: Feedback) -> None:
+    if (scale := feedback.scale) is not None and _are_amounts(feedback, scale):
+        notify(
+            f"Nearly all the ratings are near the bottom of {scale[0]:g} to {scale[1]:g}, so lists "
+            "take them as amounts, such as plays, and not as dislikes."
+        )
 
 
 def likings(feedback: Feedback, grading: Grading, users: Codes | None = None) -> Rows:

@@ -18,7 +18,7 @@ from cfnumba.models.koren.svdpp import SVDpp
 from cfnumba.models.lists.base import ListModel, time_problem
 from cfnumba.models.lists.candidates import candidates_for
 from cfnumba.models.lists.choosing import LIST_LENGTH, Cut, tuned, weigh
-from cfnumba.models.lists.likings import Grading
+from cfnumba.models.lists.likings import Grading, notify_if_amounts
 from cfnumba.models.lists.list_blend import ListBlend
 from cfnumba.progress import stage
 
@@ -70,6 +70,7 @@ class Recommender(Model):
         return super()._data_problem(ratings) or time_problem(self, ratings)
 
     def _fit(self, feedback: Feedback, monitor: Monitor) -> None:
+        notify_if_amounts(feedback)
         self.blend_ = blend = ListBlend(half_life=self.half_life)._fitted_on(feedback, -1)
         if feedback.n_ratings:
             kind = Integrated if feedback.n_ratings <= _MOST_RATINGS_FOR_INTEGRATED else SVDpp

@@ -1,11 +1,14 @@
 """`RP3beta`: a random walk of three steps, held back from the best sellers."""
 
-from typing import ClassVar
+from typing import ClassVar, Literal
+
+import numpy as np
 
 from cfnumba.jit.sorting import transposed
 from cfnumba.jit.sparse import Rows
 from cfnumba.models.core.epochs import Monitor
 from cfnumba.models.core.parameters import Count, Range, SearchSpace
+from cfnumba.models.core.state import learned
 from cfnumba.models.lists.base import Exponent
 from cfnumba.models.lists.largest import largest_products
 from cfnumba.models.lists.linear import LinearListModel
@@ -30,8 +33,10 @@ class RP3beta(LinearListModel):
     """How many of the largest weights are kept in each row of W."""
     alpha: Exponent = 0.7
     """α, the power of each step's chance. Lower lets busy users and popular items count more."""
-    beta: Exponent = 0.4
-    """β. Higher holds popular items back more."""
+    beta: Exponent | Literal["auto"] = "auto"
+    """β. Higher holds popular items back more. "auto" is 0.2 for sparse data, and 0.6 for dense."""
+
+    beta_: float = learned()
 
     search_space: ClassVar[SearchSpace] = {
         "k": Range(20, 1000),
@@ -41,7 +46,10 @@ class RP3beta(LinearListModel):
 
     def _fit_likings(self, X: Rows, monitor: Monitor) -> None:
         n, d = self.popularity_, row_sums(X)
+        share_liked = max(len(X.values), 1) / (len(n) * len(d))
+        usual_beta = float(np.clip(0.6 + 0.2 * np.log10(share_liked / 0.03), 0.2, 0.6))
+        self.beta_ = usual_beta if self.beta == "auto" else self.beta
         X = X._replace(values=X.values**self.alpha)
         to_users = scaled(transposed(X, len(n)), rows=power(n, -self.alpha))
-        to_items = scaled(X, rows=power(d, -self.alpha), columns=power(n, -self.beta))
+        to_items = scaled(X, rows=power(d, -self.alpha), columns=power(n, -self.beta_))
         self._store(from_lists(*largest_products(to_users, to_items, self.k)))
