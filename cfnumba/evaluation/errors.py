@@ -25,7 +25,7 @@ class Evaluation:
 
 class PairErrors(NamedTuple):
     errors: Doubles
-    """For each rated row of a test set, in order, its rating less its clipped prediction."""
+    """For each rated row of a test set, in order, its rating less its prediction."""
     n_unknown: int | None = None
     n_seen: int | None = None
 
@@ -53,6 +53,7 @@ def evaluate(
     ----------
     model
         A fitted model that predicts ratings, or a fitted estimator as `SklearnAdapter` describes.
+        The estimator's predictions are not clipped, as its scale is unknown.
     test
         Held-out rows, in any form that `fit` takes, or the whole training set.
     allow_cold
