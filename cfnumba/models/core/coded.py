@@ -17,7 +17,7 @@ from cfnumba.data.feedback import Feedback, Pairs
 from cfnumba.data.ratings import Ratings
 from cfnumba.errors import DataError, DivergenceError, ParameterError
 from cfnumba.jit.threads import use_threads
-from cfnumba.models.core.epochs import Monitor
+from cfnumba.models.core.epochs import UNWATCHED, Monitor
 from cfnumba.models.core.estimator import Estimator
 from cfnumba.models.core.overriding import as_parent, follow_own_score, ready_for_fold_in
 from cfnumba.models.core.parameters import SearchSpace
@@ -188,7 +188,7 @@ class CodedModel(Estimator):
 
     def _fitted_on(self, feedback: Feedback, n_jobs: int | None) -> Self:
         """A fitted clone that shares the codes of `feedback`, for use inside another model."""
-        model = clone(self).set_params(n_jobs=n_jobs)._learn(feedback, Monitor())
+        model = clone(self).set_params(n_jobs=n_jobs)._learn(feedback, UNWATCHED)
         return model.set_params(n_jobs=-1)  # From now on, whatever threads its owner has.
 
     def _learn(self, feedback: Feedback, monitor: Monitor) -> Self:

@@ -20,6 +20,10 @@ class Monitor(NamedTuple):
     callback: Callback | None = None
 
 
+UNWATCHED = Monitor()
+"""What a model inside another is fitted with."""
+
+
 class Trainer(Protocol):
     def run_epoch(self, epoch: int) -> float:
         """Train for one epoch, counted from 1, and return the RMSE on the training ratings."""
