@@ -11,7 +11,7 @@ import numba
 from numba.core import event
 
 from cfnumba.jit.cache import frozen_values, source_digest
-from cfnumba.jit.numba_internals import WITHOUT_REFERENCE_COUNTS, KernelCache
+from cfnumba.jit.numba_internals import SELF_CONTAINED, WITHOUT_REFERENCE_COUNTS, KernelCache
 from cfnumba.jit.threads import launch_guard, threads_work
 from cfnumba.progress import announce, compile_time
 
@@ -19,7 +19,6 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 # These flags vectorise sums but, unlike fastmath=True, leave tests for NaN and infinity alone.
-# With "arcp" too, a kernel loaded from the cache could round differently from a fresh one.
 _OPTIONS = {
     "fastmath": {"reassoc", "contract", "nsz"},
     "error_model": "numpy",
@@ -31,6 +30,7 @@ _ONLY_PRANGE = dict.fromkeys(
     ("comprehension", "reduction", "inplace_binop", "setitem", "numpy", "stencil", "fusion"), False
 )
 
+_KERNEL_OPTIONS = _OPTIONS | SELF_CONTAINED | {"nogil": True}
 _HELPER_OPTIONS = _OPTIONS | WITHOUT_REFERENCE_COUNTS | {"no_cpython_wrapper": True}
 INLINED_OPTIONS = _HELPER_OPTIONS | {"forceinline": True}
 
@@ -71,9 +71,7 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
 
     @functools.cache
     def dispatcher(parallel: bool) -> Any:
-        compiled = numba.njit(
-            function, nogil=True, parallel=parallel and dict(_ONLY_PRANGE), **_OPTIONS
-        )
+        compiled = numba.njit(function, parallel=parallel and dict(_ONLY_PRANGE), **_KERNEL_OPTIONS)
         if digest is not None:
             name = function.__module__, function.__qualname__, function.__code__.co_firstlineno
             KernelCache(repr((name, digest, frozen_values(function), parallel))).attach_to(compiled)

@@ -1,10 +1,12 @@
-"""All our use of Numba's private API. If Numba changes it, that costs time and never a result."""
+"""All our use of Numba's private API. If Numba changes it, that costs the cache and never a fit."""
 
 import hashlib
 import io
 import pickle
 import sys
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,35 @@ WITHOUT_REFERENCE_COUNTS: dict[str, bool] = {}
 with suppress(Exception):
     if hasattr(numba.core.cpu.CPUTargetOptions, "_nrt"):
         WITHOUT_REFERENCE_COUNTS["_nrt"] = False
+
+SELF_CONTAINED: dict[str, Any] = {}
+with suppress(Exception):
+
+    class _SelfContainedCompiler(numba.core.compiler.Compiler):
+        """Makes a kernel call its own copies of its helpers, which are what the cache keeps.
+
+        Numba lets a fresh kernel call the helpers as first compiled. The copies are optimised once
+        more, and so a kernel from the cache could round otherwise than a fresh one.
+        """
+
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            super().__init__(*arguments, **options)
+            with suppress(Exception):
+                library = self.state.targetctx.codegen().create_library("kernel")
+                library.enable_object_caching()
+                library._optimize_final_module = partial(
+                    _keep_helpers_inside, library._final_module, library._optimize_final_module
+                )
+                self.state.library = library
+
+    SELF_CONTAINED["pipeline_class"] = _SelfContainedCompiler
+
+
+def _keep_helpers_inside(module: Any, optimize: Callable[[], None]) -> None:
+    for function in module.functions:
+        if function.linkage.name.endswith("_odr") and not function.name.startswith("NRT_"):
+            function.linkage = "internal"
+    optimize()
 
 
 class KernelCache:

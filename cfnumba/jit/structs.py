@@ -8,6 +8,7 @@ import hashlib
 import inspect
 import itertools
 import operator
+import threading
 from collections import defaultdict, namedtuple
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, fields
@@ -32,6 +33,7 @@ from cfnumba.jit.compiling import INLINED_OPTIONS
 from cfnumba.jit.simd import Lanes, load_wide, store
 
 _OPERATORS = {"__getitem__": operator.getitem, "__setitem__": operator.setitem}
+_REGISTERING = threading.Lock()
 _COUNTERS: dict[str, Iterator[int]] = defaultdict(itertools.count)
 
 
@@ -48,8 +50,9 @@ class Struct:
 
     def compiled(self) -> Any:
         """The form that a kernel takes. It shares its arrays with this one."""
-        values = (self._compiled_field(each.name) for each in fields(self))  # type: ignore[arg-type]
-        return _tuple_class(type(self))(*values)  # type: ignore[arg-type]
+        with _REGISTERING:
+            tuple_class = _tuple_class(type(self))  # type: ignore[arg-type]
+        return tuple_class(*map(self._compiled_field, tuple_class._fields))
 
     def _compiled_field(self, name: str) -> Any:
         value = getattr(self, name)

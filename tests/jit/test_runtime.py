@@ -86,6 +86,15 @@ def test_a_users_kernel_is_cached_until_a_module_that_it_imports_changes(tmp_pat
     assert run() == "22 compiled"
 
 
+def test_a_cached_kernel_gives_the_bits_of_a_fresh_one(tmp_path):
+    script = (
+        "import cfnumba as cf, joblib\n"
+        "print(joblib.hash(cf.SVDpp(n_epochs=5).fit(cf.make_ratings(10_000)).item_factors_))"
+    )
+    fresh, cached = (run_python("-c", script, NUMBA_CACHE_DIR=tmp_path) for _ in range(2))
+    assert fresh == cached
+
+
 def test_with_nowhere_to_write_it_runs_and_leaves_the_install_alone(ask, tmp_path):
     pytest.importorskip("resource")
     before = sorted((tmp_path / "cfnumba").rglob("*"))
