@@ -30,7 +30,18 @@ from numba.extending import (
 from cfnumba.arrays import Floats
 from cfnumba.jit.cache import frozen_values, source_digest
 from cfnumba.jit.compiling import INLINED_OPTIONS
-from cfnumba.jit.simd import Lanes, load_wide, store
+from cfnumba.jit.simd import (
+    LANES,
+    WIDE_LANES,
+    Lanes,
+    load,
+    load_wide,
+    next_column,
+    padded,
+    splat,
+    splat_wide,
+    store,
+)
 
 _OPERATORS = {"__getitem__": operator.getitem, "__setitem__": operator.setitem}
 _REGISTERING = threading.Lock()
@@ -130,11 +141,38 @@ class Vectors(Cursor):
 
     matrix: Floats
 
+    @staticmethod
+    def width_for(n_columns: int) -> int:
+        """What a row is padded to. Wide lanes lose where they would add much to a short one."""
+        narrow, wide = padded(n_columns), padded(n_columns, WIDE_LANES)
+        return wide if wide <= 1.15 * narrow else narrow
+
+    @staticmethod
+    def of(matrix: Floats) -> "Vectors":
+        return (Vectors if matrix.shape[1] % WIDE_LANES else _WideVectors)(0, matrix)
+
     def __getitem__(self, row: int) -> Lanes:
-        return load_wide(self.matrix, row, self.position)
+        return load(self.matrix, row, self.position)
 
     def __setitem__(self, row: int, lanes: Lanes) -> None:
         store(self.matrix, row, self.position, lanes)
+
+    def zero(self) -> Lanes:
+        return splat(0)
+
+    def after(self, column: int) -> int:
+        return next_column(self.matrix, column, LANES)
+
+
+class _WideVectors(Vectors):
+    def __getitem__(self, row: int) -> Lanes:
+        return load_wide(self.matrix, row, self.position)
+
+    def zero(self) -> Lanes:
+        return splat_wide(0)
+
+    def after(self, column: int) -> int:
+        return next_column(self.matrix, column, WIDE_LANES)
 
 
 class Constants(Struct):

@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 
 from cfnumba.arrays import UNKNOWN, Codes, Floats
 from cfnumba.data.feedback import Pairs
-from cfnumba.jit.simd import WIDE_LANES, aligned_zeros, padded
+from cfnumba.jit.simd import aligned_zeros
 from cfnumba.jit.sorting import gather
 from cfnumba.jit.sparse import Indices
+from cfnumba.jit.structs import Vectors
 from cfnumba.jit.threads import thread_count
 from cfnumba.models.koren.driver.matches import Matches, find_matches, store_matches, take_in_hand
 from cfnumba.models.koren.driver.schedule_kernels import Schedule
@@ -54,7 +55,7 @@ class Batch:
         """A copy of some weights, times `factor`, in which an unknown id finds zeros."""
         codes = self._codes_along(axes[0], len(array))
         if axes[-1] == "factors":
-            placed = aligned_zeros(len(codes), padded(array.shape[1], WIDE_LANES))
+            placed = aligned_zeros(len(codes), Vectors.width_for(array.shape[1]))
             placed[:, : array.shape[1]] = array[codes]
         else:
             placed = array[codes]

@@ -15,15 +15,32 @@ from cfnumba.jit.atomics import (
     wait_for,
 )
 from cfnumba.jit.compiling import helper, kernel
-from cfnumba.jit.simd import WIDE_LANES, next_column, prefetch, splat_wide, total
-from cfnumba.jit.sparse import Offsets
+from cfnumba.jit.simd import prefetch, total
+from cfnumba.jit.sparse import Indices, Offsets
 from cfnumba.jit.structs import Struct, moved_to
-from cfnumba.models.koren.driver.formula import Formula
+from cfnumba.models.koren.driver.formula import Formula, Nothing
 from cfnumba.models.koren.driver.interface import Loss
 from cfnumba.models.koren.driver.running_sums import GATHER, OPEN, SCATTER
 from cfnumba.models.koren.driver.schedule_kernels import Schedule, first_slot, rated_rows
 
 _ROWS_AHEAD = 3
+
+
+class RowWeights(Struct):
+    weights: Floats
+
+    def weighted(self, e: float, row: int) -> float:
+        return e * self.weights[row]
+
+
+class FarWeights(Struct):
+    """Matrices by item whose rows leave the cache between two uses, and so are fetched ahead."""
+
+    matrices: tuple[Floats, ...]
+
+    def fetch(self, items: Indices, row: int) -> None:
+        for matrix in self.matrices:
+            prefetch(matrix, items[row])
 
 
 class Epoch(Struct):
@@ -33,12 +50,10 @@ class Epoch(Struct):
     formula: Formula
     loss: Loss
     targets: Floats
-    row_weights: Floats
-    """Empty if every row counts once."""
+    row_weights: RowWeights | Nothing
     sums: Any
     has_sums: bool
-    far_weights: tuple[Floats, ...]
-    """Matrices by item whose rows leave the cache between two uses, and are fetched ahead."""
+    far_weights: FarWeights | Nothing
     squared_errors: Doubles
     """By block, so that their sum does not depend on the threads."""
 
@@ -54,14 +69,11 @@ def _train_cell(shared: Reference, group: int, block: int) -> None:
     u, i = uint32(first + schedule.seats[rows.start]), schedule.items[rows.start]
     product = formula.product(u, i, rows.start)
     for row in rows:
-        for matrix in epoch.far_weights:
-            prefetch(matrix, schedule.items[min(row + uint64(_ROWS_AHEAD), last)])
+        epoch.far_weights.fetch(schedule.items, min(row + uint64(_ROWS_AHEAD), last))
 
         numbers = formula.numbers_for(u, i, row, block)
         r, r_hat = epoch.targets[row], float32(numbers.score(u, i, row)) + product
-        e = float32(epoch.loss.error(r, r_hat))
-        if len(epoch.row_weights):
-            e *= epoch.row_weights[row]
+        e = epoch.row_weights.weighted(float32(epoch.loss.error(r, r_hat)), row)
         squared_error += float32(epoch.loss.residual(r, r_hat)) ** 2
         numbers.update(u, i, row, e)
 
@@ -69,14 +81,14 @@ def _train_cell(shared: Reference, group: int, block: int) -> None:
         # Two sums take turns, so that an addition need not wait for the one before it.
         next_row = min(row + uint64(1), last)
         next_u, next_i = uint32(first + schedule.seats[next_row]), schedule.items[next_row]
-        even, odd, column = splat_wide(0), splat_wide(0), 0
-        while column < formula.width:
+        even, odd, column = formula.lanes.zero(), formula.lanes.zero(), 0
+        while column < formula.lanes.matrix.shape[1]:
             users, items = moved_to(formula.user_side, column), moved_to(formula.item_side, column)
             user_vector, item_vector = users.vector(u, row), items.vector(i, row)
             users.update(u, row, e, item_vector)
             items.update(i, row, e, user_vector)
             even, odd = odd, even + users.vector(next_u, next_row) * items.vector(next_i, next_row)
-            column = next_column(epoch.targets, column, WIDE_LANES)
+            column = formula.lanes.after(column)
         u, i, product = next_u, next_i, total(even + odd)
     epoch.squared_errors[block] += squared_error
 

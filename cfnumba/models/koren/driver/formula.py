@@ -11,8 +11,8 @@ import numpy as np
 from cfnumba.arrays import Floats
 from cfnumba.checks import check_names
 from cfnumba.errors import ParameterError
-from cfnumba.jit.simd import WIDE_LANES, padded, splat_wide, total
-from cfnumba.jit.structs import Struct, moved_to
+from cfnumba.jit.simd import total
+from cfnumba.jit.structs import Struct, Vectors, moved_to
 from cfnumba.models.koren.driver.batch import Batch
 from cfnumba.models.koren.driver.interface import (
     AnyTerm,
@@ -104,13 +104,19 @@ class Nothing(Struct):
         return np.float32(0)  # type: ignore[return-value]
 
     def vector(self, owner: int, row: int) -> Vector:
-        return splat_wide(0)
+        return np.float32(0)
 
     def update(self, first: Any, second: Any, third: Any, fourth: Any) -> None:
         pass
 
     def find(self, u: int, i: int, row: int, worker: int) -> int:
         return 0
+
+    def weighted(self, e: float, row: int) -> float:
+        return e
+
+    def fetch(self, items: Any, row: int) -> None:
+        pass
 
     def run_phase(self, schedule: Any, group: int, block: int, phase: int) -> None:
         pass
@@ -125,8 +131,8 @@ class Formula(Struct):
     user_side: Any
     item_side: Any
     matches: Any
-    width: int
-    """The number of factors, padded to whole lanes."""
+    lanes: Vectors
+    """No rows, and the width of the vectors: it gives the steps of a loop over them."""
 
     @classmethod
     def of(cls, terms: Sequence[Any], batch: Batch) -> "Formula":
@@ -140,7 +146,7 @@ class Formula(Struct):
             joined(_BothVectors, user_side),
             joined(_BothVectors, item_side),
             batch._matches or Nothing(),
-            width=padded(int(n_factors), WIDE_LANES),
+            Vectors.of(np.empty((0, Vectors.width_for(int(n_factors))), dtype=np.float32)),
         )
 
     def numbers_for(self, u: int, i: int, row: int, worker: int) -> Any:
@@ -148,8 +154,9 @@ class Formula(Struct):
         return moved_to(self.numbers, self.matches.find(u, i, row, worker))
 
     def product(self, u: int, i: int, row: int) -> float:
-        products = splat_wide(0)
-        for column in range(0, self.width, WIDE_LANES):
+        products, column = self.lanes.zero(), 0
+        while column < self.lanes.matrix.shape[1]:
             users, items = moved_to(self.user_side, column), moved_to(self.item_side, column)
             products += users.vector(u, row) * items.vector(i, row)
+            column = self.lanes.after(column)
         return total(products)

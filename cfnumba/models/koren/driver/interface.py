@@ -152,7 +152,7 @@ class VectorTerm(AnyTerm):
     def _compiled_field(self, name: str) -> Any:
         declared, value = self.declared_weights().get(name), getattr(self, name)
         if declared is not None and declared.axes[-1] == "factors":
-            return Vectors(0, value).compiled()
+            return Vectors.of(value).compiled()
         return super()._compiled_field(name)
 
 

@@ -17,9 +17,9 @@ from numba import prange, uint32
 
 from cfnumba.arrays import UNKNOWN, Codes, Floats
 from cfnumba.jit.compiling import inlined, kernel
-from cfnumba.jit.simd import WIDE_LANES, aligned_zeros, load_wide, next_column, splat_wide, store
+from cfnumba.jit.simd import aligned_zeros
 from cfnumba.jit.sparse import Indices, Rows
-from cfnumba.jit.structs import Constants, Vectors
+from cfnumba.jit.structs import Constants, Vectors, moved_to
 from cfnumba.models.koren.driver.batch import TrainingBatch
 from cfnumba.models.koren.driver.formula import Both
 from cfnumba.models.koren.driver.interface import ItemSum, UserVector, Vector, prepared
@@ -37,18 +37,20 @@ _NEGLIGIBLE = 1e-20
 
 
 @inlined
-def _mix(keep: float, target: Floats, row: int, weight: float, source: Floats, other: int) -> None:
+def _mix(keep: float, target: Vectors, row: int, weight: float, source: Vectors, j: int) -> None:
     column = 0
-    while column < target.shape[1]:
-        mixed = keep * load_wide(target, row, column) + weight * load_wide(source, other, column)
-        store(target, row, column, mixed)
-        column = next_column(target, column, WIDE_LANES)
+    while column < target.matrix.shape[1]:
+        lanes = moved_to(target, column)
+        lanes[row] = keep * lanes[row] + weight * moved_to(source, column)[j]
+        column = target.after(column)
 
 
 @inlined
-def _clear(matrix: Floats, row: int) -> None:
-    for column in range(0, matrix.shape[1], WIDE_LANES):
-        store(matrix, row, column, splat_wide(0))
+def _clear(target: Vectors, row: int) -> None:
+    column = 0
+    while column < target.matrix.shape[1]:
+        moved_to(target, column)[row] = target.zero()
+        column = target.after(column)
 
 
 class RunningSum(UserVector):
@@ -59,7 +61,7 @@ class RunningSum(UserVector):
     v: Any
     z: Any
     G: Any
-    parts: Floats
+    parts: Vectors
     """Each block's part of z, by block and then seat."""
     norms: Floats
     """|S|^-½, by user."""
@@ -114,16 +116,16 @@ class RunningSum(UserVector):
                 seat, j = schedule.seats[row], schedule.items[row]
                 weight = self._weight(uint32(first + seat), row)
                 if not np.isnan(weight):
-                    _mix(1, self.parts, block * wave_size + seat, weight, self.v.matrix, j)
+                    _mix(1, self.parts, block * wave_size + seat, weight, self.v, j)
 
     def _open(self, schedule: Schedule, group: int) -> None:
         """Add up the parts of z for a group's users, and start their G at zero."""
         first, wave_size = first_slot(schedule, group), schedule.n_blocks * schedule.group_size
         for u in range(group * schedule.group_size, (group + 1) * schedule.group_size):
-            _clear(self.z.matrix, u)
-            _clear(self.G.matrix, u)
-            for part in range(u - first, len(self.parts), wave_size):
-                _mix(1, self.z.matrix, u, 1, self.parts, part)
+            _clear(self.z, u)
+            _clear(self.G, u)
+            for part in range(u - first, len(self.parts.matrix), wave_size):
+                _mix(1, self.z, u, 1, self.parts, part)
 
     def _scatter(self, schedule: Schedule, first_group: int, block: int) -> None:
         """Pass a wave's G on to one block's v."""
@@ -133,7 +135,7 @@ class RunningSum(UserVector):
                 u, j = uint32(first + schedule.seats[row]), schedule.items[row]
                 weight = self._weight(u, row)
                 if not np.isnan(weight):
-                    _mix(self.powers[self.n_ratings[u]], self.v.matrix, j, weight, self.G.matrix, u)
+                    _mix(self.powers[self.n_ratings[u]], self.v, j, weight, self.G, u)
                     self._settle(j, first)
 
     def _weight(self, u: int, row: int) -> float:
@@ -178,8 +180,8 @@ class RunningSumWithoutOwn(RunningSum):
     def _settle(self, j: int, wave: int) -> None:
         if self.settled_in[j] != wave:
             self.settled_in[j] = wave
-            _mix(1, self.v.matrix, j, -1, self.owed.matrix, j)
-            _clear(self.owed.matrix, j)
+            _mix(1, self.v, j, -1, self.owed, j)
+            _clear(self.owed, j)
 
 
 class BothSums(Both):
@@ -201,10 +203,10 @@ def running_sum(term: ItemSum, batch: TrainingBatch) -> RunningSum:
     shared: dict[str, Any] = {
         "γ": term.γ,
         "term": term,
-        "v": Vectors(0, v),
-        "z": Vectors(0, term.z),
-        "G": Vectors(0, aligned_zeros(*term.z.shape)),
-        "parts": aligned_zeros(schedule.n_blocks * schedule.wave_size, v.shape[1]),
+        "v": Vectors.of(v),
+        "z": Vectors.of(term.z),
+        "G": Vectors.of(aligned_zeros(*term.z.shape)),
+        "parts": Vectors.of(aligned_zeros(schedule.n_blocks * schedule.wave_size, v.shape[1])),
         "norms": norms,
         "values": values,
         "gains": Constants((squares / np.maximum(sizes, 1)).astype(np.float32)),
@@ -220,7 +222,7 @@ def running_sum(term: ItemSum, batch: TrainingBatch) -> RunningSum:
         items=Constants(schedule.items),
         turns=Constants(turns),
         own=Constants(np.nan_to_num(own, copy=False)),
-        owed=Vectors(0, aligned_zeros(*v.shape)),
+        owed=Vectors.of(aligned_zeros(*v.shape)),
     )
 
 

@@ -13,9 +13,10 @@ from cfnumba.jit.atomics import new_counters
 from cfnumba.jit.threads import thread_count
 from cfnumba.memory import require_memory
 from cfnumba.models.koren.driver.batch import TrainingBatch
-from cfnumba.models.koren.driver.epoch_kernels import Epoch, train_waves
+from cfnumba.models.koren.driver.epoch_kernels import Epoch, FarWeights, RowWeights, train_waves
 from cfnumba.models.koren.driver.formula import (
     Formula,
+    Nothing,
     bind,
     declared_weights,
     joined,
@@ -41,7 +42,7 @@ _RUNAWAY = 10
 _WORK_PER_CALL = 1 << 28
 _FLOATS_IN_CACHE = 1 << 18
 _WIDEST_FETCH = 1024
-_NOTHING = np.empty((0, 0), dtype=np.float32)
+_NO_ROWS = np.empty((0, 0), dtype=np.float32)
 
 
 def first_weights(
@@ -112,10 +113,10 @@ class Training:
             Formula.of(self.bound, batch),
             with_settings(model.loss(), model),
             targets,
-            _NOTHING.ravel() if weights is None else batch.by_row(weights),
+            Nothing() if weights is None else RowWeights(batch.by_row(weights)),
             joined(BothSums, sums),
             has_sums,
-            far or (_NOTHING,),
+            FarWeights(far) if far else Nothing(),
             squared_errors=np.zeros(schedule.n_blocks),
         )
         self._n_ratings, self._n_epochs = feedback.n_ratings, 0
@@ -136,7 +137,7 @@ class Training:
         in_cells = declared_weights(term for term in self.terms if not isinstance(term, ItemSum))
         matrices = [self.weights[name] for name, each in in_cells.items() if each.owner == "items"]
         return tuple(
-            each if each.size > _FLOATS_IN_CACHE and each.shape[1] <= _WIDEST_FETCH else _NOTHING
+            each if each.size > _FLOATS_IN_CACHE and each.shape[1] <= _WIDEST_FETCH else _NO_ROWS
             for each in matrices
             if each.ndim == 2
         )
