@@ -1,0 +1,203 @@
+"""What `Recommender()` achieves with no arguments.
+
+    python -m experiments.lists              # every part, and then results/lists.md
+    python -m experiments.lists rated scale  # only these parts; the rest keep their last figures
+
+Every set must be in the folder that `CFNUMBA_DATA` names. Figures are kept in build/lists.
+"""
+
+import json
+import os
+import resource
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import pandas as pd
+
+import cfnumba as cf
+from experiments.pages import duration, write_page
+
+KEPT = Path(__file__).parents[1] / "build" / "lists"
+HOME = Path(os.environ.get("CFNUMBA_DATA", ""))
+
+RATED = {
+    "ML-100K": "ml-100k/u.data",
+    "ml-latest-small": "ml-latest-small/ratings.csv",
+    "ML-1M": "ml-1m/ratings.dat",
+}
+PUBLISHED = {
+    "Gowalla": ("gowalla", "LightGCN 0.1830; ChebyCF 0.1941"),
+    "Yelp2018": ("yelp2018", "LightGCN 0.0649; NESCL 0.0743"),
+    "ML-1M as clicks": ("ml-1m-clicks", "UltraGCN 0.2787"),
+}
+OTHERS = {
+    "FilmTrust": "filmtrust/ratings.txt",
+    "MovieTweetings": "movietweetings/ratings.dat",
+    "Epinions": "epinions/ratings.csv.gz",
+}
+# Each newcomer gives five stars to these MovieLens films, and hopes for more of the genre.
+NEWCOMERS = {
+    "Horror": [1258, 1982, 1347, 1997, 1407],
+    "Children": [1, 364, 588, 595, 1022],
+    "Romance": [597, 539, 339, 357, 1088],
+    "Animation": [5618, 3000, 5971],
+    "Western": [1201, 1209, 599, 3681],
+}
+
+Row = dict[str, Any]
+
+
+def chosen(model: cf.Recommender) -> str:
+    used = model.trials_[model.trials_.weight > 0]
+    return ", ".join(f"{row.weight:.0%} {row.model.partition('(')[0]}" for row in used.itertuples())
+
+
+def peak_memory() -> str:
+    unit = 1 if sys.platform == "darwin" else 1024
+    return f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9:.2f} GB"
+
+
+def timed_fit(train: cf.Ratings) -> tuple[cf.Recommender, Row]:
+    started, cpu_started = time.perf_counter(), time.process_time()
+    model = cf.Recommender().fit(train)
+    return model, {
+        "Fit": duration(time.perf_counter() - started),
+        "CPU time": duration(time.process_time() - cpu_started),
+        "Peak memory": peak_memory(),
+    }
+
+
+def newcomer_time(model: cf.Recommender) -> str:
+    """From five clicks to a list, with `fold_in`."""
+    times = []
+    for first in range(0, 100, 5):
+        started = time.process_time()
+        model.fold_in([(-1, item) for item in model.item_ids_[first : first + 5]]).recommend(-1)
+        times.append(time.process_time() - started)
+    return duration(median(times))
+
+
+def dislikes_per_liking(model: cf.Model, test: cf.Ratings) -> float:
+    found = model.recommend(n=10)[["user", "item"]].merge(test.to_frame()).rating
+    return (found <= 2).sum() / (found >= 4).sum()
+
+
+def rated(name: str) -> Row:
+    train, test = cf.random_split(cf.read_ratings(HOME / RATED[name]), 0.2, random_state=0)
+    model, popularity = cf.Recommender().fit(train), cf.Popularity().fit(train)
+    return {
+        "NDCG@10": cf.evaluate_ranking(model, test, relevant_from=4).ndcg,
+        "Popularity's": cf.evaluate_ranking(popularity, test, relevant_from=4).ndcg,
+        "Dislikes": dislikes_per_liking(model, test) / dislikes_per_liking(popularity, test),
+        "RMSE": cf.evaluate(model, test).rmse,
+        "Blend": chosen(model),
+    }
+
+
+def clicks(name: str) -> Row:
+    folder, published = PUBLISHED[name]
+    train, test = (cf.read_ratings(HOME / folder / f"{part}.txt") for part in ("train", "test"))
+    model, cost = timed_fit(train)
+    scores = cf.evaluate_ranking(model, test, n=20)
+    return {
+        "Recall@20": scores.recall,
+        "NDCG@20": scores.ndcg,
+        "Published Recall@20": published,
+        **cost,
+        "A newcomer's list": newcomer_time(model),
+        "Blend": chosen(model),
+    }
+
+
+def others(name: str) -> Row:
+    log = cf.read_ratings(HOME / OTHERS[name]).to_frame()[["user", "item"]]
+    train, test = cf.random_split(cf.Ratings.from_frame(log), 0.2, random_state=0)
+    test = test.to_frame()
+    test = test[test.user.isin(test.user.drop_duplicates().sample(frac=1, random_state=0)[:5000])]
+    models = [cf.Recommender(), cf.ItemKNN(), cf.UserKNN(), cf.Popularity()]
+    scores = {type(m).__name__: cf.evaluate_ranking(m.fit(train), test, n=20).ndcg for m in models}
+    return scores | {"Blend": chosen(models[0])}
+
+
+def newcomers(genre: str) -> Row:
+    films = pd.read_csv(HOME / "ml-latest-small" / "movies.csv", index_col="movieId")
+    model = cf.Recommender().fit(cf.read_ratings(HOME / RATED["ml-latest-small"]))
+    model = model.fold_in([(-1, film, 5) for film in NEWCOMERS[genre]])
+    listed = films.loc[model.recommend(-1)["item"]]
+    return {
+        "Films rated": len(NEWCOMERS[genre]),
+        "Of that genre": int(listed.genres.str.contains(genre).sum()),
+    }
+
+
+def scale(name: str) -> Row:
+    model, cost = timed_fit(cf.make_ratings(20_000_000, n_items=17_770))
+    return cost | {"Blend": chosen(model)}
+
+
+PARTS = {
+    rated: (
+        RATED,
+        "## Ratings\n\nA random fifth is the test set, and its ratings of 4 and up should be "
+        "found. Dislikes is the number of listed test films rated 2 or less for each one rated 4 "
+        "or more, as a share of that number for `Popularity`.",
+    ),
+    clicks: (
+        PUBLISHED,
+        "## Published click splits\n\nEvery item that the user has no training row for is ranked. "
+        "A newcomer's list is the median CPU time to fold in five clicks and list ten items. CPU "
+        "time is that of all threads, so a fit takes longer than it only on a busy machine.",
+    ),
+    others: (
+        OTHERS,
+        "## Other sets, with the ratings dropped\n\nNDCG@20 on a random fifth, for at most 5,000 "
+        "users.",
+    ),
+    newcomers: (
+        NEWCOMERS,
+        "## Newcomers\n\nEach gives five stars to a few films of one genre in ml-latest-small, is "
+        "folded in, and gets a list of ten. This is no blind test: the rule that keeps a short "
+        "history's list personal was made with these five in view.",
+    ),
+    scale: (
+        ["20 million ratings"],
+        "## Scale\n\nGenerated ratings on 17,770 items. The memory includes the data.",
+    ),
+}
+
+
+def run(part: Any, names: Any) -> None:
+    """Each row in a process of its own, so that its peak memory is its own."""
+    rows = []
+    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
+        for name in names:
+            rows.append({"": name, **pool.submit(part, name).result()})
+            print(rows[-1], file=sys.stderr)
+    KEPT.mkdir(parents=True, exist_ok=True)
+    pd.DataFrame(rows).to_json(KEPT / f"{part.__name__}.json", orient="records")
+
+
+if __name__ == "__main__":
+    blocks: list[str | pd.DataFrame] = []
+    for part, (names, method) in PARTS.items():
+        if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
+            run(part, names)
+        if (file := KEPT / f"{part.__name__}.json").exists():
+            blocks += [method, pd.DataFrame(json.loads(file.read_text()))]
+    if len(blocks) == 2 * len(PARTS):
+        write_page(
+            "lists",
+            "Recommender with no arguments",
+            "python -m experiments.lists",
+            "Its rules and defaults were chosen on validation cuts of the training sets.",
+            *blocks,
+            "MovieLens is from GroupLens (Harper & Konstan 2015), FilmTrust from Guo et al. "
+            "(2013), MovieTweetings from Dooms et al. (2013), and Epinions from that site. The "
+            "Gowalla (Liang et al. 2016) and Yelp splits are those of Wang et al. (2019), and that "
+            "of ML-1M as clicks is from Mao et al. (2021).",
+        )
