@@ -73,7 +73,7 @@ class Matches(Cursor):
         first, end = self.bounds[self.position], self.bounds[self.position + 2]
         return self.columns[first:end], self.residuals[first:end]
 
-    def weighted_sum(self, weights: Floats) -> float:
+    def weighted_sum(self, weights: Floats) -> np.float32:
         """Σ d_uj weights[j] over R^k. Four sums take turns, so that none waits for the last."""
         R, d = self.rated()
         a = b = c = e = np.float32(0)
