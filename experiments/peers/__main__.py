@@ -15,6 +15,8 @@ PEERS = {
     "surprise": "scikit-surprise",
     "similaripy": "similaripy",
     "implicit": "implicit",
+    "irspack": "irspack",
+    "numpy": "numpy",
     "myfm": "myfm",
 }
 
@@ -43,7 +45,8 @@ if __name__ == "__main__":
     if not sys.argv[1:]:
         versions = ", ".join(f"{package} {version(package)}" for package in PEERS.values())
         method = (
-            "MovieLens 1M (GroupLens), with a random tenth held out. The two sides take turns, on "
+            "Unless a job names other data, it is MovieLens 1M (GroupLens) with a random tenth held "
+            "out. The list models take those ratings as clicks. The two sides take turns, on "
             f"{THREADS} threads where the peer has them and with a warm kernel cache, and each "
             "time is the median lap. An epoch's result is that of the whole fit that it was timed "
             f"in. Peers: {versions}."
