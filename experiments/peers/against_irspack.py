@@ -1,4 +1,4 @@
-"""SLIM and RP3beta, against irspack, with the same penalties and exponents."""
+"""SLIM and RP3beta, against irspack, with the same penalties."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -29,10 +29,12 @@ def races(split: Split) -> Iterator[Race]:
         lambda: theirs(SLIMRecommender, alpha=(L1 + L2) / n_users, l1_ratio=L1 / (L1 + L2)),
         n_laps=3,
     )
+    # irspack keeps the largest weights of each column and we of each row, so the best β differs.
+    # Ours was chosen on a validation cut, and theirs is its default.
     yield Race(
-        "RP3beta, 200 weights an item",
+        "RP3beta, 200 weights an item; β is 0.7, and the peer's 0.6",
         "irspack",
-        lambda: clicks.ours(cf.RP3beta(k=200, alpha=1, beta=0.6)),
+        lambda: clicks.ours(cf.RP3beta(k=200, alpha=1, beta=0.7)),
         lambda: theirs(RP3betaRecommender, top_k=200, alpha=1, beta=0.6),
         n_laps=3,
     )
