@@ -45,8 +45,8 @@ if __name__ == "__main__":
     if not sys.argv[1:]:
         versions = ", ".join(f"{package} {version(package)}" for package in PEERS.values())
         method = (
-            "Unless a job names other data, it is MovieLens 1M (GroupLens) with a random tenth held "
-            "out. The list models take those ratings as clicks. The two sides take turns, on "
+            "Unless a job names other data, it is MovieLens 1M (GroupLens) with a random tenth "
+            "held out. The list models take those ratings as clicks. The two sides take turns, on "
             f"{THREADS} threads where the peer has them and with a warm kernel cache, and each "
             "time is the median lap. An epoch's result is that of the whole fit that it was timed "
             f"in. Peers: {versions}."
