@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from cfnumba.arrays import Codes
+from cfnumba.arrays import Codes, Floats
 from cfnumba.data.feedback import Pairs
 from cfnumba.models.koren.driver.formula import declared_weights
 from cfnumba.models.koren.driver.interface import AnyTerm, ItemSum, SquaredError
@@ -33,13 +33,20 @@ def fold_in_users(model: Any, users: Codes) -> None:
     for term in terms:
         if isinstance(term, ItemSum):
             renew_sums(term, model, users)
+    weights = row_weights(model.feedback_)
     for part in batches("Folding in", len(users), 1000):
-        _regress(model, users[part], biases if biases and biases.γ else None, factors)
+        _regress(model, users[part], biases if biases and biases.γ else None, factors, weights)
     solved = (biases, factors) if isinstance(model.loss(), SquaredError) else ()
     _descend(model, users, [term for term in terms if term.γ and term not in solved])
 
 
-def _regress(model: Any, users: Codes, biases: AnyTerm | None, factors: AnyTerm | None) -> None:
+def _regress(
+    model: Any,
+    users: Codes,
+    biases: AnyTerm | None,
+    factors: AnyTerm | None,
+    weights: Floats | None,
+) -> None:
     feedback = model.feedback_
     owners, entries = feedback.entries_of(users)
     rated = ~np.isnan(feedback.values[entries])
@@ -53,7 +60,6 @@ def _regress(model: Any, users: Codes, biases: AnyTerm | None, factors: AnyTerm 
     design = np.full((len(entries), 1), float(biases is not None))
     if factors is not None:
         design = np.hstack([design, root * vectors_of(model, "item", pairs.items)])
-    weights = row_weights(feedback)
     weighted = design if weights is None else design * weights[entries, np.newaxis]
     bounds = np.searchsorted(owners, np.arange(len(users) + 1))
     for user, rows in zip(users, map(slice, bounds, bounds[1:]), strict=True):
