@@ -47,7 +47,7 @@ _FORMATS = {
     "speed_up": ".2f",
     "peak_memory_mb": ",.0f",
 }
-_ONLY_IN_FILES = {"predict_seconds", "reused_seconds", "peak_memory_mb"}
+_ONLY_IN_FILES = {"predict_seconds", "reused_seconds", "total_seconds", "peak_memory_mb"}
 _ONLY_IN_FILES |= {"map", "precision", "hit_rate"}
 
 

@@ -136,7 +136,7 @@ def _profile_one(name: str, model: Model, fold: Fold, threads: list[int]) -> lis
 def _measure(unfitted: Model, fold: Fold, threads: int) -> dict[str, Any]:
     model, compiled_before = clone(unfitted).set_params(n_jobs=threads), compile_time.seconds
     with watch_memory() as peak:
-        fit = timed_fit(model, fold.train, SharedWork())
+        fit = timed_fit(model, fold, SharedWork())
     epochs = model.history_["seconds"]
     factors = model.get_params().get("n_factors")
     return {

@@ -199,7 +199,8 @@ def _in_brief(run: Run) -> str:
     if run.status != "done":
         return run.status
     figure = "".join(f"{key.upper()} {run.metrics[key]:.4f}, " for key in list(run.metrics)[:1])
-    return f"{figure}fitted in {run.fit_seconds:.2f} s"
+    whole = f"{run.total_seconds:,.1f} s and {run.peak_memory_mb:,} MB in all"
+    return f"{figure}fitted in {run.fit_seconds:.2f} s ({whole})"
 
 
 def _finish(folder: OutputFolder) -> StudyResult:

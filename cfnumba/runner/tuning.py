@@ -93,7 +93,7 @@ def tune(
         with stage(f"Tuning {point.variant.name}"):
             search = Search(point.space, metric, n_trials, timeout)
             settings, found = find_settings(model, search, fold, ranking, seed)
-            winner = with_settings(model, settings).fit(fold.train)
+            winner = fold.fit(with_settings(model, settings))
         if metric not in (None, found.metric):
             notify(f"{point.variant.name} predicts no ratings, so it was tuned for NDCG.")
         rows.append(

@@ -1,4 +1,5 @@
 import pickle
+import time
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,8 @@ import cfnumba as cf
 from cfnumba import progress
 from cfnumba.evaluation.top_k import top_k_ranks
 from cfnumba.models.core.scoring import HeldOut
+from cfnumba.runner.execution import worker
+from cfnumba.runner.report.context import provenance
 from cfnumba.runner.store.folder import load_study
 from cfnumba.runner.store.records import ACTIVITY_FLOORS
 
@@ -99,6 +102,25 @@ def test_shared_preparation_is_done_once_and_counted_in_each_fit(small):
     (reused,) = [step for step in second.preparation if step.name == "Neighbours"]
     assert reused.reused and not any(step.reused for step in first.preparation)
     assert second.fit_seconds > second.reused_seconds >= reused.seconds >= 0.99 * searched.seconds
+
+
+def test_only_as_much_shared_work_is_kept_as_fits_its_budget(small, monkeypatch):
+    monkeypatch.setattr(worker, "_MOST_SHARED_BYTES", 8 * small.n_items * 10)
+    grid = {"model": "integrated", "n_epochs": 1, "grid": {"n_factors": [2, 4], "k": [5, 50]}}
+    assert [run.reused_seconds > 0 for run in runs_of(small, grid)] == [False, False, True, False]
+
+
+class Slow(cf.Baseline):
+    def _score_pairs(self, pairs):
+        time.sleep(0.2)
+        return super()._score_pairs(pairs)
+
+
+def test_the_whole_time_of_a_run_has_all_of_its_scoring(small):
+    (run,) = runs_of(small, Slow, metrics=["top_k"])
+    assert run.total_seconds > run.fit_seconds + run.predict_seconds + 0.3
+    assert pd.read_csv("out/runs.csv")["total_seconds"].tolist() == [run.total_seconds]
+    assert f"{run.peak_memory_mb:,} MB" in provenance(load_study("out"))["Cost"]
 
 
 class Hungry(cf.Baseline):

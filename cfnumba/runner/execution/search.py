@@ -73,7 +73,7 @@ def find_settings(
 
     def fit(settings: dict[str, Any], shared: SharedWork, **watch: Any) -> Model:
         with sharing(shared):
-            return with_settings(model, settings).fit(inner.train, implicit=inner.implicit, **watch)
+            return inner.fit(with_settings(model, settings), **watch)
 
     started, inner, work = clock(), fold.for_validation(seed), SharedWork()
     as_given = fit({}, work)

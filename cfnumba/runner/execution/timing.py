@@ -10,16 +10,13 @@ from cfnumba.models.core.model import Model
 from cfnumba.models.core.scoring import Unchecked
 from cfnumba.models.core.sharing import SharedWork, sharing
 from cfnumba.progress import clock, record_stages
+from cfnumba.runner.plan.folds import Fold
 from cfnumba.runner.plan.model_spec import stops_early
 from cfnumba.runner.store.records import Curve, Step
 
 
 def timed_fit(
-    model: Model,
-    train: Ratings,
-    work: SharedWork,
-    implicit: Ratings | None = None,
-    held_out: Ratings | None = None,
+    model: Model, fold: Fold, work: SharedWork, held_out: Ratings | None = None
 ) -> dict[str, Any]:
     """Fit `model`, and return the fields of its `Run` that tell of the fit.
 
@@ -30,7 +27,7 @@ def timed_fit(
     work.reused.clear()
     with sharing(work), record_stages() as recorded:
         started = clock()
-        model.fit(train, implicit=implicit, validation=Unchecked(held_out) if held_out else None)
+        fold.fit(model, validation=Unchecked(held_out) if held_out else None)
         seconds = clock() - started
 
     stages, history = [each for each in recorded if each.depth == 0], model.history_

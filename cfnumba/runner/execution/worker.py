@@ -1,11 +1,12 @@
 """`Worker`: where one process does its runs, with the data and the work that they share."""
 
+import time
 import traceback
-from contextlib import suppress
 from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from sklearn.base import clone
 
 from cfnumba.errors import CfnumbaError, LimitError
@@ -21,6 +22,9 @@ from cfnumba.runner.plan.model_spec import only_ranks, parameters_of, stops_earl
 from cfnumba.runner.plan.own_code import unpack
 from cfnumba.runner.plan.tasks import Outcome, Task
 from cfnumba.runner.store.machine import this_machine, watch_memory
+
+# What is larger is found again when it is needed, so that a run takes what one fit would.
+_MOST_SHARED_BYTES = 1 << 28
 
 
 class Worker:
@@ -51,34 +55,34 @@ class Worker:
             fold = self.fold(task.blank.fold)
             if task.optional and (problem := task.model._data_problem(fold.train)):
                 return task.ended("left out", problem)
-            if self._work.results:
-                with suppress(LimitError, MemoryError):
-                    return self._measure(task, fold)
-                self._work = SharedWork()  # There may be room without it.
+            self._trim_shared_work()
             return self._measure(task, fold)
         except Exception as error:
             is_excused = task.optional and isinstance(error, LimitError)
             return task.ended("left out" if is_excused else "failed", describe_failure(error))
 
+    def _trim_shared_work(self) -> None:
+        sizes = {key: _n_bytes(result) for key, (result, _) in self._work.results.items()}
+        while sum(sizes.values()) > _MOST_SHARED_BYTES:
+            largest = max(sizes, key=sizes.__getitem__)
+            del sizes[largest], self._work.results[largest]
+
     def _measure(self, task: Task, fold: Fold) -> Outcome:
-        scoring, jobs = task.scoring, task.jobs or self.threads
+        started, scoring, jobs = time.perf_counter(), task.scoring, task.jobs or self.threads
         model, tuning = clone(task.model).set_params(n_jobs=jobs), None
-        if task.search:
-            seed = task.blank.seed
-            settings, tuning = find_settings(model, task.search, fold, scoring.ranking, seed)
-            model = with_settings(model, settings)
-        figures: dict[str, Any] = {
-            "parameters": parameters_of(model),
-            "tuning": tuning,
-            "machine": this_machine(),
-        }
-        train, held_out = fold.train, None
-        if stops_early(model):
-            _, train, held_out, *_ = fold.for_validation()
-        elif "curves" in scoring.metrics and not fold.known and _has_a_curve(model):
-            held_out = fold.test
         with watch_memory() as peak:
-            figures |= timed_fit(model, train, self._work, fold.implicit, held_out)
+            if task.search:
+                seed = task.blank.seed
+                settings, tuning = find_settings(model, task.search, fold, scoring.ranking, seed)
+                model = with_settings(model, settings)
+            figures: dict[str, Any] = {"parameters": parameters_of(model), "tuning": tuning}
+            held_out = None
+            if stops_early(model):
+                _, train, held_out, *_ = fold.for_validation()
+                fold = fold._replace(train=train)
+            elif "curves" in scoring.metrics and not fold.known and _has_a_curve(model):
+                held_out = fold.test
+            figures |= timed_fit(model, fold, self._work, held_out)
             if fold.known:
                 model = model.fold_in(fold.known)
             figures |= score(model, fold.test, scoring)
@@ -92,7 +96,14 @@ class Worker:
             )
         with use_threads(jobs):
             figures |= {"threads": thread_count(), "peak_memory_mb": peak.megabytes}
+        figures |= {"machine": this_machine(), "total_seconds": time.perf_counter() - started}
         return task.ended("done", **figures)._replace(qualifying=predictions)
+
+
+def _n_bytes(result: Any) -> int:
+    if isinstance(result, tuple):
+        return sum(map(_n_bytes, result))
+    return result.nbytes if isinstance(result, np.ndarray) else 0
 
 
 def _has_a_curve(model: Model) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -13,6 +13,7 @@ from cfnumba.data.ratings import Ratings, as_ratings
 from cfnumba.data.synthetic import make_ratings
 from cfnumba.errors import DataError, ParameterError, notify
 from cfnumba.files.datasets import load_folds, read_folds
+from cfnumba.models.core.model import Model
 from cfnumba.models.core.scoring import (
     MOST_SEEN_IN_A_LOG,
     SeenTestError,
@@ -39,6 +40,9 @@ class Fold(NamedTuple):
     known: Ratings | None = None
     """The rows by which the test users are folded in, if they are newcomers."""
     validation: Ratings | None = None
+
+    def fit(self, model: Model, **watching: Any) -> Model:
+        return model.fit(self.train, implicit=self.implicit, **watching)
 
     def for_validation(self, seed: int = 0) -> "Fold":
         """A fold on which to choose: the validation file, or else a tenth of the training rows."""

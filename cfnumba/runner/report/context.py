@@ -1,5 +1,6 @@
 """What a reader must know to judge a study's figures: its data, its machine and its caveats."""
 
+from datetime import timedelta
 from typing import NamedTuple
 
 from cfnumba.runner.store.records import Machine
@@ -102,11 +103,19 @@ def provenance(stored: StoredStudy) -> dict[str, str]:
     lines = {
         "Machine": [_describe_machine(run.machine) for run in runs],
         "Threads": [str(run.threads) for run in runs],
+        "Cost": [_describe_cost(stored)] if any(run.total_seconds for run in runs) else [],
         "Seeds": [str(run.seed) for run in runs],
         "Versions": [", ".join(map(" ".join, run.machine.versions.items())) for run in runs],
         "Data hash": [run.data_hash[:16] for run in runs],
     }
     return {name: "; ".join(dict.fromkeys(values)) for name, values in lines.items() if values}
+
+
+def _describe_cost(stored: StoredStudy) -> str:
+    runs = stored.runs.values()
+    total = timedelta(seconds=round(sum(run.total_seconds or 0 for run in runs)))
+    peak = max((run.peak_memory_mb or 0 for run in runs), default=0)
+    return f"{total} for all the runs, and at most {peak:,} MB of memory"
 
 
 def _describe_machine(machine: Machine) -> str:

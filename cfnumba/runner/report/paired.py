@@ -21,10 +21,6 @@ class Difference(NamedTuple):
     mean: float
     margin: float
 
-    @property
-    def is_clear(self) -> bool:
-        return abs(self.mean) > self.margin
-
 
 class _Variance(NamedTuple):
     value: float

@@ -177,6 +177,8 @@ class Run(Record):
     epoch_seconds: Seconds | None = None
     """The median."""
     predict_seconds: Seconds | None = None
+    total_seconds: Seconds | None = None
+    """From the run's start to its end, with any compiling and tuning, and all of the scoring."""
     preparation: list[Step] = []
     peak_memory_mb: int | None = None
     """The process's resident memory at its highest during this run, the data included."""

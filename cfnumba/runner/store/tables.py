@@ -11,6 +11,7 @@ from cfnumba.runner.store.records import Run, Study, Variant, describe_settings,
 _ALWAYS_SHOWN = ("rmse", "mae")
 _COSTS = ("fit_seconds", "epoch_seconds", "predict_seconds", "reused_seconds", "peak_memory_mb")
 _CIRCUMSTANCES = ("threads", "side_by_side", "status", "problem", "key")
+_FIELDS = ("fold", "seed", *_COSTS, "total_seconds", *_CIRCUMSTANCES)
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,7 @@ class StoredStudy:
         ]
         measured = (name for run in self.runs.values() for name in run.metrics)
         numbers = [*dict.fromkeys([*_ALWAYS_SHOWN, *measured]), *_COSTS]
+        numbers += ["total_seconds"] * any(run.total_seconds for run in self.runs.values())
         columns = ["model", *self.swept, "fold", "seed", *numbers, *_CIRCUMSTANCES, "variant"]
         columns += ["tuned"] * any(run.tuning for run in self.runs.values())
         frame = pd.DataFrame(rows, columns=columns, dtype=object)
@@ -84,7 +86,7 @@ def _row(variant: Variant, run: Run) -> dict[str, Any]:
         _column(name): value if isinstance(value, int | float) else describe_value(value)
         for name, value in variant.varied.items()
     }
-    fields = {name: getattr(run, name) for name in ("fold", "seed", *_COSTS, *_CIRCUMSTANCES)}
+    fields = {name: getattr(run, name) for name in _FIELDS}
     if run.tuning:
         fields["tuned"] = describe_settings(run.tuning.settings)
     return {"model": variant.label, "variant": variant.name} | settings | fields | run.metrics
@@ -92,7 +94,7 @@ def _row(variant: Variant, run: Run) -> dict[str, Any]:
 
 def _column(parameter: str) -> str:
     """A user's own estimator may have a parameter called `seed`, say."""
-    taken = {"model", "variant", "fold", "seed", "tuned", *_ALWAYS_SHOWN, *_COSTS, *_CIRCUMSTANCES}
+    taken = {"model", "variant", "tuned", *_ALWAYS_SHOWN, *_FIELDS}
     return f"parameter_{parameter}" if parameter in taken else parameter
 
 

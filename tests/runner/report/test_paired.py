@@ -66,8 +66,8 @@ def test_seeds_that_disagree_widen_the_interval():
         )
         for change in (0, 0.1)
     )
-    assert steady.is_clear
-    assert not erratic.is_clear
+    assert steady.margin < steady.mean
+    assert erratic.margin > erratic.mean
 
 
 def test_only_folds_that_both_finished_are_paired():
