@@ -5,13 +5,13 @@ e = α x is the confidence above 1, and R, which is diagonal, is also the precon
 """
 
 import numpy as np
-from numba import prange, uint64
+from numba import uint64
 
 from cfnumba.arrays import Floats
 from cfnumba.jit.compiling import helper, inlined, kernel
 from cfnumba.jit.simd import WIDE_LANES, aligned_zeros, load_wide, padded, splat_wide, store, total
 from cfnumba.jit.sparse import Rows
-from cfnumba.jit.threads import thread_count
+from cfnumba.models.lists.threads import share_rows
 
 FULL_LIKING = np.float32(0.25)
 """The x from which π is 1. Below it π falls, or a row would never fade with age."""
@@ -36,9 +36,15 @@ def solve_rows(
     """Improve each row of `own` by at most `n_steps`. `ridge` is the diagonal of R."""
     diagonal = np.ones((1, own.shape[1]), dtype=np.float32)
     diagonal[0, : len(ridge)] = ridge
-    _solve_rows(
-        own, X, np.float32(alpha), other, diagonal, 1 / diagonal[0], n_steps, thread_count()
-    )
+    inverse = 1 / diagonal[0]
+
+    def solve(part: slice) -> None:
+        scratch = np.empty((3, own.shape[1]), dtype=np.float32)
+        rows = X._replace(starts=X.starts[part.start : part.stop + 1])
+        _solve_rows(own[part], rows, np.float32(alpha), other, diagonal, inverse, n_steps, scratch)
+
+    own[np.diff(X.starts) == 0] = 0
+    share_rows(solve, len(own))
 
 
 @kernel
@@ -50,54 +56,37 @@ def _solve_rows(
     ridge: Floats,
     inverse_ridge: Floats,
     n_steps: int,
-    n_threads: int,
-) -> None:
-    for thread in prange(n_threads):
-        scratch = np.empty((3, own.shape[1]), dtype=np.float32)
-        for row in range(thread, len(own), n_threads):
-            _solve_row(own, row, X, alpha, other, ridge, inverse_ridge, n_steps, scratch)
-
-
-@helper
-def _solve_row(
-    own: Floats,
-    row: int,
-    X: Rows,
-    alpha: np.float32,
-    other: Floats,
-    ridge: Floats,
-    inverse_ridge: Floats,
-    n_steps: int,
     scratch: Floats,
 ) -> None:
-    p, residual = own[row], scratch[_RESIDUAL]
-    direction, product = scratch[_DIRECTION], scratch[_PRODUCT]
-    for f in range(len(p)):
-        direction[f] = p[f] = p[f] if X.starts[row] < X.starts[row + 1] else np.float32(0)
-    _multiply(X, alpha, row, other, ridge, np.float32(1), scratch)
-    size = np.float32(0)
-    for f in range(len(p)):
-        residual[f] = -product[f]
-        direction[f] = residual[f] * inverse_ridge[f]
-        size += residual[f] * direction[f]
-    for _ in range(n_steps):
-        _multiply(X, alpha, row, other, ridge, np.float32(0), scratch)
-        curvature = new_size = length = np.float32(0)
+    residual, direction, product = scratch[_RESIDUAL], scratch[_DIRECTION], scratch[_PRODUCT]
+    for row in range(len(own)):
+        p = own[row]
         for f in range(len(p)):
-            curvature += direction[f] * product[f]
-        if not curvature > 1e-30:
-            return
-        step = size / curvature
+            direction[f] = p[f]
+        _multiply(X, alpha, row, other, ridge, np.float32(1), scratch)
+        size = np.float32(0)
         for f in range(len(p)):
-            p[f] += step * direction[f]
-            residual[f] -= step * product[f]
-            new_size += residual[f] * residual[f] * inverse_ridge[f]
-            length += p[f] * p[f] * ridge[0, f]
-        if new_size <= _SOLVED * length:
-            return
-        kept, size = new_size / size, new_size
-        for f in range(len(p)):
-            direction[f] = residual[f] * inverse_ridge[f] + kept * direction[f]
+            residual[f] = -product[f]
+            direction[f] = residual[f] * inverse_ridge[f]
+            size += residual[f] * direction[f]
+        for _ in range(n_steps):
+            _multiply(X, alpha, row, other, ridge, np.float32(0), scratch)
+            curvature = new_size = length = np.float32(0)
+            for f in range(len(p)):
+                curvature += direction[f] * product[f]
+            if not curvature > 1e-30:
+                break
+            step = size / curvature
+            for f in range(len(p)):
+                p[f] += step * direction[f]
+                residual[f] -= step * product[f]
+                new_size += residual[f] * residual[f] * inverse_ridge[f]
+                length += p[f] * p[f] * ridge[0, f]
+            if new_size <= _SOLVED * length:
+                break
+            kept, size = new_size / size, new_size
+            for f in range(len(p)):
+                direction[f] = residual[f] * inverse_ridge[f] + kept * direction[f]
 
 
 @helper

@@ -5,26 +5,26 @@ and ours share out blocks whose size is fixed.
 """
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
-from typing import TypeVar
 
 import numpy as np
 from scipy import linalg
 from threadpoolctl import ThreadpoolController
 
 from cfnumba.arrays import Doubles, Floats
-from cfnumba.jit.threads import thread_count
+from cfnumba.jit.sparse import Rows
 from cfnumba.models.core.vectors import all_dots
+from cfnumba.models.lists.sparse import n_rows, owners
+from cfnumba.models.lists.threads import on_threads, slices
+from cfnumba.models.neighbors.similarities import gram_matrix
 from cfnumba.progress import batches
-
-T = TypeVar("T")
 
 _SWEPT = 256
 _BAND = 512
 _TALL_BLOCK = 2048
+_QUICK_PRODUCT = 4e9
 
 _libraries = cache(ThreadpoolController)
 _lock = threading.Lock()
@@ -49,19 +49,6 @@ def one_blas_thread() -> Iterator[None]:
                 _limit.close()
 
 
-def _blocks(total: int, size: int) -> list[slice]:
-    return [slice(first, min(first + size, total)) for first in range(0, total, size)]
-
-
-def _on_threads(work: Callable[[slice], T], blocks: Sequence[slice]) -> Iterator[T]:
-    with one_blas_thread():
-        if min(n_threads := thread_count(), len(blocks)) <= 1:
-            yield from map(work, blocks)
-        else:
-            with ThreadPoolExecutor(n_threads) as pool:
-                yield from pool.map(work, blocks)
-
-
 def row_products(left: Floats, right: Floats) -> Floats:
     """`left` · `right`ᵀ. Unlike BLAS, it gives a row the same bits whatever rows come with it."""
     return all_dots(left, np.zeros(len(left), np.float32), right, np.zeros(len(right), np.float32))
@@ -69,11 +56,22 @@ def row_products(left: Floats, right: Floats) -> Floats:
 
 def inner_products(left: Floats, right: Floats) -> Doubles:
     """`left`ᵀ · `right`, for tall matrices."""
-    parts = _on_threads(lambda rows: left[rows].T @ right[rows], _blocks(len(left), _TALL_BLOCK))
     total = np.zeros((left.shape[1], right.shape[1]))
-    for part in parts:
-        total += part
+    blocks = slices(len(left), _TALL_BLOCK)
+    with one_blas_thread():
+        for part in on_threads(lambda rows: left[rows].T @ right[rows], blocks):
+            total += part
     return total
+
+
+def gram(X: Rows, n_columns: int) -> Floats:
+    """XᵀX. A small X is written out densely, which spares the compiling of a large kernel."""
+    if n_rows(X) * n_columns * max(n_columns, _BAND) > _QUICK_PRODUCT:
+        return gram_matrix(X, n_columns)
+    dense = np.zeros((n_rows(X), n_columns), dtype=np.float32)
+    dense[owners(X), X.columns] = X.values
+    with one_blas_thread():
+        return dense.T @ dense
 
 
 def multiply_in_place(tall: Floats, square: Doubles) -> None:
@@ -83,7 +81,8 @@ def multiply_in_place(tall: Floats, square: Doubles) -> None:
     def multiply(rows: slice) -> None:
         tall[rows] = tall[rows] @ factor
 
-    list(_on_threads(multiply, _blocks(len(tall), _TALL_BLOCK)))
+    with one_blas_thread():
+        list(on_threads(multiply, slices(len(tall), _TALL_BLOCK)))
 
 
 def eigenpairs(symmetric: Doubles) -> tuple[Doubles, Doubles]:
@@ -102,7 +101,7 @@ def invert_in_place(matrix: Floats) -> None:
     with one_blas_thread():
         for block in batches("Inverting", len(matrix), _SWEPT):
             _sweep(matrix, block)
-    for rows in _blocks(len(matrix), _SWEPT):
+    for rows in slices(len(matrix), _SWEPT):
         matrix[rows, : rows.stop] *= -1
         matrix[: rows.start, rows] = matrix[rows, : rows.start].T
 
@@ -114,10 +113,10 @@ def _sweep(matrix: Floats, block: slice) -> None:
     multiply_in_place(column, root.T)
 
     def eliminate(rows: slice) -> None:
-        for columns in _blocks(rows.stop, _BAND):
+        for columns in slices(rows.stop, _BAND):
             matrix[rows, columns] -= column[rows] @ column[columns].T
 
-    list(_on_threads(eliminate, _blocks(len(matrix), _BAND)[::-1]))
+    list(on_threads(eliminate, slices(len(matrix), _BAND)[::-1]))
     multiply_in_place(column, root)
     matrix[block, : block.start] = column[: block.start].T
     matrix[block.start :, block] = column[block.start :]

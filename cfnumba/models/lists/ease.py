@@ -13,21 +13,19 @@ from cfnumba.models.core.epochs import Monitor
 from cfnumba.models.core.parameters import Positive, Range, SearchSpace
 from cfnumba.models.core.state import learned
 from cfnumba.models.lists.base import Exponent
-from cfnumba.models.lists.dense import invert_in_place
-from cfnumba.models.lists.linear import LinearListModel, noise_level
+from cfnumba.models.lists.dense import gram, invert_in_place
+from cfnumba.models.lists.linear import LinearListModel, noise_level, with_users_damped
 from cfnumba.models.lists.sparse import (
     dots_by_row,
     n_rows,
     owners,
     power,
     relative,
-    row_sums,
     scaled,
     some_rows,
     times_dense,
     times_transposed,
 )
-from cfnumba.models.neighbors.similarities import gram_matrix
 
 
 class EASE(LinearListModel):
@@ -75,7 +73,7 @@ class EASE(LinearListModel):
             f"EASE on {n_users:,} users and {n_items:,} items",
             "Use SLIM or ImplicitALS, or let Recommender choose.",
         )
-        X = scaled(X, rows=power(relative(row_sums(X)), -self.user_damping / 2))
+        X = with_users_damped(X, self.user_damping)
         self.reg_ = 32 * noise_level(X, n_items) if self.reg == "auto" else self.reg
         regs = np.float32(self.reg_) * power(relative(self.popularity_), self.reg_growth)
         damping = power(self.popularity_, self.popularity_damping)
@@ -90,7 +88,7 @@ class EASE(LinearListModel):
             ) from None
 
     def _solve_over_items(self, X: Rows, regs: Floats, damping: Floats) -> None:
-        P = gram_matrix(X, len(regs))
+        P = gram(X, len(regs))
         P[np.diag_indices_from(P)] += regs
         invert_in_place(P)
         B = np.divide(P, -P.diagonal() * damping, out=P)
@@ -103,7 +101,7 @@ class EASE(LinearListModel):
         """With Z = X Λ^-½ and H = Zᵀ (Z Zᵀ + I)⁻¹ Z, Woodbury gives P = Λ^-½ (I − H) Λ^-½."""
         Z = scaled(X, columns=power(regs, -0.5))
         Zt = transposed(Z, len(regs))
-        K = gram_matrix(Zt, n_rows(Z))
+        K = gram(Zt, n_rows(Z))
         K[np.diag_indices_from(K)] += 1
         invert_in_place(K)
         self.weights_ = times_dense(Zt, K)

@@ -11,12 +11,12 @@ from cfnumba.jit.simd import LANES, aligned_copy, aligned_zeros, load, store
 from cfnumba.jit.sparse import Rows
 from cfnumba.models.lists.dense import (
     eigenpairs,
+    gram,
     inner_products,
     multiply_in_place,
     one_blas_thread,
 )
 from cfnumba.models.lists.sparse import PANEL, as_panel, n_rows, owners, panels, times_dense
-from cfnumba.models.neighbors.similarities import gram_matrix
 from cfnumba.progress import batches
 
 _ROUNDS = 4
@@ -61,7 +61,7 @@ class Graph(NamedTuple):
         if count == 0:
             return np.zeros((n_items, 0), dtype=np.float32)
         if n_items <= 2 * width:
-            values, exact = eigenpairs(gram_matrix(self.by_user, n_items).astype(np.float64))
+            values, exact = eigenpairs(gram(self.by_user, n_items).astype(np.float64))
             vectors = exact.astype(np.float32)
         else:
             vectors = np.random.default_rng(0).standard_normal((n_items, width), np.float32)

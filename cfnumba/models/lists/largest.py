@@ -1,52 +1,53 @@
 """The largest entries in each row of a sparse product, which is never held whole."""
 
 import numpy as np
-from numba import int64, prange, uint64
+from numba import int64, uint64
 
 from cfnumba.arrays import Codes, Floats
 from cfnumba.jit.compiling import helper, inlined, kernel
 from cfnumba.jit.keys import Keys, key_code, key_weight, make_key, move_best_to_front
 from cfnumba.jit.sparse import Rows, span
-from cfnumba.jit.threads import thread_count
 from cfnumba.memory import require_memory
 from cfnumba.models.lists.sparse import add_row_product, n_rows
-from cfnumba.progress import batches
+from cfnumba.models.lists.threads import share_rows
 
 
-def largest_products(left: Rows, right: Rows, k: int) -> tuple[Codes, Floats]:
-    """The columns and values of the `k` largest entries in each row of `left` · `right`.
+def largest_products(left: Rows, right: Rows, items: Codes, k: int) -> tuple[Codes, Floats]:
+    """The columns and values of the `k` largest entries in the rows `items` of `left` · `right`.
 
     The product is square, its diagonal is left out, and no value is negative. A row is in no
     order, and a short one ends in values of 0.
     """
     size = n_rows(left)
-    k = min(k, size)
+    shape = len(items), min(k, size)
     require_memory(
-        32 * size * k,
-        f"Keeping {k:,} weights for each of {size:,} items",
+        32 * shape[0] * shape[1],
+        f"Keeping {shape[1]:,} weights for each of {len(items):,} items",
         "Lower k, or use ImplicitALS.",
     )
-    columns, values = np.zeros((size, k), dtype=np.int32), np.zeros((size, k), dtype=np.float32)
-    for part in batches("Comparing items", size, 4096):
-        _largest_products(left, right, part.start, columns[part], values[part], thread_count())
+    columns, values = np.zeros(shape, dtype=np.int32), np.zeros(shape, dtype=np.float32)
+
+    def compare(part: slice) -> None:
+        sums, keys = np.zeros(size, dtype=np.float32), np.empty(size + 1, dtype=np.int64)
+        _largest_products(left, right, items[part], columns[part], values[part], sums, keys)
+
+    share_rows(compare, len(items), "Comparing items")
     return columns, values
 
 
 @kernel
 def _largest_products(
-    left: Rows, right: Rows, first_row: int, columns: Codes, values: Floats, n_threads: int
+    left: Rows, right: Rows, rows: Codes, columns: Codes, values: Floats, sums: Floats, keys: Keys
 ) -> None:
-    size, k = len(left.starts) - 1, columns.shape[1]
-    for thread in prange(n_threads):
-        sums, keys = np.zeros(size, dtype=np.float32), np.empty(size + 1, dtype=np.int64)
-        for place in range(thread, len(columns), n_threads):
-            row = first_row + place
-            add_row_product(left, row, right, sums)
-            sums[row] = 0
-            count = _take_sums(left, row, right, sums, keys)
-            move_best_to_front(keys, count, k)
-            for n in range(min(count, k)):
-                columns[place, n], values[place, n] = key_code(keys[n]), key_weight(keys[n])
+    k = columns.shape[1]
+    for place in range(len(rows)):
+        row = int64(rows[place])
+        add_row_product(left, row, right, sums)
+        sums[row] = 0
+        count = _take_sums(left, row, right, sums, keys)
+        move_best_to_front(keys, count, k)
+        for n in range(min(count, k)):
+            columns[place, n], values[place, n] = key_code(keys[n]), key_weight(keys[n])
 
 
 @helper

@@ -7,7 +7,16 @@ from cfnumba.jit.sparse import Indices, Offsets, Rows
 from cfnumba.models.core.model import Contribution
 from cfnumba.models.core.state import learned
 from cfnumba.models.lists.base import ListModel, liked_terms, only_positive
-from cfnumba.models.lists.sparse import check_sparse, entries_in_column, times_sparse, unit_rows
+from cfnumba.models.lists.sparse import (
+    check_sparse,
+    entries_in_column,
+    power,
+    relative,
+    row_sums,
+    scaled,
+    times_sparse,
+    unit_rows,
+)
 
 
 class LinearListModel(ListModel):
@@ -53,6 +62,11 @@ class LinearListModel(ListModel):
     def _check_state(self) -> None:
         super()._check_state()
         check_sparse(self._stored, self.feedback_.n_items, self._n_stored_columns())
+
+
+def with_users_damped(X: Rows, damping: float) -> Rows:
+    """In XᵀX a user then counts (the mean d / d_u) to this power, where d_u is the sum of row u."""
+    return scaled(X, rows=power(relative(row_sums(X)), -damping / 2))
 
 
 def noise_level(X: Rows, n_items: int) -> float:

@@ -52,4 +52,5 @@ class RP3beta(LinearListModel):
         X = X._replace(values=X.values**self.alpha)
         to_users = scaled(transposed(X, len(n)), rows=power(n, -self.alpha))
         to_items = scaled(X, rows=power(d, -self.alpha), columns=power(n, -self.beta_))
-        self._store(from_lists(*largest_products(to_users, to_items, self.k)))
+        items = np.arange(len(n), dtype=np.int32)
+        self._store(from_lists(*largest_products(to_users, to_items, items, self.k)))

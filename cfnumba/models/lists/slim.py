@@ -6,26 +6,12 @@ import numpy as np
 
 from cfnumba.jit.sorting import transposed
 from cfnumba.jit.sparse import Rows
-from cfnumba.jit.threads import thread_count
-from cfnumba.memory import require_memory
 from cfnumba.models.core.epochs import Monitor
 from cfnumba.models.core.parameters import Count, NonNegative, Positive, Range, SearchSpace
 from cfnumba.models.core.state import learned
 from cfnumba.models.lists.base import Exponent
-from cfnumba.models.lists.largest import largest_products
-from cfnumba.models.lists.linear import LinearListModel, noise_level
+from cfnumba.models.lists.linear import LinearListModel, noise_level, with_users_damped
 from cfnumba.models.lists.slim_kernels import regress_on_neighbors
-from cfnumba.models.lists.sparse import (
-    PANEL,
-    from_lists,
-    n_rows,
-    power,
-    relative,
-    row_norms,
-    row_sums,
-    scaled,
-)
-from cfnumba.progress import batches
 
 
 class SLIM(LinearListModel):
@@ -63,24 +49,11 @@ class SLIM(LinearListModel):
     }
 
     def _fit_likings(self, X: Rows, monitor: Monitor) -> None:
-        n_users, n_items = n_rows(X), self.feedback_.n_items
-        k = min(self.k, n_items)
-        require_memory(
-            4 * thread_count() * ((k + PANEL) ** 2 + PANEL * n_users),
-            f"SLIM with k={k:,}",
-            "Lower k or n_jobs, or use RP3beta.",
-        )
-        X = scaled(X, rows=power(relative(row_sums(X)), -self.user_damping / 2))
+        n_items = self.feedback_.n_items
+        X = with_users_damped(X, self.user_damping)
         self.reg_ = 16 * noise_level(X, n_items) if self.reg == "auto" else self.reg
-        columns = transposed(X, n_items)
-        norms = row_norms(columns)
-        neighbors, products = largest_products(columns, scaled(X, columns=power(norms, -1)), k)
-        products *= norms[neighbors]
-        weights = np.zeros_like(products)
-        penalties = np.float32(self.reg_l1), np.float32(self.reg_)
-        for part in batches("Regressing", n_items, 1024):
-            problem = neighbors[part], products[part], weights[part]
-            regress_on_neighbors(
-                columns, n_users, *problem, *penalties, self.n_passes, thread_count()
-            )
-        self._store(transposed(from_lists(neighbors, weights), n_items))
+        items = np.arange(n_items, dtype=np.int32)
+        weights = regress_on_neighbors(
+            X, n_items, items, k=self.k, l1=self.reg_l1, l2=self.reg_, n_passes=self.n_passes
+        )
+        self._store(transposed(weights, n_items))

@@ -1,40 +1,75 @@
 """Coordinate descent for SLIM, on the small part of G = XᵀX that each item's neighbours span."""
 
 import numpy as np
-from numba import prange, uint64
+from numba import uint64
 
 from cfnumba.arrays import Codes, Floats
 from cfnumba.jit.compiling import helper, kernel
+from cfnumba.jit.simd import aligned_zeros, padded
+from cfnumba.jit.sorting import transposed
 from cfnumba.jit.sparse import Rows, span
-from cfnumba.models.lists.sparse import PANEL, row_times_panel
+from cfnumba.jit.threads import thread_count
+from cfnumba.memory import require_memory
+from cfnumba.models.lists.largest import largest_products
+from cfnumba.models.lists.sparse import (
+    PANEL,
+    from_lists,
+    n_rows,
+    power,
+    row_norms,
+    row_times_panel,
+    scaled,
+)
+from cfnumba.models.lists.threads import share_rows
 
 _STILL = 1e-3
 """A column is solved when no weight moves by more than this share of the largest."""
 
 
-@kernel
 def regress_on_neighbors(
+    X: Rows, n_items: int, items: Codes, *, k: int, l1: float, l2: float, n_passes: int
+) -> Rows:
+    """For each of `items`, the weights by which its `k` nearest best rebuild its column of X."""
+    width = padded(min(k, n_items), PANEL)
+    require_memory(
+        4 * thread_count() * (width**2 + PANEL * n_rows(X)),
+        f"Regressing each item on {min(k, n_items):,} others",
+        "Lower k or n_jobs, or use RP3beta.",
+    )
+    columns = transposed(X, n_items)
+    norms = row_norms(columns)
+    neighbors, products = largest_products(columns, scaled(X, columns=power(norms, -1)), items, k)
+    products *= norms[neighbors]
+    weights = np.zeros_like(products)
+
+    def regress(part: slice) -> None:
+        problem = neighbors[part], products[part], weights[part]
+        scratch = aligned_zeros(n_rows(X), PANEL), aligned_zeros(width, width)
+        _regress(columns, *problem, np.float32(l1), np.float32(l2), n_passes, *scratch)
+
+    share_rows(regress, len(items), "Regressing")
+    return from_lists(neighbors, weights)
+
+
+@kernel
+def _regress(
     columns: Rows,
-    n_users: int,
     neighbors: Codes,
     products: Floats,
     weights: Floats,
     l1: np.float32,
     l2: np.float32,
     n_passes: int,
-    n_threads: int,
+    panel: Floats,
+    G: Floats,
 ) -> None:
     """Fill `weights`. `products` is G between each item and its `neighbors`, and then zeros."""
-    width = -(-neighbors.shape[1] // PANEL) * PANEL
-    for thread in prange(n_threads):
-        panel = np.zeros((n_users, PANEL), dtype=np.float32)
-        G = np.empty((width, width), dtype=np.float32)
-        for item in range(thread, len(neighbors), n_threads):
-            size = 0
-            while size < neighbors.shape[1] and products[item, size] > 0:
-                size += 1
-            _fill_gram(columns, neighbors[item, :size], panel, G)
-            _descend(G, products[item, :size], weights[item, :size], l1, l2, n_passes)
+    for item in range(len(neighbors)):
+        size = 0
+        while size < neighbors.shape[1] and products[item, size] > 0:
+            size += 1
+        _fill_gram(columns, neighbors[item, :size], panel, G)
+        _descend(G, products[item, :size], weights[item, :size], l1, l2, n_passes)
 
 
 @helper

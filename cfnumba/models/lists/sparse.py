@@ -8,6 +8,7 @@ from cfnumba.jit.compiling import inlined, kernel
 from cfnumba.jit.simd import CACHE_LINE, LANES, aligned_zeros, load, splat, store
 from cfnumba.jit.sparse import Rows, span
 from cfnumba.jit.threads import thread_count
+from cfnumba.models.lists.threads import slices
 
 PANEL = 4 * LANES
 """How many dense columns a sparse row is multiplied by at once, with the sums in registers."""
@@ -117,7 +118,7 @@ def row_cosines(some: Rows, others: Rows, n_columns: int) -> Floats:
 
 
 def panels(n_vectors: int) -> list[slice]:
-    return [slice(first, min(first + PANEL, n_vectors)) for first in range(0, n_vectors, PANEL)]
+    return slices(n_vectors, PANEL)
 
 
 def times_transposed(left: Floats, right: Rows) -> Floats:
@@ -132,11 +133,11 @@ def times_transposed(left: Floats, right: Rows) -> Floats:
 
 def times_dense(left: Rows, right: Floats) -> Floats:
     """`left` · `right`. It starts on a cache line, which makes the next product much faster."""
-    size = n_rows(left) * right.shape[1]
+    if (width := right.shape[1]) < PANEL and width != LANES:
+        return times_dense(left, np.pad(right, [(0, 0), (0, PANEL - width)]))[:, :width].copy()
+    size = n_rows(left) * width
     memory = np.empty(size + CACHE_LINE // 4, dtype=np.float32)
-    out = memory[-memory.ctypes.data % CACHE_LINE // 4 :][:size].reshape(
-        n_rows(left), right.shape[1]
-    )
+    out = memory[-memory.ctypes.data % CACHE_LINE // 4 :][:size].reshape(n_rows(left), width)
     _times_dense(left, right, out, thread_count())
     return out
 
@@ -187,19 +188,17 @@ def _times_dense(left: Rows, right: Floats, out: Floats, n_threads: int) -> None
                 first = min(first, width - PANEL)  # The last panel may overlap the one before.
                 for row in range(thread, len(out), n_threads):
                     row_times_panel(left, row, right, first, out, row, first)
-        elif width == LANES:
-            for row in range(thread, len(out), n_threads):
-                sums = splat(0)
-                for entry in span(left, row):
-                    sums += left.values[entry] * load(right, left.columns[entry], 0)
-                store(out, row, 0, sums)
         else:
             for row in range(thread, len(out), n_threads):
-                for column in range(width):
-                    total = np.float32(0)
-                    for entry in span(left, row):
-                        total += left.values[entry] * right[left.columns[entry], column]
-                    out[row, column] = total
+                _row_times_lanes(left, row, right, out)
+
+
+@inlined
+def _row_times_lanes(left: Rows, row: int, right: Floats, out: Floats) -> None:
+    sums = splat(0)
+    for entry in span(left, row):
+        sums += left.values[entry] * load(right, left.columns[entry], 0)
+    store(out, row, 0, sums)
 
 
 @kernel

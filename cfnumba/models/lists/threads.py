@@ -1,0 +1,36 @@
+"""Sharing out slices among Python's threads. Serial kernels compile far sooner than `prange`."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from typing import TypeVar
+
+from cfnumba.jit.threads import thread_count
+from cfnumba.progress import stage
+
+T = TypeVar("T")
+
+_SHARES_PER_THREAD = 8
+_FEWEST_ROWS, _MOST_ROWS = 16, 2048
+
+
+def slices(total: int, size: int) -> list[slice]:
+    return [slice(first, min(first + size, total)) for first in range(0, total, size)]
+
+
+def on_threads(job: Callable[[slice], T], parts: Sequence[slice]) -> Iterator[T]:
+    """The result of `job` for each part, in order. It gains only where it lets go of the GIL."""
+    if (n_threads := min(thread_count(), len(parts))) <= 1:
+        yield from map(job, parts)
+        return
+    job(slice(0, 0))  # Any compiling is announced and timed on the caller's thread.
+    with ThreadPoolExecutor(n_threads) as pool:
+        yield from pool.map(job, parts)
+
+
+def share_rows(job: Callable[[slice], None], n_rows: int, name: str | None = None) -> None:
+    """For rows that are independent, as a stage if it has a `name`. Some shares take longer."""
+    size = min(max(n_rows // (_SHARES_PER_THREAD * thread_count()), _FEWEST_ROWS), _MOST_ROWS)
+    with stage(name, n_rows) if name else nullcontext(float) as advance:
+        for _ in on_threads(job, slices(n_rows, size)):
+            advance(size)
