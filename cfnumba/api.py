@@ -1,10 +1,12 @@
 """Every public name. `import cfnumba` offers them all, and imports this module on first use."""
 
 from cfnumba.arrays import UNKNOWN
+from cfnumba.data.features import Features
 from cfnumba.data.feedback import Feedback, Pairs
 from cfnumba.data.filters import filter_ratings
 from cfnumba.data.ratings import Ratings
 from cfnumba.data.splits import (
+    item_split,
     k_fold_split,
     last_n_split,
     new_user_split,
@@ -31,6 +33,7 @@ from cfnumba.files.datasets import load_dataset, load_folds
 from cfnumba.files.netflix.assembly import NetflixData
 from cfnumba.files.netflix.loading import load_netflix
 from cfnumba.files.netflix.writing import write_netflix, write_qualifying
+from cfnumba.files.tables.features import read_features
 from cfnumba.files.tables.ratings import inspect_ratings, read_ratings
 from cfnumba.files.tables.titles import read_titles
 from cfnumba.jit.compiling import kernel
@@ -102,6 +105,7 @@ __all__ = [
     "DataError",
     "DivergenceError",
     "FactorModel",
+    "Features",
     "Feedback",
     "GlobalNeighborhood",
     "GraphFilter",
@@ -141,6 +145,7 @@ __all__ = [
     "evaluate_ranking",
     "filter_ratings",
     "inspect_ratings",
+    "item_split",
     "k_fold_split",
     "kernel",
     "last_n_split",
@@ -154,6 +159,7 @@ __all__ = [
     "prepared",
     "profile",
     "random_split",
+    "read_features",
     "read_ratings",
     "read_titles",
     "run_experiment",

@@ -12,6 +12,8 @@ import scipy.sparse
 from numpy.typing import ArrayLike
 
 from cfnumba.arrays import UNKNOWN, Codes, Doubles, Flags, Floats, Integers, unlocked
+from cfnumba.data.feature_rows import FeatureRows
+from cfnumba.data.features import Features
 from cfnumba.data.ids import Vocabulary
 from cfnumba.data.ratings import Ratings
 from cfnumba.data.values import Scale
@@ -87,6 +89,8 @@ class Feedback:
         The lowest and highest rating, or None for a click log.
     weights
         How much each entry counts, always above 0. None if all count once.
+    item_features, user_features
+        None, or a sparse `.matrix` with a row for each code, and the `.names` of its columns.
 
     Examples
     --------
@@ -104,6 +108,8 @@ class Feedback:
     times: Doubles | None
     scale: Scale | None
     weights: Floats | None = None
+    item_features: FeatureRows | None = None
+    user_features: FeatureRows | None = None
 
     @classmethod
     def from_ratings(
@@ -124,11 +130,34 @@ class Feedback:
         return _collect(users, items, entries, ratings.scale)
 
     def updated(self, ratings: Ratings) -> Feedback:
-        """With more rows, all of known items. A new rating replaces an old one; clicks add up."""
-        users = self.users.extended(ratings.users)
+        """With more rows. A new rating replaces an old one, and clicks add up."""
+        grown = self.with_ids(ratings.users, ratings.items)
         old = _Entries(*self.pairs()[:2], self.values, self.seen, self.times, self.weights)
-        new = _recode(ratings, users, self.items)
-        return _collect(users, self.items, _join(old, new), self.scale)
+        new = _recode(ratings, grown.users, grown.items)
+        merged = _collect(grown.users, grown.items, _join(old, new), self.scale)
+        return replace(merged, item_features=grown.item_features, user_features=grown.user_features)
+
+    def with_ids(
+        self, users: Vocabulary | None = None, items: Vocabulary | None = None
+    ) -> Feedback:
+        """With codes at the end for those of these ids that are new. They have no entries."""
+        users = self.users if users is None else self.users.extended(users)
+        items = self.items if items is None else self.items.extended(items)
+        return replace(
+            self,
+            users=users,
+            items=items,
+            starts=np.pad(self.starts, (0, len(users) - self.n_users), mode="edge"),
+            item_features=self.item_features and self.item_features.grown(len(items)),
+            user_features=self.user_features and self.user_features.grown(len(users)),
+        )
+
+    def with_features(self, side: str, features: Features) -> Feedback:
+        """With features of users or items, coded like any that it has for that side already."""
+        grown = self.with_ids(**{f"{side}s": features.ids})
+        ids, old = getattr(grown, f"{side}s"), getattr(grown, f"{side}_features")
+        rows = old.updated(features, ids) if old else FeatureRows.of(features, ids)
+        return replace(grown, **{f"{side}_features": rows})
 
     def select(self, kept: Flags) -> Feedback:
         """Some of the entries, under the same codes."""
@@ -162,8 +191,10 @@ class Feedback:
 
     @property
     def density(self) -> float:
-        """Ratings for each user or item."""
-        return self.n_ratings / (self.n_users + self.n_items)
+        """Ratings for each user or item, other than those that only features brought in."""
+        n_users = np.count_nonzero(np.diff(self.starts)) if self.user_features else self.n_users
+        n_items = len(np.unique(self.item_codes)) if self.item_features else self.n_items
+        return self.n_ratings / max(int(n_users) + n_items, 1)
 
     @cached_property
     def mean(self) -> float:
@@ -186,6 +217,10 @@ class Feedback:
         for array in self.starts, self.item_codes, self.values, self.seen, self.weights:
             if array is not None:
                 hashed.update(array.data)
+        for rows in self.item_features, self.user_features:
+            hashed.update(repr(rows and rows.matrix.shape).encode())
+            for part in (rows.matrix.indptr, rows.matrix.indices, rows.matrix.data) if rows else ():
+                hashed.update(part.data)
         return hashed.hexdigest()
 
     def to_sparse(self, values: ArrayLike | None = None) -> scipy.sparse.csr_array:

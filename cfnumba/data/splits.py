@@ -125,6 +125,37 @@ def new_user_split(
     return ratings[~is_new], ratings[is_new & ~tested], ratings[tested]
 
 
+def item_split(ratings: Any, test_size: float = 0.1, random_state: int | None = 0) -> Split:
+    """Hold out whole items, to test how a model serves new ones from their features.
+
+    The implicit rows of those items are in neither set.
+
+    Parameters
+    ----------
+    ratings : Ratings, frame or rows
+        The data to split.
+    test_size : float
+        The share of the rated items to hold out, between 0 and 1.
+    random_state : int or None
+        The seed. None draws a new split each time.
+
+    Examples
+    --------
+    >>> ratings = cf.Ratings.from_arrays([1] * 5 + [2] * 5, [*range(5)] * 2)
+    >>> train, test = cf.item_split(ratings, test_size=0.2)
+    >>> train.n_items, test.n_items
+    (4, 1)
+    """
+    ratings, rows = _check("item_split", ratings, test_size=test_size, random_state=random_state)
+    items = np.flatnonzero(count_codes(ratings.item_codes[rows], ratings.n_items))
+    if len(items) < 2:
+        raise DataError("Only one item has ratings, so there is none to spare. Use more data.")
+    rng = np.random.default_rng(random_state)
+    held = rng.choice(items, _test_count(len(items), test_size), replace=False)
+    is_new = np.isin(ratings.item_codes, held)
+    return ratings[~is_new], ratings[rows[is_new[rows]]]
+
+
 def k_fold_split(ratings: Any, n_folds: int = 5, random_state: int | None = 0) -> Iterator[Split]:
     """Training and test sets that test every rating once. Each pair is made when it is reached.
 

@@ -65,6 +65,11 @@ class Baseline(BiasModel):
     def _fold_in(self, users: Codes) -> None:
         self.user_biases_[users] = self._solve_user_biases()[users]
 
+    def _add_items(self, items: Codes) -> None:
+        mean, reg = self.global_mean_, self.reg_item * self.mean_weight_
+        biases = solve_item_biases(self.feedback_, mean, self.user_biases_, reg)
+        self.item_biases_[items] = biases[items]
+
     def _upgrade_state(self, state: dict[str, Any], version: int) -> dict[str, Any]:
         return state | {"mean_weight_": 1.0} if version == 1 else state
 

@@ -4,7 +4,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from cfnumba.arrays import Floats
+from cfnumba.arrays import Codes, Floats
 from cfnumba.data.feedback import Feedback, Pairs
 from cfnumba.models.baselines.biases import mean_rating_and_weight, or_zero, solve_item_biases
 from cfnumba.models.core.epochs import Monitor
@@ -31,8 +31,14 @@ class ItemMean(Model):
 
     def _fit(self, feedback: Feedback, monitor: Monitor) -> None:
         self.global_mean_, _ = mean_rating_and_weight(feedback)
-        no_biases = np.zeros(feedback.n_users, dtype=np.float32)
-        self.item_biases_ = solve_item_biases(feedback, self.global_mean_, no_biases, reg=0.0)
+        self.item_biases_ = self._solve_item_biases()
+
+    def _solve_item_biases(self) -> Floats:
+        no_biases = np.zeros(self.feedback_.n_users, dtype=np.float32)
+        return solve_item_biases(self.feedback_, self.global_mean_, no_biases, reg=0.0)
+
+    def _add_items(self, items: Codes) -> None:
+        self.item_biases_[items] = self._solve_item_biases()[items]
 
     def _score_pairs(self, pairs: Pairs) -> Floats:
         return self.global_mean_ + or_zero(self.item_biases_, pairs.items)

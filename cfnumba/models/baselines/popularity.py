@@ -32,6 +32,9 @@ class Popularity(Model):
     def _fit(self, feedback: Feedback, monitor: Monitor) -> None:
         """Every model already counts its items."""
 
+    def _add_items(self, items: Codes) -> None:
+        """They are counted already."""
+
     def _score_pairs(self, pairs: Pairs) -> Floats:
         return or_zero(self.item_counts_.astype(np.float32), pairs.items)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cfnumba.arrays import Doubles
+from cfnumba.arrays import Codes, Doubles
 from cfnumba.data.feedback import Feedback, Pairs
 from cfnumba.models.baselines.kernels import keyed_normals
 from cfnumba.models.core.epochs import Monitor
@@ -34,6 +34,9 @@ class RandomRating(Model):
     def _fit(self, feedback: Feedback, monitor: Monitor) -> None:
         self.global_mean_, self.std_ = feedback.mean, feedback.std
         self.key_ = int(np.random.default_rng(self.random_state).integers(2**53))
+
+    def _add_items(self, items: Codes) -> None:
+        """A draw needs nothing but the item's code."""
 
     def _score_pairs(self, pairs: Pairs) -> Doubles:
         draws = np.empty(len(pairs.users))

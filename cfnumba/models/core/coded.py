@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
@@ -19,12 +20,15 @@ from cfnumba.errors import DataError, DivergenceError, ParameterError
 from cfnumba.jit.threads import use_threads
 from cfnumba.models.core.epochs import UNWATCHED, Monitor
 from cfnumba.models.core.estimator import Estimator
-from cfnumba.models.core.overriding import as_parent, follow_own_score, ready_for_fold_in
+from cfnumba.models.core.overriding import as_parent, follow_own_score, ready_to_grow
 from cfnumba.models.core.parameters import SearchSpace
 from cfnumba.models.core.ranking import TopLists, top_lists
 from cfnumba.models.core.state import declared_state, is_cache, learned
 
 Side = Literal["user", "item"]
+
+FEATURE_TERM = "feature "
+"""Starts the name of a reason that is a feature, as in "feature genres: Comedy"."""
 
 
 class Contribution(NamedTuple):
@@ -66,6 +70,8 @@ class CodedModel(Estimator):
     """Whether data with no usable time is refused."""
     uses_weights: ClassVar[bool] = False
     """Whether `_fit` heeds `feedback.weights`. If not, `sample_weight` is refused."""
+    uses_features: ClassVar[bool] = False
+    """Whether `_fit` heeds the feedback's features of items and users. If not, they are refused."""
     search_space: ClassVar[SearchSpace] = {}
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -130,6 +136,17 @@ class CodedModel(Estimator):
         Arrays with a row for each user are already copies. Anything else is shared with the
         original model, so replace it rather than change it.
         """
+
+    def _add_items(self, items: Codes) -> None:
+        """Learn these items, new or known, from `feedback_`, with the users held as they are.
+
+        Arrays with an axis of items are already copies, with zeros for the new items, and inner
+        models have caught up. Replace anything else rather than change it.
+        """
+        raise ParameterError(
+            f"{type(self).__name__} can't add items, as it has no _add_items(self, items). "
+            "Fit it again, with the new items among its data."
+        )
 
     def _similarities(self, side: Side, codes: Codes) -> Floats:
         """A new array of these users or items against all. −inf is for no neighbour."""
@@ -207,26 +224,44 @@ class CodedModel(Estimator):
 
     def _folded(self, feedback: Feedback, users: Codes) -> Self:
         """`fold_in` by codes: `feedback` is the grown data, and `users` are those who changed."""
+        model = self._grown(feedback, "users")
+        model._fold_in(users)
+        model._catch_up(self.feedback_, lambda inner: inner._folded(feedback, users))
+        return model
+
+    def _with_items(self, feedback: Feedback, items: Codes) -> Self:
+        """`add_items` by codes: `feedback` has the same users, and `items` are those to learn."""
+        model = self._grown(feedback, "items")
+        model.item_counts_[items] = feedback.item_counts()[items]
+        model._catch_up(self.feedback_, lambda inner: inner._with_items(feedback, items))
+        model._add_items(items)
+        return model
+
+    def _grown(self, feedback: Feedback, axis: Literal["users", "items"]) -> Self:
+        """A copy on `feedback`, with new arrays where they have this axis, padded with zeros."""
         model = copy.copy(self)
-        ready_for_fold_in(model)
+        ready_to_grow(model, axis)
         model.feedback_ = feedback
         model.__dict__.update({name: self._parameter(name) for name in self._parameter_types()})
+        size = len(getattr(feedback, axis))
         for name, declared in declared_state(model).items():
-            if declared.axes[:1] == ("users",) and len(old := getattr(model, name)):
-                grown = np.zeros((feedback.n_users, *old.shape[1:]), dtype=old.dtype)
-                grown[: len(old)] = old
-                setattr(model, name, grown)
-        model._fold_in(users)
+            if axis in declared.axes and len(old := getattr(model, name)):
+                sizes = zip(declared.axes, old.shape, strict=True)
+                padding = [(0, size - n if each == axis else 0) for each, n in sizes]
+                setattr(model, name, np.ascontiguousarray(np.pad(old, padding)))
+        return model
+
+    def _catch_up(self, old: Feedback, advanced: Callable[[CodedModel], CodedModel]) -> None:
+        """Replace each inner model that is still on the `old` feedback."""
 
         def caught_up(part: Any) -> Any:
             if type(part) is list:
                 return list(map(caught_up, part))
-            is_behind = isinstance(part, CodedModel) and part.feedback_ is self.feedback_
-            return part._folded(feedback, users) if is_behind else part
+            is_behind = isinstance(part, CodedModel) and part.feedback_ is old
+            return advanced(part) if is_behind else part
 
-        for name in declared_state(model):
-            setattr(model, name, caught_up(getattr(model, name)))
-        return model
+        for name in declared_state(self):
+            setattr(self, name, caught_up(getattr(self, name)))
 
     def _predict_codes(self, pairs: Pairs, *, clip: bool = True) -> Doubles:
         """`predict` by codes."""

@@ -17,6 +17,7 @@ from scipy.sparse import csc_array, csc_matrix, csr_array, csr_matrix
 from sklearn.base import clone
 
 from cfnumba import __version__
+from cfnumba.data.feature_rows import FeatureRows
 from cfnumba.data.feedback import Feedback
 from cfnumba.data.ids import Vocabulary, id_text
 from cfnumba.errors import ModelFileError, notify
@@ -95,9 +96,10 @@ class _Encoder:
                 raise ValueError("a frame needs text for its column names, and no index of its own")
             columns = {name: self._column(column.to_numpy()) for name, column in value.items()}
             return {"kind": "frame", "columns": columns}
-        if isinstance(value, Feedback):
+        if isinstance(value, Feedback | FeatureRows):
+            kind = "feedback" if isinstance(value, Feedback) else "features"
             names = [each.name for each in fields(value)]
-            return {"kind": "feedback", "fields": self._attributes(value, names)}
+            return {"kind": kind, "fields": self._attributes(value, names)}
         if isinstance(value, CodedModel):
             return self._describe_model(value)
         raise ValueError(f"it holds a {type(value).__name__}, which a model file can't")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -21,9 +22,10 @@ from cfnumba.jit.threads import use_threads
 from cfnumba.models.core.coded import CodedModel, Contribution, Side
 from cfnumba.models.core.encoding import write_model
 from cfnumba.models.core.epochs import Callback, Monitor
+from cfnumba.models.core.given_features import add_features, later_features, refuse_unused
 from cfnumba.models.core.overriding import is_outdated
 from cfnumba.models.core.ranking import MinRatings, eligible, look_up, look_up_known, top_lists
-from cfnumba.models.core.rows import foldable, sample_weights, weighted_rows
+from cfnumba.models.core.rows import foldable, on_scale, sample_weights, weighted_rows
 from cfnumba.models.core.scoring import (
     HeldOut,
     Unchecked,
@@ -61,6 +63,8 @@ class Model(CodedModel):
         *,
         sample_weight: Any = None,
         implicit: Any = None,
+        item_features: Any = None,
+        user_features: Any = None,
         validation: Any = None,
         callback: Callback | None = None,
     ) -> Self:
@@ -76,6 +80,9 @@ class Model(CodedModel):
             How much each row counts, for a model that `uses_weights`. 0 drops the row.
         implicit
             More pairs that tell of a user's taste, such as views. They can still be recommended.
+        item_features, user_features
+            What `read_features` gives or takes, for a model that `uses_features`. Ids that have
+            features and no ratings join the model.
         validation
             Held-out ratings to score after each epoch, for a model that trains in epochs.
         callback
@@ -87,12 +94,14 @@ class Model(CodedModel):
                 f"{type(self).__name__} counts every row once, so it takes no sample_weight. "
                 "Leave it out, or use a model that takes weights, such as SVD or ImplicitALS."
             )
+        refuse_unused(self, item_features, user_features)
         ratings = as_ratings(X, y) if sample_weight is None else weighted_rows(X, y, sample_weight)
         if (problem := self._data_problem(ratings)) is not None:
             raise DataError(problem)
         extra = None if implicit is None else as_ratings(implicit, duplicates="keep")
         with stage("Indexing"), use_threads(self.n_jobs):
             feedback = Feedback.from_ratings(ratings, extra, with_times=self._uses_time)
+        feedback = add_features(feedback, item=item_features, user=user_features)
         draft = clone(self)
         if hasattr(self, "random_state"):  # A generator must move on, and a clone has a copy.
             draft.random_state = self.random_state
@@ -118,6 +127,43 @@ class Model(CodedModel):
             ratings = foldable(self._timed(ratings), self.feedback_)
             feedback = self.feedback_.updated(ratings)
             return self._folded(feedback, feedback.users.find(ratings.users))
+
+    def add_items(self, features: Any = None, ratings: Any = None) -> Self:
+        """A new model that also knows some items, from their features, first ratings or both.
+
+        Only the items named here are learned, even if the model knew them already. Known users
+        stay as they were trained, and new ones are folded in.
+
+        Parameters
+        ----------
+        features
+            What `read_features` gives or takes, with the columns of the fit's `item_features`.
+        ratings
+            Ratings or clicks, in any form that `fit` takes.
+        """
+        if features is None and ratings is None:
+            raise ParameterError("add_items needs the items' features, their ratings, or both.")
+        refuse_unused(self, features)
+        with self._running():
+            old, named = self.feedback_, []
+            described = None if features is None else later_features(features, old)
+            feedback, newcomers = old, np.empty(0, np.int32)
+            if ratings is not None:
+                rows = on_scale(self._timed(as_ratings(ratings, rated=old.scale is not None)), old)
+                feedback, named = old.updated(rows), [rows.items]
+                newcomers = np.arange(old.n_users, feedback.n_users, dtype=np.int32)
+            if described is not None:
+                feedback, named = feedback.with_features("item", described), [*named, described.ids]
+            items = np.unique(np.concatenate([feedback.items.find(ids) for ids in named]))
+            if len(newcomers) == 0:
+                return self._with_items(feedback, items)
+            # New users are learned from the known items first, so that they can tell of the new.
+            early = old.with_ids(users=feedback.users)
+            pairs = old.locate(rows, with_times=False)
+            if (known := (pairs.users == UNKNOWN) & (pairs.items != UNKNOWN)).any():
+                early = early.updated(rows[known])
+            model = self._folded(early, newcomers)._with_items(feedback, items)
+            return model._folded(replace(feedback), newcomers)
 
     def predict(self, X: Any, *, clip: bool = True) -> Doubles:
         """A score for each user and item in `X`, in order, and within the scale if `clip`."""

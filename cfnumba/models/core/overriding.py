@@ -1,7 +1,7 @@
 """Keeping a user's subclass right, where what it inherits can't know what it has added.
 
 If it overrides `_score_pairs`, the inherited lists, reasons and vectors have its parent's score.
-If it learns more about users, the inherited `_fold_in` would leave that out.
+If it learns more about users or items, the inherited `_fold_in` or `_add_items` would omit that.
 """
 
 import inspect
@@ -15,6 +15,7 @@ from cfnumba.errors import ParameterError
 from cfnumba.models.core.state import declared_state, is_cache, is_ours
 from cfnumba.progress import holding
 
+_GROWTH = {"users": ("_fold_in", "fold in new ratings"), "items": ("_add_items", "add new items")}
 _as_parent: ContextVar[Any] = ContextVar("model_as_parent", default=None)
 
 
@@ -23,18 +24,22 @@ def _place_of(kind: type, name: str) -> int:
     return next(place for place, base in enumerate(kind.__mro__) if name in vars(base))
 
 
-def ready_for_fold_in(model: Any) -> None:
-    """Refuse a subclass's state that nothing would relearn, and clear its caches, but not ours."""
+def ready_to_grow(model: Any, axis: str) -> None:
+    """Refuse a subclass's state that nothing would relearn, and clear caches.
+
+    `axis` is "users" or "items". Our own caches hold nothing about users, so a fold-in keeps them.
+    """
     kind, state = type(model), declared_state(model)
-    for later in kind.__mro__[: _place_of(kind, "_fold_in")]:
+    hook, deed = _GROWTH[axis]
+    for later in kind.__mro__[: _place_of(kind, hook)]:
         for name in () if is_ours(later) else inspect.get_annotations(later):
-            if name in state and {"users", "entries"} & set(state[name].axes):
+            if name in state and {axis, "entries"} & set(state[name].axes):
                 raise ParameterError(
-                    f"{kind.__name__} can't fold in new ratings, as nothing would learn their "
-                    f"part of {name}. Give {later.__name__} a _fold_in(self, users), or fit again."
+                    f"{kind.__name__} can't {deed}, as nothing would learn their part of {name}. "
+                    f"Give {later.__name__} a {hook}(self, {axis}), or fit again."
                 )
-    for name in list(vars(model)):
-        if is_cache(model, name) and not is_ours(kind.__mro__[_place_of(kind, name)]):
+    for name in [name for name in vars(model) if is_cache(model, name)]:
+        if axis == "items" or not is_ours(kind.__mro__[_place_of(kind, name)]):
             delattr(model, name)
 
 

@@ -50,7 +50,7 @@ def foldable(rows: Ratings, training: Feedback) -> Ratings:
     if not is_known.any():
         raise DataError(
             "The new ratings name no item that the model knows. Check for swapped or "
-            "mismatched columns; new items need a new fit."
+            "mismatched columns; for new items, use add_items."
         )
     if not is_known.all():
         kept = is_known[rows.item_codes]
@@ -60,6 +60,13 @@ def foldable(rows: Ratings, training: Feedback) -> Ratings:
             f"such as {examples}."
         )
         rows = rows[kept]
+    return on_scale(rows, training)
+
+
+def on_scale(rows: Ratings, training: Feedback) -> Ratings:
+    """Later rows as a fitted model takes them, with a notice if their values don't suit it."""
+    if len(rows) == 0:
+        raise DataError("The new ratings have no rows.")
     if training.scale is None:
         if (rows.values[~np.isnan(rows.values)] != 1).any():
             notify("The model was fitted without rating values, so the new ones are not used.")

@@ -11,6 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from cfnumba import __version__
+from cfnumba.data.feature_rows import Coding, FeatureRows
 from cfnumba.data.feedback import Feedback
 from cfnumba.data.ids import Vocabulary
 from cfnumba.errors import LimitError, ModelFileError
@@ -141,6 +142,9 @@ class _Decoder:
                 return ids
             case {"kind": "frame", "columns": dict(columns)}:
                 return pd.DataFrame({name: self._column(each) for name, each in columns.items()})
+            case {"kind": "features", "fields": dict(parts)}:
+                given = self._attributes(parts)
+                return FeatureRows(**given | {"codings": list(map(Coding._make, given["codings"]))})
             case {"kind": "feedback", "fields": dict(parts)}:
                 check_feedback(feedback := Feedback(**self._attributes(parts)))
                 return feedback

@@ -9,8 +9,11 @@ from typing import Any, Union, get_args, get_origin
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
 from cfnumba.arrays import UNKNOWN
+from cfnumba.checks import check_value
+from cfnumba.data.feature_rows import MOST_DEVIATIONS, Coding, FeatureRows
 from cfnumba.data.feedback import Feedback
 from cfnumba.data.ids import Vocabulary
 from cfnumba.data.times import LARGEST_SECONDS
@@ -45,6 +48,21 @@ def check_feedback(feedback: Feedback) -> None:
     rises = np.concatenate([[True], codes[1:] > codes[:-1], [True]])
     rises[starts] = True
     _require(rises.all() and codes.max() < feedback.n_items, "the order or range of item_codes")
+    for rows, owners in zip((feedback.user_features, feedback.item_features), ids, strict=True):
+        if rows is not None:
+            _check_features(rows, len(owners))
+
+
+def _check_features(rows: FeatureRows, n_rows: int) -> None:
+    _require(isinstance(rows, FeatureRows) and isinstance(rows.matrix, csr_array), "the features")
+    described = rows.codings, rows.header, rows.id_column
+    check_value("Features", "columns", described, tuple[list[Coding], list[str], str])
+    numbers = [(each.mean, each.spread, each.knee) for each in rows.codings]
+    _require(np.isfinite(numbers).all() and rows.id_column in rows.header, "the features' columns")
+    matrix = rows.matrix
+    _require(matrix.shape == (n_rows, len(rows.names)), "the shape of the features")
+    in_range = matrix.dtype == np.float32 and (np.abs(matrix.data) <= MOST_DEVIATIONS).all()
+    _require(in_range and matrix.has_canonical_format, "the values of the features")
 
 
 def check_fitted_model(model: CodedModel) -> None:
