@@ -100,7 +100,10 @@ class Catalogue:
 
     def listed_in(self, path: Path) -> list[Any]:
         """The items that a file lists, by id or by name."""
-        items = self._translate_file(read_items(path, self._ids))
+        lines = read_items(path, self._ids)
+        # A line of a file like movies.dat starts with the id.
+        typed = [line if line in self._ids else line.partition("::")[0] for line in lines]
+        items = self._translate_file(typed)
         if not any(id_text(item) in self._ids for item in items):
             raise DataError(
                 f"{path} names none of the model's items. Write one on each line, or head their "

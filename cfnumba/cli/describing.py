@@ -5,13 +5,23 @@ from typing import Annotated
 
 import typer
 
-from cfnumba.cli.options import Data, Format, OutputFormat, Reading, Titles, reads_ratings
+from cfnumba.cli.options import (
+    Data,
+    FeatureTables,
+    Format,
+    OutputFormat,
+    Reading,
+    Titles,
+    reads_features,
+    reads_ratings,
+)
 from cfnumba.cli.output import print_frame
 from cfnumba.cli.queries import Code
 from cfnumba.text import printable
 
 
 @reads_ratings
+@reads_features
 def info(
     data: Data,
     *,
@@ -19,6 +29,7 @@ def info(
     code: Code = None,
     form: OutputFormat = Format.TABLE,
     reading: Reading,
+    features: FeatureTables,
 ) -> None:
     """Show what is read from DATA: columns, counts, scale and density.
 
@@ -31,7 +42,7 @@ def info(
     from cfnumba.files.tables.titles import read_titles
 
     run_code(code)
-    facts = gather_facts(data, reading, read_titles(titles) if titles else {})
+    facts = gather_facts(data, reading, features, read_titles(titles) if titles else {})
     if form != Format.TABLE:
         print_frame(pd.DataFrame([facts]), form)
         return

@@ -5,16 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from cfnumba.cli.options import Reading
+from cfnumba.cli.options import FeatureTables, Reading
 from cfnumba.data.ids import id_text
 from cfnumba.data.ratings import Ratings
 from cfnumba.data.values import Scale
+from cfnumba.errors import ParameterError
 from cfnumba.files.netflix import is_netflix
 from cfnumba.files.tables.ratings import inspect_ratings
 from cfnumba.models.core.model import Model
 from cfnumba.models.core.storage import is_model_file, load_model
 from cfnumba.runner.plan.model_spec import parameters_of, short_name
-from cfnumba.runner.plan.sources import load_source
+from cfnumba.runner.plan.sources import describe_features, load_features, load_source
 from cfnumba.runner.store.records import describe_value
 
 Facts = dict[str, Any]
@@ -23,13 +24,17 @@ Facts = dict[str, Any]
 _MOST_RATED = 3
 
 
-def gather_facts(data: str, reading: Reading, titles: dict[str, str]) -> Facts:
+def gather_facts(
+    data: str, reading: Reading, features: FeatureTables, titles: dict[str, str]
+) -> Facts:
     path = Path(data).expanduser()
     if is_model_file(path):
+        if features:
+            raise ParameterError("A model file holds its own features. Leave these out.")
         return _of_model(load_model(path), titles)
     if not path.is_file() or is_netflix(path):
         source = load_source(data, **reading)
-        return {"data": source.name, **_of_ratings(source.ratings, titles)}
+        return {"data": source.name, **_of_ratings(source.ratings, features, titles)}
     found = inspect_ratings(path, **reading)
     return {
         "data": data,
@@ -39,11 +44,11 @@ def gather_facts(data: str, reading: Reading, titles: dict[str, str]) -> Facts:
         "header": found.header,
         **{f"{role}_column": name for role, name in found.columns.items()},
         "ignored_columns": ", ".join(found.ignored) or None,
-        **_of_ratings(found.ratings, titles),
+        **_of_ratings(found.ratings, features, titles),
     }
 
 
-def _of_ratings(ratings: Ratings, titles: dict[str, str]) -> Facts:
+def _of_ratings(ratings: Ratings, features: FeatureTables, titles: dict[str, str]) -> Facts:
     per_user, per_item = np.bincount(ratings.user_codes), np.bincount(ratings.item_codes)
     mean = float(np.nanmean(ratings.values, dtype=np.float64)) if ratings.n_ratings else None
     return {
@@ -55,16 +60,30 @@ def _of_ratings(ratings: Ratings, titles: dict[str, str]) -> Facts:
         "median_per_item": float(np.median(per_item)),
         **_of_items(ratings.item_ids, per_item, titles),
         **_of_times(ratings),
+        **_of_features(ratings, features),
     }
+
+
+def _of_features(ratings: Ratings, tables: FeatureTables) -> Facts:
+    facts: Facts = {}
+    for key, table in tables.items():
+        features, side = load_features(**table), key.replace("_features", "s")
+        n_shared = int(np.count_nonzero(features.ids.find(getattr(ratings, side)) >= 0))
+        facts[key] = describe_features(features)
+        facts[f"{side}_with_features"] = n_shared
+        facts[f"{side}_with_only_features"] = len(features.ids) - n_shared
+    return facts
 
 
 def _of_model(model: Model, titles: dict[str, str]) -> Facts:
     data = model.feedback_
     settings = (f"{name}={describe_value(value)}" for name, value in parameters_of(model).items())
+    sides = {"item_features": data.item_features, "user_features": data.user_features}
     return {
         "model": short_name(model),
         **_counts(data.n_ratings, len(data), data.n_users, data.n_items, data.scale),
         **_of_items(model.item_ids_, model.item_counts_, titles),
+        **{key: ", ".join(c.column for c in rows.codings) for key, rows in sides.items() if rows},
         "epochs": len(model.history_) or None,
         "parameters": ", ".join(settings) or None,
     }

@@ -1,6 +1,5 @@
-"""`cfnumba fit`: from a ratings file to a model file."""
+"""The commands that write a model file: fit and add-items."""
 
-import shlex
 import tomllib
 from contextlib import suppress
 from pathlib import Path
@@ -8,8 +7,18 @@ from typing import Annotated, Any
 
 import typer
 
-from cfnumba.cli.options import Data, Jobs, Reading, Seed, reads_ratings
+from cfnumba.cli.options import (
+    Data,
+    FeatureTables,
+    Jobs,
+    Reading,
+    Seed,
+    reads_features,
+    reads_item_features,
+    reads_ratings,
+)
 from cfnumba.cli.output import print_message
+from cfnumba.cli.queries import Code, ModelFile
 from cfnumba.errors import ParameterError, notify
 from cfnumba.progress import clock
 
@@ -17,6 +26,7 @@ _USUAL_FILE = Path("model.cfm")
 
 
 @reads_ratings
+@reads_features
 def fit(
     data: Data,
     *,
@@ -44,12 +54,15 @@ def fit(
     seed: Seed = 0,
     jobs: Jobs = -1,
     reading: Reading,
+    features: FeatureTables,
 ) -> None:
     """Train a model on all of DATA and save it."""
     from cfnumba.files.tables.ratings import read_ratings
     from cfnumba.files.writing import check_model_target
+    from cfnumba.models.core.given_features import refuse_unused
+    from cfnumba.runner.commands import command_line
     from cfnumba.runner.plan.model_spec import build_model, unwrapped
-    from cfnumba.runner.plan.sources import load_source
+    from cfnumba.runner.plan.sources import load_features, load_source
 
     # All that can be checked is, before the data is read, which may take minutes.
     check_model_target(target := (out or _USUAL_FILE).expanduser())
@@ -62,12 +75,14 @@ def fit(
         raise ParameterError(f"{name} can't be saved. Derive it from cfnumba.Model.")
     if model.n_jobs == -1:
         model.set_params(n_jobs=jobs)._check_parameters()
+    refuse_unused(model, *features.values())
+    described = {key: load_features(**table) for key, table in features.items()}
     ratings = load_source(data, **reading).ratings
     unrated = {option: value for option, value in reading.items() if option != "rating"}
     pairs = implicit and read_ratings(implicit, **unrated)
     held_out = validation and read_ratings(validation, **reading)
     started = clock()
-    model.fit(ratings, implicit=pairs, validation=held_out)
+    model.fit(ratings, implicit=pairs, validation=held_out, **described)
     seconds = clock() - started
     if held_out is not None and "validation_rmse" not in model.history_:
         notify(f"{name} does not stop early, so --validation was not used. Try --model svdpp.")
@@ -75,12 +90,57 @@ def fit(
     model.save(target)
     if hasattr(model, "summary"):
         print_message(model.summary())
-    code = f" --code {shlex.quote(name.rpartition(':')[0])}" if ":" in name else ""
+    code = name.rpartition(":")[0] or None
     print_message(
         f"Fitted {name} to {len(ratings):,}{' synthetic' * ratings.synthetic} rows "
         f"({ratings.n_users:,} users, {ratings.n_items:,} items) in {seconds:.1f} s, "
-        f"and saved it as {target}.\n"
-        f"Next: cfnumba recommend {shlex.quote(str(target))} USER --why{code}"
+        f"and saved it as {target}."
+    )
+    names = described["item_features"].cells if "item_features" in described else ()
+    has_titles = any(name.lower().endswith(("title", "name")) for name in names)
+    titles = features["item_features"]["source"] if has_titles else None
+    command = command_line("recommend", target, "USER", why=True, code=code, titles=titles)
+    print_message(f"Next: {command}")
+
+
+@reads_ratings
+@reads_item_features
+def add_items(
+    model: ModelFile,
+    *,
+    ratings: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The items' first ratings or clicks.")
+    ] = None,
+    out: Annotated[
+        Path, typer.Option(metavar="FILE", help="Where to save the new model. It may be MODEL.")
+    ],
+    code: Code = None,
+    jobs: Jobs = -1,
+    reading: Reading,
+    features: FeatureTables,
+) -> None:
+    """Give a model new items, from their features, first ratings or both, with no new fit."""
+    from cfnumba.cli.serving import open_model
+    from cfnumba.files.tables.ratings import read_ratings
+    from cfnumba.files.writing import check_model_target
+    from cfnumba.runner.plan.sources import load_features
+
+    if ratings is None and not features:
+        raise ParameterError(
+            "Describe the items with --item-features FILE, --ratings FILE or both."
+        )
+    check_model_target(target := out.expanduser())
+    described = load_features(**features["item_features"]) if features else None
+    # Ids are taken as they are typed: a new "Solaris (2002)" must not become the known Solaris.
+    rows = ratings and read_ratings(ratings, **reading)
+    before = open_model(model, code, jobs)
+    after = before.add_items(described, rows)
+    check_model_target(target)
+    after.save(target)
+    old, new = before.feedback_, after.feedback_
+    print_message(
+        f"Added {new.n_items - old.n_items:,} items, {new.n_users - old.n_users:,} users and "
+        f"{len(new) - len(old):,} rows, and saved the model as {target}."
     )
 
 

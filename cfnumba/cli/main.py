@@ -31,6 +31,7 @@ _COMMANDS: dict[str, list[Callable[..., None]]] = {
     "Recommending": [
         describing.info,
         fitting.fit,
+        fitting.add_items,
         queries.recommend,
         queries.explain,
         queries.similar,

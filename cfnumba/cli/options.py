@@ -41,6 +41,9 @@ Titles = Annotated[
 
 Reading = dict[str, Any]
 """Keyword arguments for `read_ratings`: only those that the user gave."""
+FeatureTables = dict[str, Any]
+"""Under item_features and user_features, if given: the `source`, and how to read it."""
+Command = Callable[..., None]
 
 
 def _reader_option(kind: Any, flags: str, description: str, metavar: str | None = None) -> Any:
@@ -77,28 +80,65 @@ def _event_weights(text: str) -> dict[str, float]:
         raise ParameterError(f"Write --event-weights as in view=1,buy=5, not {text!r}.") from None
 
 
-def reads_ratings(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command the reader's options, which it receives together as `reading: Reading`."""
+def _reading(given: dict[str, Any]) -> Reading:
+    reading = {name: v.value if isinstance(v, Repeats) else v for name, v in given.items()}
+    if "event_weights" in reading:
+        reading["event_weights"] = _event_weights(reading["event_weights"])
+    return reading
 
-    @functools.wraps(command)
-    def gather(**arguments: Any) -> None:
-        given = {name: arguments.pop(f"read_{name}") for name in _READER_OPTIONS}
-        reading = {
-            name: value.value if isinstance(value, Repeats) else value
-            for name, value in given.items()
-            if value is not None
-        }
-        if "event_weights" in reading:
-            reading["event_weights"] = _event_weights(reading["event_weights"])
-        command(**arguments, reading=reading)
 
-    own = [p for p in inspect.signature(command).parameters.values() if p.name != "reading"]
-    added = [
-        inspect.Parameter(
-            f"read_{name}", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind
-        )
-        for name, kind in _READER_OPTIONS.items()
-    ]
-    gather.__signature__ = inspect.Signature(own + added)  # type: ignore[attr-defined]
-    gather.__annotations__ = {each.name: each.annotation for each in own + added}
-    return gather
+def _feature_options(side: str) -> dict[str, Any]:
+    def option(suffix: str, metavar: str, description: str) -> Any:
+        flag = f"--{side}-features{suffix}"
+        made = typer.Option(flag, metavar=metavar, help=description, rich_help_panel="Features")
+        return Annotated[str | None, made]
+
+    return {
+        f"{side}_source": option("", "FILE", f"A table of {side} ids, with tags and numbers."),
+        f"{side}_id": option("-id", "COLUMN", "Its column of ids: a name, or place from 0."),
+        f"{side}_columns": option("-columns", "A,B", "The columns to use, if not all."),
+    }
+
+
+def _feature_tables(given: dict[str, str]) -> FeatureTables:
+    tables: FeatureTables = {}
+    for option, value in given.items():
+        side, _, name = option.partition("_")
+        if f"{side}_source" not in given:
+            raise ParameterError(f"--{side}-features-{name} needs --{side}-features FILE.")
+        parts = [part.strip() for part in value.split(",") if part.strip()]
+        tables.setdefault(f"{side}_features", {})[name] = parts if name == "columns" else value
+    return tables
+
+
+def _gathering(
+    keyword: str, options: dict[str, Any], combine: Callable[[dict[str, Any]], Any]
+) -> Callable[[Command], Command]:
+    """A decorator that gives a command `options`. Those given reach it combined, as `keyword`."""
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def gather(**arguments: Any) -> None:
+            values = {name: arguments.pop(f"{keyword}_{name}") for name in options}
+            given = {name: value for name, value in values.items() if value is not None}
+            command(**arguments, **{keyword: combine(given)})
+
+        own = [p for p in inspect.signature(command).parameters.values() if p.name != keyword]
+        added = [
+            inspect.Parameter(
+                f"{keyword}_{name}", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind
+            )
+            for name, kind in options.items()
+        ]
+        gather.__signature__ = inspect.Signature(own + added)  # type: ignore[attr-defined]
+        gather.__annotations__ = {each.name: each.annotation for each in own + added}
+        return gather
+
+    return decorate
+
+
+reads_ratings = _gathering("reading", _READER_OPTIONS, _reading)
+reads_item_features = _gathering("features", _feature_options("item"), _feature_tables)
+reads_features = _gathering(
+    "features", _feature_options("item") | _feature_options("user"), _feature_tables
+)

@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 
 from cfnumba.arrays import UNKNOWN
-from cfnumba.data.feedback import Pairs
-from cfnumba.models.core.model import Model
+from cfnumba.data.feedback import Feedback, Pairs
+from cfnumba.models.core.coded import FEATURE_TERM
+from cfnumba.models.core.model import Contribution, Model
 from cfnumba.progress import batches
 
-_MOST_ITEMS = 2
+_MOST_ITEMS = _MOST_FEATURES = 2
 _TRIFLE = 0.2
 """A cause is named only if it adds this share of what the largest does."""
 
@@ -36,29 +37,59 @@ def reasons(model: Model, lists: pd.DataFrame, name: Callable[[Any], str]) -> li
 def _reason(
     model: Model, user: int, item: int, lift: float, general: float, name: Callable[[Any], str]
 ) -> str:
+    is_rated = model.item_counts_[item] > 0
     if user == UNKNOWN:
-        return "popular"
+        return "popular" if is_rated else ""
     from_items: Counter[int] = Counter()
-    for term in model._explain(user, item):
+    for term in (terms := model._explain(user, item)):
         if term.item != UNKNOWN:
             from_items[term.item] += term.contribution  # type: ignore[assignment]
-    from_no_item = lift - from_items.total()
+    from_features = _by_feature(terms)
+    if from_features:  # Both the blank item's score and what anyone gets have such terms too.
+        from_features.subtract(_by_feature(model._explain(user, UNKNOWN)))
+        general -= _by_feature(model._explain(UNKNOWN, item)).total()
+    general = general if is_rated else 0.0
+    unfeatured = lift - from_features.total()
+    from_no_item = unfeatured - from_items.total()
     if not model._ranker.predicts_ratings:  # A stranger's score may then be in other units.
         general = min(general, from_no_item)
     taste = from_no_item - general
-    least = max(_TRIFLE * max(general, taste, *from_items.values()), 1e-9)
+    least = max(_TRIFLE * max(general, taste, *from_items.values(), *from_features.values()), 1e-9)
     ratings = _liked_by(model, user)
     sources = [code for code, part in from_items.most_common() if part >= least and code in ratings]
     causes: dict[str, float] = {}
     for code in sources[:_MOST_ITEMS]:
         rated = "" if np.isnan(ratings[code]) else f", rated {ratings[code]:g}"
         causes[name(model.feedback_.items.labels.item(code)) + rated] = from_items[code]
+    for feature, part in from_features.most_common(_MOST_FEATURES):
+        causes[_in_words(model.feedback_, feature, user, item)] = part
     # Where no one item stands out, many small or unflattering ones still make up a taste.
-    causes["suits your overall taste"] = taste if sources else lift - general
+    causes["suits your overall taste"] = taste if sources else unfeatured - general
     causes["widely liked" if model._ranker.predicts_ratings else "popular"] = general
     least = max(_TRIFLE * max(causes.values()), 1e-9)
     named = [cause for cause, part in causes.items() if part >= least]
     return "; ".join(sorted(named, key=lambda cause: -causes[cause]))
+
+
+def _by_feature(terms: list[Contribution]) -> Counter[str]:
+    parts: Counter[str] = Counter()
+    for name, contribution, item in terms:
+        if name.startswith(FEATURE_TERM) and item == UNKNOWN:
+            parts[name.removeprefix(FEATURE_TERM)] += contribution  # type: ignore[assignment]
+    return parts
+
+
+def _in_words(feedback: Feedback, feature: str, user: int, item: int) -> str:
+    """A tag as it is, and a number by its side of the mean: "genres: Comedy", "your low age"."""
+    sides = ("", feedback.item_features, item), ("your ", feedback.user_features, user)
+    for whose, rows, code in sides:
+        if (
+            rows
+            and feature in rows.names
+            and (value := rows.matrix[code, rows.names.index(feature)])
+        ):
+            return whose + ("" if value == 1 else "high " if value > 0 else "low ") + feature
+    return feature
 
 
 def _liked_by(model: Model, user: int) -> dict[int, float]:

@@ -28,10 +28,14 @@ def run_code(code: str | None) -> None:
         load_class(code if ":" in code else f"{code}:__name__", Path())
 
 
+def open_model(path: Path, code: str | None, jobs: int) -> Model:
+    run_code(code)
+    return load_model(path).set_params(n_jobs=jobs)
+
+
 class OpenModel:
     def __init__(self, path: Path, titles: Path | None, code: str | None, jobs: int) -> None:
-        run_code(code)
-        self.model: Model = load_model(path).set_params(n_jobs=jobs)
+        self.model = open_model(path, code, jobs)
         self.catalogue = Catalogue(self.model, titles)
 
     def fold_in(self, path: Path | None, reading: Reading) -> list[Any] | None:

@@ -6,7 +6,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from cfnumba.cli.options import Format, OptionalData, OutputFormat, Reading, Seed, reads_ratings
+from cfnumba.cli.options import (
+    FeatureTables,
+    Format,
+    OptionalData,
+    OutputFormat,
+    Reading,
+    Seed,
+    reads_features,
+    reads_ratings,
+)
 from cfnumba.cli.output import print_frame, print_message
 from cfnumba.errors import ParameterError
 from cfnumba.text import printable
@@ -30,6 +39,9 @@ Test = Annotated[
     Path | None,
     typer.Option("--test", metavar="FILE", help="Test ratings; else a random tenth is held out."),
 ]
+NewItems = Annotated[
+    bool, typer.Option("--new-items", help="Test on a tenth of the items, held out whole.")
+]
 Out = Annotated[
     Path | None,
     typer.Option("--out", metavar="DIR", help="Where the results go; else a folder under runs/."),
@@ -52,9 +64,11 @@ _ONLY_IN_FILES |= {"map", "precision", "hit_rate"}
 
 
 @reads_ratings
+@reads_features
 def compare(
     data: OptionalData = None,
     test: Test = None,
+    new_items: NewItems = False,
     models: Models = None,
     seed: Seed = 0,
     jobs: Jobs = None,
@@ -68,6 +82,7 @@ def compare(
     form: OutputFormat = Format.TABLE,
     *,
     reading: Reading,
+    features: FeatureTables,
 ) -> None:
     """Train the models with their defaults, and compare their accuracy and speed."""
     from cfnumba.runner import comparing
@@ -75,7 +90,9 @@ def compare(
     runs = comparing.compare(
         data,
         models,
+        **features,
         test=test,
+        new_items=new_items,
         seed=seed,
         jobs=jobs,
         out=out,
@@ -87,6 +104,7 @@ def compare(
 
 
 @reads_ratings
+@reads_features
 def run(
     file: Annotated[Path, typer.Argument(metavar="FILE.toml", help="The experiment.")],
     data: Annotated[
@@ -101,17 +119,26 @@ def run(
     form: OutputFormat = Format.TABLE,
     *,
     reading: Reading,
+    features: FeatureTables,
 ) -> None:
     """Run the study in an experiment file. The same command resumes it."""
     from cfnumba.runner.studies import run_experiment
 
     runs = run_experiment(
-        file, data, out, jobs=jobs, workers=workers, scheduler=scheduler, reading=reading
+        file,
+        data,
+        out,
+        jobs=jobs,
+        workers=workers,
+        scheduler=scheduler,
+        reading=reading,
+        **features,
     )
     _print_study(runs, form)
 
 
 @reads_ratings
+@reads_features
 def tune(
     data: OptionalData = None,
     models: Annotated[
@@ -128,6 +155,7 @@ def tune(
         float | None, typer.Option(metavar="SECONDS", help="Start no trial of a model after this.")
     ] = None,
     test: Test = None,
+    new_items: NewItems = False,
     validation: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Ratings that judge the trials; else a tenth is used."),
@@ -136,6 +164,7 @@ def tune(
     jobs: Jobs = None,
     *,
     reading: Reading,
+    features: FeatureTables,
 ) -> None:
     """Search for a model's best settings, and print them for an experiment file and `fit`."""
     from cfnumba.runner import comparing, tuning
@@ -148,7 +177,9 @@ def tune(
         validation=validation,
         n_trials=trials,
         timeout=timeout,
+        **features,
         test=test,
+        new_items=new_items,
         seed=seed,
         jobs=jobs,
         reading=reading,
@@ -158,6 +189,9 @@ def tune(
     keys: dict[str, Any] = {"seeds": [seed], "split": {"test": test.as_posix()} if test else {}}
     if seed and not test:
         keys["split"] = {"seed": seed}
+    if new_items:
+        keys["split"]["kind"] = "new-items"
+    keys |= features
     if not found["measure"].isin(["rmse", "mae"]).all():
         keys["ranking"] = {"n": int((metric or "").partition("@")[2] or 10), **comparing.LISTS}
     print(*map(printable, tuning.as_toml(keys).split("\n")), sep="\n")
@@ -171,12 +205,15 @@ def tune(
             lines.append("# No trial beat the defaults.")
         (table,) = tomllib.loads(row["toml"])["models"]
         if unwrapped(model := build_model(table)) is model:  # Others' estimators can't be saved.
-            command = tuning.fit_command(data, table, seed, reading)
+            command = tuning.fit_command(
+                data, table, seed, reading, features if model.uses_features else {}
+            )
             lines += ["# To train on all the data and save the model:", f"# {command}"]
         print("", *map(printable, [*lines, *row["toml"].split("\n")]), sep="\n")
 
 
 @reads_ratings
+@reads_features
 def profile(
     data: OptionalData = None,
     models: Models = None,
@@ -193,12 +230,15 @@ def profile(
     form: OutputFormat = Format.TABLE,
     *,
     reading: Reading,
+    features: FeatureTables,
 ) -> None:
     """Measure where each model's time and memory go, and how it scales with threads."""
     counts = {"factors": _numbers("--factors", factors), "threads": _numbers("--threads", threads)}
     from cfnumba.runner import profiling
 
-    fits = profiling.profile(data, models, **counts, n_epochs=epochs, out=out, reading=reading)
+    fits = profiling.profile(
+        data, models, **counts, n_epochs=epochs, out=out, reading=reading, **features
+    )
     print_message(fits.attrs["data"])
     if form == Format.TABLE:
         costs, steps = profiling.as_tables(fits)
@@ -218,11 +258,13 @@ def _numbers(option: str, text: str | None) -> list[int] | None:
 
 
 def _print_study(runs: "StudyResult", form: Format) -> None:
-    from cfnumba.runner.report.context import describe_lists
+    from cfnumba.runner.report.context import describe_features, describe_lists
 
     stored = runs.stored
     summary = stored.summary()
     heading = f"{stored.study.data.describe()}. Split: {stored.study.split}."
+    if features := describe_features(stored):
+        heading += f"\nFeatures: {features}."
     if lists := describe_lists(stored):
         heading += f"\nLists: {lists}."
     if form == Format.TABLE:

@@ -4,10 +4,12 @@ import itertools
 import os
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+from cfnumba.runner.plan.experiment import as_table
 
 RUNS = Path("runs")
 
@@ -44,6 +46,20 @@ def reader_flags(reading: Mapping[str, Any] | None) -> dict[str, Any]:
     """Options of `read_ratings` under their names on the command line."""
     columns = ("user", "item", "rating", "time", "weight")
     return {name + "_column" * (name in columns): v for name, v in (reading or {}).items()}
+
+
+def feature_flags(features: Mapping[str, Any], place: Callable[[Any], Any]) -> dict[str, Any]:
+    """The flags for item_features and user_features. `place` words the path of each file."""
+    flags = {}
+    for key, given in features.items():
+        for name, value in as_table(given).items():
+            if name == "source":
+                flags[key] = place(value)
+            else:
+                flags[f"{key}_{name}"] = (
+                    ",".join(map(str, value)) if isinstance(value, list) else value
+                )
+    return flags
 
 
 def portable(place: Any) -> str | None:

@@ -8,7 +8,7 @@ from cfnumba.checks import check_value
 from cfnumba.errors import ParameterError
 from cfnumba.files.writing import Place
 from cfnumba.models.registry import MODELS, SLOW_MODELS
-from cfnumba.runner.commands import command_line, portable, reader_flags
+from cfnumba.runner.commands import command_line, feature_flags, portable, reader_flags
 from cfnumba.runner.execution.dispatch import Resources
 from cfnumba.runner.plan.experiment import Experiment, StudySeed, check_experiment
 from cfnumba.runner.plan.grids import expand_grids
@@ -26,7 +26,10 @@ def compare(
     data: Any = None,
     models: Models = None,
     *,
+    item_features: Any = None,
+    user_features: Any = None,
     test: Any = None,
+    new_items: bool = False,
     seed: int = 0,
     jobs: int | None = None,
     out: Place | None = None,
@@ -43,8 +46,13 @@ def compare(
     models
         Names with commas between, "all", or a list of names, estimators and [[models]] tables.
         By default, the quick models that suit the data.
+    item_features, user_features
+        What `read_features` gives or takes, or a dict of its options with the file as "source".
+        The models that can use them are marked "+ features", and the others run without.
     test
         The test ratings. By default a random tenth is held out, unless the data comes split.
+    new_items
+        Hold out a tenth of the items whole instead, which only their features then describe.
     seed
         Of the split and of the models.
     jobs
@@ -70,12 +78,16 @@ def compare(
     [[True, True], [False, True]]
     """
     allowed = {"allow_cold": allow_cold or None, "allow_seen": allow_seen or None}
-    experiment = preset("compare", data, models, seed, reading, {"test": test, **allowed})
+    features = {"item_features": item_features, "user_features": user_features}
+    split = {"test": test, "kind": "new-items" if new_items else None, **allowed}
+    experiment = preset("compare", data, models, seed, reading, split, **features)
     names = ",".join(t.model if isinstance(t.model, str) else "…" for t in experiment.models)
     command = command_line(
         "compare",
         portable(data),
+        **feature_flags(features, portable),
         test=portable(test),
+        new_items=new_items or None,
         **reader_flags(reading),
         models=models if models is None or models == ALL else names,
         **allowed,

@@ -38,6 +38,8 @@ def profile(
     data: Any = None,
     models: Models = None,
     *,
+    item_features: Any = None,
+    user_features: Any = None,
     factors: Sequence[int] | None = None,
     threads: Sequence[int] | None = None,
     n_epochs: int | None = None,
@@ -48,7 +50,7 @@ def profile(
 
     Parameters
     ----------
-    data, models, reading
+    data, models, item_features, user_features, reading
         As in `compare`.
     factors
         Numbers of factors, for the models that have any. By default, each model's own.
@@ -77,14 +79,16 @@ def profile(
     check_value("profile", "n_epochs", n_epochs, Count | None)
     if out is not None:
         OutputFolder(out).check("profile.csv", "profile.png")
-    experiment = preset("profile", data, models, 0, reading, {"allow_cold": True})
+    features = {"item_features": item_features, "user_features": user_features}
+    experiment = preset("profile", data, models, 0, reading, {"allow_cold": True}, **features)
     points = expand_grids(experiment, "profile", Path())
-    folds = Folds(experiment.data, experiment.split)
+    folds = Folds(experiment)
     fold, thread_counts = next(iter(folds)), _thread_counts(threads)
     rows = []
     for point in suited(points, folds.summary) if models is None else points:
+        seen = fold.seen_by(point.uses_features)
         for model in _sized(point.model, factors, n_epochs):
-            rows += _profile_one(point.variant.name, model, fold, thread_counts)
+            rows += _profile_one(point.variant.name, model, seen, thread_counts)
     if not rows:
         raise DataError(f"None of these models can be fitted on {folds.summary.name}.")
     frame = pd.DataFrame(rows).astype({"n_factors": "Int64"})

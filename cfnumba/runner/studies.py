@@ -13,11 +13,25 @@ from cfnumba.errors import notify
 from cfnumba.files.netflix import write_qualifying
 from cfnumba.files.writing import OutputFolder, Place
 from cfnumba.progress import announce, stage
-from cfnumba.runner.commands import RUNS, command_line, fresh_folder, portable, reader_flags, slug
+from cfnumba.runner.commands import (
+    RUNS,
+    command_line,
+    feature_flags,
+    fresh_folder,
+    portable,
+    reader_flags,
+    slug,
+)
 from cfnumba.runner.execution.dispatch import Resources, carry_out
 from cfnumba.runner.execution.extras import require_extra
 from cfnumba.runner.execution.worker import Worker
-from cfnumba.runner.plan.experiment import Experiment, check_experiment, read_experiment
+from cfnumba.runner.plan.experiment import (
+    Experiment,
+    FeaturesTable,
+    as_table,
+    check_experiment,
+    read_experiment,
+)
 from cfnumba.runner.plan.fingerprints import digest
 from cfnumba.runner.plan.folds import Folds
 from cfnumba.runner.plan.grids import Point, expand_grids, suited
@@ -55,6 +69,8 @@ def run_experiment(
     workers: int = 1,
     scheduler: str | None = None,
     reading: Mapping[str, Any] | None = None,
+    item_features: Any = None,
+    user_features: Any = None,
 ) -> StudyResult:
     """Run a study, store its runs and write its report. Runs that are stored are not repeated.
 
@@ -74,6 +90,8 @@ def run_experiment(
         The address of a Dask scheduler, whose workers then do the runs.
     reading
         Options for `read_ratings`.
+    item_features, user_features
+        Features in place of the experiment's own, as in `compare`.
 
     Returns
     -------
@@ -90,6 +108,7 @@ def run_experiment(
     >>> runs["reg_user"].tolist()
     [1, 10]
     """
+    features = {"item_features": item_features, "user_features": user_features}
     if isinstance(experiment, Mapping):
         origin, folder, name = "The experiment", Path(), "study"
         checked, command = check_experiment(experiment, origin), "cfnumba.run_experiment({...})"
@@ -98,9 +117,11 @@ def run_experiment(
         origin, folder, name = str(file), file.parent, file.stem
         checked = read_experiment(file)
         options = {"data": portable(data), **reader_flags(reading), "out": portable(out)}
+        options |= feature_flags(features, portable)
         options |= {"jobs": jobs, "workers": workers if workers != 1 else None}
         command = command_line("run", portable(file), **options)
     checked = _with_data(checked, folder, data, reading or {})
+    checked = _with_features(checked, folder, features)
     points = expand_grids(checked, origin, folder)
     return conduct(checked, points, name, command, out, Resources(jobs, workers, scheduler))
 
@@ -116,6 +137,17 @@ def _with_data(
         update={name: found_from(folder, getattr(split, name)) for name in ("test", "validation")}
     )
     return experiment.model_copy(update={"data": table.model_copy(update=changes), "split": split})
+
+
+def _with_features(experiment: Experiment, folder: Path, given: Mapping[str, Any]) -> Experiment:
+    tables = {
+        key: table.model_copy(update={"source": found_from(folder, table.source)})
+        for key, table in experiment.features.items()
+    }
+    for key, each in given.items():
+        if each is not None:
+            tables[key] = FeaturesTable(**{"source": None, **as_table(each)})
+    return experiment.model_copy(update=tables)
 
 
 def conduct(
@@ -139,7 +171,7 @@ def conduct(
         require_extra("tune", "optuna", "Tuning")
     if out is not None:
         store.open_for_study(out)
-    worker = Worker(Folds(experiment.data, experiment.split))
+    worker = Worker(Folds(experiment))
     points = suited(points, worker.folds.summary) if only_suited else points
     study, tasks = plan_study(experiment, points, worker.folds, worker.fold(1), resources.jobs)
     earlier: list[Path] = []  # Versions of this study, which may hold runs that it needs.

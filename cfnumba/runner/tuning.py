@@ -11,7 +11,7 @@ from sklearn.base import clone
 from cfnumba.checks import Count, Jobs, Positive, check_value
 from cfnumba.errors import DataError, ParameterError, notify
 from cfnumba.progress import stage
-from cfnumba.runner.commands import command_line, reader_flags
+from cfnumba.runner.commands import command_line, feature_flags, reader_flags
 from cfnumba.runner.comparing import Models, preset
 from cfnumba.runner.execution.extras import require_extra
 from cfnumba.runner.execution.search import figure_of, find_settings, with_settings
@@ -30,7 +30,10 @@ def tune(
     metric: str | None = None,
     n_trials: int = 50,
     timeout: float | None = None,
+    item_features: Any = None,
+    user_features: Any = None,
     test: Any = None,
+    new_items: bool = False,
     validation: Any = None,
     seed: int = 0,
     jobs: int | None = None,
@@ -42,7 +45,7 @@ def tune(
 
     Parameters
     ----------
-    data, models, test, seed, jobs, reading
+    data, models, item_features, user_features, test, new_items, seed, jobs, reading
         As in `compare`. A parameter that a model is given stays as it is.
     metric
         What to search for: "rmse", "mae", or a ranking metric such as "ndcg" or "recall@20". By
@@ -52,7 +55,8 @@ def tune(
     timeout
         Seconds after which a model starts no further trial.
     validation
-        The ratings that judge the trials. By default, a tenth of the training part.
+        The ratings that judge the trials. By default, a tenth of the training rows or, with
+        `new_items`, of the training items.
 
     Returns
     -------
@@ -69,12 +73,15 @@ def tune(
     check_value("tune", "n_trials", n_trials, Count)
     check_value("tune", "timeout", timeout, Positive | None)
     check_value("tune", "jobs", jobs, Jobs)
-    split = {"test": test, "validation": validation}
-    experiment = preset("tune", data, models, seed, reading, split, tune={"metric": metric})
+    features = {"item_features": item_features, "user_features": user_features}
+    split = {"test": test, "validation": validation, "kind": "new-items" if new_items else None}
+    experiment = preset(
+        "tune", data, models, seed, reading, split, tune={"metric": metric}, **features
+    )
     points = expand_grids(experiment, "tune", Path())
     if any(point.table.grid for point in points):
         raise ParameterError("tune takes no grid. Leave it out, or use [tune] in an experiment.")
-    folds = Folds(experiment.data, experiment.split)
+    folds = Folds(experiment)
     fold = next(iter(folds))
     ranking = choose_ranking(experiment, fold)
     nothing = "has nothing to tune: its search_space is empty or set."
@@ -90,10 +97,11 @@ def tune(
             notify(f"Left out: {problem}")
             continue
         model = clone(point.model).set_params(n_jobs=point.jobs or jobs or -1)
+        seen = fold.seen_by(point.uses_features)
         with stage(f"Tuning {point.variant.name}"):
             search = Search(point.space, metric, n_trials, timeout)
-            settings, found = find_settings(model, search, fold, ranking, seed)
-            winner = fold.fit(with_settings(model, settings))
+            settings, found = find_settings(model, search, seen, ranking, seed)
+            winner = seen.fit(with_settings(model, settings))
         if metric not in (None, found.metric):
             notify(f"{point.variant.name} predicts no ratings, so it was tuned for NDCG.")
         rows.append(
@@ -116,7 +124,8 @@ def tune(
 
 def _models_table(point: Point, settings: dict[str, Any]) -> str:
     name = point.table.model if isinstance(point.table.model, str) else full_name(point.model)
-    return "[[models]]\n" + as_toml({"model": name, **point.given, **settings})
+    unused = {} if point.table.use_features else {"use_features": False}
+    return "[[models]]\n" + as_toml({"model": name, **unused, **point.given, **settings})
 
 
 def as_toml(keys: Mapping[str, Any]) -> str:
@@ -124,14 +133,20 @@ def as_toml(keys: Mapping[str, Any]) -> str:
 
 
 def fit_command(
-    data: str | None, table: Mapping[str, Any], seed: int, reading: Mapping[str, Any]
+    data: str | None,
+    table: Mapping[str, Any],
+    seed: int,
+    reading: Mapping[str, Any],
+    features: Mapping[str, Any],
 ) -> str:
     """The `cfnumba fit` that trains the model of a [[models]] table on all of `data`."""
     words = ["fit", data or SYNTHETIC]
     for name, value in table.items():
         text = value if isinstance(value, str) else _toml(value)
         words += ["--model", text] if name == "model" else ["--set", f"{name}={text}"]
-    return command_line(*words, seed=seed or None, **reader_flags(reading))
+    return command_line(
+        *words, **feature_flags(features, str), seed=seed or None, **reader_flags(reading)
+    )
 
 
 def _toml(value: Any) -> str:

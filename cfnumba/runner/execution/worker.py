@@ -52,7 +52,7 @@ class Worker:
     def run(self, task: Task) -> Outcome:
         """Do one run. Whatever goes wrong in it goes into its record."""
         try:
-            fold = self.fold(task.blank.fold)
+            fold = self.fold(task.blank.fold).seen_by(task.uses_features)
             if task.optional and (problem := task.model._data_problem(fold.train)):
                 return task.ended("left out", problem)
             self._trim_shared_work()

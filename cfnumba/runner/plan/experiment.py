@@ -19,14 +19,19 @@ NONE = "none"
 """How a file spells None, which TOML lacks."""
 
 PROBE = "Netflix Probe"
+FEATURE_KEYS = ("item_features", "user_features")
 
 Metric = Literal["rmse", "mae", "curves", "top_k", "ranking"]
+SplitKind = Literal[
+    "random", "user", "new-users", "new-items", "k-fold", "time", "last-n", "file", "standard"
+]
 StudySeed = Annotated[int, Field(ge=0, lt=2**32)]
 
 _KEYS_OF_SPLIT = {
     "random": {"test_size", "seed"},
     "user": {"test_size", "seed"},
     "new-users": {"test_size", "seed", "n_known"},
+    "new-items": {"test_size", "seed"},
     "k-fold": {"n_folds", "seed"},
     "time": {"test_size"},
     "last-n": {"n"},
@@ -64,11 +69,17 @@ class DataTable(_Table):
         return {name: tuple(v) if isinstance(v, list) else v for name, v in self.reader.items()}
 
 
+class FeaturesTable(_Table):
+    """Any other key is an option for `read_features`."""
+
+    model_config = ConfigDict(extra="allow")
+
+    source: Any
+    """A file; from Python, also a frame or `Features`."""
+
+
 class SplitTable(_Table):
-    kind: (
-        Literal["random", "user", "new-users", "k-fold", "time", "last-n", "file", "standard"]
-        | None
-    ) = None
+    kind: SplitKind | None = None
     """Left out, it is "file" with a `test`, "standard" for data that comes split, else "random"."""
     test_size: Share = 0.1
     n_folds: FoldCount = 5
@@ -105,6 +116,8 @@ class ModelTable(_Table):
     grid: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}
     optional: bool = False
     """Leave the model out with a note, rather than fail, if the data or the memory rules it out."""
+    use_features: bool = True
+    """Whether to give it the study's features, if it can use them."""
     top_k_cases: Count | None = None
     """A smaller sample for the top-K curve, if this model is slow to predict."""
 
@@ -186,6 +199,8 @@ class Experiment(_Table):
     description: str = ""
     notes: list[str] = []
     data: DataTable = DataTable()
+    item_features: FeaturesTable | None = None
+    user_features: FeaturesTable | None = None
     split: SplitTable = SplitTable()
     seeds: Annotated[list[StudySeed], Field(min_length=1)] = [0]
     metrics: Annotated[list[Metric], Field(min_length=1)] | None = None
@@ -197,13 +212,19 @@ class Experiment(_Table):
     models: Annotated[list[ModelTable], Field(min_length=1)]
     published: list[PublishedTable] = []
 
+    @property
+    def features(self) -> dict[str, FeaturesTable]:
+        """Those that are given, under the names by which `fit` takes them."""
+        return {key: table for key in FEATURE_KEYS if (table := getattr(self, key))}
+
     @model_validator(mode="before")
     @classmethod
     def _expand_short_forms(cls, given: Any) -> Any:
         """`data = "ml-1m"` and `models = ["svd"]` stand for tables with one key."""
         given = dict(given)
-        if "data" in given and not isinstance(given["data"], dict):
-            given["data"] = {"source": given["data"]}
+        for key in given.keys() & {"data", *FEATURE_KEYS}:
+            if key == "data" or given[key] is not None:
+                given[key] = as_table(given[key])
         if isinstance(given.get("models"), list | tuple):
             given["models"] = [m if isinstance(m, dict) else {"model": m} for m in given["models"]]
         return given
@@ -216,6 +237,11 @@ class Experiment(_Table):
         if "ranking" in self.model_fields_set and not ranks:
             raise ValueError('[ranking] does nothing unless "ranking" is in metrics')
         return self
+
+
+def as_table(given: Any) -> dict[str, Any]:
+    """A source alone stands for a table with that one key."""
+    return given if isinstance(given, dict) else {"source": given}
 
 
 def read_experiment(path: Path) -> Experiment:

@@ -1,18 +1,22 @@
 """A study's data, cut into the training and test sets that its experiment asks for."""
 
-from collections.abc import Callable, Iterable, Iterator
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
 
 from cfnumba.data import splits
+from cfnumba.data.features import Features
 from cfnumba.data.feedback import Feedback
 from cfnumba.data.filters import filter_ratings
 from cfnumba.data.ratings import Ratings, as_ratings
 from cfnumba.data.synthetic import make_ratings
 from cfnumba.errors import DataError, ParameterError, notify
 from cfnumba.files.datasets import load_folds, read_folds
+from cfnumba.models.core.given_features import add_features
 from cfnumba.models.core.model import Model
 from cfnumba.models.core.scoring import (
     MOST_SEEN_IN_A_LOG,
@@ -21,9 +25,16 @@ from cfnumba.models.core.scoring import (
     check_test_set,
 )
 from cfnumba.progress import stage
-from cfnumba.runner.plan.experiment import DataTable, SplitTable
+from cfnumba.runner.plan.experiment import DataTable, Experiment, SplitTable
 from cfnumba.runner.plan.fingerprints import digest, ratings_hash
-from cfnumba.runner.plan.sources import SYNTHETIC, Source, check_options, load_source
+from cfnumba.runner.plan.sources import (
+    SYNTHETIC,
+    Source,
+    check_options,
+    describe_features,
+    load_features,
+    load_source,
+)
 from cfnumba.runner.store.records import PROBE_SPLIT, DataSummary
 
 Parts = tuple[Ratings, ...]
@@ -34,32 +45,45 @@ class Fold(NamedTuple):
     number: int
     train: Ratings
     test: Ratings
-    by_time: bool = False
+    kind: str = "random"
     implicit: Ratings | None = None
     """The held-out pairs, if they are to join N(u)."""
     known: Ratings | None = None
     """The rows by which the test users are folded in, if they are newcomers."""
     validation: Ratings | None = None
+    features: Mapping[str, Any] = {}
+    """As keywords for `fit`."""
+
+    def seen_by(self, uses_features: bool) -> "Fold":
+        return self if uses_features else self._replace(features={})
 
     def fit(self, model: Model, **watching: Any) -> Model:
-        return model.fit(self.train, implicit=self.implicit, **watching)
+        return model.fit(self.train, implicit=self.implicit, **self.features, **watching)
 
     def for_validation(self, seed: int = 0) -> "Fold":
-        """A fold on which to choose: the validation file, or else a tenth of the training rows."""
+        """A fold on which to choose: the validation file, or a tenth of the training part."""
         if self.validation:
             train, held = self.train, self.validation
-        elif self.by_time:
+        elif self.kind == "time":
             train, held = splits.time_split(self.train, 0.1)
+        elif self.kind == "new-items":
+            train, held = splits.item_split(self.train, 0.1, seed)
         else:
             train, held = splits.random_split(self.train, 0.1, seed)
-        return Fold(self.number, train, held, self.by_time, self.implicit and _pairs_of(held))
+        implicit = self.implicit and _pairs_of(held)
+        return Fold(self.number, train, held, self.kind, implicit, features=self.features)
 
 
 class Folds:
     """All that a worker needs of the data. Of k folds, only the one in use is ever made."""
 
-    def __init__(self, data: DataTable, split: SplitTable) -> None:
+    def __init__(self, experiment: Experiment) -> None:
         """Load, filter, split and check. Of a single split, the whole is let go once it is cut."""
+        data, split, tables = experiment.data, experiment.split, experiment.features
+        self.features = {key: load_features(**dict(table)) for key, table in tables.items()}
+        self.features_described = "; ".join(
+            _describe(key, tables[key].source, each) for key, each in self.features.items()
+        )
         source = _load(data)
         kind = split.kind or _usual_kind(source, split)
         if data.min_user_ratings or data.min_item_ratings:
@@ -69,7 +93,7 @@ class Folds:
             source = source._replace(ratings=kept)
         counts = {n: getattr(source.ratings, n) for n in DataSummary.model_fields.keys() - {"name"}}
         self.summary = DataSummary(name=source.name, **counts)
-        self.by_time, self.held_out_implicit = kind == "time", split.held_out_implicit
+        self.kind, self.held_out_implicit = kind, split.held_out_implicit
         # Only with the Probe split, where it is no second copy.
         self.netflix = source.netflix if kind == "standard" else None
         self.qualifying = self.netflix.qualifying if self.netflix else None
@@ -93,16 +117,20 @@ class Folds:
             self.description += f", validated on {name}"
         hashes += [ratings_hash(part) for part in (self.qualifying, self.validation) if part]
         self.hash = digest(hashes, split.held_out_implicit)
+        self.hash_with_features = digest(self.hash, {k: f.digest for k, f in self.features.items()})
 
         parts = next(iter(self._parts()))
         train, test = parts[0], parts[-1]
         cold, seen = split.allow_cold, split.allow_seen
         with stage("Checking the split"):
+            sides = {key.partition("_")[0]: each for key, each in self.features.items()}
+            known = add_features(Feedback.from_ratings(train), **sides)
             if self.validation:
-                _overlap(train, self.validation, ("training", "validation"), cold, seen)
-                _overlap(self.validation, test, ("validation", "test"), True, seen)
-            cold |= kind == "new-users"
-            self.n_seen = _overlap(train, test, ("training", "test"), cold, seen)
+                _overlap(known, self.validation, ("training", "validation"), cold, seen)
+                validated = Feedback.from_ratings(self.validation)
+                _overlap(validated, test, ("validation", "test"), True, seen)
+            cold |= kind in ("new-users", "new-items")
+            self.n_seen = _overlap(known, test, ("training", "test"), cold, seen)
             """How many of the first fold's test pairs are in its training set too."""
 
     def __iter__(self) -> Iterator[Fold]:
@@ -112,7 +140,9 @@ class Folds:
         train, *known, test = parts
         implicit = _pairs_of(test, self.qualifying) if self.held_out_implicit else None
         newcomers = known[0] if known else None
-        return Fold(number, train, test, self.by_time, implicit, newcomers, self.validation)
+        return Fold(
+            number, train, test, self.kind, implicit, newcomers, self.validation, self.features
+        )
 
 
 def _pairs_of(*parts: Ratings | None) -> Ratings:
@@ -121,11 +151,10 @@ def _pairs_of(*parts: Ratings | None) -> Ratings:
 
 
 def _overlap(
-    earlier: Ratings, held: Ratings, names: tuple[str, str], allow_cold: bool, allow_seen: bool
+    known: Feedback, held: Ratings, names: tuple[str, str], allow_cold: bool, allow_seen: bool
 ) -> int:
     """Refuse a held-out set whose scores would mislead, and count its pairs that are not new."""
     try:
-        known = Feedback.from_ratings(earlier)
         n_seen = check_test_set(known, held, allow_cold=allow_cold, allow_seen=allow_seen).n_seen
         if n_seen > MOST_SEEN_IN_A_LOG * len(held) and not allow_seen:
             raise SeenTestError("They hold the same pairs, so the score would mislead.")
@@ -138,6 +167,12 @@ def _overlap(
     if n_seen:
         notify(f"{n_seen:,} of the {len(held):,} {names[1]} pairs are in the {names[0]} data too.")
     return n_seen
+
+
+def _describe(key: str, source: object, features: Features) -> str:
+    name = Path(source).name if isinstance(source, str | os.PathLike) else "a table in memory"
+    side = key.partition("_")[0]
+    return f"{describe_features(features)} of {len(features.ids):,} {side}s, from {name}"
 
 
 def _load(data: DataTable) -> Source:
@@ -177,6 +212,9 @@ def _split(
         words = f"{share} of the users held out and folded in by {split.n_known or '80%'} of their"
         made = splits.new_user_split(ratings, size, seed, split.n_known)
         return [made], f"{words} rows, seed {seed}"
+    if kind == "new-items":
+        words = f"{share} of the items held out whole, seed {seed}"
+        return [splits.item_split(ratings, size, seed)], words
     if kind == "time":
         return [splits.time_split(ratings, size)], f"the latest {share} held out"
     if kind == "last-n":

@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from cfnumba.checks import Jobs, check_value
-from cfnumba.errors import LimitError, ParameterError
+from cfnumba.errors import LimitError, ParameterError, notify
 from cfnumba.models.baselines.popularity import Popularity
 from cfnumba.models.core.model import Model
 from cfnumba.models.core.parameters import SearchSpace
 from cfnumba.runner.plan import model_spec
 from cfnumba.runner.plan.experiment import NONE, Experiment, ModelTable
 from cfnumba.runner.plan.model_spec import only_ranks, stops_early
-from cfnumba.runner.store.records import DataSummary, Variant
+from cfnumba.runner.store.records import WITH_FEATURES, DataSummary, Variant
 
 MOST_RUNS = 10_000
 
@@ -29,6 +29,7 @@ class Point(NamedTuple):
     table: ModelTable
     given: dict[str, Any]
     """The parameters that the user set."""
+    uses_features: bool
 
     @property
     def model(self) -> Model:
@@ -48,11 +49,18 @@ def expand_grids(experiment: Experiment, origin: str, folder: Path) -> list[Poin
     points: list[Point] = []
     for number, table in enumerate(experiment.models, start=1):
         try:
-            points += _points(table, experiment.seeds, folder)
+            points += _points(table, experiment, folder)
         except ParameterError as error:
             raise ParameterError(f"{origin}, models number {number}: {error}") from None
     if experiment.tune and any(stops_early(point.model) for point in points):
         raise ParameterError(f"{origin}: tuning takes no patience. Leave it out.")
+    if experiment.features and not any(point.uses_features for point in points):
+        raise ParameterError(
+            f"{origin}: none of these models uses the features. Leave the features out, or add a "
+            "model that can use them, such as bayesian-svdpp, blend or recommender."
+        )
+    if experiment.features and any(p.table.use_features != p.uses_features for p in points):
+        notify(f"Only the models marked '{WITH_FEATURES}' can use features. Others run without.")
     name, count = Counter(point.variant.name for point in points).most_common(1)[0]
     if count > 1:
         raise ParameterError(
@@ -69,7 +77,7 @@ def limit_runs(n_runs: int) -> None:
         )
 
 
-def _points(table: ModelTable, seeds: list[int], folder: Path) -> Iterator[Point]:
+def _points(table: ModelTable, experiment: Experiment, folder: Path) -> Iterator[Point]:
     fixed = table.model_extra or {}
     for name in table.grid.keys() & {"model", *fixed}:
         raise ParameterError(f"{name} is both set and in the grid. Keep one of the two.")
@@ -77,13 +85,16 @@ def _points(table: ModelTable, seeds: list[int], folder: Path) -> Iterator[Point
         varied = dict(zip(table.grid, values, strict=True))
         spec = model_spec.spelt_out({"model": table.model, **fixed, **varied})
         own_seed = spec.get("random_state")
-        used_seeds = [own_seed] if isinstance(own_seed, int) else seeds
+        used_seeds = [own_seed] if isinstance(own_seed, int) else experiment.seeds
         models = {seed: _build(spec, folder, seed) for seed in used_seeds}
-        label = table.label or model_spec.short_name(models[used_seeds[0]])
+        first = models[used_seeds[0]]
+        uses_features = bool(experiment.features) and table.use_features and first.uses_features
+        label = (table.label or model_spec.short_name(first)) + f" {WITH_FEATURES}" * uses_features
         shown = {name: _shown(value) for name, value in varied.items()}
         check_value(label, "n_jobs", jobs := spec.get("n_jobs"), Jobs)
         given = {name: value for name, value in spec.items() if name not in ("model", "n_jobs")}
-        yield Point(Variant(label=label, varied=shown, run_keys=[]), models, jobs, table, given)
+        variant = Variant(label=label, varied=shown, run_keys=[])
+        yield Point(variant, models, jobs, table, given, uses_features)
 
 
 def _build(spec: dict[str, Any], folder: Path, seed: int) -> Model:

@@ -1,4 +1,4 @@
-"""From DATA, as a command or an experiment gives it, to ratings."""
+"""From DATA, as a command or an experiment gives it, to ratings and features."""
 
 import inspect
 import os
@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from cfnumba.checks import check_names
+from cfnumba.data.features import Features
 from cfnumba.data.ratings import Ratings, as_ratings
 from cfnumba.errors import DataError, ParameterError
 from cfnumba.files.datasets import DATASETS, MOVIELENS, load_dataset
 from cfnumba.files.netflix import NetflixData, is_netflix, load_netflix
+from cfnumba.files.tables.features import read_features
 from cfnumba.files.tables.ratings import read_ratings
 
 SYNTHETIC = "synthetic"
@@ -60,8 +62,18 @@ def load_source(data: Any = None, **reading: Any) -> Source:
     return source
 
 
+def load_features(source: Any, **reading: Any) -> Features:
+    check_options(read_features, reading)
+    return read_features(source, **reading)
+
+
+def describe_features(features: Features) -> str:
+    """The columns that are used, and how each is read."""
+    return ", ".join(f"{each.column} ({each.kind})" for each in features.readings)
+
+
 def check_options(function: Callable[..., Any], options: Mapping[str, Any]) -> None:
-    takes = inspect.signature(function).parameters.keys() - {"path"}
+    takes = inspect.signature(function).parameters.keys() - {"path", "source"}
     check_names(function.__name__, options, takes)
 
 

@@ -59,6 +59,7 @@ class Task(NamedTuple):
     """Threads. None leaves it to whatever runs the task."""
     optional: bool
     search: Search | None
+    uses_features: bool
 
     def ended(self, status: str, problem: str | None = None, **figures: Any) -> Outcome:
         fields = dict(self.blank, status=status, problem=problem, **figures)
@@ -147,6 +148,7 @@ def plan_study(
         description=experiment.description,
         command="",
         data=folds.summary,
+        features=folds.features_described,
         split=folds.description,
         held_out_implicit=folds.held_out_implicit,
         n_seen=folds.n_seen,
@@ -183,10 +185,12 @@ def _tasks(
             "parameters": model_spec.parameters_of(model),
             "fold": fold,
             "seed": seed,
-            "data_hash": folds.hash,
+            "data_hash": folds.hash_with_features if point.uses_features else folds.hash,
             "code_hash": code_hash(model_spec.classes_in(model)),
         }
         key = digest(identity, repr(scoring), model_spec.as_json(search), jobs, machine.versions)
         blank = Run(**identity, key=key, status="failed", threads=0, machine=machine)
         name = f"{point.variant.name}, fold {fold}" if folds.count > 1 else point.variant.name
-        yield Task(name, model, blank, scoring, jobs, point.table.optional, search)
+        yield Task(
+            name, model, blank, scoring, jobs, point.table.optional, search, point.uses_features
+        )

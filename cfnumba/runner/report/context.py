@@ -3,7 +3,7 @@
 from datetime import timedelta
 from typing import NamedTuple
 
-from cfnumba.runner.store.records import Machine
+from cfnumba.runner.store.records import WITH_FEATURES, Machine
 from cfnumba.runner.store.tables import StoredStudy
 
 
@@ -55,6 +55,7 @@ def setting(stored: StoredStudy) -> dict[str, str]:
     budgets = {run.tuning.n_trials for run in stored.runs.values() if run.tuning}
     lines = {
         "Data": stored.study.data.describe(),
+        "Features": describe_features(stored),
         "Split": _describe_split(stored),
         "Lists": describe_lists(stored),
         "Tuning": "".join(
@@ -63,6 +64,11 @@ def setting(stored: StoredStudy) -> dict[str, str]:
         ),
     }
     return {name: words for name, words in lines.items() if words}
+
+
+def describe_features(stored: StoredStudy) -> str:
+    used = stored.study.features
+    return used and f"{used}. Only the models marked '{WITH_FEATURES}' used them"
 
 
 def describe_lists(stored: StoredStudy) -> str:
@@ -86,7 +92,8 @@ def describe_lists(stored: StoredStudy) -> str:
 
 def _describe_split(stored: StoredStudy) -> str:
     """With the test ratings that no model could know much about, which weigh on every RMSE."""
-    folds = {run.fold: run for run in stored.runs.values() if run.n_test}.values()
+    runs = sorted(stored.runs.values(), key=lambda run: run.n_unknown or 0)  # Features lower it.
+    folds = {run.fold: run for run in runs if run.n_test}.values()
     n_test = sum(run.n_test or 0 for run in folds)
     n_unknown = sum(run.n_unknown or 0 for run in folds)
     if not n_unknown:

@@ -19,6 +19,8 @@ ACTIVITY_FLOORS = (0, 1, 5, 10, 20, 50, 100, 200, 500, 1000)
 """The fewest training ratings of a user in each band of activity."""
 
 PROBE_SPLIT = "Probe held out"
+WITH_FEATURES = "+ features"
+"""Ends the label of each model that is given the features, in every table and figure."""
 
 ERROR_MEASURES = {"rmse": "RMSE", "mae": "MAE"}
 RANKING_MEASURES = {
@@ -278,6 +280,8 @@ class Study(Record):
     description: str = ""
     command: str
     data: DataSummary
+    features: str = ""
+    """In words. The labels of the variants tell which were given them."""
     split: str
     """In words, such as "5 random folds"."""
     held_out_implicit: bool = False
