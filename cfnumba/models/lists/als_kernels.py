@@ -13,7 +13,7 @@ from cfnumba.jit.simd import WIDE_LANES, aligned_zeros, load_wide, padded, splat
 from cfnumba.jit.sparse import Rows
 from cfnumba.models.lists.threads import share_rows
 
-FULL_LIKING = np.float32(0.25)
+_FULL_LIKING = np.float32(0.25)
 """The x from which π is 1. Below it π falls, or a row would never fade with age."""
 
 _SOLVED = 1e-11
@@ -21,6 +21,11 @@ _SOLVED = 1e-11
 
 # The rows of a thread's scratch space.
 _RESIDUAL, _DIRECTION, _PRODUCT = range(3)
+
+
+def pulls(x: Floats, alpha: float) -> Floats:
+    """(1 + e) π, the weight of each liking in the right-hand side."""
+    return (1 + np.float32(alpha) * x) * (x / _FULL_LIKING).clip(max=1)
 
 
 def padded_copy(factors: Floats) -> Floats:
@@ -137,5 +142,5 @@ def _liking(
     """An entry's column, e, and `target` × (1 + e) π. Past the end of the row both are 0."""
     if entry < stop:
         x, one = X.values[entry], np.float32(1)
-        return X.columns[entry], alpha * x, target * (one + alpha * x) * min(x / FULL_LIKING, one)
+        return X.columns[entry], alpha * x, target * (one + alpha * x) * min(x / _FULL_LIKING, one)
     return X.columns[stop - uint64(1)], np.float32(0), np.float32(0)

@@ -1,12 +1,14 @@
 """`ListModel`: what every model that learns from likings shares."""
 
-from typing import Annotated, ClassVar
+from dataclasses import replace
+from typing import Annotated, ClassVar, Self
 
 import numpy as np
 from pydantic import Field
 
 from cfnumba.arrays import UNKNOWN, Codes, Floats
 from cfnumba.data.feedback import Feedback, Pairs
+from cfnumba.data.ids import Vocabulary
 from cfnumba.data.ratings import Ratings
 from cfnumba.jit.sparse import Rows
 from cfnumba.models.core.epochs import UNWATCHED, Monitor
@@ -27,7 +29,7 @@ _TIE_BREAK = np.float32(1e-20)
 class ListModel(Model):
     """A model that ranks items from X, whose x_ui says how much u liked i.
 
-    A subclass supplies `_fit_likings`, `_scores`, `_reasons` and `_similar_items`.
+    A subclass supplies `_fit_likings`, `_learn_items`, `_scores`, `_reasons` and `_similar_items`.
     """
 
     half_life: Positive | None = None
@@ -42,6 +44,10 @@ class ListModel(Model):
 
     def _fit_likings(self, X: Rows, monitor: Monitor) -> None:
         """Set the learned state. X has a row for each user, and only entries above 0."""
+        raise NotImplementedError
+
+    def _learn_items(self, X: Rows, items: Codes) -> None:
+        """Learn items whose columns of X have changed since the fit, or are new."""
         raise NotImplementedError
 
     def _scores(self, users: Codes) -> Floats:
@@ -74,6 +80,19 @@ class ListModel(Model):
         X = self._likings()
         self.popularity_ = column_sums(X, feedback.n_items)
         self._fit_likings(X, monitor)
+
+    def _add_items(self, items: Codes) -> None:
+        X = self._likings()
+        popularity = column_sums(X, self.feedback_.n_items)
+        if len(changed := items[popularity[items] != self.popularity_[items]]):
+            self.popularity_[changed] = popularity[changed]
+            self._learn_items(X, changed)
+
+    def _widened(self, feedback: Feedback) -> Self:
+        """The model on the same rows, with more users and items that have none."""
+        nobody = np.empty(0, dtype=np.int32)
+        model = self._folded(self.feedback_.with_ids(users=feedback.users), nobody)
+        return model._with_items(feedback, nobody)
 
     def _check_state(self) -> None:
         if len(self.grading_) != len(Grading._fields):
@@ -115,6 +134,21 @@ class ListModel(Model):
         return only_positive(
             row_cosines(self._likings(codes), self._likings(), self.feedback_.n_items)
         )
+
+
+def without_features(feedback: Feedback) -> Feedback:
+    """Less the ids that only features brought in, which come last. They would sway the defaults."""
+    if feedback.item_features is None and feedback.user_features is None:
+        return feedback
+    n_users = np.searchsorted(feedback.starts, len(feedback))
+    return replace(
+        feedback,
+        users=Vocabulary(feedback.users.labels[:n_users]),
+        items=Vocabulary(feedback.items.labels[: feedback.item_codes.max() + 1]),
+        starts=feedback.starts[: n_users + 1],
+        item_features=None,
+        user_features=None,
+    )
 
 
 def time_problem(model: Model, ratings: Ratings) -> str | None:

@@ -1,6 +1,6 @@
 """`BPR`: matrix factorisation that learns to put what a user liked above the rest."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Literal
 
@@ -30,10 +30,12 @@ from cfnumba.models.lists.bpr_terms import (
 )
 from cfnumba.models.lists.dense import one_blas_thread
 from cfnumba.models.lists.factors import FactorListModel
+from cfnumba.models.lists.sparse import owners, some_columns, some_rows
 
 _EPOCHS_PER_DEAL = 10
 _LAST_STEP_SHARE = 0.1
 _FOLD_IN_SAMPLE = 1000
+_ADDING_SAMPLE = 2000
 _FOLD_IN_PRIOR = 0.5
 
 
@@ -72,8 +74,9 @@ class BPR(FactorListModel):
 
     def _fit_likings(self, X: Rows, monitor: Monitor) -> None:
         # This rule was fitted to validation cuts of five data sets.
-        density = len(X.values) / (self.feedback_.n_users * self.feedback_.n_items)
-        usual_reg = min(max(0.9 * density**0.15 * len(X.values) ** -0.3, 0.001), 0.02)
+        n_likings = max(len(X.values), 1)
+        density = n_likings / (self.feedback_.n_users * self.feedback_.n_items)
+        usual_reg = min(max(0.9 * density**0.15 * n_likings**-0.3, 0.001), 0.02)
         self.reg_ = usual_reg if self.reg == "auto" else self.reg
         self.history_ = run_epochs(self, _Epochs(self, X), monitor, n_epochs=self.n_epochs)
 
@@ -125,8 +128,53 @@ class BPR(FactorListModel):
             loss = np.sum(shares * np.logaddexp(0, -margins)) + reg / 2 * p @ p
             return loss, reg * p - e.sum(axis=1) @ q_i + e.sum(axis=0) @ q_j
 
-        start = np.zeros(q_i.shape[1])
-        return minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", tol=1e-4).x
+        return _minimum(loss_and_gradient, q_i.shape[1])
+
+    def _learn_items(self, X: Rows, items: Codes) -> None:
+        """Each item should beat random items for its own users, and lose to others' likings."""
+        rng, n_items = np.random.default_rng(0), self.feedback_.n_items
+        columns = some_columns(X, n_items, items)
+        trained = np.flatnonzero(self.item_biases_).astype(np.int32)
+        likings = rng.permutation(np.flatnonzero(self.item_biases_[X.columns]))[:_ADDING_SAMPLE]
+        if len(likings) == 0:
+            return
+        others = Pairs(owners(X)[likings], X.columns[likings].view(np.int32))
+        # In an epoch, an item is drawn against this many likings.
+        n_draws = len(X.values) / len(trained)
+        draws = X.values[likings] * (n_draws / len(likings))
+        bars, found = self._score_pairs(others), []
+        for place in range(len(items)):
+            _, fans, x = some_rows(columns, slice(place, place + 1))
+            n_rivals = 1 + _ADDING_SAMPLE // max(len(fans), 1)
+            users = fans.view(np.int32).repeat(n_rivals)
+            rivals = self._score_pairs(Pairs(users, rng.choice(trained, len(users))))
+            found.append(
+                _logistic_regression(
+                    np.vstack([self._user_vectors(users), -self._user_vectors(others.users)]),
+                    np.concatenate([-rivals, bars]),
+                    np.concatenate([x.repeat(n_rivals) / n_rivals, draws]),
+                    self.reg_ * (x.sum() + draws.sum()),
+                )
+            )
+        vectors = np.array(found)
+        self.item_factors_[items], self.item_biases_[items] = vectors[:, :-1], vectors[:, -1]
+
+
+def _logistic_regression(design: Floats, offsets: Floats, weights: Floats, reg: float) -> Doubles:
+    """The v that minimises ½ `reg` ‖v‖² − Σ weight × ln σ(row · v + offset)."""
+    rows = design.astype(np.float64)
+
+    def loss_and_gradient(v: Doubles) -> tuple[float, Doubles]:
+        margins = rows @ v + offsets
+        loss = weights @ np.logaddexp(0, -margins) + reg / 2 * v @ v
+        return loss, reg * v - (weights * expit(-margins)) @ rows
+
+    with one_blas_thread():
+        return _minimum(loss_and_gradient, rows.shape[1])
+
+
+def _minimum(loss_and_gradient: Callable[[Doubles], tuple[float, Doubles]], size: int) -> Doubles:
+    return minimize(loss_and_gradient, np.zeros(size), jac=True, method="L-BFGS-B", tol=1e-4).x
 
 
 class _Pairwise(FactorModel):
@@ -160,7 +208,7 @@ class _Epochs:
             values=np.ones_like(X.values),
             seen=np.ones(len(X.values), dtype=bool),
             times=None,
-            weights=None if (X.values == X.values[0]).all() else X.values,
+            weights=None if (X.values == X.values[:1]).all() else X.values,
         )
         self._deal(resume=False)
 

@@ -10,8 +10,8 @@ from cfnumba.arrays import Codes, Doubles, Flags, Floats
 from cfnumba.data.feedback import Feedback
 from cfnumba.models.lists.base import ListModel
 from cfnumba.models.lists.candidates import Candidate, Dial
+from cfnumba.models.lists.levels import best_unseen, floor_of, popularity_shares, unseen_levels
 from cfnumba.models.lists.likings import Grading, grades
-from cfnumba.models.lists.list_blend import best_unseen, floor_of, popularity_shares, unseen_levels
 from cfnumba.models.lists.sparse import panels
 from cfnumba.progress import stage
 

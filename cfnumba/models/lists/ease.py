@@ -14,7 +14,8 @@ from cfnumba.models.core.parameters import Positive, Range, SearchSpace
 from cfnumba.models.core.state import learned
 from cfnumba.models.lists.base import Exponent
 from cfnumba.models.lists.dense import gram, invert_in_place
-from cfnumba.models.lists.linear import LinearListModel, noise_level, with_users_damped
+from cfnumba.models.lists.linear import LinearListModel
+from cfnumba.models.lists.slim_kernels import noise_level, with_users_damped
 from cfnumba.models.lists.sparse import (
     dots_by_row,
     n_rows,
@@ -54,9 +55,9 @@ class EASE(LinearListModel):
     """B_ij is multiplied by (n_i / n_j) to this power. Higher makes lists more personal."""
 
     reg_: float = learned()
-    weights_: Floats = learned("items", "items or users")
+    weights_: Floats = learned("trained items", "items or users")
     """B or, with few users, the items × users matrix whose product with the stored one is B."""
-    own_weights_: Floats = learned("items", optional=True)
+    own_weights_: Floats = learned("trained items", optional=True)
     """The diagonal of that product, which B leaves out."""
 
     search_space: ClassVar[SearchSpace] = {

@@ -67,7 +67,7 @@ class GraphFilter(LinearListModel):
     beta: Exponent = 0.35
     """β. Higher favours popular items more."""
 
-    eigenvectors_: Floats = learned("items", "factors")
+    eigenvectors_: Floats = learned("trained items", "factors")
 
     search_space: ClassVar[SearchSpace] = {
         "flatness": Range(1.0, 20.0),
@@ -112,13 +112,13 @@ class GraphFilter(LinearListModel):
         return filtered
 
     def _times_weights(self, x: Rows) -> Floats:
-        scores = self._filter(scaled(x, columns=power(self.popularity_, -self.beta)))
-        scores *= power(self.popularity_, self.beta)
+        scores = self._filter(scaled(x, columns=power(self.trained_popularity_, -self.beta)))
+        scores *= power(self.trained_popularity_, self.beta)
         return scores
 
     def _weights_to(self, item: int, sources: Indices) -> Floats:
         """The filter is symmetric, so its column is its row."""
-        sides = power(self.popularity_, self.beta)
+        sides = power(self.trained_popularity_, self.beta)
         return self._filter(unit_rows(np.array([item])))[0, sources] * sides[item] / sides[sources]
 
     def _n_stored_columns(self) -> int:

@@ -14,7 +14,7 @@ from cfnumba.models.core.model import Contribution
 from cfnumba.models.core.parameters import Count, NonNegative, Positive, Range, SearchSpace, Seed
 from cfnumba.models.core.state import learned
 from cfnumba.models.core.vectors import paired_dots
-from cfnumba.models.lists.als_kernels import FULL_LIKING, padded_copy, solve_rows
+from cfnumba.models.lists.als_kernels import padded_copy, pulls, solve_rows
 from cfnumba.models.lists.base import liked_terms
 from cfnumba.models.lists.dense import (
     eigenpairs,
@@ -23,7 +23,7 @@ from cfnumba.models.lists.dense import (
     one_blas_thread,
 )
 from cfnumba.models.lists.factors import FactorListModel
-from cfnumba.models.lists.sparse import n_rows
+from cfnumba.models.lists.sparse import n_rows, some_columns
 
 _STEPS_IN_TRAINING = 2
 _STEPS_TO_SOLVE = 100
@@ -87,22 +87,37 @@ class ImplicitALS(FactorListModel):
         size = min(n_likings**0.25, 15) * max(n_likings / (n_users + n_items) / 20, 1) ** 0.4
         self.reg_ = size * confidence**0.5 if self.reg == "auto" else self.reg
 
+    def _solved(self, X: Rows, other: Floats, ridge: Floats) -> Floats:
+        """The best vector for each row of X, against those of the other side."""
+        own = padded_copy(np.zeros((n_rows(X), len(ridge)), dtype=np.float32))
+        other = other if own.shape[1] == len(ridge) else padded_copy(other)
+        solve_rows(own, X, self.alpha_, other, ridge, _STEPS_TO_SOLVE)
+        return own[:, : len(ridge)]
+
     def _fold_in(self, users: Codes) -> None:
-        P, Q = padded_copy(np.zeros_like(self.user_factors_[users])), self.item_factors_
-        if P.shape[1] != Q.shape[1]:
-            Q = padded_copy(Q)
-        solve_rows(P, self._likings(users), self.alpha_, Q, self.ridge_, _STEPS_TO_SOLVE)
-        self.user_factors_[users] = P[:, : len(self.ridge_)]
+        x = self._likings(users)
+        self.user_factors_[users] = self._solved(x, self.item_factors_, self.ridge_)
+
+    def _learn_items(self, X: Rows, items: Codes) -> None:
+        """Along the axes where PᵀP is diagonal. Then their users take them into their history."""
+        P, columns = self.user_factors_.copy(), some_columns(X, self.feedback_.n_items, items)
+        eigenvalues, rotation = eigenpairs(inner_products(P, P))
+        multiply_in_place(P, rotation)
+        Q = self._solved(columns, P, (eigenvalues.clip(0) + self.reg_).astype(np.float32))
+        multiply_in_place(Q, rotation.T)
+        self.item_factors_[items] = Q
+        self.user_factors_ = self.user_factors_.copy()
+        raters = self.feedback_.user_codes()[np.isin(self.feedback_.item_codes, items)]
+        self._fold_in(np.unique(raters))
 
     def _reasons(self, user: int, item: int) -> list[Contribution]:
         """p_u = A⁻¹ Σ c_uj π_uj q_j, so item j's share is c_uj π_uj q_j · A⁻¹ q_i."""
         x = self._likings_of(user)
-        extra, preferences = self.alpha_ * x.values, (x.values / FULL_LIKING).clip(max=1)
         liked = self.item_factors_[x.columns].astype(np.float64)
         with one_blas_thread():
-            A = np.diag(self.ridge_) + (liked.T * extra) @ liked
+            A = np.diag(self.ridge_) + (liked.T * (self.alpha_ * x.values)) @ liked
             closeness = liked @ np.linalg.solve(A, self.item_factors_[item])
-        return liked_terms(x, (1 + extra) * preferences * closeness)
+        return liked_terms(x, pulls(x.values, self.alpha_) * closeness)
 
 
 class _Training:

@@ -9,6 +9,7 @@ from cfnumba.data.feedback import Feedback
 from cfnumba.data.values import Scale
 from cfnumba.errors import notify
 from cfnumba.jit.sparse import Rows
+from cfnumba.models.lists.sparse import kept_entries
 
 _SECONDS_PER_DAY = 86_400
 _LOWEST_LIKING = 0.4
@@ -68,9 +69,7 @@ def likings(feedback: Feedback, grading: Grading, users: Codes | None = None) ->
     if grading.half_life is not None and feedback.times is not None:
         x *= _recency(feedback.times[entries], starts, grading.latest_time, grading.half_life)
     x, items = np.maximum(x, _LEAST_LIKING, out=x), feedback.item_codes[entries]
-    if liked.all():
-        return Rows(starts, items, x)
-    return Rows(starts - np.searchsorted(np.flatnonzero(~liked), starts), items[liked], x[liked])
+    return kept_entries(Rows(starts, items, x), liked)
 
 
 def grades(ratings: Floats, grading: Grading) -> Floats:

@@ -1,20 +1,25 @@
 """List models whose scores are x W: the user's row of X, times weights between items."""
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from cfnumba.arrays import Codes, Floats
+from cfnumba.data.feedback import Feedback
+from cfnumba.jit.simd import LANES
 from cfnumba.jit.sparse import Indices, Offsets, Rows
+from cfnumba.models.core.epochs import Monitor
 from cfnumba.models.core.model import Contribution
 from cfnumba.models.core.state import learned
+from cfnumba.models.lists.added_weights import added_weights
 from cfnumba.models.lists.base import ListModel, liked_terms, only_positive
 from cfnumba.models.lists.sparse import (
     check_sparse,
     entries_in_column,
+    from_lists,
+    kept_entries,
     power,
-    relative,
-    row_sums,
-    scaled,
     times_sparse,
+    to_scipy,
     unit_rows,
 )
 
@@ -22,13 +27,41 @@ from cfnumba.models.lists.sparse import (
 class LinearListModel(ListModel):
     """Nothing is learned about a user, so fold-in is free, and x_j W_ji is item j's exact share.
 
-    It keeps one sparse matrix with a row for each item. That is W, unless a subclass forms W in
-    its own way, in `_times_weights` and `_weights_to`.
+    It keeps one sparse matrix with a row for each trained item. That is W, unless a subclass forms
+    W in its own way, in `_times_weights` and `_weights_to`.
     """
 
     starts_: Offsets = learned("row bounds", dtype=np.int64)
     columns_: Indices = learned("stored values", dtype=np.uint32)
     values_: Floats = learned("stored values")
+    trained_popularity_: Floats = learned("trained items")
+    """`popularity_` as it was in the fit. Items that were added later have higher codes."""
+    added_items_: Codes = learned("added items", dtype=np.int32, indexes="items", optional=True)
+    added_weights_: csr_array = learned()
+    """Items × items: what is added to W for the `added_items_`."""
+
+    def _fit(self, feedback: Feedback, monitor: Monitor) -> None:
+        super()._fit(feedback, monitor)
+        self.trained_popularity_, self.added_items_ = self.popularity_, np.empty(0, dtype=np.int32)
+        self.added_weights_ = csr_array((0, 0), dtype=np.float32)
+
+    def _learn_items(self, X: Rows, items: Codes) -> None:
+        """Earlier additions are learned again, so that they have weights with these too."""
+        self.added_items_ = added = np.union1d(self.added_items_, items)
+        now, n_trained = self.popularity_, len(self.trained_popularity_)
+        before, news = np.pad(self.trained_popularity_, (0, len(now) - n_trained)), 0 * now
+        news[added] = ((now - before).clip(0) * power(now, -1))[added].clip(max=1)
+        self.added_weights_ = added_weights(X, now, news, self._total_scores())
+
+    def _total_scores(self) -> Floats:
+        """Each trained item's scores summed over the users, less what it gives to itself.
+
+        That is estimated from the popularity of the items outside its eighth of the catalogue.
+        """
+        items = np.arange(len(self.trained_popularity_), dtype=np.int32)
+        others = self.trained_popularity_ * (items % LANES != np.arange(LANES)[:, np.newaxis])
+        scores = self._times_weights(from_lists(np.tile(items, (LANES, 1)), others))
+        return scores[items % LANES, items] * np.float32(LANES / (LANES - 1))
 
     @property
     def _stored(self) -> Rows:
@@ -38,37 +71,45 @@ class LinearListModel(ListModel):
         self.starts_, self.columns_, self.values_ = matrix
 
     def _n_stored_columns(self) -> int:
-        return self.feedback_.n_items
+        return len(self.trained_popularity_)
 
     def _times_weights(self, x: Rows) -> Floats:
-        """x W for some rows."""
-        return times_sparse(x, self._stored, self.feedback_.n_items)
+        """x W for some rows, among the trained items."""
+        return times_sparse(x, self._stored, len(self.trained_popularity_))
 
     def _weights_to(self, item: int, sources: Indices) -> Floats:
         """Some entries of one column of W."""
         return entries_in_column(self._stored, item)[sources]
 
+    def _times_all_weights(self, x: Rows) -> Floats:
+        n_items, n_trained = self.feedback_.n_items, len(self.trained_popularity_)
+        scores = self._times_weights(kept_entries(x, x.columns < n_trained))
+        if n_items > n_trained:
+            scores = np.pad(scores, [(0, 0), (0, n_items - n_trained)])
+        if size := self.added_weights_.shape[0]:
+            added = to_scipy(kept_entries(x, x.columns < size), size) @ self.added_weights_
+            scores[:, :size] += added.toarray()
+        return scores
+
     def _scores(self, users: Codes) -> Floats:
-        return self._times_weights(self._likings(users))
+        return self._times_all_weights(self._likings(users))
 
     def _reasons(self, user: int, item: int) -> list[Contribution]:
-        x = self._likings_of(user)
-        return liked_terms(x, x.values * self._weights_to(item, x.columns))
+        x, weights = self._likings_of(user), np.zeros_like(self.popularity_)
+        if item < (n_trained := len(self.trained_popularity_)):
+            sources = x.columns[x.columns < n_trained]
+            weights[sources] = self._weights_to(item, sources)
+        if item < (size := self.added_weights_.shape[0]):
+            weights[:size] += self.added_weights_[:, [item]].toarray()[:, 0]
+        return liked_terms(x, x.values * weights[x.columns])
 
     def _similar_items(self, items: Codes) -> Floats:
         """The scores of someone who likes that item alone."""
-        return only_positive(self._times_weights(unit_rows(items)))
+        return only_positive(self._times_all_weights(unit_rows(items)))
 
     def _check_state(self) -> None:
         super()._check_state()
-        check_sparse(self._stored, self.feedback_.n_items, self._n_stored_columns())
-
-
-def with_users_damped(X: Rows, damping: float) -> Rows:
-    """In XᵀX a user then counts (the mean d / d_u) to this power, where d_u is the sum of row u."""
-    return scaled(X, rows=power(relative(row_sums(X)), -damping / 2))
-
-
-def noise_level(X: Rows, n_items: int) -> float:
-    """The root of the mean diagonal entry of XᵀX, which the best ridge penalty follows."""
-    return float(np.sqrt(np.square(X.values).sum(dtype=np.float64) / n_items)) or 1.0
+        n_trained, (height, width) = len(self.trained_popularity_), self.added_weights_.shape
+        check_sparse(self._stored, n_trained, self._n_stored_columns())
+        if height != width or max(width, n_trained) > self.feedback_.n_items:
+            raise ValueError("there is a fault in the number of items that have weights")

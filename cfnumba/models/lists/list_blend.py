@@ -5,19 +5,16 @@ from collections import defaultdict
 import numpy as np
 from scipy.special import expit
 
-from cfnumba.arrays import Codes, Doubles, Floats
-from cfnumba.data.feedback import Feedback, Pairs
-from cfnumba.jit.selection import select_best
+from cfnumba.arrays import UNKNOWN, Codes, Doubles, Floats
+from cfnumba.data.feedback import Pairs
 from cfnumba.jit.sparse import Rows
 from cfnumba.models.core.epochs import Monitor
-from cfnumba.models.core.model import Contribution, Model
+from cfnumba.models.core.model import Contribution, Model, Side
 from cfnumba.models.core.state import learned
 from cfnumba.models.lists.base import ListModel, only_positive
+from cfnumba.models.lists.feature_scores import FeatureScores
+from cfnumba.models.lists.levels import best_unseen, popularity_shares, unseen_levels, usual_floor
 from cfnumba.models.lists.likings import Grading
-
-_N_TOP = 20
-_LEAST_LEVEL = 0.1
-"""Of a member's usual level. Without it, a member that knows nothing of a user would add noise."""
 
 # The chance of enjoying an item is ½ at this place on the scale, and changes over about this much.
 _EVEN_CHANCE = 0.55
@@ -28,7 +25,7 @@ _SHORT_LIST = 100
 
 
 class ListBlend(ListModel):
-    """score = (Σ_m w_m s_m / (level_m + floor_m) + w popularity) × enjoyment.
+    """score = (Σ_m w_m s_m / (level_m + floor_m) + w popularity + features) × enjoyment.
 
     A member's level is the mean of its 20 best scores among the user's unseen items, which puts
     all members on one scale. Enjoyment follows the predicted rating, and is 1 for clicks.
@@ -41,22 +38,19 @@ class ListBlend(ListModel):
     short_history_: float = learned()
     """A quarter of the median number of rows for a user."""
     rater_: Model | None = learned()
+    features_: FeatureScores | None = learned()
 
     def _fit_likings(self, X: Rows, monitor: Monitor) -> None:
-        """Its owner fits the parts: it sets `rater_`, and calls `_assemble`."""
-        self.rater_ = None
+        """Its owner fits the parts: it sets `rater_` and `features_`, and calls `_assemble`."""
+        self.rater_ = self.features_ = None
+
+    def _learn_items(self, X: Rows, items: Codes) -> None:
+        """The parts have done so."""
 
     def _assemble(self, members: list[ListModel], weights: Doubles, popularity: float) -> None:
         self.members_, self.weights_, self.popularity_weight_ = members, weights, popularity
         self.short_history_ = max(float(np.median(np.diff(self.feedback_.starts))) / 4, 1.0)
-        n_users = self.feedback_.n_users
-        sample = np.linspace(0, n_users - 1, min(n_users, 64)).astype(np.int32)
-        self.floors_ = np.array(
-            [
-                floor_of(unseen_levels(self.feedback_, sample, each._scores(sample)))
-                for each in members
-            ]
-        )
+        self.floors_ = np.array([usual_floor(member) for member in members])
 
     def _check_state(self) -> None:
         super()._check_state()
@@ -87,6 +81,8 @@ class ListBlend(ListModel):
             factors.append((weight / (levels + floor)).astype(np.float32))
             scores *= factors[-1][:, np.newaxis]
             total += scores
+        if self.features_ is not None:
+            total += self.features_._scores(users)
         return total, factors
 
     def _enjoyment(self, users: Codes, blended: Floats) -> Floats:
@@ -109,18 +105,24 @@ class ListBlend(ListModel):
         return scores
 
     def _reasons(self, user: int, item: int) -> list[Contribution]:
-        """Each liked item's shares in all the members, as one term."""
+        """Each liked item's shares in all the parts, as one term."""
         users = np.array([user], dtype=np.int32)
         blended, factors = self._blended(users)
         enjoyment = float(self._enjoyment(users, blended)[0, item])
-        shares: dict[int, float] = defaultdict(float)
-        for member, factor in zip(self.members_, factors, strict=True):
-            for term in member._reasons(user, item):
-                shares[term.item] += enjoyment * float(factor[0]) * term.contribution
-        terms = [Contribution("liked", share, source) for source, share in shares.items()]
-        if popularity := enjoyment * float(self._popularity_terms()[item]):
-            terms.append(Contribution("popularity", popularity))
-        return terms
+        parts = [(each, float(by[0])) for each, by in zip(self.members_, factors, strict=True)]
+        if self.features_ is not None:
+            parts.append((self.features_, 1.0))
+        shares = defaultdict(
+            float, {("popularity", UNKNOWN): float(self._popularity_terms()[item])}
+        )
+        for part, factor in parts:
+            for name, share, source in part._reasons(user, item):
+                shares[name, source] += factor * share
+        return [
+            Contribution(name, enjoyment * share, source)
+            for (name, source), share in shares.items()
+            if share
+        ]
 
     def _similar_items(self, items: Codes) -> Floats:
         """The members' similarities, each as a share of the item's highest, blended."""
@@ -131,34 +133,8 @@ class ListBlend(ListModel):
             total += similarities * (weight / similarities.max(axis=1, keepdims=True).clip(1e-6))
         return only_positive(total)
 
-    def _fold_in(self, users: Codes) -> None:
-        self.members_ = [member._folded(self.feedback_, users) for member in self.members_]
-        if self.rater_ is not None:
-            self.rater_ = self.rater_._folded(self.feedback_, users)
-
-
-def best_unseen(feedback: Feedback, users: Codes, scores: Floats, n: int) -> tuple[Codes, Floats]:
-    """Each user's `n` best unseen items and their scores. A short list ends in −1 and −inf."""
-    owners, entries = feedback.entries_of(users)
-    seen = feedback.seen[entries]
-    cells = owners[seen], feedback.item_codes[entries[seen]]
-    hidden, scores[cells] = scores[cells], -np.inf
-    items = np.full((len(users), n), -1, dtype=np.int32)
-    best = np.full((len(users), n), -np.inf, dtype=np.float32)
-    select_best(scores, np.ones(feedback.n_items, dtype=bool), best, items)
-    scores[cells] = hidden
-    return items, best
-
-
-def unseen_levels(feedback: Feedback, users: Codes, scores: Floats) -> Floats:
-    return best_unseen(feedback, users, scores, _N_TOP)[1].clip(0).mean(axis=1)
-
-
-def floor_of(levels: Floats) -> float:
-    return _LEAST_LEVEL * float(levels.mean()) + 1e-6
-
-
-def popularity_shares(popularity: Floats) -> Floats:
-    """On the members' scale: the 20 best liked items average 1."""
-    top = np.partition(popularity, -min(_N_TOP, len(popularity)))[-_N_TOP:]
-    return popularity / (top.mean() or np.float32(1))
+    def _similarities(self, side: Side, codes: Codes) -> Floats:
+        similarities = super()._similarities(side, codes)
+        if self.features_ is None:
+            return similarities
+        return only_positive(similarities.clip(0) + self.features_._similarities(side, codes))

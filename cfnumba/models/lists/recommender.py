@@ -15,9 +15,10 @@ from cfnumba.models.core.parameters import Positive, SearchSpace, Seed
 from cfnumba.models.core.state import learned
 from cfnumba.models.koren.integrated import Integrated
 from cfnumba.models.koren.svdpp import SVDpp
-from cfnumba.models.lists.base import ListModel, time_problem
+from cfnumba.models.lists.base import ListModel, time_problem, without_features
 from cfnumba.models.lists.candidates import candidates_for
 from cfnumba.models.lists.choosing import LIST_LENGTH, Cut, tuned, weigh
+from cfnumba.models.lists.feature_scores import FeatureScores
 from cfnumba.models.lists.likings import Grading, notify_if_amounts
 from cfnumba.models.lists.list_blend import ListBlend
 from cfnumba.progress import stage
@@ -32,7 +33,8 @@ class Recommender(Model):
     It holds out a few of its training rows, and on them tunes and blends those of `EASE`, `SLIM`,
     `RP3beta`, `GraphFilter` and `ImplicitALS` that suit the data's size. `summary` says what it
     chose. On ratings it also fits `Integrated`: `predict` gives that model's stars, and lists show
-    them, and hold back what the user would probably choose but not enjoy.
+    them, and hold back what the user would probably choose but not enjoy. Features, if
+    there are any, stand in for the rows of items and users that have few or none.
 
     Examples
     --------
@@ -52,6 +54,7 @@ class Recommender(Model):
 
     needs_ratings: ClassVar[bool] = False
     uses_weights: ClassVar[bool] = True
+    uses_features: ClassVar[bool] = True
     search_space: ClassVar[SearchSpace] = {"random_state": [0, 1, 2]}
 
     @property
@@ -71,12 +74,18 @@ class Recommender(Model):
 
     def _fit(self, feedback: Feedback, monitor: Monitor) -> None:
         notify_if_amounts(feedback)
-        self.blend_ = blend = ListBlend(half_life=self.half_life)._fitted_on(feedback, -1)
+        plain = without_features(feedback)
+        self.blend_ = blend = ListBlend(half_life=self.half_life)._fitted_on(plain, -1)
         if feedback.n_ratings:
             kind = Integrated if feedback.n_ratings <= _MOST_RATINGS_FOR_INTEGRATED else SVDpp
             blend.rater_ = kind(random_state=self.random_state)
             self.history_ = blend.rater_._learn(feedback, monitor).history_
-        blend._assemble(*self._choose(feedback, Grading(*blend.grading_)))
+        blend._assemble(*self._choose(plain, Grading(*blend.grading_)))
+        if plain is not feedback:
+            features = FeatureScores(half_life=self.half_life, random_state=self.random_state)
+            with stage("Learning from features"):
+                self.blend_ = blend._widened(feedback)
+                self.blend_.features_ = features._fitted_on(feedback, -1)
 
     def _choose(
         self, feedback: Feedback, grading: Grading
@@ -109,8 +118,8 @@ class Recommender(Model):
     def _score_pairs(self, pairs: Pairs) -> Floats | Doubles:
         return (self.blend_.rater_ or self.blend_)._score_pairs(pairs)
 
-    def _fold_in(self, users: Codes) -> None:
-        self.blend_ = self.blend_._folded(self.feedback_, users)
+    def _add_items(self, items: Codes) -> None:
+        """The blend has done so."""
 
     def _with_vectors(self) -> NoReturn:
         raise ParameterError(
@@ -140,6 +149,8 @@ class Recommender(Model):
                 lines.append(f"  {share} {each.model}, which alone scored {each.ndcg:.3f}")
             if self.blend_.popularity_weight_:
                 lines.append(f"  and {self.blend_.popularity_weight_:.0%} on top for popularity")
+        if self.blend_.features_ is not None:
+            lines.append("Features stand in for the rows of items and users that have few or none.")
         if (rater := self.blend_.rater_) is not None:
             lines.append(f"Ratings come from {_name(rater)}; a low one moves an item down a list.")
         return "\n".join(lines)

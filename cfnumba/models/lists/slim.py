@@ -10,8 +10,8 @@ from cfnumba.models.core.epochs import Monitor
 from cfnumba.models.core.parameters import Count, NonNegative, Positive, Range, SearchSpace
 from cfnumba.models.core.state import learned
 from cfnumba.models.lists.base import Exponent
-from cfnumba.models.lists.linear import LinearListModel, noise_level, with_users_damped
-from cfnumba.models.lists.slim_kernels import regress_on_neighbors
+from cfnumba.models.lists.linear import LinearListModel
+from cfnumba.models.lists.slim_kernels import noise_level, regress_on_neighbors, with_users_damped
 
 
 class SLIM(LinearListModel):

@@ -16,7 +16,9 @@ from cfnumba.models.lists.sparse import (
     from_lists,
     n_rows,
     power,
+    relative,
     row_norms,
+    row_sums,
     row_times_panel,
     scaled,
 )
@@ -24,6 +26,16 @@ from cfnumba.models.lists.threads import share_rows
 
 _STILL = 1e-3
 """A column is solved when no weight moves by more than this share of the largest."""
+
+
+def with_users_damped(X: Rows, damping: float) -> Rows:
+    """In XᵀX a user then counts (the mean d / d_u) to this power, where d_u is the sum of row u."""
+    return scaled(X, rows=power(relative(row_sums(X)), -damping / 2))
+
+
+def noise_level(X: Rows, n_items: int) -> float:
+    """The root of the mean diagonal entry of XᵀX, which the best ridge penalty follows."""
+    return float(np.sqrt(np.square(X.values).sum(dtype=np.float64) / n_items)) or 1.0
 
 
 def regress_on_neighbors(

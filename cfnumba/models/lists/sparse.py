@@ -2,8 +2,9 @@
 
 import numpy as np
 from numba import prange, uint64
+from scipy.sparse import csr_array
 
-from cfnumba.arrays import Codes, Floats
+from cfnumba.arrays import Codes, Flags, Floats
 from cfnumba.jit.compiling import inlined, kernel
 from cfnumba.jit.simd import CACHE_LINE, LANES, aligned_zeros, load, splat, store
 from cfnumba.jit.sparse import Rows, span
@@ -74,6 +75,24 @@ def some_rows(matrix: Rows, part: slice) -> Rows:
     starts = matrix.starts[part.start : part.stop + 1]
     entries = slice(starts[0], starts[-1])
     return Rows(starts - starts[0], matrix.columns[entries], matrix.values[entries])
+
+
+def to_scipy(matrix: Rows, n_columns: int) -> csr_array:
+    parts = matrix.values, matrix.columns.view(np.int32), matrix.starts
+    return csr_array(parts, shape=(n_rows(matrix), n_columns))
+
+
+def some_columns(matrix: Rows, n_columns: int, columns: Codes) -> Rows:
+    """With a row for each of them."""
+    taken = to_scipy(matrix, n_columns)[:, columns].T.tocsr()
+    return Rows(taken.indptr.astype(np.int64), taken.indices.astype(np.uint32), taken.data)
+
+
+def kept_entries(matrix: Rows, kept: Flags) -> Rows:
+    if kept.all():
+        return matrix
+    starts = matrix.starts - np.searchsorted(np.flatnonzero(~kept), matrix.starts)
+    return Rows(starts, matrix.columns[kept], matrix.values[kept])
 
 
 def entries_in_column(matrix: Rows, column: int) -> Floats:

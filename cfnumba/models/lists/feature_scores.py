@@ -1,0 +1,164 @@
+"""`FeatureScores`: what features add to a `Recommender`'s scores, where rows are few or none."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from cfnumba.arrays import Codes, Floats, Integers
+from cfnumba.jit.sparse import Rows
+from cfnumba.models.core.coded import FEATURE_TERM
+from cfnumba.models.core.epochs import Monitor
+from cfnumba.models.core.feature_ridge import fit_ridge
+from cfnumba.models.core.model import Contribution, Side
+from cfnumba.models.core.parameters import Seed
+from cfnumba.models.core.state import learned
+from cfnumba.models.core.vectors import cosines
+from cfnumba.models.lists.als_kernels import pulls
+from cfnumba.models.lists.base import ListModel, liked_terms, without_features
+from cfnumba.models.lists.dense import row_products
+from cfnumba.models.lists.implicit_als import ImplicitALS
+from cfnumba.models.lists.levels import unseen_levels, usual_floor
+from cfnumba.models.lists.sparse import power, times_dense
+
+_HALVING_ROWS = {"item": 4.0, "user": 1.0}
+"""Features count half as much for each so many rows that an item or a user has."""
+_LEAST_TRUST = 0.01
+
+
+class FeatureScores(ListModel):
+    """Guesses at the vectors of `ImplicitALS`, by ridge regression from features.
+
+    That mapping is from Gantner et al. (2010), "Learning Attribute-to-Feature Mappings for
+    Cold-Start Recommendations". With the guesses p̂ and q̂, which fade as rows come in, the score is
+    (p + p̂) · (q + q̂) − p · q, divided by the user's level. p̂ also takes in the q̂ of liked items.
+    """
+
+    random_state: Seed = 0
+    """The seed of the first item factors."""
+
+    als_: ImplicitALS = learned()
+    floor_: float = learned()
+    n_active_users_: int = learned()
+    item_coefficients_: Floats = learned("item features", "factors")
+    """The intercept, and then a row for each feature."""
+    user_coefficients_: Floats = learned("user features", "factors")
+    item_trust_: Floats = learned("items")
+    item_guesses_: Floats = learned("items", "factors")
+
+    def _fit_likings(self, X: Rows, monitor: Monitor) -> None:
+        als = ImplicitALS(
+            n_factors=64, n_epochs=6, half_life=self.half_life, random_state=self.random_state
+        )._fitted_on(without_features(self.feedback_), -1)
+        self.floor_, self.n_active_users_ = usual_floor(als), als.feedback_.n_users
+        self.als_ = als = als._widened(self.feedback_)
+        self.item_coefficients_ = self._regress("item", als.item_factors_)
+        self.user_coefficients_ = self._regress("user", als.user_factors_)
+        self.item_trust_ = np.zeros_like(self.popularity_)
+        self.item_guesses_ = np.zeros_like(als.item_factors_)
+        self._guess_items(np.arange(self.feedback_.n_items, dtype=np.int32))
+
+    def _features(self, side: Side) -> tuple[csr_array, list[str]]:
+        if (rows := getattr(self.feedback_, f"{side}_features")) is None:
+            return csr_array((len(getattr(self.feedback_, f"{side}s")), 0), dtype=np.float32), []
+        return rows.matrix, rows.names
+
+    def _n_rows(self, side: Side) -> Integers:
+        if side == "user":
+            return np.diff(self.feedback_.starts)
+        return np.bincount(self.feedback_.item_codes, minlength=self.feedback_.n_items)
+
+    def _regress(self, side: Side, vectors: Floats) -> Floats:
+        if (rows := getattr(self.feedback_, f"{side}_features")) is None:
+            return np.zeros_like(vectors[:1])
+        ridge = fit_ridge(
+            rows, vectors, (self._n_rows(side) > 0) & (np.diff(rows.matrix.indptr) > 0)
+        )
+        return np.vstack([ridge.intercept, ridge.coefficients])
+
+    def _trust(self, side: Side, codes: Codes) -> Floats:
+        """How much the features count: 1 with no rows, and 0 with many or with no features."""
+        trust = 0.5 ** (self._n_rows(side)[codes] / _HALVING_ROWS[side])
+        described = np.diff(self._features(side)[0].indptr)[codes] > 0
+        return (trust * (described & (trust > _LEAST_TRUST))).astype(np.float32)
+
+    def _guess_items(self, items: Codes) -> None:
+        V = self.item_coefficients_
+        self.item_trust_[items] = trust = self._trust("item", items)
+        guesses = V[0] + self._features("item")[0][items] @ V[1:]
+        self.item_guesses_[items] = trust[:, np.newaxis] * guesses
+
+    def _add_items(self, items: Codes) -> None:
+        self.popularity_ = self.als_.popularity_
+        self._guess_items(items)
+
+    def _pulls(self, users: Codes) -> Rows:
+        """c_ui π_ui, the weight of each liked item's vector in a user's."""
+        x = self._likings(users)
+        return x._replace(values=pulls(x.values, self.als_.alpha_))
+
+    def _user_parts(self, users: Codes) -> tuple[Floats, Floats, Floats, Floats]:
+        """Each user's trust, p̂ less its intercept, p + p̂, and their level with its floor."""
+        U, trust = self.user_coefficients_, self._trust("user", users)[:, np.newaxis]
+        guesses = trust * (self._features("user")[0][users] @ U[1:])
+        guesses += times_dense(self._pulls(users), self.item_guesses_) / self.als_.ridge_
+        whole = self.als_.user_factors_[users] + guesses + trust * U[0]
+        levels = unseen_levels(self.feedback_, users, row_products(whole, self.als_.item_factors_))
+        return trust, guesses, whole, levels[:, np.newaxis] + np.float32(self.floor_)
+
+    def _scores(self, users: Codes) -> Floats:
+        """The intercept of p̂ would score about the mean row of X, so that row stands for it."""
+        trust, guesses, whole, levels = self._user_parts(users)
+        scores = row_products(guesses / levels, self.als_.item_factors_)
+        scores += row_products(whole / levels, self.item_guesses_)
+        if trust.any():
+            scores += trust / (levels * self.n_active_users_) * self.popularity_
+        return scores
+
+    def _reasons(self, user: int, item: int) -> list[Contribution]:
+        users, q = np.array([user], dtype=np.int32), self.als_.item_factors_[item]
+        trust, _, whole, level = (part[0] for part in self._user_parts(users))
+        V, x = self.item_coefficients_, self._pulls(users)
+        p, trust, level = self.item_trust_[item] * whole[np.newaxis], trust.item(), level.item()
+        by_likings = row_products(q[np.newaxis] / self.als_.ridge_, self.item_guesses_[x.columns])
+        terms = [
+            Contribution("popularity", trust * self.popularity_[item] / self.n_active_users_),
+            Contribution("average item", row_products(p, V[:1]).item()),
+            *self._feature_terms("item", item, V, p),
+            *self._feature_terms("user", user, self.user_coefficients_, trust * q[np.newaxis]),
+            *liked_terms(x, x.values * by_likings[0]),
+        ]
+        return [
+            term._replace(contribution=float(term.contribution) / level)
+            for term in terms
+            if term.contribution
+        ]
+
+    def _feature_terms(
+        self, side: Side, code: int, coefficients: Floats, other: Floats
+    ) -> Iterator[Contribution]:
+        matrix, names = self._features(side)
+        row = matrix[[code]]
+        shares = row.data * row_products(other, coefficients[1 + row.indices])[0]
+        for feature, share in zip(row.indices, shares, strict=True):
+            yield Contribution(FEATURE_TERM + names[feature], share)
+
+    def _similarities(self, side: Side, codes: Codes) -> Floats:
+        """The cosine of features, times the query's trust. Among items, a shared audience helps."""
+        matrix = self._features(side)[0]
+        scales = power(matrix.power(2).sum(axis=1), -0.5)
+        trust = self.item_trust_[codes] if side == "item" else self._trust(side, codes)
+        alike = (matrix[codes] @ matrix.T).toarray().clip(0)
+        alike *= (trust * scales[codes])[:, np.newaxis] * scales
+        if side == "item":
+            vectors = np.vstack([self.item_guesses_[codes], self.als_.item_factors_])
+            audience = cosines(vectors, np.arange(len(codes), dtype=np.int32))[:, len(codes) :]
+            alike *= (1 + audience.clip(0)) / 2
+        return alike
+
+    def _check_state(self) -> None:
+        super()._check_state()
+        sizes = [1 + self._features(side)[0].shape[1] for side in ("item", "user")]
+        shapes = [self.item_coefficients_.shape, self.user_coefficients_.shape]
+        if shapes != [(size, len(self.als_.ridge_)) for size in sizes]:
+            raise ValueError("there is a fault in the coefficients of the features")
