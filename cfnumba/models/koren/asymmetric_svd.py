@@ -92,4 +92,4 @@ class AsymmetricSVD(FactorModel):
     def _upgrade_state(self, state: dict[str, Any], version: int) -> dict[str, Any]:
         if version == 1:  # Its `user_sums_` holds both sums, and only their total is ever read.
             state["user_rated_sums_"] = np.zeros_like(state["user_sums_"])
-        return state
+        return super()._upgrade_state(state, version)

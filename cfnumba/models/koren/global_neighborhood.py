@@ -65,7 +65,7 @@ class GlobalNeighborhood(NeighborhoodModel):
     """The fitted `center`, if that is a model."""
 
     _defaults: ClassVar[Defaults] = NeighborhoodModel._defaults | {
-        "learning_rate_bias": ByDensity(0.0003, 0.002, 0.002),
+        "learning_rate_bias": ByDensity(0.0001, 0.002, 0.002),
         "learning_rate_neighbors": _neighbor_step,
     }
 

@@ -19,10 +19,13 @@ from cfnumba.models.koren.driver.interface import AnyTerm, Loss, SquaredError
 from cfnumba.models.koren.driver.term_checks import naming_compile_errors, rule_faults, try_out
 from cfnumba.models.koren.driver.training import Training
 from cfnumba.models.koren.fold_in import fold_in_users
+from cfnumba.models.koren.signals import Signals
 from cfnumba.progress import stage
 
 Defaults = dict[str, ByDensity | Callable[[Any], float]]
 """What "auto" is for each parameter: a value that follows the density, or a rule of the model."""
+
+BIAS_REG = ByDensity(0.06, 0.08, 0.04)
 
 _FIVE_STAR_STD = 1.1
 # The default steps are stable for errors and residuals of up to about this size.
@@ -50,7 +53,8 @@ class SGDModel(Model):
     n_epochs: Count = 30
     """Passes over the ratings."""
     learning_rate_bias: Auto = "auto"
-    """γ for b_u and b_i. Here and below, "auto" follows the density of the data."""
+    """γ for b_u and b_i. Here and below, "auto" follows the density of the data, and an automatic
+    γ is also multiplied by `taste_signal_`."""
     learning_rate_decay: Fraction = 0.93
     """What every γ is multiplied by after each epoch."""
     reg_bias: Auto = "auto"
@@ -73,6 +77,10 @@ class SGDModel(Model):
     """What the ratings were multiplied by for training."""
     density_: float = learned()
     """That of the training data, which "auto" follows."""
+    taste_signal_: float = learned()
+    """How much the baseline leaves to learn: 1 for star ratings, and near 0 for noise."""
+    bias_signal_: float = learned()
+    """How much the biases explain against what they leave: about 1 for star ratings."""
     baseline_: Baseline = learned()
 
     uses_weights: ClassVar[bool] = True
@@ -83,8 +91,8 @@ class SGDModel(Model):
     }
     _defaults: ClassVar[Defaults] = {
         # The biases start from `Baseline`, whose shrinkage suits rare ids better than λ · n does.
-        "learning_rate_bias": ByDensity(0.0003, 0.006, 0.006),
-        "reg_bias": ByDensity(0.06, 0.08, 0.04),
+        "learning_rate_bias": ByDensity(0.0001, 0.006, 0.006),
+        "reg_bias": BIAS_REG,
     }
 
     if TYPE_CHECKING:  # The terms declare the rest of what is learned.
@@ -104,7 +112,16 @@ class SGDModel(Model):
         if (value := getattr(self, name)) != "auto":
             return value
         rule = self._defaults[name]
-        return rule.at(self.density_) if isinstance(rule, ByDensity) else rule(self)
+        value = rule.at(self.density_) if isinstance(rule, ByDensity) else rule(self)
+        return value * self._share_of_default(name)
+
+    def _share_of_default(self, name: str) -> float:
+        """How much of the value that suits star ratings suits this data."""
+        if name == "reg_bias":  # λ takes the same share off any bias, however sure it is.
+            return 1 / max(self.bias_signal_, 1) ** 2
+        if name == "learning_rate_bias":  # Weak biases are best left as the baseline shrank them.
+            return self.taste_signal_ * min(2 * self.bias_signal_, 1)
+        return self.taste_signal_ if name.startswith("learning_rate") else 1.0
 
     # Training.
 
@@ -112,6 +129,7 @@ class SGDModel(Model):
         self.baseline_ = (self.baseline or Baseline())._fitted_on(feedback, self.n_jobs)
         self.global_mean_, self.density_ = self.baseline_.global_mean_, feedback.density
         self.stretch_ = self._stretch() if self.normalize else 1.0
+        self._measure(Signals(self.baseline_))
         self._fit_inputs()
         try_out(self)
         with stage("Scheduling"):
@@ -124,6 +142,9 @@ class SGDModel(Model):
         mean, std, values = self.global_mean_, self.feedback_.std, self.feedback_.values
         furthest = max(float(np.nanmax(values)) - mean, mean - float(np.nanmin(values)))
         return min(_FIVE_STAR_STD / std, _FURTHEST_FROM_MEAN / furthest) if std else 1.0
+
+    def _measure(self, signals: Signals) -> None:
+        self.taste_signal_, self.bias_signal_ = signals.taste(), signals.biases()
 
     def _fit_inputs(self) -> None:
         """Learn what the terms read and gradient descent leaves alone, such as the neighbours."""
@@ -166,6 +187,9 @@ class SGDModel(Model):
             name: learned(*map(str, each.axes)).metadata["learned"]
             for name, each in declared_weights(self.terms()).items()
         }
+
+    def _upgrade_state(self, state: dict[str, Any], version: int) -> dict[str, Any]:
+        return state | {"taste_signal_": 1.0, "bias_signal_": 1.0} if version == 1 else state
 
     def _check_state(self) -> None:
         if min(self.stretch_, self.density_) <= 0:

@@ -55,6 +55,9 @@ class SVD(FactorModel):
     def _targets(self) -> tuple[Floats, float]:
         return self.feedback_.values, self.global_mean_ * self.biased
 
+    def _share_of_default(self, name: str) -> float:
+        return super()._share_of_default(name) if self.biased else 1.0
+
     def _stretch(self) -> float:
         if self.biased or self.global_mean_ == 0:
             return super()._stretch()

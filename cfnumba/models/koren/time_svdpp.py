@@ -1,7 +1,7 @@
 """`TimeSVDpp`: SVD++ with biases and tastes that move with time."""
 
 from collections.abc import Sequence
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from pydantic import Field
@@ -9,11 +9,12 @@ from pydantic import Field
 from cfnumba.arrays import UNKNOWN, Codes, Doubles, Floats, Integers
 from cfnumba.data.feedback import Pairs
 from cfnumba.data.times import LARGEST_SECONDS, SECONDS_PER_DAY
-from cfnumba.models.core.defaults import ByDensity
+from cfnumba.models.core.defaults import Auto, ByDensity
 from cfnumba.models.core.parameters import NonNegative, Range, SearchSpace
 from cfnumba.models.core.state import learned
 from cfnumba.models.koren.driver.interface import AnyTerm
-from cfnumba.models.koren.sgd_model import Defaults
+from cfnumba.models.koren.sgd_model import BIAS_REG, Defaults
+from cfnumba.models.koren.signals import Signals
 from cfnumba.models.koren.svdpp import SVDpp
 from cfnumba.models.koren.terms.time import (
     BiasDrift,
@@ -25,6 +26,14 @@ from cfnumba.models.koren.terms.time import (
 
 _DRIFT_EXPONENT = 0.4
 _LARGEST_DAY = LARGEST_SECONDS // SECONDS_PER_DAY + 1
+_REG_BESIDE_DAYS = ByDensity(0.03, 0.8, 0.1)
+
+
+def _reg_bias(model: "TimeSVDpp") -> float:
+    """As far as a user's day biases can stand in for their own, that is better kept small."""
+    share = model.time_signal_ * model.taste_signal_
+    plain = BIAS_REG.at(model.density_)
+    return (1 - share) * plain + share * _REG_BESIDE_DAYS.at(model.density_)
 
 
 class TimeSVDpp(SVDpp):
@@ -45,12 +54,12 @@ class TimeSVDpp(SVDpp):
 
     n_bins: Annotated[int, Field(ge=1, le=1000)] = 30
     """How many equal stretches of time each item has a bias for."""
-    learning_rate_day: NonNegative = 0.008
-    """γ for b_u,t."""
+    learning_rate_day: Auto = "auto"
+    """γ for b_u,t. "auto" is 0.008 times `time_signal_`."""
     learning_rate_bin: NonNegative = 0.0003
     """γ for b_i,Bin(t)."""
-    learning_rate_drift: NonNegative = 0.00003
-    """γ for α and α'."""
+    learning_rate_drift: Auto = "auto"
+    """γ for α and α'. "auto" is 0.00003 times `time_signal_`."""
     reg_day: NonNegative = 0.02
     """λ for b_u,t."""
     reg_bin: NonNegative = 0.1
@@ -58,6 +67,8 @@ class TimeSVDpp(SVDpp):
     reg_drift: NonNegative = 10.0
     """λ for α and α'."""
 
+    time_signal_: float = learned()
+    """How much a user's ratings move with time: 1 for star ratings, and near 0 if they don't."""
     first_day_: int = learned()
     last_day_: int = learned()
     user_days_: Doubles = learned("users", "first, mean, last", dtype=np.float64)
@@ -71,9 +82,10 @@ class TimeSVDpp(SVDpp):
         "learning_rate_drift": Range(0.000003, 0.0003),
         "reg_bias": Range(0.01, 2.0),
     }
-    # A user's day biases can stand in for their own, which is then better kept small.
     _defaults: ClassVar[Defaults] = SVDpp._defaults | {
-        "reg_bias": ByDensity(0.03, 0.8, 0.1),
+        "learning_rate_day": lambda model: 0.008,
+        "learning_rate_drift": lambda model: 0.00003,
+        "reg_bias": _reg_bias,
         "reg_implicit": ByDensity(0.02, 0.0045, 0.0007),
     }
 
@@ -86,6 +98,14 @@ class TimeSVDpp(SVDpp):
             FactorDrift(γ="learning_rate_drift", λ="reg_drift"),
             TypicalTaste(γ=0),
         ]
+
+    def _measure(self, signals: Signals) -> None:
+        super()._measure(signals)
+        self.time_signal_ = signals.time()
+
+    def _share_of_default(self, name: str) -> float:
+        is_timed = name in ("learning_rate_day", "learning_rate_drift")
+        return self.time_signal_ if is_timed else super()._share_of_default(name)
 
     def _fit_inputs(self) -> None:
         super()._fit_inputs()
@@ -112,6 +132,10 @@ class TimeSVDpp(SVDpp):
         means = (np.bincount(owners, self.day_biases_, n_users) / counts).astype(np.float32)
         self.user_biases_[:] += means
         self.day_biases_[:] -= means[owners]
+
+    def _upgrade_state(self, state: dict[str, Any], version: int) -> dict[str, Any]:
+        state = super()._upgrade_state(state, version)
+        return state | {"time_signal_": 1.0} if version == 1 else state
 
     def _check_state(self) -> None:
         super()._check_state()
