@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
 from scipy.sparse import csr_array
 
-from cfnumba.arrays import Doubles
-from cfnumba.data.columns.kinds import Kind, Reading
+from cfnumba.arrays import Integers
+from cfnumba.data.columns.feature_cells import Kind, Reading
 from cfnumba.data.features import Features
 from cfnumba.data.ids import Vocabulary
 
@@ -24,7 +24,7 @@ class Coding(NamedTuple):
 
     column: str
     kind: Kind
-    separator: str
+    style: str
     tags: list[str]
     mean: float = 0.0
     spread: float = 0.0
@@ -34,7 +34,7 @@ class Coding(NamedTuple):
 
     @property
     def reading(self) -> Reading:
-        return Reading(self.column, self.kind, self.separator)
+        return Reading(self.column, self.kind, self.style)
 
     @property
     def names(self) -> list[str]:
@@ -62,6 +62,10 @@ class FeatureRows:
         matrix = _encode(features, codings, ids)
         return cls(matrix, codings, list(features.cells), features.id_column)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """With its own copy of a matrix that joblib has mapped read-only."""
+        vars(self).update(state, matrix=state["matrix"].copy())
+
     @cached_property
     def names(self) -> list[str]:
         """A name for each column of `matrix`, such as "genres: Comedy" or "year"."""
@@ -87,42 +91,32 @@ class FeatureRows:
         return replace(self, matrix=old + _encode(features, self.codings, ids))
 
 
-def _numbers(features: Features, reading: Reading) -> Doubles:
-    """Each id's number, from the last of its rows that has one, or NaN."""
-    cells, numbers = features.cells[reading.column], np.full(len(features.ids), np.nan)
-    if reading.kind != "tags":
-        by_row = np.append(cells.numbers(reading.kind), np.nan)[cells.codes]
-        given = np.isfinite(by_row)
-        numbers[features.owners[given]] = by_row[given]
-    return numbers
-
-
 def _learn_coding(features: Features, reading: Reading) -> Coding:
     lists = features.cells[reading.column].tags(reading)
     spellings = sorted({tag for tags in lists for tag in tags}, reverse=True)
     coding = Coding(*reading, sorted({tag.casefold(): tag for tag in spellings}.values()))
     if reading.kind == "flag":
         return coding._replace(spread=1.0)
-    numbers = _numbers(features, reading)
+    numbers = features.numbers(reading)
     numbers = np.sort(numbers[~np.isnan(numbers)])  # Sums must not follow the order of the ids.
-    if len(numbers) == 0 or numbers[0] == numbers[-1]:
+    if len(numbers) == 0 or numbers[0] == numbers[-1] or numbers.std() == 0:
         return coding
     skew = np.mean(((numbers - numbers.mean()) / numbers.std()) ** 3)
-    if reading.kind == "number" and skew > _MOST_SKEW:
+    if reading.kind == "number" and abs(skew) > _MOST_SKEW:
         coding = coding._replace(knee=float(np.quantile(np.abs(numbers[numbers != 0]), 0.1)))
         numbers = np.arcsinh(numbers / coding.knee)
     return coding._replace(mean=float(numbers.mean()), spread=float(numbers.std()))
 
 
 def _encode(features: Features, codings: list[Coding], ids: Vocabulary) -> csr_array:
-    blocks = []
+    blocks = [csr_array((len(features.ids), 0))]
     for coding in codings:
         if coding.column not in features.cells:
             blocks.append(csr_array((len(features.ids), len(coding.names))))
             continue
         blocks.append(_tag_block(features, coding))
         if coding.spread:
-            numbers = _numbers(features, coding.reading)
+            numbers = features.numbers(coding.reading)
             numbers = np.arcsinh(numbers / coding.knee) if coding.knee else numbers
             scores = np.nan_to_num((numbers - coding.mean) / coding.spread)
             blocks.append(csr_array(scores.clip(-MOST_DEVIATIONS, MOST_DEVIATIONS)[:, np.newaxis]))
@@ -135,11 +129,11 @@ def _tag_block(features: Features, coding: Coding) -> csr_array:
     """Ids × tags: which distinct cells each id has, times which tags each of those holds."""
     cells = features.cells[coding.column]
     places = {tag.casefold(): at for at, tag in enumerate(coding.tags)}
-    lists = cells.tags(coding.reading) if places else []
+    lists = cells.tags(coding.reading, places) if places else []
     found = [(n, places.get(tag.casefold(), -1)) for n, tags in enumerate(lists) for tag in tags]
     holders, tags = np.array(found, dtype=np.int64).reshape(-1, 2).T
 
-    def marks(rows: np.ndarray, columns: np.ndarray, *shape: int) -> csr_array:
+    def marks(rows: Integers, columns: Integers, *shape: int) -> csr_array:
         kept = columns >= 0
         return csr_array((kept[kept], (rows[kept], columns[kept])), shape=shape)
 

@@ -1,15 +1,43 @@
 """`Features`: what is known of items or users besides their ratings."""
 
 import hashlib
+import re
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
-from cfnumba.arrays import Codes
-from cfnumba.data.columns.kinds import Cells, Reading, guess_reading
-from cfnumba.data.columns.names import are_numbered, plain_name, role_of
-from cfnumba.data.ids import Vocabulary, encode_ids
+from cfnumba.arrays import UNKNOWN, Codes, Doubles
+from cfnumba.data.columns.cells import typed_ids
+from cfnumba.data.columns.feature_cells import Cells, Kind, Reading
+from cfnumba.data.columns.kinds import (
+    guess_id_column,
+    guess_reading,
+    is_id_name,
+    is_prose,
+    is_row_number,
+    why_useless,
+)
+from cfnumba.data.columns.names import are_numbered, listing, locate
+from cfnumba.data.columns.options import Column
+from cfnumba.data.ids import Vocabulary, factorize_ids
+from cfnumba.data.values import ENOUGH_TO_JUDGE, Place, quoted, row_number
+from cfnumba.errors import DataError, ParameterError
+
+Columns = Column | Sequence[Column]
+
+
+class Choices(NamedTuple):
+    """What a person has said about the columns, as in `read_features`."""
+
+    id: Column | None = None
+    columns: Columns | None = None
+    tags: Columns = ()
+    numbers: Columns = ()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -30,6 +58,8 @@ class Features:
         How a fit reads each column that it uses.
     has_header : bool
         Whether the columns came with their names.
+    is_id_chosen : bool
+        Whether a person named the column of ids.
 
     Examples
     --------
@@ -43,6 +73,7 @@ class Features:
     cells: dict[str, Cells]
     readings: list[Reading]
     has_header: bool
+    is_id_chosen: bool
 
     def __repr__(self) -> str:
         columns = ", ".join(f"{each.column} ({each.kind})" for each in self.readings)
@@ -57,14 +88,152 @@ class Features:
             hashed.update(repr(cells.distinct.tolist()).encode() + cells.codes.tobytes())
         return hashed.hexdigest()
 
+    def numbers(self, reading: Reading) -> Doubles:
+        """Each id's number, from the last of its rows that has one, or NaN."""
+        cells, numbers = self.cells[reading.column], np.full(len(self.ids), np.nan)
+        by_row = np.append(cells.numbers(reading), np.nan)[cells.codes]
+        given = ~np.isnan(by_row)
+        numbers[self.owners[given]] = by_row[given]
+        return numbers
 
-def features_of(frame: pd.DataFrame) -> Features:
-    names = list(map(str, frame.columns))
-    named = [n for n in names if plain_name(n) == "id" or role_of(n) in ("user", "item")]
-    id_column = (named or names)[0]
-    cells = {name: Cells.of(frame.iloc[:, at]) for at, name in enumerate(names)}
-    readings = [guess_reading(name, each) for name, each in cells.items() if name != id_column]
-    ids, owners = encode_ids(frame.iloc[:, names.index(id_column)], "id")
-    return Features(
-        ids, owners, id_column, cells, list(filter(None, readings)), not are_numbered(names)
-    )
+    def misfits(self, reading: Reading) -> list[str]:
+        """The texts that should be numbers, flags or dates, and are not."""
+        cells = self.cells[reading.column]
+        if reading.kind in ("tags", "title"):
+            return []
+        unread = np.flatnonzero(cells.present & np.isnan(cells.numbers(reading)))
+        return [cells.texts[at] for at in unread]
+
+
+def frame_cells(frame: pd.DataFrame) -> tuple[dict[str, Cells], bool]:
+    """A frame's columns, after its index if that may hold the ids; and whether they have names."""
+    index, names = frame.index, list(map(str, frame.columns))
+    has_header = not are_numbered(names)
+    cells = [Cells.of(frame.iloc[:, at]) for at in range(len(names))]
+    names = names if has_header else unnamed(len(names))
+    has_ids = not has_header or any(is_id_name(name) and not is_prose(name) for name in names)
+    is_plain = index.equals(pd.RangeIndex(len(index)))
+    # Filtering a frame leaves it with an index of whole numbers, which then are no ids.
+    is_leftover = index.dtype.kind in "iu" and not any(index.names) and (has_ids or is_plain)
+    if not is_leftover or (len(names) == 1 and not is_id_name(names[0])):
+        for level, name in reversed(list(enumerate(index.names))):
+            if name not in frame.columns or name is None:
+                names.insert(0, "id" if name is None else str(name))
+                cells.insert(0, Cells.of(pd.Series(index.get_level_values(level))))
+    return by_name(names, cells), has_header
+
+
+def unnamed(width: int) -> list[str]:
+    return [f"column {at}" for at in range(width)]
+
+
+def by_name(names: list[str], cells: list[Cells]) -> dict[str, Cells]:
+    """A name that comes again is numbered, as in "tag #2"."""
+    counts, table = Counter[str](), {}
+    for name, column in zip(names, cells, strict=True):
+        counts[name] += 1
+        table[name if counts[name] == 1 else f"{name} #{counts[name]}"] = column
+    return table
+
+
+def ids_in(cells: Cells) -> tuple[Vocabulary, Codes]:
+    """The distinct ids of a column, and each row's code, which is `UNKNOWN` if it has no id."""
+    labels: list[Any] = cells.distinct.tolist()
+    if all(isinstance(label, str) for label in labels):
+        labels = typed_ids(labels)
+    ids, codes = factorize_ids(labels, "features'")
+    return ids, np.append(codes, np.int32(UNKNOWN))[cells.codes]
+
+
+def identified(
+    cells: dict[str, Cells], has_header: bool, id: Column | None, place: Place = row_number
+) -> Features:
+    """Features with their ids, and as yet no readings."""
+    if len(cells) < 2 or len(next(iter(cells.values())).codes) == 0:
+        raise DataError("Features need a column of ids, another of tags or numbers, and a row.")
+    name = guess_id_column(cells) if id is None else _named(cells, "id", id)[0]
+    ids, owners = ids_in(cells[name])
+    remedy = "If the ids are in another column, name it with id= in read_features."
+    if (owners == UNKNOWN).any():
+        row = place(int(owners.argmin()))
+        raise DataError(f"{row} has no id under {name!r}. Fill it in or drop the row. {remedy}")
+    if id is None and not is_id_name(name) and ids.labels.dtype.kind == "f" and any(ids.labels % 1):
+        raise DataError(f"The column {name!r} holds fractions, which are no ids. {remedy}")
+    return Features(ids, owners, name, cells, [], has_header, id is not None)
+
+
+def choose_readings(features: Features, choices: Choices, place: Place = row_number) -> list[str]:
+    """Fill in `features.readings`, and return notices of what was decided on the way."""
+    cells, n_ids = features.cells, len(features.ids)
+    kinds: dict[str, Kind] = dict.fromkeys(_named(cells, "tags", choices.tags), "tags")
+    numbers = _named(cells, "numbers", choices.numbers)
+    if both := kinds.keys() & numbers:
+        raise ParameterError(f"The column {min(both)!r} is under both tags= and numbers=.")
+    kinds |= dict.fromkeys(numbers, "number")
+    if choices.columns is None:
+        chosen = [name for name in cells if not is_row_number(name)]
+    else:
+        chosen = _named(cells, "columns", choices.columns)
+    notices, left_out = [], []
+    for name, column in cells.items():
+        is_wanted = name in kinds or (name in chosen and name != features.id_column)
+        if not is_wanted or not column.present.any():
+            continue
+        reading = guess_reading(name, column, kinds.get(name))
+        if name not in kinds and (why := why_useless(reading, column, features.owners, n_ids)):
+            if n_ids >= ENOUGH_TO_JUDGE or why != "the same throughout":
+                left_out.append(f"{quoted(name)} ({why})")
+            continue
+        if name in kinds and (misfits := features.misfits(reading)):
+            row = int((column.codes == column.texts.index(misfits[0])).argmax())
+            raise DataError(
+                f"{place(row)} has {quoted(misfits[0])} under {name!r}, which is not a number. "
+                "Correct it, or leave it empty."
+            )
+        notices += doubts(features, reading)
+        features.readings.append(reading)
+    if left_out:
+        notices.append(
+            f"A fit leaves out {', '.join(left_out)}. To keep a column, name it with tags= in "
+            "read_features."
+        )
+    return notices
+
+
+def doubts(features: Features, reading: Reading) -> list[str]:
+    """Notices of the cells that this reading loses or may mistake."""
+    cells, name, notices = features.cells[reading.column], quoted(reading.column), []
+    if misfits := features.misfits(reading):
+        notices.append(
+            f"Under {name}, values that are no {reading.kind}, such as {quoted(misfits[0])}, "
+            "count as missing."
+        )
+    if reading.kind == "date" and not (reading.style or cells.style("date")):
+        figures = (re.match(r"(\d\d?)[-/.](?!\1\D)\d\d?[-/.]", text) for text in cells.texts)
+        if either := next(filter(None, figures), None):
+            notices.append(
+                f"Under {name}, dates such as {quoted(either.string)} are read with the month "
+                "first. If the day comes first, write them as in 2024-03-25."
+            )
+    if len(features.ids) < len(features.owners) and reading.kind != "tags":
+        by_row = np.append(cells.numbers(reading), np.nan)[cells.codes]
+        if (differs := np.abs(by_row - features.numbers(reading)[features.owners]) > 0).any():
+            repeated = quoted(features.ids.labels[features.owners[differs.argmax()]])
+            notices.append(f"Ids such as {repeated} have several values of {name}; kept the last.")
+    return notices
+
+
+def _named(cells: dict[str, Cells], option: str, chosen: Columns) -> list[str]:
+    names, found = list(cells), []
+    for column in [chosen] if isinstance(chosen, str) or not np.iterable(chosen) else chosen:
+        try:
+            at = locate(names, option, column)
+        except DataError:
+            at = None
+        if at is None:
+            raise DataError(
+                f"{option}={column!r} does not pick out one of the columns ({listing(names)}). "
+                "Give one of these names or positions."
+            )
+        found.append(names[at])
+    return found

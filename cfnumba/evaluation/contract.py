@@ -25,10 +25,12 @@ from cfnumba.data.splits import random_split
 from cfnumba.data.synthetic import make_ratings
 from cfnumba.errors import Notice, ParameterError
 from cfnumba.models.core.model import Model
+from cfnumba.models.core.overriding import CannotGrowError
 from cfnumba.models.core.parameters import Range
 from cfnumba.models.core.storage import load_model
 
 _NOBODY, _NOTHING, _NEWCOMER = "an unknown user", "an unknown item", "a newcomer"
+_ARRIVAL, _UNRATED = "a new item", "an item with only features"
 
 
 class Trial:
@@ -44,6 +46,8 @@ class Trial:
         low, high = train.scale or (np.nan, np.nan)
         self.newcomer = [*zip([_NEWCOMER] * 3, items, (high, low, high), strict=False)]
         self.newcomer.append((user, item, low))
+        self.arrival = [(each, _ARRIVAL, high) for each in (*self.users[:2], _NEWCOMER)]
+        self.arrival.append((_NEWCOMER, item, low))
 
     def fit(self, **options: Any) -> Model:
         return clone(self.model).fit(self.train, **options)
@@ -60,8 +64,8 @@ class Trial:
         answers = scores, [frame.to_dict("list") for frame in frames]
         return hashlib.sha256(repr(answers).encode()).hexdigest()
 
-    def require_one_story(self, model: Model, users: list[Any]) -> None:
-        lists = model.recommend([*users, _NOBODY], n=8)
+    def require_one_story(self, model: Model, users: list[Any], candidates: Any = None) -> None:
+        lists = model.recommend([*users, _NOBODY], n=8, candidates=candidates)
         _require(len(lists) > 0, "The lists are empty.")
         pairs = lists[["user", "item"]]
         scores = model._list_scores(model._locate(pairs))
@@ -72,6 +76,22 @@ class Trial:
             total = model.explain(*pair)["contribution"].sum()
             score = model._list_scores(model._locate([pair]))
             _require_close([total], score, "The sum of _explain's terms and the score")
+
+    def require_adds_items(self, model: Model, features: Any = None) -> None:
+        before, loaded = self.answers(model), self.require_survives_saving(model)
+        rows = self.arrival if model.feedback_.scale else [row[:2] for row in self.arrival]
+        grown = model.add_items(features, rows)
+        _require(
+            self.answers(model) == before,
+            "The original changed. _add_items must replace what has no axis of items.",
+        )
+        lists = grown.recommend([*self.users[:2], _NEWCOMER], candidates=[_ARRIVAL])
+        _require(len(lists) == 0, "The new item is offered to those who have rated it.")
+        self.require_one_story(grown, [*self.users, _NEWCOMER])
+        self.require_one_story(grown, self.users[2:], candidates=[_ARRIVAL])
+        self.require_survives_saving(grown.fold_in(rows[-2:]))
+        again = loaded.add_items(features, rows)
+        _require(self.answers(again) == self.answers(grown), "A loaded copy adds otherwise.")
 
     def require_survives_saving(self, model: Model) -> Model:
         with tempfile.TemporaryDirectory() as folder:
@@ -188,6 +208,33 @@ def fold_in(trial: Trial) -> None:
     trial.require_survives_saving(grown)
 
 
+def add_items(trial: Trial) -> None:
+    """If it has _add_items, that gives a whole model, and leaves the original alone."""
+    log = as_ratings(trial.train.to_frame().drop(columns="rating"))
+    with suppress(CannotGrowError):
+        trial.require_adds_items(trial.fit())
+        if trial.model._data_problem(log) is None:
+            trial.require_adds_items(clone(trial.model).fit(log))
+
+
+def features(trial: Trial) -> None:
+    """If it says that it uses features, they serve items that have no ratings."""
+    if not trial.model.uses_features:
+        return
+    # Tags that tell how well and how often an item is rated, which any model can learn from.
+    by_item = trial.train.to_frame().groupby("item")["rating"].agg(["mean", "size"]).fillna(0)
+    tags = (by_item > by_item.median()).map(lambda is_high: "high" if is_high else "low")
+    unrated = pd.DataFrame([["high"] * 2, ["low"] * 2], [_UNRATED, "its opposite"], tags.columns)
+    model = trial.fit(item_features=pd.concat([tags, unrated]).rename_axis("item"))
+    scores = model._list_scores(model._locate([(u, i) for u in trial.users for i in unrated.index]))
+    _require((scores[::2] != scores[1::2]).any(), "Opposite features get the same scores.")
+    trial.require_one_story(model, trial.users, candidates=unrated.index)
+    trial.require_one_story(model.fold_in(trial.newcomer), [_NEWCOMER])
+    trial.require_survives_saving(model)
+    with suppress(CannotGrowError):
+        trial.require_adds_items(model, unrated.set_axis([_ARRIVAL, "a later item"]))
+
+
 def saving(trial: Trial) -> None:
     """A saved, pickled or memory-mapped model gives the same bits, also after fold_in."""
     model = trial.fitted
@@ -253,6 +300,8 @@ CHECKS: list[Callable[[Trial], None]] = [
     clicks,
     weights,
     fold_in,
+    add_items,
+    features,
     saving,
     repeatable,
     surroundings,
@@ -264,7 +313,7 @@ CHECKS: list[Callable[[Trial], None]] = [
 def check_model(model: Model, ratings: Any = None) -> None:
     """Check that a model keeps every promise that cfnumba's own do. It says nothing of accuracy.
 
-    Clones are fitted about ten times, and `AssertionError` lists each promise that was broken.
+    Clones are fitted about a dozen times, and `AssertionError` lists each promise that was broken.
 
     Parameters
     ----------

@@ -10,6 +10,7 @@ from cfnumba.data.ratings import Ratings, as_ratings
 from cfnumba.data.splits import k_fold_split
 from cfnumba.evaluation.errors import evaluate
 from cfnumba.evaluation.ranking import evaluate_ranking
+from cfnumba.files.tables.features import read_features
 from cfnumba.models.core.model import Model
 from cfnumba.models.sklearn_adapter import as_model
 from cfnumba.progress import clock, stage
@@ -21,6 +22,8 @@ def cross_validate(
     n_folds: int = 5,
     random_state: int | None = 0,
     *,
+    item_features: Any = None,
+    user_features: Any = None,
     allow_cold: bool = False,
 ) -> pd.DataFrame:
     """Fit a clone of `model` on each fold of `k_fold_split`. A row a fold, counted from 1.
@@ -36,6 +39,8 @@ def cross_validate(
         The data, in any form that `fit` takes.
     n_folds, random_state
         As in `k_fold_split`.
+    item_features, user_features
+        As in `fit`.
     allow_cold
         As in `evaluate`.
 
@@ -48,17 +53,22 @@ def cross_validate(
     model = as_model(model)
     model._check_parameters()
     folds = k_fold_split(as_ratings(ratings), n_folds=n_folds, random_state=random_state)
+    given = {"item_features": item_features, "user_features": user_features}
+    features = {name: read_features(each) for name, each in given.items() if each is not None}
     rows = []
     with stage("Cross-validating", n_folds) as advance:
         for fold, (train, test) in enumerate(folds, start=1):
-            rows.append({"fold": fold} | _fit_and_score(clone(model), train, test, allow_cold))
+            scores = _fit_and_score(clone(model), train, test, allow_cold, **features)
+            rows.append({"fold": fold} | scores)
             advance(1)
     return pd.DataFrame(rows)
 
 
-def _fit_and_score(model: Model, train: Ratings, test: Ratings, allow_cold: bool) -> dict[str, Any]:
+def _fit_and_score(
+    model: Model, train: Ratings, test: Ratings, allow_cold: bool, **features: Any
+) -> dict[str, Any]:
     started = clock()
-    model.fit(train)
+    model.fit(train, **features)
     fitted = clock()
     measure: Any = evaluate if model.predicts_ratings and test.n_ratings else evaluate_ranking
     metrics = dict(vars(measure(model, test, allow_cold=allow_cold)))

@@ -14,6 +14,7 @@ from cfnumba.data.ratings import Ratings, as_ratings
 from cfnumba.errors import DataError, ParameterError
 from cfnumba.models.core.epochs import Monitor
 from cfnumba.models.core.model import Model
+from cfnumba.models.core.overriding import CannotGrowError
 from cfnumba.models.core.state import learned
 
 
@@ -28,7 +29,9 @@ class SklearnAdapter(Model):
     - `needs_ratings = True`, to refuse clicks;
     - `predicts_ratings = False`, if its scores only rank;
     - `predict_grid(users, items)`, a quicker way to a users × items array of scores;
-    - `partial_fit(X, y)`, by which `fold_in` teaches it new users.
+    - `partial_fit(X, y)`, by which `fold_in` and `add_items` teach it new users and items.
+
+    It is given no features, so `item_features` and `user_features` are refused.
 
     Examples
     --------
@@ -65,13 +68,20 @@ class SklearnAdapter(Model):
         self.estimator_.fit(*self._rows(feedback.seen))
 
     def _fold_in(self, users: Codes) -> None:
+        self._teach(np.isin(self.feedback_.user_codes(), users), "fold users in")
+
+    def _add_items(self, items: Codes) -> None:
+        self._teach(np.isin(self.feedback_.item_codes, items), "add items")
+
+    def _teach(self, entries: Flags, deed: str) -> None:
         if not hasattr(self.estimator_, "partial_fit"):
-            raise ParameterError(
-                f"{type(self.estimator).__name__} can't fold users in. Give it partial_fit(X, y)."
+            raise CannotGrowError(
+                f"{type(self.estimator).__name__} can't {deed}. Give it partial_fit(X, y)."
             )
-        theirs = np.isin(self.feedback_.user_codes(), users)
-        self.estimator_ = copy.deepcopy(self.estimator_)
-        self.estimator_.partial_fit(*self._rows(self.feedback_.seen & theirs))
+        X, y = self._rows(self.feedback_.seen & entries)
+        if len(y):
+            self.estimator_ = copy.deepcopy(self.estimator_)
+            self.estimator_.partial_fit(X, y)
 
     def _rows(self, kept: Flags) -> tuple[pd.DataFrame, Doubles]:
         """X and y for some of the entries. Rated data gives only those with a rating."""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,6 +19,10 @@ DATE = re.compile(
 )
 """How a date starts, in most of its spellings."""
 
+THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
+"""A number whose mark may stand for thousands or for decimals."""
+
+_PLAIN_INTEGER = r"(?:0|-?[1-9][0-9]{0,19})"
 _NUMBER = re.compile(r"[-+−]?(\d++[.,]?\d*+|[.,]\d+)([eE][-+]?\d+)?")
 
 
@@ -34,6 +39,18 @@ def to_numbers(cells: Iterable[str]) -> Doubles:
     return np.array(
         [float(c.replace(",", ".").replace("−", "-")) if is_number(c) else np.nan for c in cells]
     )
+
+
+def typed_ids(texts: list[str]) -> list[Any]:
+    """Integers if all are plain integers, or all come from a float column (7.0); else as typed.
+
+    Among integers, a word such as NULL is no id.
+    """
+    present = [text for text in texts if not is_missing(text)]
+    for ending in "", ".0":
+        if present and all(map(re.compile(_PLAIN_INTEGER + re.escape(ending)).fullmatch, present)):
+            return [int(t.removesuffix(ending)) if t[-1:].isdigit() else None for t in texts]
+    return [text or None for text in texts]
 
 
 def first_cells(frame: pd.DataFrame, at: int) -> list[str]:

@@ -1,73 +1,124 @@
-"""What a column of features holds, as people write it: tags, lists, flags, numbers or years."""
+"""Telling what each column of a table of features holds, and which of them has the ids."""
 
 import re
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, Literal, NamedTuple
 
 import numpy as np
-import pandas as pd
-from numpy.typing import NDArray
 
-from cfnumba.arrays import Doubles, Integers
-from cfnumba.data.columns.cells import DATE, is_missing, to_numbers
-from cfnumba.data.columns.names import plain_name
-from cfnumba.data.ids import id_text
+from cfnumba.arrays import Codes
+from cfnumba.data.columns.cells import DATE, THOUSANDS
+from cfnumba.data.columns.feature_cells import Cells, Kind, Reading
+from cfnumba.data.columns.names import is_title, plain_name, role_of
+from cfnumba.data.values import MOST_STARS, quoted
+from cfnumba.errors import DataError
 
-Kind = Literal["tags", "flag", "number", "year", "date", "title"]
-
-_YEAR_IN_TITLE = re.compile(r".*\(((?:1[89]|20)\d\d)(?:[-–]\d*)?\)")
-_ENOUGH_ROWS = 20
-
-
-class Reading(NamedTuple):
-    """How a column is read."""
-
-    column: str
-    kind: Kind
-    separator: str = ""
+# The last word of a name under which whole numbers are labels, and no amounts.
+_CODE = re.compile(
+    "(ids?|idx|codes?|zip|zipcode|postcode|categor(y|ies)|occupation|type|class|group|band|genres?"
+    "|tags?|cluster|region|country|brand|department|aisle|segment|gender|sex|language|colou?r)"
+)
+_POSTCODE = re.compile("zip|post(al)?code")
+_PROSE = re.compile("(name|title|description|summary|overview|synopsis|plot|text|url|link)$")
+_ROW_NUMBERS = re.compile(r"|unnamed|index|level0|indexlevel0")
+_ENOUGH_IDS, _MOST_CODES, _MOST_WORDS = 20, 30, 6
 
 
-@dataclass(frozen=True, eq=False)
-class Cells:
-    """A column as its distinct values, and each row's place among them, or -1 if it is empty."""
-
-    distinct: NDArray[Any]
-    codes: Integers
-
-    @classmethod
-    def of(cls, column: pd.Series) -> "Cells":
-        codes, distinct = pd.factorize(column)
-        return cls(np.asarray(distinct), codes)
-
-    @cached_property
-    def texts(self) -> list[str]:
-        texts = (id_text(each).strip() for each in self.distinct.tolist())
-        return ["" if is_missing(t) or t == "(no genres listed)" else t for t in texts]
-
-    def numbers(self, kind: Kind) -> Doubles:
-        if kind == "title":
-            return to_numbers(m[1] if (m := _YEAR_IN_TITLE.match(t)) else "" for t in self.texts)
-        return to_numbers(self.texts)
-
-    def tags(self, reading: Reading) -> list[list[str]]:
-        if reading.kind == "tags":
-            return [[t for t in text.split(reading.separator or "\0") if t] for text in self.texts]
-        if reading.kind in ("title", "year"):
-            return [[f"{y // 10:.0f}0s"] if y == y else [] for y in self.numbers(reading.kind)]
-        return [[] for _ in self.distinct]
+def is_id_name(name: str) -> bool:
+    """Whether it is a usual name for users or items. A title is too, in a table with no other."""
+    return role_of(name) in ("user", "item") or is_title(name) or _words(name)[-1] == "id"
 
 
-def guess_reading(name: str, cells: Cells) -> Reading | None:
-    """None for a column that says nothing that two ids could share."""
-    texts = list(filter(None, cells.texts))
-    if not texts or DATE.match(texts[0]):
+def is_prose(name: str) -> bool:
+    return _PROSE.search(plain_name(name)) is not None
+
+
+def is_row_number(name: str) -> bool:
+    return _ROW_NUMBERS.fullmatch(plain_name(name)) is not None
+
+
+def guess_id_column(cells: dict[str, Cells]) -> str:
+    """Of the columns with a usual name and about the most values, the one with the best name."""
+    named = list(filter(is_id_name, cells))
+    first = next(iter(cells))
+    if not named or (is_row_number(first) and not all(map(str.isdecimal, cells[first].texts))):
+        return first
+    most = max(len(cells[name].distinct) for name in named)
+
+    def demerit(name: str) -> tuple[bool, bool, bool]:
+        return len(cells[name].distinct) < 0.8 * most, is_prose(name), is_title(name)
+
+    return min(named, key=demerit)
+
+
+def guess_reading(name: str, cells: Cells, kind: Kind | None = None) -> Reading:
+    kind = kind or _guess_kind(name, cells)
+    reading = Reading(name, kind, cells.style(kind))
+    if kind == "number" and not reading.style and cells.distinct.dtype == object:
+        _refuse_doubtful_points(reading, cells)
+    return reading
+
+
+def why_useless(reading: Reading, cells: Cells, owners: Codes, n_ids: int) -> str | None:
+    """Why ids could learn nothing from each other through this column."""
+    pairs = np.unique(owners.astype(np.int64) * (len(cells.distinct) + 1) + cells.codes + 1)
+    counts = np.bincount(pairs % (len(cells.distinct) + 1), minlength=len(cells.distinct) + 1)[1:]
+    if n_ids > 1 and (counts[cells.present] == n_ids).all():
+        return "the same throughout"
+    if reading.kind != "tags":
         return None
-    if sum(_YEAR_IN_TITLE.match(text) is not None for text in texts) > len(texts) / 2:
-        return Reading(name, "title")
-    is_code = re.search("(code|occupation|ageband)$", plain_name(name))
-    if not is_code and not np.isnan(to_numbers(texts)).any():
-        return Reading(name, "number")
-    if any("|" in text for text in texts):
-        return Reading(name, "tags", "|")
-    return None if len(texts) > max(len(cells.codes) / 2, _ENOUGH_ROWS) else Reading(name, "tags")
+    lists = cells.tags(reading)
+    tags = {tag.casefold() for each in lists for tag in each}
+    n_uses = sum(int(count) * len(each) for count, each in zip(counts, lists, strict=True))
+    if not tags:
+        return "the same throughout"
+    are_words = is_prose(reading.column)
+    n_words = sum(tag.count(" ") + 1 for tag in tags) / len(tags)
+    if len(tags) > n_uses / 2 and n_words > _MOST_WORDS:
+        return "free text"
+    most = 0.5 if are_words or _POSTCODE.search(plain_name(reading.column)) else 0.8
+    is_judged = counts[cells.present].sum() >= _ENOUGH_IDS or (are_words and len(tags) == n_uses)
+    return "seldom the same twice" if is_judged and len(tags) > most * n_uses else None
+
+
+def _guess_kind(name: str, cells: Cells) -> Kind:
+    counts = np.bincount(cells.codes + 1, minlength=len(cells.distinct) + 1)[1:] * cells.present
+
+    def share(kind: Kind) -> float:
+        return float(counts[~np.isnan(cells.numbers(Reading(name, kind)))].sum() / counts.sum())
+
+    if np.count_nonzero(counts) <= _MOST_CODES and share("flag") == 1:
+        return "flag"
+    numbers, words = cells.numbers(Reading(name, "number")), _words(name)
+    numbers, n_words = numbers[~np.isnan(numbers)], np.count_nonzero(np.isnan(numbers) * counts)
+    is_text = cells.distinct.dtype.kind not in "iuf"
+    if len(numbers) > 10 * n_words or share("number") >= 0.8:
+        if "year" in words and share("year") > 0.5:
+            return "year"
+        is_label = _CODE.fullmatch(words[-1]) and words[0] not in ("n", "num", "number", "total")
+        are_whole = (numbers % 1 == 0).all()
+        are_lists = is_text and cells.style("number") == "," and words[-1].endswith("s")
+        is_unnamed = words[0] == "column" and len(numbers) <= min(_MOST_CODES, counts.sum() / 5)
+        has_zeros = is_text and any(re.fullmatch(r"0\d+", text) for text in cells.texts)
+        is_code = is_label or is_unnamed or has_zeros or role_of(name) in ("user", "item")
+        return "tags" if (are_whole and is_code) or (is_label and are_lists) else "number"
+    if (
+        is_text
+        and counts[[DATE.match(t) is not None for t in cells.texts]].sum() > counts.sum() / 2
+    ):
+        return "date"
+    return "title" if share("title") > 0.5 else "tags"
+
+
+def _refuse_doubtful_points(reading: Reading, cells: Cells) -> None:
+    """Among whole numbers such as 950, the point in 1.200 may well stand for thousands."""
+    doubtful = np.array(["." in t and THOUSANDS.fullmatch(t) is not None for t in cells.texts])
+    if doubtful.any() and (cells.numbers(reading)[~doubtful] > 10 * MOST_STARS).any():
+        raise DataError(
+            f"The column {reading.column!r} has {quoted(cells.texts[doubtful.argmax()])}, whose "
+            "point could stand for thousands or for decimals. Write the numbers with no mark for "
+            "thousands, and with other than three decimals."
+        )
+
+
+def _words(name: str) -> list[str]:
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", re.sub(r"(?<=.)[(\[:].*", "", name))
+    return re.findall(r"[^\W_]+", spaced.lower()) or [""]

@@ -10,16 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cfnumba.arrays import Floats, Integers
-from cfnumba.data.columns.cells import is_missing, to_numbers
+from cfnumba.data.columns.cells import THOUSANDS, is_missing, to_numbers, typed_ids
 from cfnumba.data.columns.names import option
 from cfnumba.data.ids import factorize
 from cfnumba.data.values import LARGEST_RATING, MOST_STARS, Place, quoted
 from cfnumba.errors import DataError
-from cfnumba.files.tables.table import POOL, Request, Table
+from cfnumba.files.tables.table import POOL, Request, Table, as_text
 from cfnumba.progress import stage
 
-_PLAIN_INTEGER = r"(?:0|-?[1-9][0-9]{0,19})"
-_THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
 _ROUNDED = re.compile(r"\d[.,]\d+E\+\d\d")
 _TRUTHS = {"true": "1", "false": "0"}
 
@@ -32,6 +30,8 @@ class _Coded:
         self._codes, self._n_distinct = bytearray(), 0
 
     def append(self, chunk: pa.Array) -> None:
+        if pa.types.is_nested(chunk.type):
+            chunk = pa.array(map(as_text, chunk.to_pylist()), pa.string())
         if pa.types.is_dictionary(chunk.type) and chunk.null_count:
             chunk = chunk.dictionary_decode()
         if not pa.types.is_dictionary(chunk.type):
@@ -49,7 +49,7 @@ class _Coded:
 
 
 def read_cells(
-    table: Table, wanted: Sequence[int], time: int | None, fewest: int
+    table: Table, wanted: Sequence[int], time: int | None, fewest: int, of: str = "ratings"
 ) -> tuple[list[Any], Integers]:
     """The `wanted` columns and the rows' numbers, less blank rows and any repeat of the header.
 
@@ -58,7 +58,7 @@ def read_cells(
     # One growing buffer goes back to the system when freed. Many small arrays would not.
     numbers, coded = bytearray(), {at: _Coded() for at in wanted if at != time}
     times: list[pa.Array] = []
-    with stage("Reading ratings", table.most_rows) as advance:
+    with stage(f"Reading {of}", table.most_rows) as advance:
         for batch in table.batches(Request(wanted, coded.keys(), fewest)):
             numbers += batch.columns[-1].to_numpy().data
             for at, column in zip(wanted, batch.columns, strict=False):
@@ -78,25 +78,14 @@ def read_cells(
     if (kept := ~(blank | repeat)).all() and len(lines):
         return columns, lines
     if not kept.any():
-        raise DataError("There is a header and no data. Add a row for each user and item.")
+        each = "user and item" if of == "ratings" else "id"
+        raise DataError(f"There is a header and no data. Add a row for each {each}.")
     return [column[kept] for column in columns], lines[kept]
 
 
 def to_ids(column: pd.Categorical) -> pd.Categorical:
     texts, codes = _in_use(column)
     return _categories(typed_ids(texts), codes)
-
-
-def typed_ids(texts: list[str]) -> list[Any]:
-    """Integers if all are plain integers, or all come from a float column (7.0); else as typed.
-
-    Among integers, a word such as NULL is no id.
-    """
-    present = [text for text in texts if not is_missing(text)]
-    for ending in "", ".0":
-        if present and all(map(re.compile(_PLAIN_INTEGER + re.escape(ending)).fullmatch, present)):
-            return [int(t.removesuffix(ending)) if t[-1:].isdigit() else None for t in texts]
-    return [text or None for text in texts]
 
 
 def to_amounts(column: Any, role: str, separator: str | None, place: Place) -> Floats:
@@ -156,7 +145,7 @@ def _in_use(column: Any) -> tuple[list[str], Integers]:
 
 def _may_group_thousands(texts: list[str], separator: str | None) -> list[bool]:
     """Which cells, such as 1,234, have a mark that the other cells don't show to be decimal."""
-    doubtful = [_THOUSANDS.fullmatch(text) is not None for text in texts]
+    doubtful = [THOUSANDS.fullmatch(text) is not None for text in texts]
     others = [text for text, doubt in zip(texts, doubtful, strict=True) if not doubt]
     decimal = {mark for mark in ".," if any(mark in text for text in others)}
     # A point is decimal unless the file has the semicolons of a locale that groups by points, or

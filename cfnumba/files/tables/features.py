@@ -1,44 +1,228 @@
 """`read_features`: tags and numbers, from a file or a frame."""
 
 import os
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
+import scipy.sparse
 
-from cfnumba.data.features import Features, features_of
+from cfnumba.data.columns.cells import DATE, is_missing, is_number
+from cfnumba.data.columns.checks import refuse_totals
+from cfnumba.data.columns.feature_cells import Cells
+from cfnumba.data.columns.kinds import is_id_name
+from cfnumba.data.columns.names import are_numbered, plain_name
+from cfnumba.data.columns.options import Column
+from cfnumba.data.features import (
+    Choices,
+    Columns,
+    Features,
+    by_name,
+    choose_readings,
+    frame_cells,
+    identified,
+    unnamed,
+)
 from cfnumba.data.frames import as_frame
-from cfnumba.files.tables.cells import read_cells, to_ids
+from cfnumba.data.values import quoted
+from cfnumba.errors import DataError, ParameterError, notify
+from cfnumba.files.tables.cells import id_notices, read_cells
 from cfnumba.files.tables.formats import open_table
-from cfnumba.files.tables.layout import find_layout
+from cfnumba.files.tables.layout import (
+    bare_lines,
+    below_header,
+    is_caption,
+    separators_to_try,
+    usual_width,
+)
+from cfnumba.files.tables.table import Layout, Row, Table
+from cfnumba.memory import require_memory
 
+_USUAL_FILE = r"u\.item|(movies|items|products|.*features)\.\w+"
+_BYTES_PER_CELL = 50
+_N_GENRES = 19
+
+# MovieLens has no headers. Its tables are known by a row, with a bar for each separator.
 _MOVIELENS = {
-    3: ["item", "title", "genres"],
-    5: ["user", "sex", "age band", "occupation", "postcode"],
+    r"\d+\|.*\(\d{4}\)\|[^\d]*": ["item", "title", "genres"],
+    r"\d+\|[MF]\|\d\d?\|\d\d?\|[^|]*": ["user", "sex", "age band", "occupation", "postcode"],
+    r"\d+\|\d\d?\|[MF]\|[a-z]+\|[^|]*": ["user", "age", "sex", "occupation", "postcode"],
+    rf"\d+\|.*\|http.*(\|[01]){{{_N_GENRES}}}": [
+        *("item", "title", "release date", "video release date", "url"),
+        *(f"genre {number}" for number in range(_N_GENRES)),
+    ],
 }
 
 
-def read_features(source: Any) -> Features:
-    """Read tags and numbers that describe items or users.
+def read_features(
+    source: Any,
+    *,
+    id: Column | None = None,
+    columns: Columns | None = None,
+    tags: Columns = (),
+    numbers: Columns = (),
+    separator: str | None = None,
+    encoding: str | None = None,
+    header: bool | None = None,
+) -> Features:
+    """Read tags and numbers that describe items or users. An ordinary table needs no option.
 
     Parameters
     ----------
     source : path or frame
-        A table with a column of ids.
+        A table with a column of ids, in any format that `read_ratings` or `Ratings.from_frame`
+        takes. An id may have several rows, and a cell may hold a list of tags.
+    id : str or int, optional
+        The column of ids, by name or by position counting from 0.
+    columns : list, optional
+        The only columns to use, besides any under `tags` and `numbers`.
+    tags, numbers : list, optional
+        Columns to read as tags, or as numbers, whatever they look like.
+    separator, encoding, header
+        As in `read_ratings`.
 
     Examples
     --------
-    >>> cf.read_features({"item": ["Up", "Heat"], "minutes": [96, 170]})
-    <Features of 2 ids: minutes (number)>
+    >>> films = {"film": ["Up", "Heat"], "minutes": [96, 170], "studio": [7, 12]}
+    >>> cf.read_features(films, tags=["studio"])
+    <Features of 2 ids: minutes (number), studio (tags)>
     """
+    choices = Choices(id, columns, tags, numbers)
     if isinstance(source, Features):
+        if choices != Choices():
+            raise ParameterError("These features are read already. Give their file or frame.")
         return source
+    features, notices = load_features(source, choices, separator, encoding, header)
+    for notice in notices:
+        notify(notice)
+    return features
+
+
+def load_features(
+    source: Any,
+    choices: Choices,
+    separator: str | None = None,
+    encoding: str | None = None,
+    header: bool | None = None,
+    expected: Collection[str] = (),
+) -> tuple[Features, list[str]]:
+    """The features, and notices. A first row with a name that is `expected` is a header."""
     if not isinstance(source, str | os.PathLike):
-        return features_of(as_frame(source))
-    is_dat = os.fspath(source).endswith(".dat")
-    layout = partial(find_layout, header=False if is_dat else None)
-    with open_table(source, r"movies\.\w+", layout) as table:
-        columns, _ = read_cells(table, range(table.width), None, 1)
-        columns[0] = to_ids(columns[0])
-        names = table.header or _MOVIELENS.get(table.width, table.names)
-        return features_of(pd.DataFrame(dict(zip(names, columns, strict=True))))
+        features = identified(*frame_cells(_as_frame(source)), choices.id)
+        return features, choose_readings(features, choices)
+    separators = separators_to_try(separator, header)
+    layout = partial(_find_layout, header=header, expected=set(map(plain_name, expected)))
+    with open_table(source, _USUAL_FILE, layout, separators, encoding, _find_separator) as table:
+        features, notices = _read_table(table, choices, Path(source).expanduser())
+    if header is None and table.header and not any(map(is_id_name, table.header)):
+        notices.append(
+            "The first row was taken for a header. If it is data, set header=False in "
+            "read_features."
+        )
+    return features, [f"{os.fspath(source)}: {notice}" for notice in notices]
+
+
+def _as_frame(source: Any) -> pd.DataFrame:
+    try:
+        if not scipy.sparse.issparse(source):
+            return as_frame(source)
+    except DataError:
+        pass
+    raise DataError(
+        f"Features must be a path, or a frame with a column of ids, not this "
+        f"{type(source).__name__}. A row for each id and tag will do, as in [('Up', 'Comedy')]."
+    )
+
+
+def _read_table(table: Table, choices: Choices, path: Path) -> tuple[Features, list[str]]:
+    n_bytes = table.most_rows * table.width * _BYTES_PER_CELL
+    require_memory(n_bytes, f"Reading {table.most_rows:,} rows", "Read part of the file.")
+    columns, lines = read_cells(table, range(table.width), None, 1, "features")
+    cells = [Cells.of(pd.Series(column)) for column in columns]
+    # A line of numbers for each id is read with the names "user" and "item".
+    has_header = not are_numbered(table.names) and table.format != "a list for each user"
+    names = table.names if has_header else _movielens_names(table, path)
+    if names and not has_header and choices.columns is None:
+        choices = choices._replace(columns=[n for n in names if n not in ("postcode", "url")])
+
+    def place(row: int) -> str:
+        return f"{table.unit} {lines[row]:,}"
+
+    named = by_name(names or unnamed(table.width), cells)
+    features = identified(named, has_header, choices.id, place)
+    labels, owners = features.ids.labels, features.owners
+    if len(labels) > 1 and np.count_nonzero(owners == owners[-1]) == 1:
+        refuse_totals(labels[owners[-1]], place(-1))
+    notices = [*id_notices("id", list(map(str, labels)))] if labels.dtype == object else []
+    return features, notices + choose_readings(features, choices, place)
+
+
+def _movielens_names(table: Table, path: Path) -> list[str] | None:
+    rows = ["|".join(cells) for cells in table.sample[:20].to_numpy()]
+    for pattern, names in _MOVIELENS.items():
+        n_alike = sum(re.fullmatch(pattern, row) is not None for row in rows)
+        if len(names) == table.width and n_alike > len(rows) / 2:
+            if len(names) > _N_GENRES and (legend := path.with_name("u.genre")).is_file():
+                genres = re.findall(r"(.+)\|\d+", legend.read_text("latin-1"))
+                return names[:-_N_GENRES] + genres if len(genres) == _N_GENRES else names
+            return names
+    return None
+
+
+def _find_separator(head: str, candidates: Sequence[str]) -> str:
+    """The one that cuts the most lines evenly. Lists may too, so of equals take the earliest."""
+    lines = bare_lines(head)
+
+    def merit(separator: str) -> tuple[bool, bool, int, int]:
+        counts = Counter(line.count(separator) for line in lines if separator in line)
+        is_common = counts.total() >= len(lines) / 2
+        start = sum(line.find(separator) if separator in line else len(line) for line in lines)
+        is_named = any(map(is_id_name, lines[0].split(separator)[:-1] if lines else []))
+        n_even = max(counts.values(), default=0)
+        return is_common and separator != " ", is_common and is_named, n_even, -start
+
+    return max(candidates, key=merit)
+
+
+def _find_layout(rows: list[Row], header: bool | None, expected: set[str]) -> Layout:
+    if not rows:
+        raise DataError("The file is empty. It needs a row for each id.")
+    table = [cells for _, cells in rows]
+    if (width := usual_width(table)) < 2:
+        raise DataError(
+            f"Line {rows[0][0]} is one cell, {quoted(table[0][0])}, and a row needs an id and a "
+            "feature. If the line has a separator, name it with separator= in read_features."
+        )
+    top = next((at for at, cells in enumerate(table) if not is_caption(cells, width)), 0)
+    if header is None:
+        header = _is_header(table[top:], expected)
+    if header:
+        # People who type a list of tags after an id don't quote it.
+        return below_header(rows[top])._replace(open_ended=len(table[top]) == 2)
+    # One word alone may be an id that has no features.
+    top = next((at for at in range(top) if re.fullmatch(r"[\w.-]+", table[at][0])), top)
+    return Layout(None, max(map(len, table[top:])) if width > 2 else width, rows[top][0])
+
+
+def _is_header(rows: list[list[str]], expected: set[str]) -> bool:
+    first, *rest = rows
+    below = [{cells[at] for cells in rest if at < len(cells)} for at in range(len(first))]
+    if any(plain_name(name) in expected - {""} for name in first):
+        return True
+    # "Movie" may also be a value, beside an id such as 7.
+    named = [name for name, column in zip(first, below, strict=True) if name not in column]
+    if not is_number(first[0]) and any(is_id_name(name) for name in named):
+        return True
+    if not rest or any(is_number(c) or DATE.match(c) or "|" in c for c in first):
+        return not first[0] and bool(rest)
+    above_numbers = (
+        not is_missing(name) and any(column) and all(is_number(c) or is_missing(c) for c in column)
+        for name, column in zip(first, below, strict=True)
+    )
+    recurs = any(name and name in column for name, column in zip(first, below, strict=True))
+    return any(above_numbers) or not (expected or recurs or re.search(r"\d", first[0]))

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
@@ -17,6 +17,9 @@ from cfnumba.files.tables.source import DAMAGE, Source
 from cfnumba.files.tables.table import FindLayout, Table
 from cfnumba.files.tables.text import Text
 
+ChooseSeparator = Callable[[str, Sequence[str]], str]
+"""Given the first lines and the candidates."""
+
 _HEAD_CHARACTERS = 100_000
 _FOR_FRAMES = "For a frame, use Ratings.from_frame."
 
@@ -28,6 +31,7 @@ def open_table(
     find_layout: FindLayout,
     separators: Sequence[str] = tuple(SEPARATORS.values()),
     encoding: str | None = None,
+    choose: ChooseSeparator = find_separator,
 ) -> Iterator[Table]:
     """Any complaint about the data that is raised inside the block gains the file's name.
 
@@ -45,7 +49,7 @@ def open_table(
             elif start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
                 yield records.workbook_table(source, usual, find_layout)
             else:
-                yield _text_table(Text(source, encoding), find_layout, separators)
+                yield _text_table(Text(source, encoding), find_layout, separators, choose)
     except (DataError, LimitError) as error:
         raise type(error)(f"{path}: {error}") from None
     except CalamineError as error:
@@ -65,7 +69,9 @@ def _open_file(path: Path) -> IO[bytes]:
         raise DataError(f"{cause}. Give the path of a file.") from None
 
 
-def _text_table(text: Text, find_layout: FindLayout, separators: Sequence[str]) -> Table:
+def _text_table(
+    text: Text, find_layout: FindLayout, separators: Sequence[str], choose: ChooseSeparator
+) -> Table:
     start = text.start(_HEAD_CHARACTERS).lstrip()
     if re.match(r"""((```|//|#).*\s+)?\[?\s*\{\s*["']|\[\s*\[\s*["\d]""", start):
         return records.json_table(text, start)
@@ -79,7 +85,7 @@ def _text_table(text: Text, find_layout: FindLayout, separators: Sequence[str]) 
     head = _head(text)
     if {" ", "\t"} & set(separators) and records.are_user_lists(head):
         return records.user_lists_table(text)
-    return delimited_table(text, head, find_separator(head, separators), find_layout)
+    return delimited_table(text, head, choose(head, separators), find_layout)
 
 
 def _head(text: Text) -> str:

@@ -17,18 +17,28 @@ _OTHER_SEPARATOR = re.compile(r"::|[\t;|,]|^\d++ [\d.]+$")
 _CELLS_JUDGED = 500
 
 
-def spelled_out(separator: str) -> str:
+def separators_to_try(separator: str | None, header: bool | None) -> list[str]:
+    """Once the options for a text's layout are checked."""
+    if header not in (None, True, False):
+        raise ParameterError(f"header={header!r} must be True, False or None.")
+    if separator is None:
+        return list(SEPARATORS.values())
     if not isinstance(separator, str) or not separator or re.search('["\r\n]', separator):
         raise ParameterError(
             f"{separator!r} can't be a separator. Give its text, or one of {list(SEPARATORS)}."
         )
-    return SEPARATORS.get(separator, separator).replace("\\t", "\t")
+    return [SEPARATORS.get(separator, separator).replace("\\t", "\t")]
+
+
+def bare_lines(head: str) -> list[str]:
+    """The lines that are not blank, with nothing left in a quoted cell that could separate."""
+    bare = re.sub(r'(?<![^\s,;|:])"(?:[^"]++|"")*+"', lambda cell: re.sub(r"\W", "", cell[0]), head)
+    return [line.strip(" ") for line in bare.split("\n") if line.strip(" \t,;|")]
 
 
 def find_separator(head: str, candidates: Iterable[str]) -> str:
     """The one that reveals a header, and cuts rows evenly into cells free of other separators."""
-    bare = re.sub(r'(?<![^\s,;|:])"(?:[^"]++|"")*+"', lambda cell: re.sub(r"\W", "", cell[0]), head)
-    lines = [line.strip(" ") for line in bare.split("\n") if line.strip(" \t,;|")]
+    lines = bare_lines(head)
 
     def merit(separator: str) -> tuple[bool, float, bool, int]:
         rows = [line.split(separator.strip(" ") or None, _CELLS_JUDGED) for line in lines]
@@ -57,7 +67,7 @@ def find_layout(rows: list[Row], header: bool | None, grid: bool = False) -> Lay
         )
     top = None if header is False else named_header(table)
     if top is None:
-        top = next((at for at, cells in enumerate(table) if not _is_title(cells, width)), 0)
+        top = next((at for at, cells in enumerate(table) if not is_caption(cells, width)), 0)
         if header is None and not (header := _seems_a_header(table[top:], grid)):
             # Right above data, one word and empty cells is more likely a faulty row than a title.
             faulty = (c[1:] == [""] * (width - 1) and " " not in c[0] for c in table[:top])
@@ -98,7 +108,8 @@ def _is_clean(cell: str) -> bool:
     return not _OTHER_SEPARATOR.search(cell) or is_number(cell.strip())
 
 
-def _is_title(cells: list[str], width: int) -> bool:
+def is_caption(cells: list[str], width: int) -> bool:
+    """Whether a row is a title or a comment above the table."""
     is_marked = cells[0].startswith(("#", "%", "sep="))
     is_comment = is_marked and (len(cells) != width or not cells[0][1:2].strip())
     return is_comment or (not any(cells[1:]) and not is_number(cells[0]))

@@ -19,10 +19,10 @@ from cfnumba.data.columns.roles import IF_COUNTS, Positions, find_columns
 from cfnumba.data.duplicates import Duplicates
 from cfnumba.data.ratings import Ratings
 from cfnumba.data.values import Place, Scale
-from cfnumba.errors import DataError, ParameterError, notify
+from cfnumba.errors import DataError, notify
 from cfnumba.files.tables.cells import id_notices, read_cells, to_amounts, to_ids
 from cfnumba.files.tables.formats import open_table
-from cfnumba.files.tables.layout import SEPARATORS, find_layout, spelled_out
+from cfnumba.files.tables.layout import find_layout, separators_to_try
 from cfnumba.files.tables.table import Table
 from cfnumba.memory import require_memory
 
@@ -137,9 +137,7 @@ def open_ratings(
     **options: Any,
 ) -> Iterator[tuple[Table, Options]]:
     given = Options(**options)
-    if header not in (None, True, False):
-        raise ParameterError(f"header={header!r} must be True, False or None.")
-    separators = list(SEPARATORS.values()) if separator is None else [spelled_out(separator)]
+    separators = separators_to_try(separator, header)
     layout = partial(find_layout, header=header, grid=given.grid)
     with open_table(path, _USUAL_FILE, layout, separators, encoding) as table:
         yield table, given

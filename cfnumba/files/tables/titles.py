@@ -4,13 +4,12 @@ import os
 import re
 from collections.abc import Container
 
-from cfnumba.data.columns.cells import is_number
+from cfnumba.data.columns.cells import is_number, typed_ids
 from cfnumba.data.columns.checks import refuse_totals
 from cfnumba.data.columns.names import listing, plain_name, role_of, usually_named
 from cfnumba.data.ids import id_text
 from cfnumba.data.values import quoted
 from cfnumba.errors import DataError, notify
-from cfnumba.files.tables.cells import typed_ids
 from cfnumba.files.tables.formats import open_table
 from cfnumba.files.tables.layout import below_header, find_layout
 from cfnumba.files.tables.table import Layout, Row

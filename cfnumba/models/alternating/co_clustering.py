@@ -9,7 +9,7 @@ from cfnumba.arrays import Codes, Doubles, Floats, Integers
 from cfnumba.data.feedback import Feedback, Pairs
 from cfnumba.jit.sparse import Rows
 from cfnumba.models.alternating.kernels import choose_clusters, sum_co_clusters
-from cfnumba.models.alternating.rows import equal_parts, only_rated, ratings_of
+from cfnumba.models.alternating.rows import equal_parts, only_rated, ratings_of, ratings_of_items
 from cfnumba.models.baselines.biases import BiasModel, or_zero
 from cfnumba.models.core.defaults import ByDensity
 from cfnumba.models.core.epochs import Monitor, run_epochs
@@ -85,10 +85,10 @@ class CoClustering(BiasModel):
         excess = np.bincount(owners, ratings, n_owners) - counts * self.global_mean_
         return (np.array([excess, counts]) / (counts + self.shrinkage).clip(1)).astype(np.float32)
 
-    def _residuals(self, ratings: Rows, user_biases: Floats) -> Floats:
+    def _residuals(self, ratings: Rows, row_biases: Floats, column_biases: Floats) -> Floats:
         """What the effects are left to explain."""
-        residuals = ratings.values - self.global_mean_ - self.item_biases_[ratings.columns]
-        return residuals - np.repeat(user_biases, np.diff(ratings.starts))
+        residuals = ratings.values - self.global_mean_ - column_biases[ratings.columns]
+        return residuals - np.repeat(row_biases, np.diff(ratings.starts))
 
     def _check_state(self) -> None:
         if self.effects_.size == 0:
@@ -121,20 +121,31 @@ class CoClustering(BiasModel):
 
     def _fold_in(self, users: Codes) -> None:
         ratings = ratings_of(self.feedback_, users)
-        owners = np.repeat(np.arange(len(users)), np.diff(ratings.starts))
-        biases, trust = self._own_terms(owners, ratings.values, len(users))
-        self.user_biases_[users], self.user_trust_[users] = biases, trust
-        rows = ratings._replace(values=self._residuals(ratings, biases))
-        clusters = np.empty_like(users)
-        effects = self.effects_.astype(np.float64)
-        choose_clusters(rows, self.item_clusters_, effects, clusters, equal_parts(rows))
-        self.user_clusters_[users] = clusters
+        placed = self._place(ratings, self.item_biases_, self.item_clusters_, self.effects_)
+        self.user_biases_[users], self.user_trust_[users], self.user_clusters_[users] = placed
+
+    def _add_items(self, items: Codes) -> None:
+        ratings = ratings_of_items(self.feedback_, items)
+        placed = self._place(ratings, self.user_biases_, self.user_clusters_, self.effects_.T)
+        self.item_biases_[items], self.item_trust_[items], self.item_clusters_[items] = placed
+
+    def _place(
+        self, ratings: Rows, column_biases: Floats, column_clusters: Codes, effects: Floats
+    ) -> tuple[Floats, Floats, Codes]:
+        """The bias, trust and cluster of each row, with the columns held."""
+        sizes = np.diff(ratings.starts)
+        owners, clusters = np.repeat(np.arange(len(sizes)), sizes), np.empty(len(sizes), np.int32)
+        biases, trust = self._own_terms(owners, ratings.values, len(sizes))
+        rows = ratings._replace(values=self._residuals(ratings, biases, column_biases))
+        table = np.array(effects, dtype=np.float64, order="C")
+        choose_clusters(rows, column_clusters, table, clusters, equal_parts(rows))
+        return biases, trust, clusters
 
 
 class _ClusterTrainer:
     def __init__(self, model: CoClustering, rated: Feedback) -> None:
         self.model, self.ratings = model, rated.by_user()
-        residuals = model._residuals(self.ratings, model.user_biases_)
+        residuals = model._residuals(self.ratings, model.user_biases_, model.item_biases_)
         self.by_user, self.by_item = rated.by_user(residuals), rated.by_item(residuals)
         auto = round(_AUTO_CLUSTERS.at(rated.density))
         asked = model.n_user_clusters, model.n_item_clusters

@@ -11,7 +11,7 @@ from cfnumba.jit.simd import aligned_zeros, padded
 from cfnumba.jit.sparse import Rows
 from cfnumba.memory import require_memory
 from cfnumba.models.alternating.kernels import BLOCK, update_factors
-from cfnumba.models.alternating.rows import equal_parts, only_rated, ratings_of
+from cfnumba.models.alternating.rows import equal_parts, only_rated, ratings_of, ratings_of_items
 from cfnumba.models.core.epochs import Monitor, run_epochs
 from cfnumba.models.core.model import Contribution, Model, Side
 from cfnumba.models.core.parameters import Count, Fraction, NonNegative, Range, SearchSpace, Seed
@@ -124,15 +124,21 @@ class NMF(Model):
         return cosines(self.item_factors_ - self.mean_item_factors_, codes)
 
     def _fold_in(self, users: Codes) -> None:
-        """The users' rule, `n_epochs` times, from the mean user."""
-        rows, root = ratings_of(self.feedback_, users), self.rating_unit_**0.5
-        rows = rows._replace(values=self._targets(rows.values))
-        mean_p, q = self.mean_user_factors_ / root, _padded(self.item_factors_ / root)
-        newcomers = _Factors(self, rows, np.tile(mean_p, (len(users), 1)))
+        rows = ratings_of(self.feedback_, users)
+        self.user_factors_[users] = self._refit(rows, self.mean_user_factors_, self.item_factors_)
+
+    def _add_items(self, items: Codes) -> None:
+        rows = ratings_of_items(self.feedback_, items)
+        self.item_factors_[items] = self._refit(rows, self.mean_item_factors_, self.user_factors_)
+
+    def _refit(self, rows: Rows, mean: Floats, others: Floats) -> Floats:
+        """One side's rule, `n_epochs` times from its `mean`, with the `others` held."""
+        rows, root = rows._replace(values=self._targets(rows.values)), self.rating_unit_**0.5
+        start, held = mean / root, _padded(others / root)
+        newcomers = _Factors(self, rows, np.tile(start, (len(rows.starts) - 1, 1)))
         for _ in batches("Folding in", self.n_epochs, 1):
-            newcomers.update(q, mean_p)
-        self.user_factors_[users] = root * newcomers.values
-        self.user_factors_[users[~newcomers.has_ratings]] = self.mean_user_factors_
+            newcomers.update(held, start)
+        return np.where(newcomers.has_ratings[:, np.newaxis], root * newcomers.values, mean)
 
 
 class _Factors:

@@ -22,6 +22,13 @@ def ratings_of(feedback: Feedback, users: Codes) -> Rows:
     return Rows(starts, feedback.item_codes[entries[rated]], feedback.values[entries[rated]])
 
 
+def ratings_of_items(feedback: Feedback, items: Codes) -> Rows:
+    """A row for each of these items, which are in rising order."""
+    theirs = np.isin(feedback.item_codes, items) & ~np.isnan(feedback.values)
+    rows = feedback.select(theirs).by_item()
+    return rows._replace(starts=np.append(rows.starts[items], rows.starts[-1]))
+
+
 def equal_parts(rows: Rows) -> Offsets:
     """Where to cut the rows so that every thread has about the same work."""
     work = rows.starts + np.arange(len(rows.starts))

@@ -20,7 +20,12 @@ from cfnumba.errors import DataError, DivergenceError, ParameterError
 from cfnumba.jit.threads import use_threads
 from cfnumba.models.core.epochs import UNWATCHED, Monitor
 from cfnumba.models.core.estimator import Estimator
-from cfnumba.models.core.overriding import as_parent, follow_own_score, ready_to_grow
+from cfnumba.models.core.overriding import (
+    CannotGrowError,
+    as_parent,
+    follow_own_score,
+    ready_to_grow,
+)
 from cfnumba.models.core.parameters import SearchSpace
 from cfnumba.models.core.ranking import TopLists, top_lists
 from cfnumba.models.core.state import declared_state, is_cache, learned
@@ -143,7 +148,7 @@ class CodedModel(Estimator):
         Arrays with an axis of items are already copies, with zeros for the new items, and inner
         models have caught up. Replace anything else rather than change it.
         """
-        raise ParameterError(
+        raise CannotGrowError(
             f"{type(self).__name__} can't add items, as it has no _add_items(self, items). "
             "Fit it again, with the new items among its data."
         )
@@ -295,7 +300,7 @@ class CodedModel(Estimator):
 
         def score_rows(batch: Codes) -> Floats:
             if not (known := batch != UNKNOWN).all():
-                scores = np.tile(self.item_counts_.astype(np.float32), (len(batch), 1))
+                scores = np.tile(self._fallback_scores(), (len(batch), 1))
                 if known.any():
                     scores[known] = score_rows(batch[known])
                 return scores
@@ -312,6 +317,15 @@ class CodedModel(Estimator):
             if eligible.shape != self.item_counts_.shape:
                 raise DataError("These items are not this model's. Use recommend, with ids.")
             return top_lists(users, score_rows, eligible, n)
+
+    def _fallback_scores(self) -> Floats:
+        """The most rated items first. Those with only features follow, by their own scores."""
+        scores = self.item_counts_.astype(np.float32)
+        if self.feedback_.item_features:
+            unrated = np.flatnonzero(scores == 0).astype(np.int32)
+            own = self._list_scores(Pairs(np.full_like(unrated, UNKNOWN), unrated))
+            scores[unrated[np.argsort(-own, kind="stable")]] = -np.arange(len(unrated))
+        return scores
 
     def _check_fitted(self) -> None:
         """Raise unless the model is fitted, and with the parameters that it has now."""

@@ -25,7 +25,13 @@ from cfnumba.models.core.epochs import Callback, Monitor
 from cfnumba.models.core.given_features import add_features, later_features, refuse_unused
 from cfnumba.models.core.overriding import is_outdated
 from cfnumba.models.core.ranking import MinRatings, eligible, look_up, look_up_known, top_lists
-from cfnumba.models.core.rows import foldable, on_scale, sample_weights, weighted_rows
+from cfnumba.models.core.rows import (
+    foldable,
+    on_scale,
+    refuse_users_as_items,
+    sample_weights,
+    weighted_rows,
+)
 from cfnumba.models.core.scoring import (
     HeldOut,
     Unchecked,
@@ -146,13 +152,14 @@ class Model(CodedModel):
         refuse_unused(self, features)
         with self._running():
             old, named = self.feedback_, []
-            described = None if features is None else later_features(features, old)
             feedback, newcomers = old, np.empty(0, np.int32)
             if ratings is not None:
                 rows = on_scale(self._timed(as_ratings(ratings, rated=old.scale is not None)), old)
+                refuse_users_as_items(rows, old)
                 feedback, named = old.updated(rows), [rows.items]
                 newcomers = np.arange(old.n_users, feedback.n_users, dtype=np.int32)
-            if described is not None:
+            if features is not None:
+                described = later_features(features, feedback)
                 feedback, named = feedback.with_features("item", described), [*named, described.ids]
             items = np.unique(np.concatenate([feedback.items.find(ids) for ids in named]))
             if len(newcomers) == 0:
@@ -163,6 +170,7 @@ class Model(CodedModel):
             if (known := (pairs.users == UNKNOWN) & (pairs.items != UNKNOWN)).any():
                 early = early.updated(rows[known])
             model = self._folded(early, newcomers)._with_items(feedback, items)
+            # A copy, by which inner models that have caught up differ from those that have not.
             return model._folded(replace(feedback), newcomers)
 
     def predict(self, X: Any, *, clip: bool = True) -> Doubles:

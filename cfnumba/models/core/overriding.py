@@ -19,6 +19,10 @@ _GROWTH = {"users": ("_fold_in", "fold in new ratings"), "items": ("_add_items",
 _as_parent: ContextVar[Any] = ContextVar("model_as_parent", default=None)
 
 
+class CannotGrowError(ParameterError):
+    """A model lacks the hook by which it would learn new users or items."""
+
+
 def _place_of(kind: type, name: str) -> int:
     """How far up its bases `kind` gets an attribute from."""
     return next(place for place, base in enumerate(kind.__mro__) if name in vars(base))
@@ -34,7 +38,7 @@ def ready_to_grow(model: Any, axis: str) -> None:
     for later in kind.__mro__[: _place_of(kind, hook)]:
         for name in () if is_ours(later) else inspect.get_annotations(later):
             if name in state and {axis, "entries"} & set(state[name].axes):
-                raise ParameterError(
+                raise CannotGrowError(
                     f"{kind.__name__} can't {deed}, as nothing would learn their part of {name}. "
                     f"Give {later.__name__} a {hook}(self, {axis}), or fit again."
                 )

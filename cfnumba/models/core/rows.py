@@ -1,4 +1,4 @@
-"""Which of the rows given to `fit` and `fold_in` a model takes, and with what weights."""
+"""Which of the rows given to `fit`, `fold_in` and `add_items` a model takes, and their weights."""
 
 from dataclasses import replace
 from typing import Any
@@ -61,6 +61,17 @@ def foldable(rows: Ratings, training: Feedback) -> Ratings:
         )
         rows = rows[kept]
     return on_scale(rows, training)
+
+
+def refuse_users_as_items(rows: Ratings, training: Feedback) -> None:
+    """Added rows may name any user and any item, so swapped columns would pass for new ones."""
+    are_new = (training.users.find(rows.users) == UNKNOWN).all()
+    are_new &= (training.items.find(rows.items) == UNKNOWN).all()
+    if are_new and rows.n_items > 1 and (training.users.find(rows.items) != UNKNOWN).all():
+        raise DataError(
+            "The new ratings have no user that the model knows, and each of their items is one of "
+            "its users. Check for swapped columns."
+        )
 
 
 def on_scale(rows: Ratings, training: Feedback) -> Ratings:

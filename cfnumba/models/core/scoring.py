@@ -143,6 +143,11 @@ def _is_swapped(training: Feedback, rows: Ratings, pairs: Pairs) -> bool:
 def _why_cold(training: Feedback, rows: Ratings, pairs: Pairs) -> str:
     if _is_swapped(training, rows, pairs):
         return "Most are known the other way round, so the user and item columns are swapped."
+    if (pairs.items == UNKNOWN).all() and (pairs.users != UNKNOWN).mean() > 0.5:
+        return (
+            "None of the items is known. If they are new, fit with their item_features= "
+            "(--item-features); if not, check that both sets use the same ids."
+        )
     for side, n_ids in ("users", training.n_users), ("items", training.n_items):
         if len(training) < 2 * n_ids:
             return (

@@ -1,0 +1,165 @@
+"""The cells of a column of features, as tags and as numbers."""
+
+import ast
+import re
+from collections.abc import Container
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from cfnumba.arrays import Doubles, Integers
+from cfnumba.data.columns.cells import DATE, THOUSANDS, is_missing, to_numbers
+from cfnumba.data.ids import factorize, id_text
+
+Kind = Literal["tags", "flag", "number", "year", "date", "title"]
+
+DAY_FIRST, MONTH_FIRST = "day first", "month first"
+TRUTHS = dict.fromkeys(("true", "t", "yes", "y", "1"), 1.0)
+TRUTHS |= dict.fromkeys(("false", "f", "no", "n", "0"), 0.0)
+
+# Their squares must stay finite.
+_LARGEST = 1e100
+_NOTHING = re.compile(r"(?i)\(no genres listed\)|[-+]?inf(inity)?")
+_YEAR_IN_TITLE = re.compile(r".*\(((?:1[89]|20)\d\d)(?:[-–]\d*)?\)")
+_AROUND_A_NUMBER = re.compile(r"[$€£¥₹%]|\b(USD|EUR|GBP)\b|(?<=\d)[\s'’](?=\d{3}\b)")
+_GROUPED = re.compile(r"[-+−]?\d{1,3}([.,])\d{3}(\1\d{3})*((?!\1)[.,]\d*)?")
+_STRING = r"""(?:"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+')"""
+_MEMBER = re.compile(rf"""\s*+(?:({_STRING})|([^,]+))""")
+_NAME_IN_RECORD = re.compile(rf"""["']name["']: ?({_STRING})()""")
+
+
+class Reading(NamedTuple):
+    """How a column is read."""
+
+    column: str
+    kind: Kind
+    style: str = ""
+    """The separator of its lists, the decimal mark of its numbers, or the order of its dates."""
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """A column as its distinct values, and each row's place among them, or -1 if it is empty."""
+
+    distinct: NDArray[Any]
+    codes: Integers
+
+    @classmethod
+    def of(cls, column: pd.Series) -> "Cells":
+        if column.dtype.kind not in "iufb" and not isinstance(column.dtype, pd.CategoricalDtype):
+            column = pd.Series(list(map(_hashable, column.tolist())), dtype=object)
+        codes, distinct = factorize(column)
+        return cls(np.asarray(distinct), codes.astype(np.int32))
+
+    @cached_property
+    def texts(self) -> list[str]:
+        """Each distinct value's text, which is empty if it stands for no value."""
+        return [_cleaned(id_text(each)) for each in self.distinct.tolist()]
+
+    @cached_property
+    def present(self) -> NDArray[np.bool_]:
+        if self.distinct.dtype.kind in "iuf":
+            return np.isfinite(self.distinct)
+        return np.array(list(map(bool, self.texts)), dtype=bool)
+
+    def style(self, kind: Kind) -> str:
+        """What these cells show of how they are written, which may be nothing."""
+        if self.distinct.dtype.kind in "iuf":
+            return ""
+        if kind == "tags":
+            counts = {mark: sum(mark in text for text in self.texts) for mark in "|;,"}
+            return next((mark for mark in counts if 2 * counts[mark] > max(counts.values())), "")
+        if kind == "date":
+            figures = (re.match(r"(\d\d?)[-/.](\d\d?)[-/.]", text) for text in self.texts)
+            firsts = (int(m[1]) > 12 for m in figures if m and max(map(int, m.groups())) > 12)
+            return {True: DAY_FIRST, False: MONTH_FIRST, None: ""}[next(firsts, None)]
+        bare = (text for text in map(_bare, self.texts) if not THOUSANDS.fullmatch(text))
+        return next(filter(None, map(_decimal_mark, bare)), "") if kind == "number" else ""
+
+    def numbers(self, reading: Reading) -> Doubles:
+        """Each distinct value's number, or NaN. A date or a title gives its year."""
+        kind, style = reading.kind, self.style(reading.kind) or reading.style
+        if kind == "tags":
+            return np.full(len(self.distinct), np.nan)
+        if kind == "flag":
+            return np.array(
+                [TRUTHS.get(re.sub(r"\.0$", "", t.lower()), np.nan) for t in self.texts]
+            )
+        if kind == "title":
+            return to_numbers(m[1] if (m := _YEAR_IN_TITLE.match(t)) else "" for t in self.texts)
+        if kind == "date":
+            dates = [text if DATE.match(text) else None for text in self.texts]
+            options = {"format": "mixed", "errors": "coerce", "dayfirst": style == DAY_FIRST}
+            days = pd.to_datetime(pd.Index(dates, dtype=object), utc=True, **options)
+            return np.asarray(days.year + (days.day_of_year - 1) / 366, dtype=np.float64)
+        if self.distinct.dtype.kind in "iuf":
+            numbers = self.distinct.astype(np.float64)
+        else:
+            numbers = to_numbers(_ungrouped(_bare(text), style or ".") for text in self.texts)
+        low, high = (1000, 2200) if kind == "year" else (-_LARGEST, _LARGEST)
+        return np.where((numbers >= low) & (numbers <= high), numbers, np.nan)
+
+    def tags(self, reading: Reading, known: Container[str] = ()) -> list[list[str]]:
+        """Each distinct value's tags. One that is `known` in small letters is never split."""
+        if reading.kind in ("title", "year"):
+            return [[f"{y // 10:.0f}0s"] if y == y else [] for y in self.numbers(reading)]
+        if reading.kind != "tags":
+            return []
+        is_usual = reading.style and any(reading.style in text for text in self.texts)
+        mark = reading.style if is_usual else self.style("tags") if known else ""
+        return [[t] if t.casefold() in known else _split(t, mark) for t in self.texts]
+
+
+def _hashable(value: Any) -> Any:
+    """A list is written out, as it would be in a file."""
+    if isinstance(value, list | set | frozenset | np.ndarray):
+        return str([each.item() if isinstance(each, np.generic) else each for each in value])
+    return str(value) if isinstance(value, dict) else value
+
+
+def _cleaned(text: str) -> str:
+    text = " ".join(text.split())
+    return "" if is_missing(text) or _NOTHING.fullmatch(text) else text
+
+
+def _split(text: str, separator: str) -> list[str]:
+    """The tags in a cell: a list as Python or JSON writes it, or texts between separators."""
+    if text[:1] + text[-1:] in ("[]", "{}") or re.fullmatch(r"\((['\"].*|.*,.*|)\)", text):
+        members = _NAME_IN_RECORD.findall(text) or _MEMBER.findall(text[1:-1])
+        parts = [_unquoted(string) if string else bare for string, bare in members]
+    else:
+        parts = text.split(separator) if separator else [text]
+    return list(filter(None, (re.sub(r"^(\d+)\.0$", r"\1", _cleaned(part)) for part in parts)))
+
+
+def _unquoted(string: str) -> str:
+    if "\\" in string:
+        with suppress(SyntaxError, ValueError):  # JSON writes an emoji as two halves.
+            text = ast.literal_eval(string.replace("\\/", "/"))
+            return id_text(text.encode("utf-16", "surrogatepass").decode("utf-16"))
+    return string[1:-1]
+
+
+def _bare(text: str) -> str:
+    return _AROUND_A_NUMBER.sub("", text).strip()
+
+
+def _decimal_mark(text: str) -> str:
+    if grouped := _GROUPED.fullmatch(text):
+        if grouped[2] or grouped[3]:
+            return "." if grouped[1] == "," else ","
+        return grouped[1]
+    return mark[1] if (mark := re.fullmatch(r"[-+−]?\d*([.,])\d+", text)) else ""
+
+
+def _ungrouped(text: str, decimal: str) -> str:
+    """Without its marks for thousands. `decimal` settles a number such as 1,200."""
+    if not (grouped := _GROUPED.fullmatch(text)):
+        return text
+    decimal = decimal if THOUSANDS.fullmatch(text) else _decimal_mark(text)
+    return text if grouped[1] == decimal else text.replace(grouped[1], "")
