@@ -167,7 +167,7 @@ def test_an_added_bias_follows_the_formula():
     model = fitted("baseline")
     grown = model.add_items(ratings=[("u1", 950, 5), ("u2", 950, 4)])
     usual = model.predict([("u1", 950), ("u2", 950)], clip=False)
-    assert grown.item_biases_[-1] == pytest.approx((9 - usual.sum()) / (2.5 + 2), 1e-5)
+    assert grown.item_biases_[-1] == pytest.approx((9 - usual.sum()) / (model.reg_item_ + 2), 1e-5)
     assert grown.item_counts_[-1] == 2 and np.array_equal(grown.predict(TEST), model.predict(TEST))
 
 

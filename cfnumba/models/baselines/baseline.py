@@ -8,8 +8,10 @@ from cfnumba.arrays import Codes, Floats, Integers
 from cfnumba.data.feedback import Feedback
 from cfnumba.models.baselines.biases import BiasModel, mean_rating_and_weight, solve_item_biases
 from cfnumba.models.baselines.kernels import solve_biases, subtract_biases
+from cfnumba.models.baselines.shrinkage import FIRST_REGS, Shrinkage
+from cfnumba.models.core.defaults import Auto
 from cfnumba.models.core.epochs import Monitor
-from cfnumba.models.core.parameters import Count, NonNegative, Range, SearchSpace
+from cfnumba.models.core.parameters import Count, Range, SearchSpace
 from cfnumba.models.core.state import learned
 from cfnumba.progress import batches
 
@@ -22,7 +24,8 @@ class Baseline(BiasModel):
         Σ w (r − r̂)² + λ_u Σ b_u² + λ_i Σ b_i²
 
     by solving for the items and for the users in turn. The rows' weights w are scaled to a mean
-    of 1.
+    of 1. An automatic λ is the variance of the noise over that of the biases, which are both
+    estimated as the fit goes (MacKay 1992). So biases that are only noise shrink to nothing.
 
     Examples
     --------
@@ -32,14 +35,17 @@ class Baseline(BiasModel):
     [2.0]
     """
 
-    reg_user: NonNegative = 4.0
+    reg_user: Auto = "auto"
     """λ_u. It acts like this many further ratings that show no bias. Koren used 10."""
-    reg_item: NonNegative = 2.5
+    reg_item: Auto = "auto"
     """λ_i, the same for items. Koren used 25."""
     n_epochs: Count = 10
     """How many times the items and the users are solved for."""
 
     mean_weight_: float = learned()
+    reg_user_: float = learned()
+    reg_item_: float = learned()
+    """The two λ, with "auto" worked out."""
 
     uses_weights: ClassVar[bool] = True
     search_space: ClassVar[SearchSpace] = {
@@ -50,15 +56,23 @@ class Baseline(BiasModel):
     def _fit(self, feedback: Feedback, monitor: Monitor) -> None:
         self.global_mean_, self.mean_weight_ = mean_rating_and_weight(feedback)
         self.user_biases_ = np.zeros(feedback.n_users, dtype=np.float32)
-        # Scaling λ up by the mean weight is the same as scaling the weights down.
-        mean, reg = self.global_mean_, self.reg_item * self.mean_weight_
-        for _ in batches("Baseline", self.n_epochs, 1):
+        mean, given = self.global_mean_, (self.reg_user, self.reg_item)
+        shrinkage = Shrinkage(feedback, mean, self.mean_weight_) if "auto" in given else None
+        regs = FIRST_REGS
+        for epoch in batches("Baseline", self.n_epochs, 1):
+            if shrinkage is not None and epoch.start:
+                last = self.reg_user_, self.reg_item_
+                regs = shrinkage.estimate(self.user_biases_, self.item_biases_, *last)
+            self.reg_user_ = float(regs[0] if self.reg_user == "auto" else self.reg_user)
+            self.reg_item_ = float(regs[1] if self.reg_item == "auto" else self.reg_item)
+            # Scaling λ up by the mean weight is the same as scaling the weights down.
+            reg = self.reg_item_ * self.mean_weight_
             self.item_biases_ = solve_item_biases(feedback, mean, self.user_biases_, reg)
             self.user_biases_ = self._solve_user_biases()
 
     def _solve_user_biases(self) -> Floats:
         rows, weights = self.feedback_.by_user(), self.feedback_.weights
-        biases, reg = np.empty_like(self.user_biases_), float(self.reg_user * self.mean_weight_)
+        biases, reg = np.empty_like(self.user_biases_), self.reg_user_ * self.mean_weight_
         solve_biases(rows, self.global_mean_, self.item_biases_, reg, biases, weights)
         return biases
 
@@ -66,12 +80,13 @@ class Baseline(BiasModel):
         self.user_biases_[users] = self._solve_user_biases()[users]
 
     def _add_items(self, items: Codes) -> None:
-        mean, reg = self.global_mean_, self.reg_item * self.mean_weight_
+        mean, reg = self.global_mean_, self.reg_item_ * self.mean_weight_
         biases = solve_item_biases(self.feedback_, mean, self.user_biases_, reg)
         self.item_biases_[items] = biases[items]
 
     def _upgrade_state(self, state: dict[str, Any], version: int) -> dict[str, Any]:
-        return state | {"mean_weight_": 1.0} if version == 1 else state
+        regs = {"reg_user_": self.reg_user, "reg_item_": self.reg_item}
+        return state | regs | {"mean_weight_": 1.0} if version == 1 else state
 
     def residuals(self, entries: Integers | None = None) -> Floats:
         """d_uj = r_uj − b_uj for each entry of `feedback_`, or for those at these positions.
