@@ -77,6 +77,7 @@ def evaluate_ranking(  # type: ignore[misc]
     n: int | Sequence[int] = 10,
     *,
     relevant_from: float | None = None,
+    candidates: Any = None,
     min_ratings: int | Literal["auto"] = 0,
     allow_cold: bool = False,
     allow_seen: bool = False,
@@ -96,6 +97,8 @@ def evaluate_ranking(  # type: ignore[misc]
         The length of the lists. Several lengths cost one pass, and give a dict by length.
     relevant_from
         The lowest rating that makes an item relevant. By default every test row is.
+    candidates
+        The only items to offer, such as the new ones of `item_split`.
     min_ratings
         Offer only items with this many ratings, as in `recommend`. By default, offer all.
     allow_cold, allow_seen
@@ -119,7 +122,7 @@ def evaluate_ranking(  # type: ignore[misc]
     check_test_set(training, rows, allow_cold=allow_cold, allow_seen=allow_seen)
     unseen = _unseen(training.locate(rows, with_times=False), training)
     relevant = Feedback.from_ratings(rows[unseen])
-    eligible = model._eligible("item", min_ratings)
+    eligible = model._eligible("item", min_ratings, candidates)
 
     users, items = training.users.find(relevant.users), training.items.find(relevant.items)
     as_test_item = np.append(relevant.items.find(training.items), UNKNOWN)

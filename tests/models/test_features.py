@@ -71,6 +71,14 @@ def test_unrated_items_are_ranked_only_as_candidates(model):
     assert shelf["item"].tolist() == [901, 900, 901, 900]
 
 
+def test_lists_are_scored_among_candidates(model):
+    test = [("u1", 901, 5), ("u2", 900, 5)]
+    assert cf.evaluate_ranking(
+        model, test, n=1, candidates=[900, 901]
+    ).per_user.recall.tolist() == [1, 0]
+    assert cf.evaluate_ranking(model, test, candidates=np.array([], dtype=int)).recall == 0
+
+
 def test_a_user_with_only_features_is_no_fallback():
     people = {"user": ["u1", "u2", "new"], "sex": ["F", "M", "F"]}
     model = Described().fit(TRAIN, user_features=people).fold_in([("later", 100, 5)])

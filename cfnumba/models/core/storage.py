@@ -144,7 +144,8 @@ class _Decoder:
                 return pd.DataFrame({name: self._column(each) for name, each in columns.items()})
             case {"kind": "features", "fields": dict(parts)}:
                 given = self._attributes(parts)
-                return FeatureRows(**given | {"codings": list(map(Coding._make, given["codings"]))})
+                given["codings"] = list(map(Coding._make, given["codings"]))
+                return FeatureRows(**given)
             case {"kind": "feedback", "fields": dict(parts)}:
                 check_feedback(feedback := Feedback(**self._attributes(parts)))
                 return feedback
