@@ -25,7 +25,7 @@ def added_weights(X: Rows, popularity: Floats, news: Floats, totals: Floats) -> 
     n_items, items = len(popularity), np.flatnonzero(news).astype(np.int32)
     yardsticks = _spread_by_popularity(popularity[: len(totals)] * (totals > 0))
     X = with_users_damped(X, 0.5)
-    reg = 16 * noise_level(X, np.count_nonzero(popularity))
+    reg = 16 * noise_level(X, int(np.count_nonzero(popularity)))
     targets = np.concatenate([items, yardsticks])
     found = regress_on_neighbors(X, n_items, targets, k=128, l1=0, l2=reg, n_passes=50)
     weights = to_scipy(found, n_items)

@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar, Self
 import numpy as np
 from pydantic import Field
 
-from cfnumba.arrays import UNKNOWN, Codes, Floats
+from cfnumba.arrays import UNKNOWN, Codes, Doubles, Floats
 from cfnumba.data.feedback import Feedback, Pairs
 from cfnumba.data.ids import Vocabulary
 from cfnumba.data.ratings import Ratings
@@ -162,7 +162,7 @@ def only_positive(similarities: Floats) -> Floats:
     return similarities
 
 
-def liked_terms(x: Rows, shares: Floats) -> list[Contribution]:
+def liked_terms(x: Rows, shares: Floats | Doubles) -> list[Contribution]:
     """A term for each item in one user's row of X that has a share in a score."""
     pairs = zip(shares.tolist(), x.columns.tolist(), strict=True)
     return [Contribution("liked", share, item) for share, item in pairs if share]

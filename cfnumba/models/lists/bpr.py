@@ -167,7 +167,7 @@ def _logistic_regression(design: Floats, offsets: Floats, weights: Floats, reg: 
     def loss_and_gradient(v: Doubles) -> tuple[float, Doubles]:
         margins = rows @ v + offsets
         loss = weights @ np.logaddexp(0, -margins) + reg / 2 * v @ v
-        return loss, reg * v - (weights * expit(-margins)) @ rows
+        return float(loss), reg * v - (weights * expit(-margins)) @ rows
 
     with one_blas_thread():
         return _minimum(loss_and_gradient, rows.shape[1])

@@ -71,9 +71,8 @@ class FeatureScores(ListModel):
     def _regress(self, side: Side, vectors: Floats) -> Floats:
         if (rows := getattr(self.feedback_, f"{side}_features")) is None:
             return np.zeros_like(vectors[:1])
-        ridge = fit_ridge(
-            rows, vectors, (self._n_rows(side) > 0) & (np.diff(rows.matrix.indptr) > 0)
-        )
+        has_both = (self._n_rows(side) > 0) & (np.diff(rows.matrix.indptr) > 0)
+        ridge = fit_ridge(rows, vectors, has_both)
         return np.vstack([ridge.intercept, ridge.coefficients])
 
     def _trust(self, side: Side, codes: Codes) -> Floats:

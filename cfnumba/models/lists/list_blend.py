@@ -112,9 +112,8 @@ class ListBlend(ListModel):
         parts = [(each, float(by[0])) for each, by in zip(self.members_, factors, strict=True)]
         if self.features_ is not None:
             parts.append((self.features_, 1.0))
-        shares = defaultdict(
-            float, {("popularity", UNKNOWN): float(self._popularity_terms()[item])}
-        )
+        shares: dict[tuple[str, int], float] = defaultdict(float)
+        shares["popularity", UNKNOWN] = float(self._popularity_terms()[item])
         for part, factor in parts:
             for name, share, source in part._reasons(user, item):
                 shares[name, source] += factor * share
