@@ -15,6 +15,7 @@ from cfnumba.arrays import UNKNOWN, Codes, Doubles
 from cfnumba.data.columns.cells import typed_ids
 from cfnumba.data.columns.feature_cells import Cells, Kind, Reading
 from cfnumba.data.columns.kinds import (
+    CONSTANT,
     guess_id_column,
     guess_reading,
     is_id_name,
@@ -111,7 +112,8 @@ def frame_cells(frame: pd.DataFrame) -> tuple[dict[str, Cells], bool]:
     has_header = not are_numbered(names)
     cells = [Cells.of(frame.iloc[:, at]) for at in range(len(names))]
     names = names if has_header else unnamed(len(names))
-    has_ids = not has_header or any(is_id_name(name) and not is_prose(name) for name in names)
+    has_ids = any(is_id_name(name) and not is_prose(name) for name in names)
+    has_ids |= not has_header and any(kind.kind != "f" for kind in frame.dtypes.iloc[:1])
     is_plain = index.equals(pd.RangeIndex(len(index)))
     # Filtering a frame leaves it with an index of whole numbers, which then are no ids.
     is_leftover = index.dtype.kind in "iu" and not any(index.names) and (has_ids or is_plain)
@@ -181,7 +183,7 @@ def choose_readings(features: Features, choices: Choices, place: Place = row_num
             continue
         reading = guess_reading(name, column, kinds.get(name))
         if name not in kinds and (why := why_useless(reading, column, features.owners, n_ids)):
-            if n_ids >= ENOUGH_TO_JUDGE or why != "the same throughout":
+            if n_ids >= ENOUGH_TO_JUDGE or why != CONSTANT:
                 left_out.append(f"{quoted(name)} ({why})")
             continue
         if name in kinds and (misfits := features.misfits(reading)):

@@ -51,6 +51,8 @@ def as_column(column: Any) -> Any:
     if not is_arrow or isinstance(column, pd.Series | pd.DataFrame):
         return column
     cells = pa.chunked_array([column] if isinstance(column, pa.Array) else column)
+    if pa.types.is_nested(cells.type):  # pandas can't take polars' lists of text.
+        return pd.Series(cells.to_pylist(), dtype=object)
     if pa.types.is_dictionary(cells.type):  # pandas has no unsigned codes, which polars uses.
         cells = cells.cast(pa.dictionary(pa.int32(), cells.type.value_type))
     return cells.to_pandas(integer_object_nulls=True)

@@ -2,9 +2,10 @@
 
 import ast
 import re
+import unicodedata
 from collections.abc import Container
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
@@ -25,12 +26,12 @@ TRUTHS |= dict.fromkeys(("false", "f", "no", "n", "0"), 0.0)
 # Their squares must stay finite.
 _LARGEST = 1e100
 _NOTHING = re.compile(r"(?i)\(no genres listed\)|[-+]?inf(inity)?")
-_YEAR_IN_TITLE = re.compile(r".*\(((?:1[89]|20)\d\d)(?:[-–]\d*)?\)")
+_YEAR_IN_TITLE = re.compile(r"(?!https?:).*\(((?:1[89]|20)\d\d)(?:[-–]\d*)?\)")
 _AROUND_A_NUMBER = re.compile(r"[$€£¥₹%]|\b(USD|EUR|GBP)\b|(?<=\d)[\s'’](?=\d{3}\b)")
 _GROUPED = re.compile(r"[-+−]?\d{1,3}([.,])\d{3}(\1\d{3})*((?!\1)[.,]\d*)?")
 _STRING = r"""(?:"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+')"""
-_MEMBER = re.compile(rf"""\s*+(?:({_STRING})|([^,]+))""")
-_NAME_IN_RECORD = re.compile(rf"""["']name["']: ?({_STRING})()""")
+_MEMBER = re.compile(rf"[\s,\[\]{{}}]*+(?:({_STRING}): ?)?({_STRING}|[^,\[\]{{}}]+)")
+"""One of a list, or of a record with its key."""
 
 
 class Reading(NamedTuple):
@@ -48,6 +49,7 @@ class Cells:
 
     distinct: NDArray[Any]
     codes: Integers
+    _numbers: dict[Reading, Doubles] = field(default_factory=dict)
 
     @classmethod
     def of(cls, column: pd.Series) -> "Cells":
@@ -83,6 +85,11 @@ class Cells:
 
     def numbers(self, reading: Reading) -> Doubles:
         """Each distinct value's number, or NaN. A date or a title gives its year."""
+        if reading not in self._numbers:
+            self._numbers[reading] = self._read_numbers(reading)
+        return self._numbers[reading]
+
+    def _read_numbers(self, reading: Reading) -> Doubles:
         kind, style = reading.kind, self.style(reading.kind) or reading.style
         if kind == "tags":
             return np.full(len(self.distinct), np.nan)
@@ -128,25 +135,29 @@ def _cleaned(text: str) -> str:
 
 
 def _split(text: str, separator: str) -> list[str]:
-    """The tags in a cell: a list as Python or JSON writes it, or texts between separators."""
+    """The tags in a cell: a list or record as Python or JSON writes it, or separated texts."""
     if text[:1] + text[-1:] in ("[]", "{}") or re.fullmatch(r"\((['\"].*|.*,.*|)\)", text):
-        members = _NAME_IN_RECORD.findall(text) or _MEMBER.findall(text[1:-1])
-        parts = [_unquoted(string) if string else bare for string, bare in members]
+        members = [tuple(map(_unquoted, each)) for each in _MEMBER.findall(text[1:-1])]
+        parts = [value for key, value in members if key == "name"]
+        parts = parts or [": ".join(filter(None, each)) for each in members]
     else:
         parts = text.split(separator) if separator else [text]
     return list(filter(None, (re.sub(r"^(\d+)\.0$", r"\1", _cleaned(part)) for part in parts)))
 
 
 def _unquoted(string: str) -> str:
+    if not re.fullmatch(_STRING, string):
+        return string
     if "\\" in string:
+        plain = re.sub(r"\\(.)", lambda m: m[0] if m[1] in "\\'\"ntrxuU" else m[1], string)
         with suppress(SyntaxError, ValueError):  # JSON writes an emoji as two halves.
-            text = ast.literal_eval(string.replace("\\/", "/"))
+            text = ast.literal_eval(plain)
             return id_text(text.encode("utf-16", "surrogatepass").decode("utf-16"))
     return string[1:-1]
 
 
 def _bare(text: str) -> str:
-    return _AROUND_A_NUMBER.sub("", text).strip()
+    return _AROUND_A_NUMBER.sub("", unicodedata.normalize("NFKC", text)).strip()
 
 
 def _decimal_mark(text: str) -> str:

@@ -5,18 +5,20 @@ import re
 import numpy as np
 
 from cfnumba.arrays import Codes
-from cfnumba.data.columns.cells import DATE, THOUSANDS
+from cfnumba.data.columns.cells import DATE, THOUSANDS, is_number
 from cfnumba.data.columns.feature_cells import Cells, Kind, Reading
 from cfnumba.data.columns.names import is_title, plain_name, role_of
 from cfnumba.data.values import MOST_STARS, quoted
 from cfnumba.errors import DataError
+
+CONSTANT = "the same throughout"
 
 # The last word of a name under which whole numbers are labels, and no amounts.
 _CODE = re.compile(
     "(ids?|idx|codes?|zip|zipcode|postcode|categor(y|ies)|occupation|type|class|group|band|genres?"
     "|tags?|cluster|region|country|brand|department|aisle|segment|gender|sex|language|colou?r)"
 )
-_POSTCODE = re.compile("zip|post(al)?code")
+_SELDOM_SHARED = re.compile(r"zip|post(al)?code|^column\d")
 _PROSE = re.compile("(name|title|description|summary|overview|synopsis|plot|text|url|link)$")
 _ROW_NUMBERS = re.compile(r"|unnamed|index|level0|indexlevel0")
 _ENOUGH_IDS, _MOST_CODES, _MOST_WORDS = 20, 30, 6
@@ -62,19 +64,21 @@ def why_useless(reading: Reading, cells: Cells, owners: Codes, n_ids: int) -> st
     pairs = np.unique(owners.astype(np.int64) * (len(cells.distinct) + 1) + cells.codes + 1)
     counts = np.bincount(pairs % (len(cells.distinct) + 1), minlength=len(cells.distinct) + 1)[1:]
     if n_ids > 1 and (counts[cells.present] == n_ids).all():
-        return "the same throughout"
+        return CONSTANT
     if reading.kind != "tags":
         return None
     lists = cells.tags(reading)
     tags = {tag.casefold() for each in lists for tag in each}
     n_uses = sum(int(count) * len(each) for count, each in zip(counts, lists, strict=True))
     if not tags:
-        return "the same throughout"
+        return CONSTANT
+    if max(map(len, lists)) > 1 and sum("." in t and is_number(t) for t in tags) > len(tags) / 2:
+        return "lists of numbers, each of which needs a column of its own"
     are_words = is_prose(reading.column)
     n_words = sum(tag.count(" ") + 1 for tag in tags) / len(tags)
     if len(tags) > n_uses / 2 and n_words > _MOST_WORDS:
         return "free text"
-    most = 0.5 if are_words or _POSTCODE.search(plain_name(reading.column)) else 0.8
+    most = 0.5 if are_words or _SELDOM_SHARED.search(plain_name(reading.column)) else 0.8
     is_judged = counts[cells.present].sum() >= _ENOUGH_IDS or (are_words and len(tags) == n_uses)
     return "seldom the same twice" if is_judged and len(tags) > most * n_uses else None
 
@@ -90,7 +94,7 @@ def _guess_kind(name: str, cells: Cells) -> Kind:
     numbers, words = cells.numbers(Reading(name, "number")), _words(name)
     numbers, n_words = numbers[~np.isnan(numbers)], np.count_nonzero(np.isnan(numbers) * counts)
     is_text = cells.distinct.dtype.kind not in "iuf"
-    if len(numbers) > 10 * n_words or share("number") >= 0.8:
+    if len(numbers) > 10 * n_words or share("number") >= (0.6 if n_words == 1 else 0.8):
         if "year" in words and share("year") > 0.5:
             return "year"
         is_label = _CODE.fullmatch(words[-1]) and words[0] not in ("n", "num", "number", "total")

@@ -143,7 +143,8 @@ def _read_table(table: Table, choices: Choices, path: Path) -> tuple[Features, l
     n_bytes = table.most_rows * table.width * _BYTES_PER_CELL
     require_memory(n_bytes, f"Reading {table.most_rows:,} rows", "Read part of the file.")
     columns, lines = read_cells(table, range(table.width), None, 1, "features")
-    cells = [Cells.of(pd.Series(column)) for column in columns]
+    kept = np.asarray(columns[0] != "```")  # The end of a table that was pasted from Markdown.
+    cells, lines = [Cells.of(pd.Series(column[kept])) for column in columns], lines[kept]
     # A line of numbers for each id is read with the names "user" and "item".
     has_header = not are_numbered(table.names) and table.format != "a list for each user"
     names = table.names if has_header else _movielens_names(table, path)
@@ -199,6 +200,8 @@ def _find_layout(rows: list[Row], header: bool | None, expected: set[str]) -> La
             "feature. If the line has a separator, name it with separator= in read_features."
         )
     top = next((at for at, cells in enumerate(table) if not is_caption(cells, width)), 0)
+    if header is not False and _heads_groups(*table[top : top + 2]):
+        top += 1
     if header is None:
         header = _is_header(table[top:], expected)
     if header:
@@ -206,7 +209,15 @@ def _find_layout(rows: list[Row], header: bool | None, expected: set[str]) -> La
         return below_header(rows[top])._replace(open_ended=len(table[top]) == 2)
     # One word alone may be an id that has no features.
     top = next((at for at in range(top) if re.fullmatch(r"[\w.-]+", table[at][0])), top)
-    return Layout(None, max(map(len, table[top:])) if width > 2 else width, rows[top][0])
+    # Netflix writes id, year and title, and quotes no title.
+    has_years = all(re.fullmatch(r"\d{4}|NULL", "".join(cells[1:2])) for cells in table[top:])
+    return Layout(None, width, rows[top][0], open_ended=width == 2 + has_years)
+
+
+def _heads_groups(upper: list[str], lower: Sequence[str] = ()) -> bool:
+    """Whether a row with gaps only names groups of the columns that the next row names."""
+    is_names = all(lower) and any(map(is_id_name, lower)) and not any(map(is_number, lower))
+    return is_names and "" in upper[1:] and not any(is_number(c) or is_id_name(c) for c in upper)
 
 
 def _is_header(rows: list[list[str]], expected: set[str]) -> bool:
@@ -218,8 +229,10 @@ def _is_header(rows: list[list[str]], expected: set[str]) -> bool:
     named = [name for name, column in zip(first, below, strict=True) if name not in column]
     if not is_number(first[0]) and any(is_id_name(name) for name in named):
         return True
-    if not rest or any(is_number(c) or DATE.match(c) or "|" in c for c in first):
-        return not first[0] and bool(rest)
+    if not rest or "|" in "".join(first):
+        return False
+    if any(is_number(cell) or DATE.match(cell) for cell in first):
+        return not first[0]  # pandas writes an index with no name, and numbers its columns.
     above_numbers = (
         not is_missing(name) and any(column) and all(is_number(c) or is_missing(c) for c in column)
         for name, column in zip(first, below, strict=True)

@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 
 import cfnumba as cf
@@ -41,7 +42,10 @@ def standardised(numbers):
         "Our films\n\nitem\tgenres\n1\t['Comedy', 'Drama']\n2\t['Comedy']\n3\t[]\n",
         "id\tgenres\n1\t['Comedy' 'Drama']\n2\t{Comedy}\n3\t{}\n",
         "id\tgenres\n1\t[{'id': 3, 'name': 'Comedy'}, {'name': 'Drama'}]\n2\tComedy\n3\t[]\n",
+        'id\tgenres\n1\t[["Comedy"], ["Dr\\u0061ma"]]\n2\t["Comedy", null]\n3\t[[]]\n',
         "id,genres\n1,Comedy\n2,Comedy\n1,Drama\n1,Drama\n3,\n",
+        "Film,\nid,genres\n1,Comedy|Drama\n2,Comedy\n3,\n",
+        "```csv\nid,genres\n1,Comedy|Drama\n2,Comedy\n3,\n```\n",
         ",id,genres,\n0,1.0,Comedy|Drama,\n1,2.0,Comedy,\n2,3.0,,\n",
         json.dumps(
             [{"id": 1, "genres": ["Comedy", "Drama"]}, {"id": 2, "genres": ["Comedy"]}, {"id": 3}]
@@ -64,6 +68,7 @@ LISTS = [["Comedy", "Drama"], ["Comedy"], None]
     "frame",
     [
         {"film_id": [1, 2, 3], "genres": LISTS},
+        pl.DataFrame({"id": [1, 2, 3], "genres": LISTS}),
         {"id": ["1", "2", "3"], "genres": [("Comedy", "Drama"), {"Comedy"}, np.array([])]},
         pd.DataFrame({"genres": LISTS}, index=[1, 2, 3]),
         pd.Series(LISTS, pd.Index([1, 2, 3], name="anything"), name="genres"),
@@ -97,6 +102,7 @@ def test_a_doubtful_header_is_announced(write):
         ["$1,200", "$950.50", "inf", "$30"],
         ["1.200,00 €", "950,5 €", "-", "30 €"],
         ["1 200", "950,5", "NaN", "3e1"],
+        ["1200", "９５０．５", "#DIV/0!", "30"],
     ],
 )
 def test_numbers_are_standardised(write, cells):
@@ -144,7 +150,8 @@ def test_what_ids_cannot_share_is_left_out_with_a_notice():
     frame["blurb"] = [
         f"It is a very fine thing indeed, and number {n} of the whole lot" for n in frame.id
     ]
-    with pytest.warns(cf.Notice, match="'shop'.*'barcode_id'.*'name'.*'blurb'"):
+    frame["vector"] = [[n % 2 / 4, 0.5] for n in frame.id]
+    with pytest.warns(cf.Notice, match="'shop'.*'barcode_id'.*'name'.*'blurb'.*'vector'"):
         assert list(coded(frame)) == ["kind: a", "kind: b"]
     assert coded(frame, columns=[], tags="name").shape == (40, 40)
     assert list(coded(frame, columns=[], numbers=["barcode_id"])) == ["barcode_id"]
