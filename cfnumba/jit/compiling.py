@@ -1,6 +1,7 @@
 """How kernels are compiled. No other module decides any of it."""
 
 import functools
+import gc
 import threading
 import time
 from collections.abc import Callable
@@ -11,7 +12,7 @@ import numba
 from numba.core import event
 
 from cfnumba.jit.cache import frozen_values, source_digest
-from cfnumba.jit.numba_internals import SELF_CONTAINED, WITHOUT_REFERENCE_COUNTS, KernelCache
+from cfnumba.jit.numba_internals import AS_HELPER, AS_KERNEL, WITHOUT_REFERENCE_COUNTS, KernelCache
 from cfnumba.jit.threads import launch_guard, threads_work
 from cfnumba.progress import announce, compile_time
 
@@ -30,8 +31,8 @@ _ONLY_PRANGE = dict.fromkeys(
     ("comprehension", "reduction", "inplace_binop", "setitem", "numpy", "stencil", "fusion"), False
 )
 
-_KERNEL_OPTIONS = _OPTIONS | SELF_CONTAINED | {"nogil": True}
-_HELPER_OPTIONS = _OPTIONS | WITHOUT_REFERENCE_COUNTS | {"no_cpython_wrapper": True}
+_KERNEL_OPTIONS = _OPTIONS | AS_KERNEL | {"nogil": True}
+_HELPER_OPTIONS = _OPTIONS | AS_HELPER | WITHOUT_REFERENCE_COUNTS | {"no_cpython_wrapper": True}
 INLINED_OPTIONS = _HELPER_OPTIONS | {"forceinline": True}
 
 
@@ -89,19 +90,25 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
 
 
 class _CompileTimer(event.Listener, threading.local):
-    """Counts the time spent compiling kernels or loading them from the cache."""
+    """Counts the time spent compiling kernels or loading them from the cache.
+
+    It also pauses the garbage collector, whose passes would add a tenth to that time.
+    """
 
     depth = 0
 
     def on_start(self, _: Any) -> None:
         if self.depth == 0:
-            self.started = time.perf_counter()
+            self.started, self.collecting = time.perf_counter(), gc.isenabled()
+            gc.disable()
         self.depth += 1
 
     def on_end(self, _: Any) -> None:
         self.depth -= 1
         if self.depth == 0:
             compile_time.seconds += time.perf_counter() - self.started
+            if self.collecting:
+                gc.enable()
 
 
 class _CompileNotice(event.Listener):

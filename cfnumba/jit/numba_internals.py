@@ -1,5 +1,6 @@
-"""All our use of Numba's private API. If Numba changes it, that costs the cache and never a fit."""
+"""All our use of Numba's private API. If Numba changes it, that costs time and never a fit."""
 
+import copy
 import hashlib
 import io
 import pickle
@@ -12,37 +13,71 @@ from typing import Any
 
 import cloudpickle
 import numba
+from llvmlite import binding
 
 from cfnumba.jit.cache import kernel_home, source_digest
 
 _CHECKSUM_SIZE = hashlib.sha256().digest_size
+# A `_Part` can't fail safely, so a release that it was not tested with compiles in the slow way.
+_LAST_WITH_PARTS = 0, 68
 
 WITHOUT_REFERENCE_COUNTS: dict[str, bool] = {}
 with suppress(Exception):
     if hasattr(numba.core.cpu.CPUTargetOptions, "_nrt"):
         WITHOUT_REFERENCE_COUNTS["_nrt"] = False
 
-SELF_CONTAINED: dict[str, Any] = {}
+AS_KERNEL: dict[str, Any] = {}
+AS_HELPER: dict[str, Any] = {}
 with suppress(Exception):
 
-    class _SelfContainedCompiler(numba.core.compiler.Compiler):
+    class _Part(numba.core.codegen.JITCodeLibrary):
+        """Code that only ever runs inside a kernel, which optimises and assembles it.
+
+        Numba would do both for each helper, again for each caller, and four times for a `prange`.
+        """
+
+        def _optimize_functions(self, module: Any) -> None:
+            module.data_layout = self._codegen._data_layout
+
+        def _optimize_final_module(self) -> None:
+            self._shared_module = self._final_module
+            for function in self._final_module.functions:
+                if not function.is_declaration and function.linkage.name == "external":
+                    function.linkage = "linkonce_odr"
+
+        def _finalize_final_module(self) -> None:
+            """Load only the variables in which Numba will put each function's environment."""
+            code = self._shared_module
+            variables = [str(each) for each in code.global_variables if "NumbaEnv" in each.name]
+            self._final_module = binding.parse_assembly("\n".join(variables))
+            super()._finalize_final_module()
+            self._final_module = code
+
+    class _HelperCompiler(numba.core.compiler.Compiler):
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            super().__init__(*arguments, **options)
+            if numba.version_info.short <= _LAST_WITH_PARTS:
+                context = self.state.targetctx  # This is a copy, for one function.
+                context._internal_codegen = copy.copy(context.codegen())
+                context._internal_codegen._library_class = _Part
+
+    class _KernelCompiler(_HelperCompiler):
         """Makes a kernel call its own copies of its helpers, which are what the cache keeps.
 
-        Numba lets a fresh kernel call the helpers as first compiled. The copies are optimised once
-        more, and so a kernel from the cache could round otherwise than a fresh one.
+        A fresh kernel could otherwise call other copies, and round otherwise than a cached one.
         """
 
         def __init__(self, *arguments: Any, **options: Any) -> None:
             super().__init__(*arguments, **options)
             with suppress(Exception):
-                library = self.state.targetctx.codegen().create_library("kernel")
+                library = numba.core.codegen.JITCodeLibrary(self.state.targetctx.codegen(), "whole")
                 library.enable_object_caching()
                 library._optimize_final_module = partial(
                     _keep_helpers_inside, library._final_module, library._optimize_final_module
                 )
                 self.state.library = library
 
-    SELF_CONTAINED["pipeline_class"] = _SelfContainedCompiler
+    AS_KERNEL["pipeline_class"], AS_HELPER["pipeline_class"] = _KernelCompiler, _HelperCompiler
 
 
 def _keep_helpers_inside(module: Any, optimize: Callable[[], None]) -> None:

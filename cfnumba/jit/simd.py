@@ -16,7 +16,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
 from cfnumba.arrays import Floats
-from cfnumba.jit.compiling import inlined
+from cfnumba.jit.compiling import INLINED_OPTIONS, inlined
 
 LANES = 8
 _CPU_FEATURES = config.CPU_FEATURES
@@ -186,7 +186,7 @@ def _define(instruction: str, *operators: Callable[..., Any]) -> None:
         return (lambda left, right: apply(left, right)) if _lanes_among(left, right) else None
 
     for each in operators:
-        overload(each, jit_options={"forceinline": True})(choose)
+        overload(each, jit_options=INLINED_OPTIONS)(choose)
 
 
 _define("fadd", operator.add, operator.iadd)
@@ -195,6 +195,6 @@ _define("fmul", operator.mul, operator.imul)
 _define("fdiv", operator.truediv, operator.itruediv)
 
 
-@overload(operator.neg, jit_options={"forceinline": True})
+@overload(operator.neg, jit_options=INLINED_OPTIONS)
 def _negate(lanes):  # type: ignore[no-untyped-def]
     return (lambda lanes: -1 * lanes) if _lanes_among(lanes) else None
