@@ -1,5 +1,6 @@
 """How many threads the kernels run on."""
 
+import functools
 import os
 import threading
 from collections.abc import Iterator
@@ -18,7 +19,7 @@ def use_threads(n_jobs: int | None) -> Iterator[None]:
     if _forked_from_threads:
         yield
         return
-    before, n_cores = numba.get_num_threads(), numba.config.NUMBA_NUM_THREADS
+    before, n_cores = thread_count(), numba.config.NUMBA_NUM_THREADS
     wanted = 1 if n_jobs is None else n_jobs
     if wanted < 0:  # Keep within a limit that the caller, or an outer model, has set.
         wanted = min(n_cores + 1 + wanted, before)
@@ -31,7 +32,24 @@ def use_threads(n_jobs: int | None) -> Iterator[None]:
 
 def thread_count() -> int:
     """How many threads a kernel would run on now. Pass it in: a kernel that asks isn't cached."""
-    return 1 if _forked_from_threads else numba.get_num_threads()
+    if _forked_from_threads:
+        return 1
+    _start_pool()
+    return numba.get_num_threads()
+
+
+@functools.cache
+def _start_pool() -> None:
+    """OpenMP's idle threads would spin, and burn a busy machine's cores.
+
+    It reads its setting as it loads, so other libraries and child processes need not see ours.
+    """
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ["OMP_WAIT_POLICY"] = "passive"
+        try:
+            numba.get_num_threads()
+        finally:
+            os.environ.pop("OMP_WAIT_POLICY", None)
 
 
 def threads_work() -> bool:
@@ -41,7 +59,7 @@ def threads_work() -> bool:
 
 def launch_guard() -> AbstractContextManager[Any]:
     """The workqueue layer aborts the process if two Python threads launch at once."""
-    numba.get_num_threads()  # Numba picks its layer on first use.
+    thread_count()  # Numba picks its layer on first use.
     return _workqueue_lock if numba.threading_layer() == "workqueue" else nullcontext()
 
 
