@@ -1,8 +1,8 @@
-"""Phases of tasks inside one `prange` launch, for steps too short to pay for a launch each.
+"""Tasks that wait for each other inside one `prange` launch, being too short for a launch each.
 
-In every phase each task is run once, by whichever worker claims it, and no worker moves on until
-all are done. A worker waits only for tasks that are already running, so this can't deadlock,
-however few of the workers the threading layer runs at once.
+Each task has a counter, and its steps are run in order, each by whichever worker claims it. A
+worker waits only when every step that could start is running, so this can't deadlock, however few
+of the workers the threading layer runs at once.
 """
 
 import sys
@@ -21,12 +21,12 @@ PhaseCounters = NDArray[np.int64]
 Reference = Any
 
 _SPACING = 16  # Counters this far apart never share a cache line.
-_SPINS_BEFORE_YIELDING = 2000
-_YIELD = "SwitchToThread" if sys.platform == "win32" else "sched_yield"
+_SPINS_BEFORE_SLEEPING = 3000
+_SLEEP, _BRIEFLY = ("Sleep", 0) if sys.platform == "win32" else ("usleep", 50)
 
 
 def new_counters(n_tasks: int) -> PhaseCounters:
-    """The count of finished tasks, and then for each task the next phase that is unclaimed."""
+    """For each task, twice the number of its finished steps, and one more while a step runs."""
     return np.zeros((1 + n_tasks) * _SPACING, dtype=np.int64)
 
 
@@ -64,10 +64,11 @@ def _increment_if_equal(typing: Any, board: Any, index: Any, expected: Any) -> A
 
 
 @intrinsic
-def _yield_core(typing: Any) -> Any:
+def _sleep(typing: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        function_type = ir.FunctionType(ir.IntType(32), [])
-        builder.call(cgutils.get_or_insert_function(builder.module, function_type, _YIELD), [])
+        function_type = ir.FunctionType(ir.VoidType(), [ir.IntType(32)])
+        sleep = cgutils.get_or_insert_function(builder.module, function_type, _SLEEP)
+        builder.call(sleep, [ir.IntType(32)(_BRIEFLY)])
 
     return types.void(), generate
 
@@ -98,24 +99,27 @@ def dereference(typing: Any, pointer: Any) -> Any:
 
 
 @inlined
-def claim(board: PhaseCounters, task: int, phase: int) -> bool:
-    index = (1 + task) * _SPACING
-    return _read(board, index) == phase and _increment_if_equal(board, index, phase)
+def progress_of(board: PhaseCounters, task: int) -> tuple[int, int]:
+    """How many of a task's steps are finished, and 1 if the next is running."""
+    count = _read(board, task * _SPACING)
+    return count >> 1, count & 1
 
 
 @inlined
-def finish(board: PhaseCounters) -> None:
-    _increment(board, 0)
+def claim(board: PhaseCounters, task: int, step: int) -> bool:
+    return _increment_if_equal(board, task * _SPACING, 2 * step)
 
 
 @inlined
-def wait_for(board: PhaseCounters, n_finished: int) -> None:
+def finish(board: PhaseCounters, task: int) -> None:
+    _increment(board, task * _SPACING)
+
+
+@inlined
+def pause(n_tries: int) -> None:
     """Spin briefly, then give the core away: the worker that is awaited may need it."""
-    spins = 0
-    while _read(board, 0) < n_finished:
-        spins += 1
-        if spins > _SPINS_BEFORE_YIELDING:
-            _yield_core()
+    if n_tries > _SPINS_BEFORE_SLEEPING:
+        _sleep()
 
 
 class Queue(NamedTuple):

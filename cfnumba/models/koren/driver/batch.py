@@ -13,7 +13,13 @@ from cfnumba.jit.sorting import gather
 from cfnumba.jit.sparse import Indices
 from cfnumba.jit.structs import Vectors
 from cfnumba.jit.threads import thread_count
-from cfnumba.models.koren.driver.matches import Matches, find_matches, store_matches, take_in_hand
+from cfnumba.models.koren.driver.matches import (
+    Matches,
+    MatchFinder,
+    find_matches,
+    store_matches,
+    take_in_hand,
+)
 from cfnumba.models.koren.driver.schedule_kernels import Schedule
 
 
@@ -40,15 +46,15 @@ class Batch:
     pairs: Pairs
     users: Codes
     items: Codes
-    _matches: Matches | None = None
+    _matches: Matches | MatchFinder | None = None
 
     def matches(self) -> Matches:
         """For each row, the user's items that are among the item's neighbours."""
         if self._matches is None:
             self._matches = self._find_matches()
-        return self._matches
+        return self._matches.lists if isinstance(self._matches, MatchFinder) else self._matches
 
-    def _find_matches(self) -> Matches:
+    def _find_matches(self) -> Matches | MatchFinder:
         return find_matches(self.model, self.users, self.items, thread_count())
 
     def _in_slots(self, array: NDArray[Any], axes: tuple[Any, ...], factor: float = 1) -> Floats:
@@ -118,6 +124,6 @@ class TrainingBatch(Batch):
         del self.entries
         vars(self).pop("pairs", None)
 
-    def _find_matches(self) -> Matches:
+    def _find_matches(self) -> Matches | MatchFinder:
         found = find_matches(self.model, self.users, self.items, self.schedule.n_blocks)
         return store_matches(found, self.schedule)

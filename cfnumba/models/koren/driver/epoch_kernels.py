@@ -2,18 +2,10 @@
 
 from typing import Any
 
-from numba import float32, prange, uint32, uint64
+from numba import float32, int64, prange, uint32, uint64
 
 from cfnumba.arrays import Doubles, Floats
-from cfnumba.jit.atomics import (
-    PhaseCounters,
-    Reference,
-    claim,
-    dereference,
-    finish,
-    reference_to,
-    wait_for,
-)
+from cfnumba.jit.atomics import Reference, dereference, finish, reference_to
 from cfnumba.jit.compiling import helper, kernel
 from cfnumba.jit.simd import prefetch, total
 from cfnumba.jit.sparse import Indices, Offsets
@@ -22,6 +14,7 @@ from cfnumba.models.koren.driver.formula import Formula, Nothing
 from cfnumba.models.koren.driver.interface import Loss
 from cfnumba.models.koren.driver.running_sums import GATHER, OPEN, SCATTER
 from cfnumba.models.koren.driver.schedule_kernels import Schedule, first_slot, rated_rows
+from cfnumba.models.koren.driver.turns import FINISHED, Turns, take_turn
 
 _ROWS_AHEAD = 3
 
@@ -44,15 +37,13 @@ class FarWeights(Struct):
 
 
 class Epoch(Struct):
-    """All that an epoch reads and writes."""
+    """All that the cells of an epoch read and write."""
 
     schedule: Schedule
     formula: Formula
     loss: Loss
     targets: Floats
     row_weights: RowWeights | Nothing
-    sums: Any
-    has_sums: bool
     far_weights: FarWeights | Nothing
     squared_errors: Doubles
     """By block, so that their sum does not depend on the threads."""
@@ -94,38 +85,32 @@ def _train_cell(shared: Reference, group: int, block: int) -> None:
 
 
 @helper
-def _run_sums(shared: Reference, group: int, block: int, phase: int) -> None:
-    epoch: Epoch = dereference(shared)
-    epoch.sums.run_phase(epoch.schedule, group, block, phase)
+def _run_sums(sums: Reference, schedule: Schedule, group: int, block: int, phase: int) -> None:
+    dereference(sums).run_phase(schedule, group, block, phase)
 
 
 @helper
-def _work(shared: Reference, waves: Offsets, counters: PhaseCounters, home: int) -> None:
-    """Take part in every phase. Starting from its `home` block keeps a worker's items in cache."""
-    epoch: Epoch = dereference(shared)
-    n_blocks, n_phases = epoch.schedule.n_blocks, 0
-    for wave in waves:
-        # The sums add a phase before the diagonals, and one after them.
-        for diagonal in range(-epoch.has_sums, n_blocks + epoch.has_sums):
-            for turn in range(n_blocks):
-                block = (home + turn) % n_blocks
-                if not claim(counters, block, n_phases):
-                    continue
-                is_cell = 0 <= diagonal < n_blocks
-                group = wave * n_blocks + ((block + diagonal) % n_blocks if is_cell else 0)
-                if diagonal <= 0 or not is_cell:
-                    phase = OPEN if is_cell else GATHER if diagonal < 0 else SCATTER
-                    _run_sums(shared, group, block, phase)
-                if is_cell:
-                    _train_cell(shared, group, block)
-                finish(counters)
-            n_phases += 1
-            wait_for(counters, n_phases * n_blocks)
+def _work(shared: Reference, worker: int) -> None:
+    epoch, sums, schedule, waves, turns = dereference(shared)
+    while True:
+        block, step = take_turn(turns, worker)
+        if block == FINISHED:
+            return
+        wave, diagonal = divmod(step, turns.steps_in_wave())
+        diagonal, n_blocks = diagonal - turns.has_sums, schedule.n_blocks
+        is_cell = 0 <= diagonal < n_blocks
+        group = waves[wave] * n_blocks + ((block + diagonal) % n_blocks if is_cell else 0)
+        if diagonal <= 0 or not is_cell:
+            phase = OPEN if is_cell else GATHER if diagonal < 0 else SCATTER
+            _run_sums(sums, schedule, group, block, phase)
+        if is_cell:
+            _train_cell(epoch, group, block)
+        finish(turns.counters, block)
 
 
 @kernel
-def train_waves(epoch: Epoch, waves: Offsets, counters: PhaseCounters, homes: Offsets) -> None:
-    """Train on some waves, with a worker for each of `homes`."""
-    shared = reference_to(epoch)
-    for worker in prange(len(homes)):
-        _work(shared, waves, counters, homes[worker])
+def train_waves(epoch: Epoch, sums: Any, waves: Offsets, turns: Turns) -> None:
+    """Train on some waves. `sums` are the model's `RunningSum` terms, as one."""
+    shared = reference_to((reference_to(epoch), reference_to(sums), epoch.schedule, waves, turns))
+    for worker in prange(turns.n_workers):
+        _work(shared, int64(worker))

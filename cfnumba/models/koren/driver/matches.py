@@ -1,7 +1,7 @@
 """Each rating's list of matches: R^k and N^k, the user's items that are in S^k(i).
 
 The lists are stored if they fit. Otherwise each is written just before it is used, from a bit for
-each neighbour, and those bits are stored if they fit. The results are the same in each case.
+each neighbour, and those bits are stored for as many rows as fit. The results are the same.
 """
 
 from dataclasses import replace
@@ -16,14 +16,14 @@ from cfnumba.jit.atomics import Reference, dereference, reference_to
 from cfnumba.jit.compiling import helper, kernel
 from cfnumba.jit.simd import load, store
 from cfnumba.jit.sparse import Indices, Offsets, Rows
-from cfnumba.jit.structs import Cursor
+from cfnumba.jit.structs import Cursor, Struct
 from cfnumba.memory import available_bytes
 from cfnumba.models.koren.driver.schedule_kernels import Schedule, first_slot, rated_rows
 from cfnumba.progress import batches
 
 # In bytes. Neither takes more than a quarter of the free memory.
 LIST_BUDGET = 1 << 30
-BIT_BUDGET = 1 << 32
+BIT_BUDGET = 1 << 31
 
 # For each byte, the places of its set bits and then those of the others.
 _BITS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, np.newaxis], axis=1, bitorder="little")
@@ -41,16 +41,62 @@ class Matches(Cursor):
     columns: NDArray[np.unsignedinteger[Any]]
     """Each match's place in S^k(i), which is its column of w and c."""
     residuals: Floats
-    is_stored: bool
-    bits: NDArray[np.uint8]
-    """Which neighbours match, for each row if `keeps_bits` and else for each worker."""
-    keeps_bits: bool
-    has_bits: bool
-
-    users: Codes
-    items: Codes
     neighbors: NDArray[np.unsignedinteger[Any]]
     """S^k(i) by i, padded with an item that nobody has. With no rows, j is at column j."""
+
+    def rated(self) -> tuple[Any, Floats]:
+        """R^k, and d_uj for each of its items."""
+        return self._up_to(uint64(self.position + 1))
+
+    def known(self) -> tuple[Any, Floats]:
+        """N^k, and d_uj for each of its items, which is NaN where there is no rating."""
+        return self._up_to(uint64(self.position + 2))
+
+    def _up_to(self, bound: int) -> tuple[Any, Floats]:
+        first, end = self.bounds[uint64(self.position)], self.bounds[bound]
+        return self.columns[first:end], self.residuals[first:end]
+
+    def total(self, weights: Floats, members: Any, d: Floats | None) -> np.float32:
+        """Σ d_j weights[j] over some matches, where None for d is all ones.
+
+        Four sums take turns, so that none waits for the last. Their step is hidden from the
+        compiler, whose vector gathers are slower than this.
+        """
+        a = b = c = e = np.float32(0)
+        n, four, one = uint64(0), uint64(self.residuals.itemsize), uint64(1)
+        while n + four <= uint64(len(members)):
+            a += self._part(weights, members, d, n)
+            b += self._part(weights, members, d, n + one)
+            c += self._part(weights, members, d, n + one + one)
+            e += self._part(weights, members, d, n + one + one + one)
+            n += four
+        while n < uint64(len(members)):
+            a, n = a + self._part(weights, members, d, n), n + four // uint64(4)
+        return (a + b) + (c + e)
+
+    def _part(self, weights: Floats, members: Any, d: Floats | None, n: int) -> np.float32:
+        return weights[members[n]] if d is None else d[n] * weights[members[n]]
+
+    def item_at(self, i: int, column: int) -> int:
+        """The code of the item that a match stands for."""
+        return int(self.neighbors[i, column] if len(self.neighbors) else column)
+
+    def find(self, u: int, i: int, row: int, worker: int) -> int:
+        """The `position` of a row's list, where all of them are stored."""
+        return 2 * int64(row)
+
+
+class MatchFinder(Struct):
+    """Writes one list at a time for each worker."""
+
+    lists: Matches
+    bits: NDArray[np.uint8]
+    """Which neighbours match: for the first `n_kept` rows, and then for each worker."""
+    n_kept: int
+    has_bits: bool
+    """Whether the bits of those rows have been found."""
+    users: Codes
+    items: Codes
     n_bytes: Indices
     """How many bytes of `bits` each item's neighbours fill."""
     feedback: Rows
@@ -63,66 +109,37 @@ class Matches(Cursor):
     places: Floats
     """Each worker's matches, as floats so that eight can be written at once."""
 
-    def rated(self) -> tuple[Any, Floats]:
-        """R^k, and d_uj for each of its items."""
-        first, end = self.bounds[self.position], self.bounds[self.position + 1]
-        return self.columns[first:end], self.residuals[first:end]
-
-    def known(self) -> tuple[Any, Floats]:
-        """N^k, and d_uj for each of its items, which is NaN where there is no rating."""
-        first, end = self.bounds[self.position], self.bounds[self.position + 2]
-        return self.columns[first:end], self.residuals[first:end]
-
-    def weighted_sum(self, weights: Floats) -> np.float32:
-        """Σ d_uj weights[j] over R^k. Four sums take turns, so that none waits for the last."""
-        R, d = self.rated()
-        a = b = c = e = np.float32(0)
-        for n in range(uint64(len(R) // 4)):
-            at = n * uint64(4)
-            a += d[at] * weights[R[at]]
-            b += d[at + uint64(1)] * weights[R[at + uint64(1)]]
-            c += d[at + uint64(2)] * weights[R[at + uint64(2)]]
-            e += d[at + uint64(3)] * weights[R[at + uint64(3)]]
-        for at in range(uint64(len(R) // 4 * 4), uint64(len(R))):
-            a += d[at] * weights[R[at]]
-        return (a + b) + (c + e)
-
-    def item_at(self, i: int, column: int) -> int:
-        """The code of the item that a match stands for."""
-        return int(self.neighbors[i, column] if len(self.neighbors) else column)
-
     def find(self, u: int, i: int, row: int, worker: int) -> int:
-        """The `position` of a row's list."""
-        if self.is_stored:
-            return 2 * int64(row)
+        """The `position` of a row's list in `lists`."""
         position, user, item = worker * _SPACING, self.users[u], self.items[i]
-        first, size = self.bounds[position], 0
-        columns, residuals = self.columns[first:], self.residuals[first:]
-        if user >= 0 and item >= 0 and len(self.neighbors):
+        first, size = self.lists.bounds[position], 0
+        columns, residuals = self.lists.columns[first:], self.lists.residuals[first:]
+        if user >= 0 and item >= 0 and len(self.lists.neighbors):
             self._take_user(user, worker)
-            size = self._list_neighbors(i, row, worker, columns, residuals)
+            size = self._list_neighbors(int64(i), int64(row), worker, columns, residuals)
         elif user >= 0 and item >= 0:
             size = self._list_other_items(user, item, columns, residuals)
         n_rated = self._put_rated_first(size, columns, residuals) if self.has_unrated else size
-        self.bounds[position + 1], self.bounds[position + 2] = first + n_rated, first + size
+        self.lists.bounds[position + 1] = first + n_rated
+        self.lists.bounds[position + 2] = first + size
         return position
 
     def _take_user(self, user: int, worker: int) -> None:
         starts, items, residuals = self.feedback
-        held = self.bounds[worker * _SPACING + 3]
+        held = self.lists.bounds[worker * _SPACING + 3]
         if held != user:
             has, by_item = self.user_has[worker], self.user_residuals[worker]
             for item in items[starts[max(held, 0)] : starts[held + 1]]:
                 has[item] = 0
             for entry in range(uint64(starts[user]), uint64(starts[user + 1])):
                 has[items[entry]], by_item[items[entry]] = 1, residuals[entry] * self.stretch
-            self.bounds[worker * _SPACING + 3] = user
+            self.lists.bounds[worker * _SPACING + 3] = user
 
     def _list_neighbors(self, i: int, row: int, worker: int, columns: Any, residuals: Any) -> int:
         """Eight neighbours at a time, and with no branch: one for each would mispredict."""
-        neighbors, has, size = self.neighbors[i], self.user_has[worker], uint64(0)
-        bits = self.bits[int64(row) if self.keeps_bits else worker * _SPACING]
-        for byte in range(uint64(0 if self.has_bits else self.n_bytes[i])):
+        neighbors, has, size = self.lists.neighbors[i], self.user_has[worker], uint64(0)
+        bits = self.bits[row if row < self.n_kept else self.n_kept + worker * _SPACING]
+        for byte in range(uint64(0 if self.has_bits and row < self.n_kept else self.n_bytes[i])):
             found = uint64(0)
             for bit in range(8):
                 found = found + found + has[neighbors[byte * uint64(8) + uint64(7 - bit)]]
@@ -164,7 +181,7 @@ class Matches(Cursor):
         return int64(n_rated)
 
 
-def find_matches(model: Any, users: Codes, items: Codes, n_workers: int) -> Matches:
+def find_matches(model: Any, users: Codes, items: Codes, n_workers: int) -> MatchFinder:
     """Matches that are found one list at a time, from the model's `neighbors_` and `residuals_`."""
     feedback = model.feedback_
     neighbors = model.neighbors_[items] if model.neighbors_.size else model.neighbors_
@@ -175,18 +192,20 @@ def find_matches(model: Any, users: Codes, items: Codes, n_workers: int) -> Matc
     bounds = np.zeros((n_workers, _SPACING), dtype=np.int64)
     bounds[:, 0], bounds[:, 3] = np.arange(n_workers) * room, UNKNOWN
     by_item = n_workers, feedback.n_items + 4 * _SPACING
-    return Matches(
+    lists = Matches(
         position=0,
         bounds=bounds.ravel(),
         columns=np.empty(n_workers * room, dtype=index_type),
         residuals=np.empty(n_workers * room, dtype=np.float32),
-        is_stored=False,
+        neighbors=np.where(is_spare, feedback.n_items, neighbors).astype(index_type),
+    )
+    return MatchFinder(
+        lists,
         bits=np.empty((n_workers * _SPACING, neighbors.shape[1] // 8), dtype=np.uint8),
-        keeps_bits=False,
+        n_kept=0,
         has_bits=False,
         users=users,
         items=items,
-        neighbors=np.where(is_spare, feedback.n_items, neighbors).astype(index_type),
         n_bytes=(~is_spare[:, ::8]).sum(axis=1, dtype=np.uint32),
         feedback=feedback.by_user(model.residuals_),
         stretch=float(model.stretch_),
@@ -198,45 +217,47 @@ def find_matches(model: Any, users: Codes, items: Codes, n_workers: int) -> Matc
 
 
 @kernel
-def take_in_hand(matches: Matches, u: int, i: int, row: int) -> None:
+def take_in_hand(finder: MatchFinder, u: int, i: int, row: int) -> None:
     """Find one list, for terms that run in plain Python."""
-    matches.find(u, i, row, int64(0))
+    finder.find(u, i, row, int64(0))
 
 
-def store_matches(found: Matches, schedule: Schedule) -> Matches:
-    """With as much stored as fits. `found` has a worker for each block of the schedule."""
+def store_matches(finder: MatchFinder, schedule: Schedule) -> Matches | MatchFinder:
+    """With as much stored as fits. `finder` has a worker for each block of the schedule."""
     n_rows, n_groups = len(schedule.items), schedule.n_waves * schedule.n_blocks
-    spare = available_bytes() // 4
+    spare, (n_spare_rows, n_bytes) = available_bytes() // 4, finder.bits.shape
     room = min(LIST_BUDGET, spare) - 16 * n_rows
-    if n_rows * found.bits.shape[1] <= min(BIT_BUDGET, spare):
-        found.bits, found.keeps_bits = np.empty((n_rows, found.bits.shape[1]), np.uint8), True
-    stored = replace(found, bounds=np.zeros(2 * n_rows + 1 if room > 0 else 0, dtype=np.int64))
+    finder.n_kept = min(max(min(BIT_BUDGET, spare), 0) // n_bytes, n_rows) if n_bytes else 0
+    finder.bits = np.empty((finder.n_kept + n_spare_rows, n_bytes), dtype=np.uint8)
+    bounds = np.zeros(2 * n_rows + 1 if room > 0 else 0, dtype=np.int64)
+    stored = replace(finder.lists, bounds=bounds, residuals=np.empty(0, dtype=np.float32))
 
-    def go_through(stage: str) -> None:
-        for part in batches(stage, n_groups, n_groups * _ROWS_PER_CALL // n_rows):
-            _copy_lists(found.compiled(), stored.compiled(), schedule, part.start, part.stop)
+    def go_through(stage: str, end_group: int) -> None:
+        for part in batches(stage, int(end_group), n_groups * _ROWS_PER_CALL // n_rows):
+            _copy_lists(finder.compiled(), stored.compiled(), schedule, part.start, part.stop)
 
-    if room > 0 or found.keeps_bits:
-        go_through("Finding matches")
-    found.has_bits, size = found.keeps_bits, stored.bounds.sum()
-    if size * (found.columns.itemsize + 4) >= room:
-        return found
-    stored.bounds.cumsum(out=stored.bounds)
-    stored.columns, stored.residuals = np.empty(size, found.columns.dtype), np.empty(size, "f4")
-    stored.is_stored, stored.bits = True, found.bits[:0].copy()
-    go_through("Storing matches")
+    group_starts = schedule.cell_starts[: -1 : 2 * schedule.n_blocks]
+    go_through("Finding matches", n_groups if room > 0 else (group_starts < finder.n_kept).sum())
+    finder.has_bits, size = True, bounds.sum()
+    if size * (stored.columns.itemsize + 4) >= room:
+        return finder
+    bounds.cumsum(out=bounds)
+    stored.columns, stored.residuals = np.empty(size, stored.columns.dtype), np.empty(size, "f4")
+    if size:
+        go_through("Storing matches", n_groups)
     return stored
 
 
 @helper
-def _copy_block(shared: Reference, groups: tuple[int, int], block: int) -> None:
-    found, stored, schedule = dereference(shared)
-    for group in range(*groups):
+def _copy_block(shared: Reference, first_group: int, end_group: int, block: int) -> None:
+    finder, stored, schedule = dereference(shared)
+    found = finder.lists
+    for group in range(first_group, end_group):
         for row in rated_rows(schedule, group, block):
             u = first_slot(schedule, group) + schedule.seats[row]
-            at, to = found.find(u, schedule.items[row], row, block), 2 * int64(row)
+            at, to = finder.find(u, schedule.items[row], row, block), 2 * int64(row)
             first, rated_end, end = found.bounds[at], found.bounds[at + 1], found.bounds[at + 2]
-            if stored.is_stored:
+            if len(stored.residuals):
                 start = stored.bounds[to]
                 for n in range(end - first):
                     stored.columns[uint64(start + n)] = found.columns[uint64(first + n)]
@@ -246,8 +267,10 @@ def _copy_block(shared: Reference, groups: tuple[int, int], block: int) -> None:
 
 
 @kernel
-def _copy_lists(found: Matches, stored: Matches, schedule: Schedule, first: int, end: int) -> None:
+def _copy_lists(
+    finder: MatchFinder, stored: Matches, schedule: Schedule, first: int, end: int
+) -> None:
     """Copy some groups' lists into `stored` or, until it has room for them, their lengths."""
-    shared = reference_to((found, stored, schedule))
+    shared = reference_to((finder, stored, schedule))
     for block in prange(schedule.n_blocks):
-        _copy_block(shared, (first, end), block)
+        _copy_block(shared, first, end, int64(block))

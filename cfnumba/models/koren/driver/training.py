@@ -32,6 +32,7 @@ from cfnumba.models.koren.driver.running_sums import (
     running_sum,
 )
 from cfnumba.models.koren.driver.schedule import make_schedule
+from cfnumba.models.koren.driver.turns import Turns
 from cfnumba.progress import batches
 
 MOST_ROW_WEIGHT = 10.0
@@ -103,7 +104,7 @@ class Training:
         self.steps = [term.γ for term in self.bound]
         far = self._far_weights() if has_sums or users_in_turn else ()
         self.bound = [running_sum(t, batch) if isinstance(t, ItemSum) else t for t in self.bound]
-        sums = [term for term in self.bound if isinstance(term, RunningSum)]
+        self.sums = joined(BothSums, [term for term in self.bound if isinstance(term, RunningSum)])
         values, offset = model._targets()
         targets, weights = batch.by_row(values), row_weights(model.feedback_)
         targets -= offset
@@ -114,8 +115,6 @@ class Training:
             with_settings(model.loss(), model),
             targets,
             Nothing() if weights is None else RowWeights(batch.by_row(weights)),
-            joined(BothSums, sums),
-            has_sums,
             FarWeights(far) if far else Nothing(),
             squared_errors=np.zeros(schedule.n_blocks),
         )
@@ -149,15 +148,16 @@ class Training:
             if isinstance(term, RunningSum):
                 term.take_step(term.γ)
         self.epoch.squared_errors[:] = 0
-        compiled, n_waves = self.epoch.compiled(), schedule.n_waves
+        cells, sums, n_waves = self.epoch.compiled(), self.sums.compiled(), schedule.n_waves
         are_owned = all(each.owner in ("users", "items") for each in self.declared.values())
         n_workers = min(thread_count(), schedule.n_blocks) if are_owned else 1
-        homes = np.arange(n_workers) * schedule.n_blocks // n_workers
+        n_blocks, has_sums = schedule.n_blocks, int(not isinstance(self.sums, Nothing))
         work = len(schedule.items) * sum(math.prod(w.shape[1:]) for w in self.weights.values())
         # In a fixed order, p_u would learn to offset what y happens to be at that user's turn.
         waves = self.rng.permutation(n_waves)
         for part in batches("Epoch", n_waves, n_waves * _WORK_PER_CALL // max(work, 1)):
-            train_waves(compiled, waves[part], new_counters(schedule.n_blocks), homes)
+            turns = Turns(new_counters(n_blocks), n_blocks, has_sums, len(waves[part]), n_workers)
+            train_waves(cells, sums, waves[part], turns.compiled())
         rmse = float(np.sqrt(self.epoch.squared_errors.sum() / self._n_ratings)) / model.stretch_
         spread = np.hypot(model.feedback_.mean, model.feedback_.std)
         if not rmse <= _RUNAWAY * max(spread, 1 / model.stretch_):

@@ -42,8 +42,8 @@ class RatedNeighbors(_NeighborTerm):
     label = "rated neighbor"
 
     def score(self, u: int, i: int, row: int) -> float:
-        R, _ = self.matches.rated()
-        return self.norm(R) * self.matches.weighted_sum(self.w[i])
+        R, d = self.matches.rated()
+        return self.norm(R) * self.matches.total(self.w[i], R, d)
 
     def update(self, u: int, i: int, row: int, e: float) -> None:
         R, d = self.matches.rated()
@@ -65,10 +65,7 @@ class ImplicitNeighbors(_NeighborTerm):
 
     def score(self, u: int, i: int, row: int) -> float:
         N, _ = self.matches.known()
-        total = np.float32(0)
-        for j in N:
-            total += self.c[i, j]
-        return self.norm(N) * total
+        return self.norm(N) * self.matches.total(self.c[i], N, None)
 
     def update(self, u: int, i: int, row: int, e: float) -> None:
         N, _ = self.matches.known()
