@@ -52,6 +52,10 @@ def _batches(text: Text, separator: str, layout: Layout, request: Request) -> It
     fewest, wanted = layout.width if separator == " " else request.fewest, request.wanted
     first_line, block = layout.first_line, ""
     for next_line, following in chain(text.blocks(layout.first_line), [(0, "")]):
+        if separator == "::" and (plain := _split_at_colons(block, first_line, layout, request)):
+            yield plain
+            first_line, block = next_line, following
+            continue
         standard, n_borrowed = _standard_form(block, following, separator)
         if standard.endswith(spare := _mark(separator) + "\n"):
             n_rows = standard.count("\n")
@@ -68,6 +72,25 @@ def _batches(text: Text, separator: str, layout: Layout, request: Request) -> It
                 batch = pa.concat_tables([batch.cast(late.schema), late]).sort_by(str(len(wanted)))
             yield batch
         first_line, block = next_line + following.count("\n", 0, n_borrowed), following[n_borrowed:]
+
+
+def _split_at_colons(
+    block: str, first_line: int, layout: Layout, request: Request
+) -> pa.Table | None:
+    """A tidy block, with no time spent on replacing "::": each has an empty cell inside it."""
+    width, gaps = 2 * layout.width - 1, range(1, 2 * layout.width - 1, 2)
+    if '"' in block or block[: block.find("\n")].count(":") != width - 1:
+        return None
+    doubled = Request(
+        [*(2 * at for at in request.wanted), *gaps],
+        {2 * at for at in request.wanted if at in request.repetitive},
+    )
+    cells, lines, misfits = _split(block, first_line, ":", width, doubled)
+    if misfits or any(
+        pc.max(pc.binary_length(gap)).as_py() for gap in cells[len(request.wanted) :]
+    ):
+        return None
+    return to_batch(cells[: len(request.wanted)], lines)
 
 
 def _fitted(row: Row, typed: str, separator: str, layout: Layout, fewest: int) -> list[str]:

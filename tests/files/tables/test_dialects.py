@@ -171,3 +171,9 @@ def test_inspection_says_what_was_found(write):
     assert found.header
     assert found.columns == {"user": "userId", "item": "asin", "rating": "stars"}
     assert found.ignored == ["note"]
+
+
+def test_single_colons_stay_in_a_cell_between_double_ones(read):
+    assert triples(read("user::item::rating\nana::Up::4\nbo::a:b::3\n"))[1] == ("bo", "a:b", 3)
+    with pytest.raises(DataError, match="Line 3 has 2 cells"):
+        read("user::item::rating\nana::Up::4\nbo::Up:x:3\n")
