@@ -130,7 +130,9 @@ def add_items(
             "Describe the items with --item-features FILE, --ratings FILE or both."
         )
     check_model_target(target := out.expanduser())
-    described = load_features(**features["item_features"]) if features else None
+    table = features.get("item_features", {})
+    # Given only the path, the model reads the file in the light of the one that it was fitted on.
+    described = load_features(**table) if len(table) > 1 else table.get("source")
     # Ids are taken as they are typed: a new "Solaris (2002)" must not become the known Solaris.
     rows = ratings and read_ratings(ratings, **reading)
     before = open_model(model, code, jobs)

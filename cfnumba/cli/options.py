@@ -90,25 +90,36 @@ def _reading(given: dict[str, Any]) -> Reading:
 def _feature_options(side: str) -> dict[str, Any]:
     def option(suffix: str, metavar: str, description: str) -> Any:
         flag = f"--{side}-features{suffix}"
-        made = typer.Option(flag, metavar=metavar, help=description, rich_help_panel="Features")
-        return Annotated[str | None, made]
+        return typer.Option(flag, metavar=metavar, help=description, rich_help_panel="Features")
 
-    return {
-        f"{side}_source": option("", "FILE", f"A table of {side} ids, with tags and numbers."),
-        f"{side}_id": option("-id", "COLUMN", "Its column of ids: a name, or place from 0."),
-        f"{side}_columns": option("-columns", "A,B", "The columns to use, if not all."),
-    }
+    file = option("", "FILE", f"A table of {side} ids, with tags and numbers.")
+    how = option(
+        "-option",
+        "NAME=VALUE",
+        "An option of read_features, such as id=sku, columns=a,b, tags=a or header=false.",
+    )
+    return {side: Annotated[str | None, file], f"{side}_options": Annotated[list[str] | None, how]}
 
 
-def _feature_tables(given: dict[str, str]) -> FeatureTables:
-    tables: FeatureTables = {}
-    for option, value in given.items():
-        side, _, name = option.partition("_")
-        if f"{side}_source" not in given:
-            raise ParameterError(f"--{side}-features-{name} needs --{side}-features FILE.")
-        parts = [part.strip() for part in value.split(",") if part.strip()]
-        tables.setdefault(f"{side}_features", {})[name] = parts if name == "columns" else value
+def _feature_tables(given: dict[str, Any]) -> FeatureTables:
+    tables = {}
+    for side in "item", "user":
+        options = dict(map(_feature_option, given.get(f"{side}_options", ())))
+        if side in given:
+            tables[f"{side}_features"] = {"source": given[side], **options}
+        elif options:
+            raise ParameterError(f"--{side}-features-option needs --{side}-features FILE.")
     return tables
+
+
+def _feature_option(text: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise ParameterError(f"Write an option for features as in id=sku, not {text!r}.")
+    if name in ("columns", "tags", "numbers"):
+        return name, [part.strip() for part in value.split(",") if part.strip()]
+    flags = {"true": True, "false": False} if name == "header" else {}
+    return name, flags.get(value.lower(), value)
 
 
 def _gathering(

@@ -80,15 +80,17 @@ def _by_feature(terms: list[Contribution]) -> Counter[str]:
 
 
 def _in_words(feedback: Feedback, feature: str, user: int, item: int) -> str:
-    """A tag as it is, and a number by its side of the mean: "genres: Comedy", "your low age"."""
+    """A tag as it is, and a number by its side of the mean: "genres: Comedy", "your age: low"."""
     sides = ("", feedback.item_features, item), ("your ", feedback.user_features, user)
     for whose, rows, code in sides:
-        if (
-            rows
-            and feature in rows.names
-            and (value := rows.matrix[code, rows.names.index(feature)])
-        ):
-            return whose + ("" if value == 1 else "high " if value > 0 else "low ") + feature
+        if rows is None or feature not in rows.names:
+            continue
+        if value := rows.matrix[code, rows.names.index(feature)]:
+            kinds = {each.names[-1]: each.kind for each in rows.codings if each.spread}
+            if (kind := kinds.get(feature, "flag")) == "flag":
+                return whose + feature
+            low, high = ("low", "high") if kind == "number" else ("early", "recent")
+            return f"{whose}{feature}: {high if value > 0 else low}"
     return feature
 
 

@@ -37,6 +37,8 @@ def command_line(*arguments: Any, **options: Any) -> str:
             words.append(f"--{flag}" if value else f"--no-{flag}")
         elif isinstance(value, dict):
             words += [f"--{flag}", ",".join(f"{key}={each}" for key, each in value.items())]
+        elif isinstance(value, list):
+            words += [word for each in value for word in (f"--{flag}", each)]
         elif value is not None:
             words += [f"--{flag}", *map(str, value if isinstance(value, tuple) else [value])]
     return shlex.join(["cfnumba", *words])
@@ -52,13 +54,12 @@ def feature_flags(features: Mapping[str, Any], place: Callable[[Any], Any]) -> d
     """The flags for item_features and user_features. `place` words the path of each file."""
     flags = {}
     for key, given in features.items():
-        for name, value in as_table(given).items():
-            if name == "source":
-                flags[key] = place(value)
-            else:
-                flags[f"{key}_{name}"] = (
-                    ",".join(map(str, value)) if isinstance(value, list) else value
-                )
+        options = dict(as_table(given))
+        flags[key] = place(options.pop("source", None))
+        flags[f"{key}_option"] = [
+            f"{name}={','.join(map(str, value)) if isinstance(value, list | tuple) else value}"
+            for name, value in options.items()
+        ]
     return flags
 
 

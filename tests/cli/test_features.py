@@ -8,6 +8,7 @@ import pytest
 
 import cfnumba as cf
 from cfnumba.runner import report
+from cfnumba.runner.store import load_study
 from tests.cli.program import output, records, refusal, run
 from tests.runner.tagged import MODEL, Tagged, write_files
 
@@ -34,7 +35,9 @@ def test_fit_saves_the_features_and_offers_their_titles():
 
 def test_a_model_that_cannot_use_features_says_so_before_anything_is_read():
     assert "can't use features" in refusal("fit", "absent.csv", "--model", "baseline", *FILMS)
-    assert "needs --user-features FILE" in refusal("fit", "ratings.csv", "--user-features-id", "a")
+    assert "needs --user-features FILE" in refusal(
+        "fit", "ratings.csv", "--user-features-option", "id=a"
+    )
 
 
 def test_info_shows_how_the_features_are_read():
@@ -75,6 +78,31 @@ def test_a_features_file_is_never_overwritten():
     assert "--item-features FILE" in refusal("add-items", "m.cfm", "--out", "more.cfm")
 
 
+def test_options_reach_the_reader_and_the_recorded_command():
+    rows = (f"{item % 3},{item},{item % 7},{item % 5}\n" for item in range(60))
+    Path("odd.csv").write_text("".join(rows))
+    options = [
+        f"--item-features-option={each}"
+        for each in ("id=1", "columns=0", "numbers=2", "header=False")
+    ]
+    output(
+        "compare",
+        "ratings.csv",
+        "--model",
+        MODEL,
+        "--item-features",
+        "odd.csv",
+        *options,
+        "--out",
+        "a",
+    )
+    study = load_study("a").study
+    assert study.features.startswith("column 0 (tags), column 2 (number) of 60 items")
+    output(*shlex.split(study.command)[1:-1], "b")
+    assert load_study("b").runs.keys() == load_study("a").runs.keys()
+    assert "colums" in refusal("info", "ratings.csv", *FILMS, "--item-features-option", "colums=a")
+
+
 def test_a_feature_s_name_stays_text():
     write_files(good="\x1b[31mred", column="=cmd")
     output("fit", "ratings.csv", "--model", MODEL, *FILMS)
@@ -82,7 +110,7 @@ def test_a_feature_s_name_stays_text():
     assert ",'=cmd: " in output("recommend", "model.cfm", 0, "--why", "--format", "csv")
 
 
-@pytest.mark.parametrize(("prices", "reason"), [((9, 5), "high price"), ((5, 9), "low price")])
+@pytest.mark.parametrize(("prices", "reason"), [((9, 5), "price: high"), ((5, 9), "price: low")])
 def test_a_number_is_named_by_its_side_of_the_mean(prices, reason):
     rows = (f"{item},{prices[item % 2] + item / 100}\n" for item in range(60))
     Path("films.csv").write_text("".join(["item,price\n", *rows]))

@@ -36,6 +36,11 @@ def test_with_and_without_stand_in_one_table(workers):
     assert expected[0] < 0.6 < 1.4 < expected[1]
 
 
+def test_new_items_are_ranked_among_themselves():
+    runs = cf.run_experiment(STUDY | {"ranking": {"n": 12}})  # As many as are held out.
+    assert runs["recall"].tolist() == [1, 0]
+
+
 def test_a_changed_file_reruns_only_the_models_that_used_it():
     before = cf.run_experiment(STUDY, out="out")
     Path("films.csv").write_text(Path("films.csv").read_text().replace("Horror", "Comedy", 9))

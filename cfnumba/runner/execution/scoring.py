@@ -79,11 +79,14 @@ def score_lists(
     model: Model, test: Ratings, ranking: Ranking
 ) -> tuple[dict[str, float], RankingSums]:
     """The metrics by their keys, and the sums behind them. Every model meets the same users."""
+    offered: dict[str, Any] = {"min_ratings": ranking.min_ratings}
+    if ranking.only_held_out:
+        offered["candidates"] = test.item_ids[model.feedback_.items.find(test.items) != UNKNOWN]
     test = test[relevant_rows(test, ranking.relevant_from)]
     if (n_available := test.n_users) > (ranking.max_users or n_available):
         sample = np.random.default_rng(ranking.seed).permutation(n_available)[: ranking.max_users]
         test = test[np.isin(test.user_codes, sample)]
-    at = evaluate_ranking(model, test, ranking.cutoffs, min_ratings=ranking.min_ratings, **_CHECKED)
+    at = evaluate_ranking(model, test, ranking.cutoffs, **offered, **_CHECKED)
     first = at[ranking.cutoffs[0]]
     buckets, unknown = _buckets(first.per_user["user"]), ~first.per_user["known"]
     scores = {ranking.key(name, n): at[n].per_user[name] for n in at for name in METRICS}

@@ -236,6 +236,8 @@ class Experiment(_Table):
         ranks = self.tune or "ranking" in (self.metrics or ["ranking"])
         if "ranking" in self.model_fields_set and not ranks:
             raise ValueError('[ranking] does nothing unless "ranking" is in metrics')
+        if self.split.kind == "new-items" and self.ranking.min_ratings not in (0, "auto"):
+            raise ValueError("new items have no ratings, so leave out min_ratings")
         return self
 
 

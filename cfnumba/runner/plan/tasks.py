@@ -109,6 +109,7 @@ def choose_ranking(experiment: Experiment, fold: Fold) -> Ranking:
         min_ratings=asked.min_ratings,
         max_users=usual_users if asked.max_users == "auto" else asked.max_users,
         seed=experiment.split.seed,
+        only_held_out=fold.kind == "new-items",
     )
 
 

@@ -76,7 +76,9 @@ def describe_lists(stored: StoredStudy) -> str:
         return ""
     sums = next((run.ranked for run in stored.runs.values() if run.ranked), None)
     words = f"top {' and '.join(map(str, ranking.cutoffs))} of the "
-    if ranking.min_ratings == 0:
+    if ranking.only_held_out:
+        words += "held-out items, which a model without features can't list"
+    elif ranking.min_ratings == 0:
         words += "whole catalogue"
     else:
         floor = "the automatic floor" if ranking.min_ratings == "auto" else "a floor"

@@ -91,6 +91,8 @@ class Ranking(Record):
     max_users: int | None = None
     seed: int = 0
     """Of the sample of users."""
+    only_held_out: bool = False
+    """Whether the lists are made from the test set's items alone."""
 
     def key(self, measure: str, n: int | None = None) -> str:
         """In `Run.metrics`: "ndcg" where there is one cut-off, and else such as "ndcg@20"."""
