@@ -19,11 +19,11 @@ from cfnumba.models.lists.base import ListModel, liked_terms, without_features
 from cfnumba.models.lists.dense import row_products
 from cfnumba.models.lists.implicit_als import ImplicitALS
 from cfnumba.models.lists.levels import unseen_levels, usual_floor
-from cfnumba.models.lists.sparse import power, times_dense
+from cfnumba.models.lists.sparse import power, scaled, times_dense
 
-_HALVING_ROWS = {"item": 4.0, "user": 1.0}
+_HALVING_ROWS = {"item": 8.0, "user": 4.0}
 """Features count half as much for each so many rows that an item or a user has."""
-_LEAST_TRUST = 0.01
+_FADED = 0.01
 
 
 class FeatureScores(ListModel):
@@ -75,11 +75,14 @@ class FeatureScores(ListModel):
         ridge = fit_ridge(rows, vectors, has_both)
         return np.vstack([ridge.intercept, ridge.coefficients])
 
+    def _fading(self, side: Side, codes: Codes) -> Floats:
+        """1 with no rows, and 0 with many."""
+        fading = (0.5 ** (self._n_rows(side)[codes] / _HALVING_ROWS[side])).astype(np.float32)
+        return fading * (fading > _FADED)
+
     def _trust(self, side: Side, codes: Codes) -> Floats:
-        """How much the features count: 1 with no rows, and 0 with many or with no features."""
-        trust = 0.5 ** (self._n_rows(side)[codes] / _HALVING_ROWS[side])
-        described = np.diff(self._features(side)[0].indptr)[codes] > 0
-        return (trust * (described & (trust > _LEAST_TRUST))).astype(np.float32)
+        """How much their own features count."""
+        return self._fading(side, codes) * (np.diff(self._features(side)[0].indptr)[codes] > 0)
 
     def _guess_items(self, items: Codes) -> None:
         V = self.item_coefficients_
@@ -92,9 +95,10 @@ class FeatureScores(ListModel):
         self._guess_items(items)
 
     def _pulls(self, users: Codes) -> Rows:
-        """c_ui π_ui, the weight of each liked item's vector in a user's."""
+        """The weight of each liked item's q̂ in p̂: c_ui π_ui as in ALS, but fading."""
         x = self._likings(users)
-        return x._replace(values=pulls(x.values, self.als_.alpha_))
+        x = x._replace(values=pulls(x.values, self.als_.alpha_))
+        return scaled(x, rows=self._fading("user", users))
 
     def _user_parts(self, users: Codes) -> tuple[Floats, Floats, Floats, Floats]:
         """Each user's trust, p̂ less its intercept, p + p̂, and their level with its floor."""
