@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from cfnumba.arrays import UNKNOWN, Codes, Doubles, Flags, Floats, Integers, unlocked
 from cfnumba.data.feature_rows import FeatureRows
 from cfnumba.data.features import Features
+from cfnumba.data.grouping import count_codes
 from cfnumba.data.ids import Vocabulary
 from cfnumba.data.ratings import Ratings
 from cfnumba.data.values import Scale
@@ -193,7 +194,9 @@ class Feedback:
     def density(self) -> float:
         """Ratings for each user or item, other than those that only features brought in."""
         n_users = np.count_nonzero(np.diff(self.starts)) if self.user_features else self.n_users
-        n_items = len(np.unique(self.item_codes)) if self.item_features else self.n_items
+        n_items = self.n_items
+        if self.item_features:
+            n_items = int(np.count_nonzero(count_codes(self.item_codes.view(np.int32), n_items)))
         return self.n_ratings / max(int(n_users) + n_items, 1)
 
     @cached_property

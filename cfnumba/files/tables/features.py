@@ -166,8 +166,8 @@ def _read_table(table: Table, choices: Choices, path: Path) -> tuple[Features, l
 def _movielens_names(table: Table, path: Path) -> list[str] | None:
     rows = ["|".join(cells) for cells in table.sample[:20].to_numpy()]
     for pattern, names in _MOVIELENS.items():
-        n_alike = sum(re.fullmatch(pattern, row) is not None for row in rows)
-        if len(names) == table.width and n_alike > len(rows) / 2:
+        are_alike = (re.fullmatch(pattern, row) is not None for row in rows)
+        if len(names) == table.width and sum(are_alike) > len(rows) / 2:
             if len(names) > _N_GENRES and (legend := path.with_name("u.genre")).is_file():
                 genres = re.findall(r"(.+)\|\d+", legend.read_text("latin-1"))
                 return names[:-_N_GENRES] + genres if len(genres) == _N_GENRES else names
@@ -223,13 +223,15 @@ def _heads_groups(upper: list[str], lower: Sequence[str] = ()) -> bool:
 def _is_header(rows: list[list[str]], expected: set[str]) -> bool:
     first, *rest = rows
     below = [{cells[at] for cells in rest if at < len(cells)} for at in range(len(first))]
-    if any(plain_name(name) in expected - {""} for name in first):
+    names = [
+        name
+        for name, column in zip(first, below, strict=True)
+        if (is_id_name(name) or plain_name(name) in expected - {""})
+        if not (name in column or is_number(name))
+    ]
+    if first[0] in names or any(plain_name(name).endswith("id") for name in names):
         return True
-    # "Movie" may also be a value, beside an id such as 7.
-    named = [name for name, column in zip(first, below, strict=True) if name not in column]
-    if not is_number(first[0]) and any(is_id_name(name) for name in named):
-        return True
-    if not rest or "|" in "".join(first):
+    if "|" in "".join(first):
         return False
     if any(is_number(cell) or DATE.match(cell) for cell in first):
         return not first[0]  # pandas writes an index with no name, and numbers its columns.
@@ -238,4 +240,7 @@ def _is_header(rows: list[list[str]], expected: set[str]) -> bool:
         for name, column in zip(first, below, strict=True)
     )
     recurs = any(name and name in column for name, column in zip(first, below, strict=True))
-    return any(above_numbers) or not (expected or recurs or re.search(r"\d", first[0]))
+    if any(above_numbers):
+        return True
+    # Beside an id such as A7, "Book" is a value.
+    return not re.search(r"\d", first[0]) and bool(names or (rest and not (expected or recurs)))

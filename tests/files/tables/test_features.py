@@ -88,6 +88,11 @@ def test_a_first_row_of_data_is_kept(write, content):
     assert {name[-1] for name in tags(write(content))["a1"]} == {"x", "y"}
 
 
+@pytest.mark.parametrize("content", ["A7,Book\n", "Up,Book,9.5\n"])
+def test_a_value_that_could_be_a_name_makes_no_header(write, content):
+    assert list(tags(write(content)).values()) == [{"column 1: Book"}]
+
+
 def test_a_doubtful_header_is_announced(write):
     path = write("Up,Comedy\nHeat,Crime\n")
     with pytest.warns(cf.Notice, match="header=False"):
