@@ -3,14 +3,12 @@
 Each check's docstring is its promise, and its errors say how that was broken.
 """
 
-import hashlib
 import pickle
 import random
 import tempfile
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -20,105 +18,40 @@ import pandas as pd
 from sklearn.base import clone
 
 from cfnumba.checks import check_value
-from cfnumba.data.ratings import Ratings, as_ratings
+from cfnumba.data.ratings import as_ratings
 from cfnumba.data.splits import random_split
 from cfnumba.data.synthetic import make_ratings
 from cfnumba.errors import Notice, ParameterError
+from cfnumba.evaluation.trial import (
+    ARRIVAL,
+    NEWCOMER,
+    NOBODY,
+    NOTHING,
+    UNRATED,
+    Trial,
+    neighbor_lists,
+    require,
+    require_close,
+)
 from cfnumba.models.core.model import Model
 from cfnumba.models.core.overriding import CannotGrowError
 from cfnumba.models.core.parameters import Range
-from cfnumba.models.core.storage import load_model
-
-_NOBODY, _NOTHING, _NEWCOMER = "an unknown user", "an unknown item", "a newcomer"
-_ARRIVAL, _UNRATED = "a new item", "an item with only features"
-
-
-class Trial:
-    """A model with data to try it on. Checks share `fitted`, and leave it as it is."""
-
-    def __init__(self, model: Model, train: Ratings, test: Ratings) -> None:
-        self.model, self.train, self.test = clone(model), train, test
-        if getattr(model, "random_state", 0) is None:
-            self.model.set_params(random_state=0)
-        self.users = train.user_ids[:3].tolist()
-        user, (item, *items) = self.users[0], train.item_ids[:4].tolist()
-        self.strangers = [(_NOBODY, item), (user, _NOTHING), (_NOBODY, _NOTHING)]
-        low, high = train.scale or (np.nan, np.nan)
-        self.newcomer = [*zip([_NEWCOMER] * 3, items, (high, low, high), strict=False)]
-        self.newcomer.append((user, item, low))
-        self.arrival = [(each, _ARRIVAL, high) for each in (*self.users[:2], _NEWCOMER)]
-        self.arrival.append((_NEWCOMER, item, low))
-
-    def fit(self, **options: Any) -> Model:
-        return clone(self.model).fit(self.train, **options)
-
-    @cached_property
-    def fitted(self) -> Model:
-        return self.fit()
-
-    def answers(self, model: Model) -> str:
-        """A hash of every bit of what a model answers."""
-        explained = model.explain(self.users[0], self.train.item_ids[-1])
-        frames = [model.recommend(n=5), explained, *_neighbor_lists(model)]
-        scores = [model.predict(each, clip=False).tolist() for each in (self.test, self.strangers)]
-        answers = scores, [frame.to_dict("list") for frame in frames]
-        return hashlib.sha256(repr(answers).encode()).hexdigest()
-
-    def require_one_story(self, model: Model, users: list[Any], candidates: Any = None) -> None:
-        lists = model.recommend([*users, _NOBODY], n=8, candidates=candidates)
-        _require(len(lists) > 0, "The lists are empty.")
-        pairs = lists[["user", "item"]]
-        scores = model._list_scores(model._locate(pairs))
-        _require_close(lists["score"], scores, "_score_users and _score_pairs")
-        if "rating" in lists:
-            _require_close(lists["rating"], model.predict(pairs), "The lists' ratings and predict")
-        for pair in [*pairs.to_numpy(object)[::5].tolist(), *self.strangers]:
-            total = model.explain(*pair)["contribution"].sum()
-            score = model._list_scores(model._locate([pair]))
-            _require_close([total], score, "The sum of _explain's terms and the score")
-
-    def require_adds_items(self, model: Model, features: Any = None) -> None:
-        before, loaded = self.answers(model), self.require_survives_saving(model)
-        rows = self.arrival if model.feedback_.scale else [row[:2] for row in self.arrival]
-        grown = model.add_items(features, rows)
-        _require(
-            self.answers(model) == before,
-            "The original changed. _add_items must replace what has no axis of items.",
-        )
-        lists = grown.recommend([*self.users[:2], _NEWCOMER], candidates=[_ARRIVAL])
-        _require(len(lists) == 0, "The new item is offered to those who have rated it.")
-        self.require_one_story(grown, [*self.users, _NEWCOMER])
-        self.require_one_story(grown, self.users[2:], candidates=[_ARRIVAL])
-        self.require_survives_saving(grown.fold_in(rows[-2:]))
-        again = loaded.add_items(features, rows)
-        _require(self.answers(again) == self.answers(grown), "A loaded copy adds otherwise.")
-
-    def require_survives_saving(self, model: Model) -> Model:
-        with tempfile.TemporaryDirectory() as folder:
-            model.save(Path(folder, "model.cfm"))
-            loaded = load_model(Path(folder, "model.cfm"))
-        _require(repr(loaded) == repr(model), f"It was loaded as {loaded!r}.")
-        _require(
-            self.answers(loaded) == self.answers(model),
-            "The loaded model answers otherwise. Declare all that it learns with cf.learned.",
-        )
-        return loaded
 
 
 def unknown_ids(trial: Trial) -> None:
     """An unknown user or item gets a finite score, which owes nothing to any known one."""
     model = trial.fitted
     model.predict(trial.strangers)
-    _require(model.predict([]).shape == (0,), "No pairs must give no scores.")
-    lists = model.recommend([_NOBODY, trial.users[0]], n=3)
-    _require(lists["fallback"].equals(lists["user"] == _NOBODY), "The fallback is marked wrongly.")
+    require(model.predict([]).shape == (0,), "No pairs must give no scores.")
+    lists = model.recommend([NOBODY, trial.users[0]], n=3)
+    require(lists["fallback"].equals(lists["user"] == NOBODY), "The fallback is marked wrongly.")
     users, items = model.user_ids_.tolist(), model.item_ids_.tolist()
     for side, pairs in (
-        ("user", [[(user, item) for item in items] for user in (_NOBODY, users[-1], users[-2])]),
-        ("item", [[(user, item) for user in users] for item in (_NOTHING, items[-1], items[-2])]),
+        ("user", [[(user, item) for item in items] for user in (NOBODY, users[-1], users[-2])]),
+        ("item", [[(user, item) for user in users] for item in (NOTHING, items[-1], items[-2])]),
     ):
         unknown, last, other = (model.predict(each, clip=False) for each in pairs)
-        _require(
+        require(
             not np.array_equal(unknown, last) or np.allclose(last, other) or np.ptp(last) == 0,
             f"An unknown {side} is scored as the last known one. Its code is cf.UNKNOWN, or -1, "
             "which NumPy takes for the last row.",
@@ -131,7 +64,7 @@ def independent_rows(trial: Trial) -> None:
     alone = np.array([trial.fitted.predict([pair])[0] for pair in pairs])
     order = np.random.default_rng(0).integers(len(pairs), size=50)
     together = trial.fitted.predict([pairs[at] for at in order])
-    _require_close(together, alone[order], "Predictions together and alone")
+    require_close(together, alone[order], "Predictions together and alone")
 
 
 def one_score(trial: Trial) -> None:
@@ -142,9 +75,9 @@ def one_score(trial: Trial) -> None:
     seen = set(rows["item"][rows["user"] == user])
     unseen = model._locate([(user, item) for item in model.item_ids_ if item not in seen])
     listed = model.recommend(user, n=5, min_ratings=0)
-    _require(seen.isdisjoint(listed["item"]), "A list holds an item that its user has seen.")
+    require(seen.isdisjoint(listed["item"]), "A list holds an item that its user has seen.")
     best = np.sort(model._list_scores(unseen))[::-1][: len(listed)]
-    _require_close(listed["score"], best, "A list's scores and the best of all")
+    require_close(listed["score"], best, "A list's scores and the best of all")
 
 
 def vectors(trial: Trial) -> None:
@@ -154,13 +87,13 @@ def vectors(trial: Trial) -> None:
         products = model.user_vectors(trial.users) @ model.item_vectors().T
         for user, row in zip(trial.users, products, strict=True):
             scores = model._list_scores(model._locate([(user, item) for item in model.item_ids_]))
-            _require_close(scores[row.argsort()], np.sort(scores), "The two orders")
+            require_close(scores[row.argsort()], np.sort(scores), "The two orders")
 
 
 def neighbors(trial: Trial) -> None:
     """If it has similarities, they give some neighbours, with finite scores."""
-    for frame in _neighbor_lists(trial.fitted):
-        _require(len(frame) > 0 and np.isfinite(frame["score"]).all(), "Check _similarities.")
+    for frame in neighbor_lists(trial.fitted):
+        require(len(frame) > 0 and np.isfinite(frame["score"]).all(), "Check _similarities.")
 
 
 def implicit_pairs(trial: Trial) -> None:
@@ -169,7 +102,7 @@ def implicit_pairs(trial: Trial) -> None:
     extra = [(user, item) for item in [*items, "only viewed"]] + [("a viewer", items[0])]
     model = trial.fit(implicit=extra)
     model.predict([("a viewer", items[0]), ("a viewer", "only viewed"), (user, "only viewed")])
-    _require(len(model.recommend(user)) > 0, "Pairs given as implicit must still be offered.")
+    require(len(model.recommend(user)) > 0, "Pairs given as implicit must still be offered.")
     trial.require_one_story(model, [user, "a viewer"])
     trial.require_survives_saving(model)
 
@@ -180,7 +113,7 @@ def clicks(trial: Trial) -> None:
     log = as_ratings(rows.drop(columns="rating"))
     if trial.model._data_problem(log) is None:
         model = clone(trial.model).fit(log).fold_in([row[:2] for row in trial.newcomer])
-        trial.require_one_story(model, [trial.users[0], _NEWCOMER])
+        trial.require_one_story(model, [trial.users[0], NEWCOMER])
 
 
 def weights(trial: Trial) -> None:
@@ -188,11 +121,11 @@ def weights(trial: Trial) -> None:
     if trial.model.uses_weights:
         drawn = np.random.default_rng(0).choice([0.25, 1, 4], len(trial.train))
         model = trial.fit(sample_weight=drawn)
-        _require(trial.answers(model) != trial.answers(trial.fitted), "They changed nothing.")
+        require(trial.answers(model) != trial.answers(trial.fitted), "They changed nothing.")
         loaded = trial.require_survives_saving(model)
         grown, again = model.fold_in(trial.newcomer), loaded.fold_in(trial.newcomer)
-        trial.require_one_story(grown, [trial.users[0], _NEWCOMER])
-        _require(trial.answers(again) == trial.answers(grown), "A loaded copy folds in otherwise.")
+        trial.require_one_story(grown, [trial.users[0], NEWCOMER])
+        require(trial.answers(again) == trial.answers(grown), "A loaded copy folds in otherwise.")
 
 
 def fold_in(trial: Trial) -> None:
@@ -200,11 +133,11 @@ def fold_in(trial: Trial) -> None:
     model = trial.fit()
     before = trial.answers(model)
     grown = model.fold_in(trial.newcomer)
-    _require(
+    require(
         trial.answers(model) == before,
         "The original changed. _fold_in must replace what has no axis of users, not change it.",
     )
-    trial.require_one_story(grown, [_NEWCOMER, *trial.users])
+    trial.require_one_story(grown, [NEWCOMER, *trial.users])
     trial.require_survives_saving(grown)
 
 
@@ -224,15 +157,15 @@ def features(trial: Trial) -> None:
     # Tags that tell how well and how often an item is rated, which any model can learn from.
     by_item = trial.train.to_frame().groupby("item")["rating"].agg(["mean", "size"]).fillna(0)
     tags = (by_item > by_item.median()).map(lambda is_high: "high" if is_high else "low")
-    unrated = pd.DataFrame([["high"] * 2, ["low"] * 2], [_UNRATED, "its opposite"], tags.columns)
+    unrated = pd.DataFrame([["high"] * 2, ["low"] * 2], [UNRATED, "its opposite"], tags.columns)
     model = trial.fit(item_features=pd.concat([tags, unrated]).rename_axis("item"))
     scores = model._list_scores(model._locate([(u, i) for u in trial.users for i in unrated.index]))
-    _require((scores[::2] != scores[1::2]).any(), "Opposite features get the same scores.")
+    require((scores[::2] != scores[1::2]).any(), "Opposite features get the same scores.")
     trial.require_one_story(model, trial.users, candidates=unrated.index)
-    trial.require_one_story(model.fold_in(trial.newcomer), [_NEWCOMER])
+    trial.require_one_story(model.fold_in(trial.newcomer), [NEWCOMER])
     trial.require_survives_saving(model)
     with suppress(CannotGrowError):
-        trial.require_adds_items(model, unrated.set_axis([_ARRIVAL, "a later item"]))
+        trial.require_adds_items(model, unrated.set_axis([ARRIVAL, "a later item"]))
 
 
 def saving(trial: Trial) -> None:
@@ -244,10 +177,10 @@ def saving(trial: Trial) -> None:
             joblib.dump(model, Path(folder, "model"))
             copies += [pickle.loads(pickle.dumps(model)), joblib.load(Path(folder, "model"), "r")]
         same = {trial.answers(each) for each in (model, *copies)}
-        _require(len(same) == 1, "A pickled copy answers otherwise.")
+        require(len(same) == 1, "A pickled copy answers otherwise.")
         with suppress(ParameterError):
             same = {trial.answers(each.fold_in(trial.newcomer)) for each in (model, *copies)}
-            _require(len(same) == 1, "A copy folds in otherwise than the original.")
+            require(len(same) == 1, "A copy folds in otherwise than the original.")
 
 
 def repeatable(trial: Trial) -> None:
@@ -255,7 +188,7 @@ def repeatable(trial: Trial) -> None:
     expected = trial.answers(trial.fitted)
     for n_jobs in 1, -1:
         model = clone(trial.model).set_params(n_jobs=n_jobs).fit(trial.test).fit(trial.train)
-        _require(
+        require(
             trial.answers(model) == expected,
             f"Another fit, with n_jobs={n_jobs}, answers otherwise. Draw random numbers from "
             "np.random.default_rng(self.random_state), and keep nothing between fits.",
@@ -271,8 +204,8 @@ def surroundings(trial: Trial) -> None:
     before = states()
     model = trial.fit()
     trial.answers(model)
-    _require(states() == before, "It drew from a global generator. Use a random_state.")
-    _require(
+    require(states() == before, "It drew from a global generator. Use a random_state.")
+    require(
         model.feedback_.digest == model.feedback_.from_ratings(trial.train).digest,
         "_fit changed an array of its feedback. Work on a copy.",
     )
@@ -345,21 +278,3 @@ def check_model(model: Model, ratings: Any = None) -> None:
 
 def _told(error: Exception) -> str:
     return str(error) if isinstance(error, AssertionError) else f"{type(error).__name__}: {error}"
-
-
-def _neighbor_lists(model: Model) -> Iterator[pd.DataFrame]:
-    for method in model.similar_items, model.similar_users:
-        with suppress(ParameterError):
-            yield method(n=5)
-
-
-def _require(holds: Any, otherwise: str) -> None:
-    if not holds:
-        raise AssertionError(otherwise)
-
-
-def _require_close(first: Any, second: Any, both: str) -> None:
-    first, second = np.asarray(first), np.asarray(second)
-    if not (close := np.isclose(first, second, rtol=1e-4, atol=1e-4)).all():
-        at = close.argmin()
-        raise AssertionError(f"{both} differ, as in {first[at]:.5g} against {second[at]:.5g}.")

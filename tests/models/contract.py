@@ -10,7 +10,7 @@ from numba.core import event
 
 import cfnumba as cf
 from cfnumba.checks import check_value
-from cfnumba.evaluation.contract import Trial
+from cfnumba.evaluation.trial import Trial
 from cfnumba.models.core.state import declared_types
 from cfnumba.models.registry import MODELS
 from tests.samples import stars

@@ -1,4 +1,4 @@
-"""The features that are given to `fit` and `add_items`, and the checks that they belong there."""
+"""The features that are given to `fit`, and the checks that they belong there."""
 
 from dataclasses import replace
 from typing import Any
@@ -6,19 +6,18 @@ from typing import Any
 import numpy as np
 
 from cfnumba.arrays import UNKNOWN
-from cfnumba.data.columns.kinds import guess_id_column, is_id_name, is_row_number
-from cfnumba.data.columns.names import listing, plain_name, role_of
-from cfnumba.data.feature_rows import FeatureRows
-from cfnumba.data.features import Choices, Features, doubts, identified, ids_in, unnamed
+from cfnumba.data.columns.kinds import is_id_name
+from cfnumba.data.columns.names import listing, role_of
+from cfnumba.data.features import Features, ids_in
 from cfnumba.data.feedback import Feedback
 from cfnumba.data.ids import Vocabulary, id_text
 from cfnumba.data.values import quoted
 from cfnumba.errors import DataError, ParameterError, notify
-from cfnumba.files.tables.features import load_features, read_features
+from cfnumba.files.tables.features import read_features
 from cfnumba.models.core.coded import CodedModel
 
 _OTHER = {"item": "user", "user": "item"}
-_MOST_NAMED, _TOO_MANY_FOR_CHANCE = 3, 100
+_TOO_MANY_FOR_CHANCE = 100
 
 
 def refuse_unused(model: CodedModel, *features: Any) -> None:
@@ -37,7 +36,7 @@ def add_features(feedback: Feedback, **sides: Any) -> Feedback:
             continue
         features = read_features(given)
         _check_ids(features, side, rated[side], rated[_OTHER[side]])
-        feedback = feedback.with_features(side, _typed_like(features, rated[side]))
+        feedback = feedback.with_features(side, typed_like(features, rated[side]))
         if not getattr(feedback, f"{side}_features").names:
             raise DataError(
                 f"The {side} features have no column that {side}s could be compared by "
@@ -47,67 +46,7 @@ def add_features(feedback: Feedback, **sides: Any) -> Feedback:
     return feedback
 
 
-def later_features(given: Any, feedback: Feedback) -> Features:
-    """The features of items to add, under the names of the columns that were fitted."""
-    if (fitted := feedback.item_features) is None:
-        raise DataError(
-            "The model was fitted without item features, so it can't tell what these mean. "
-            "Fit it again with item_features= (--item-features), or add the items by ratings alone."
-        )
-    if not isinstance(given, Features):
-        given, _ = load_features(given, Choices(columns=()), expected=fitted.header)
-    names = _fitted_names(given, fitted)
-    cells = dict(zip(names, given.cells.values(), strict=True))
-    used = [coding.column for coding in fitted.codings]
-    id_column = names[list(given.cells).index(given.id_column)]
-    if not given.is_id_chosen and (unused := {n: cells[n] for n in cells if n not in used}):
-        id_column = fitted.id_column if fitted.id_column in cells else guess_id_column(unused)
-    features = identified(cells, True, list(cells).index(id_column))
-    if len(lacking := [name for name in used if name not in cells]) == len(used):
-        raise DataError(
-            f"The new features ({listing(list(given.cells))}) have none of the columns that the "
-            f"model uses ({', '.join(map(quoted, used[:12]))}). Name the columns in a header; or, "
-            f"with header=False, give all {len(fitted.header)} of the fitted table in their order."
-        )
-    if lacking:
-        notify(f"The new features lack {_some(lacking)}, which will count as missing.")
-    _tell_of_losses(features, fitted)
-    return _typed_like(features, feedback.items)
-
-
-def _fitted_names(features: Features, fitted: FeatureRows) -> list[str]:
-    """Each column's name in the fitted table: by its place if either has no header."""
-    names, header = list(features.cells), fitted.header
-    if not features.has_header or header == unnamed(len(header)):
-        for columns in header, [name for name in header if not is_row_number(name)]:
-            if len(columns) == len(names):
-                return columns
-        return [
-            f"{name} of {len(names)}" if name in unnamed(len(names)) else name for name in names
-        ]
-    spellings = {plain_name(name): name for name in header if name not in names}
-    return [name if name in header else spellings.pop(plain_name(name), name) for name in names]
-
-
-def _tell_of_losses(features: Features, fitted: FeatureRows) -> None:
-    unseen: dict[str, None] = {}
-    for coding in (coding for coding in fitted.codings if coding.column in features.cells):
-        known = {tag.casefold() for tag in coding.tags}
-        lists = features.cells[coding.column].tags(coding.reading, known)
-        new = [tag for tags in lists for tag in tags if tag.casefold() not in known]
-        unseen |= dict.fromkeys(coding._replace(tags=new, spread=0).names)
-        for doubt in doubts(features, coding.reading):
-            notify(doubt)
-    if unseen:
-        notify(f"Left out tags that the model was not fitted with: {_some(list(unseen))}.")
-
-
-def _some(names: list[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMED:,} more" * (len(names) > _MOST_NAMED)
-    return ", ".join(map(quoted, names[:_MOST_NAMED])) + more
-
-
-def _typed_like(features: Features, known: Vocabulary) -> Features:
+def typed_like(features: Features, known: Vocabulary) -> Features:
     """With ids of the type of the known ones, so that a list never mixes 7 with "8"."""
     labels = features.ids.labels
     if labels.dtype != object and isinstance(known.labels[0], str):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from dataclasses import replace
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -19,16 +18,15 @@ from cfnumba.data.feedback import Feedback, Pairs
 from cfnumba.data.ratings import Ratings, as_queries, as_ratings
 from cfnumba.errors import DataError, ParameterError
 from cfnumba.jit.threads import use_threads
+from cfnumba.models.core.added_items import with_added_items
 from cfnumba.models.core.coded import CodedModel, Contribution, Side
 from cfnumba.models.core.encoding import write_model
 from cfnumba.models.core.epochs import Callback, Monitor
-from cfnumba.models.core.given_features import add_features, later_features, refuse_unused
+from cfnumba.models.core.given_features import add_features, refuse_unused
 from cfnumba.models.core.overriding import is_outdated
 from cfnumba.models.core.ranking import MinRatings, eligible, look_up, look_up_known, top_lists
 from cfnumba.models.core.rows import (
     foldable,
-    on_scale,
-    refuse_users_as_items,
     sample_weights,
     weighted_rows,
 )
@@ -151,27 +149,9 @@ class Model(CodedModel):
             raise ParameterError("add_items needs the items' features, their ratings, or both.")
         refuse_unused(self, features)
         with self._running():
-            old, named = self.feedback_, []
-            feedback, newcomers = old, np.empty(0, np.int32)
-            if ratings is not None:
-                rows = on_scale(self._timed(as_ratings(ratings, rated=old.scale is not None)), old)
-                refuse_users_as_items(rows, old)
-                feedback, named = old.updated(rows), [rows.items]
-                newcomers = np.arange(old.n_users, feedback.n_users, dtype=np.int32)
-            if features is not None:
-                described = later_features(features, feedback)
-                feedback, named = feedback.with_features("item", described), [*named, described.ids]
-            items = np.unique(np.concatenate([feedback.items.find(ids) for ids in named]))
-            if len(newcomers) == 0:
-                return self._with_items(feedback, items)
-            # New users are learned from the known items first, so that they can tell of the new.
-            early = old.with_ids(users=feedback.users)
-            pairs = old.locate(rows, with_times=False)
-            if (known := (pairs.users == UNKNOWN) & (pairs.items != UNKNOWN)).any():
-                early = early.updated(rows[known])
-            model = self._folded(early, newcomers)._with_items(feedback, items)
-            # A copy, by which inner models that have caught up differ from those that have not.
-            return model._folded(replace(feedback), newcomers)
+            rated = self.feedback_.scale is not None
+            rows = None if ratings is None else self._timed(as_ratings(ratings, rated=rated))
+            return with_added_items(self, features, rows)
 
     def predict(self, X: Any, *, clip: bool = True) -> Doubles:
         """A score for each user and item in `X`, in order, and within the scale if `clip`."""

@@ -63,17 +63,6 @@ def foldable(rows: Ratings, training: Feedback) -> Ratings:
     return on_scale(rows, training)
 
 
-def refuse_users_as_items(rows: Ratings, training: Feedback) -> None:
-    """Added rows may name any user and any item, so swapped columns would pass for new ones."""
-    are_new = (training.users.find(rows.users) == UNKNOWN).all()
-    are_new &= (training.items.find(rows.items) == UNKNOWN).all()
-    if are_new and rows.n_items > 1 and (training.users.find(rows.items) != UNKNOWN).all():
-        raise DataError(
-            "The new ratings have no user that the model knows, and each of their items is one of "
-            "its users. Check for swapped columns."
-        )
-
-
 def on_scale(rows: Ratings, training: Feedback) -> Ratings:
     """Later rows as a fitted model takes them, with a notice if their values don't suit it."""
     if len(rows) == 0:
