@@ -284,3 +284,42 @@ def test_joint_knn_refuses_a_huge_catalog_with_the_size_and_the_remedy(monkeypat
     codes = np.arange(50_000)
     with pytest.raises(cf.LimitError, match=r"50,000 × 50,000 items needs 10.00 GB.*ItemKNN"):
         cf.JointKNN().fit(cf.Ratings.from_arrays(codes, codes, codes % 5))
+
+
+class Middle(cf.Model):
+    def _fit(self, feedback, monitor): ...
+
+    def _score_pairs(self, pairs):
+        return [3.0] * len(pairs.users)
+
+
+class RanksByPopularity(Middle):
+    popularity_: cf.Model = cf.learned()
+
+    def _fit(self, feedback, monitor):
+        self.popularity_ = cf.Popularity()._fitted_on(feedback, 1)
+
+    @property
+    def _ranker(self):
+        return self.popularity_
+
+
+@pytest.mark.parametrize("kind", [cf.ItemKNN, cf.UserKNN, cf.JointKNN])
+@pytest.mark.parametrize("center", [Middle(), RanksByPopularity()], ids=str)
+def test_lists_and_reasons_start_from_the_centers_ratings(kind, center):
+    model = kind(center=center).fit(STARS)
+    assert_scores(model, STARS, as_function(model, STARS))
+
+
+@pytest.mark.parametrize("k", [1, 63, 64, 65, 130])
+def test_ties_among_many_candidates_go_to_the_lower_code(k):
+    # "a" and "b" make three levels of similarity to item 999, and "u" has rated all the others.
+    values = np.random.default_rng(0).uniform(1, 5, 200).astype(np.float32)
+    given = [("u", j, r) for j, r in enumerate(values)]
+    given += [(user, j, 3) for user, step in (("a", 2), ("b", 6)) for j in range(0, 200, step)]
+    given += [("c", j, 3) for j in range(200)] + [(user, 999, 3) for user in "abc"]
+    model = cf.ItemKNN(similarity="jaccard", center=None, k=k).fit(rows(*given))
+    weights = np.array([(1 + (j % 2 == 0) + (j % 6 == 0)) / 4 for j in range(200)])
+    best = np.argsort(-weights, kind="stable")[:k]
+    expected = np.average(values[best], weights=weights[best])
+    assert model.predict([("u", 999)])[0] == pytest.approx(expected, abs=1e-6)

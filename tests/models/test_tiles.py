@@ -78,10 +78,12 @@ def test_tiles_serve_many_pairs_of_dense_data_and_walks_serve_the_rest(monkeypat
     cf.similarity_matrix(cf.Ratings.from_arrays(np.arange(2000) // 2, np.arange(2000)))
     assert not made
     model.predict(RATINGS)
+    model.predict(RATINGS)
+    model.recommend()
     assert len(made) == 1
     monkeypatch.setattr(search, "_TILE_BYTES", 0)
     monkeypatch.setattr(search, "_TILE_BYTES_PER_ENTRY", 1)
-    model.predict(RATINGS)
+    model.fit(RATINGS).predict(RATINGS)
     assert len(made) == 1
 
 

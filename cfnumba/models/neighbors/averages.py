@@ -1,19 +1,27 @@
 """The weighted mean over a pair's k best neighbours. No result depends on which thread takes it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from numba import int64, prange, uint64
+from llvmlite import ir
+from numba import int64, prange, types, uint64
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 from cfnumba.arrays import Codes, Doubles, Floats
 from cfnumba.jit.atomics import Queue, take_job
 from cfnumba.jit.compiling import helper, inlined, kernel
-from cfnumba.jit.keys import Keys, key_code, key_weight, make_key, move_best_to_front
-from cfnumba.jit.sparse import Indices, Offsets, Rows, span
+from cfnumba.jit.keys import key_code, key_weight
+from cfnumba.jit.simd import CACHE_LINE, prefetch
+from cfnumba.jit.sparse import Offsets, Rows, span
 from cfnumba.models.neighbors.measures import Measure
 from cfnumba.models.neighbors.walk import Lists, Walk, compare
 
 EVERY_NEIGHBOR = 2**31 - 1
+RUN = 64
+"""Weights are counted this many at a time, so their room has as many spare places."""
+_MOST_FETCHED = 1024
+_RUN_OF_FLOATS = ir.VectorType(ir.FloatType(), RUN)
 
 
 class Average(NamedTuple):
@@ -24,6 +32,8 @@ class Average(NamedTuple):
     uncentered: bool = False
     """The values are ratings, and c is taken from each. It is then only the fallback."""
     unweighted: bool = False
+    gaps: bool = True
+    """Whether some values may be NaN."""
 
 
 class Queries(NamedTuple):
@@ -42,83 +52,161 @@ def _score(average: Average, center: float, total: float, weight: float) -> floa
     return center + excess / (weight + average.damping) if weight > 0 else center
 
 
+@intrinsic
+def _above(typing: Any, weights: Any, start: Any, bar: Any) -> Any:
+    """A bit for each of `RUN` weights from `start`, which is set if the weight is above `bar`."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        array, kind = context.make_array(weights)(context, builder, args[0]), _RUN_OF_FLOATS
+        if context.enable_boundscheck:
+            last = builder.add(args[1], args[1].type(RUN - 1))
+            cgutils.do_boundscheck(context, builder, last, array.nitems)
+        address = builder.bitcast(builder.gep(array.data, [args[1]]), kind.as_pointer())
+        bars = builder.insert_element(kind(ir.Undefined), args[2], ir.IntType(32)(0))
+        bars = builder.shuffle_vector(bars, bars, ir.VectorType(ir.IntType(32), RUN)(None))
+        flags = builder.fcmp_ordered(">", builder.load(address, align=4), bars)
+        return builder.bitcast(flags, ir.IntType(RUN))
+
+    return types.int64(weights, types.int64, types.float32), generate
+
+
+@intrinsic
+def _count_bits(typing: Any, bits: Any) -> Any:
+    return bits(bits), lambda context, builder, signature, args: builder.ctpop(args[0])
+
+
+@inlined
+def _fetch_early(rated: Rows, column: int) -> None:
+    """The next pair's candidates may lie anywhere in memory, so ask for them ahead of time."""
+    first = rated.starts[column]
+    stop = min(rated.starts[column + 1], first + _MOST_FETCHED)
+    for entry in range(first, stop, CACHE_LINE // 4):
+        prefetch(rated.columns[:, np.newaxis], entry)
+        prefetch(rated.values[:, np.newaxis], entry)
+
+
+@inlined
+def _count_above(weights: Floats, count: int, bar: np.float32) -> int:
+    above = start = 0
+    while start < count:
+        above, start = above + _count_bits(_above(weights, start, bar)), start + RUN
+    return above
+
+
+@inlined
+def _find_bar(weights: Floats, count: int, k: int) -> np.float32:
+    """A bar that only the best k positive weights are above. Those that lose a tie are set to 0.
+
+    Bisection counts a run of weights in one step, and moves none. Similarities are below 2.
+    """
+    bar, step = np.float32(0), np.float32(1)
+    above = _count_above(weights, count, bar) if count > k else 0
+    while above > k and bar + step > bar:
+        found = _count_above(weights, count, bar + step)
+        enough = ~(found - k >> 63)  # All ones or none, since a branch could not be predicted.
+        bar += np.int32(np.float32(step).view(np.int32) & enough).view(np.float32)
+        above, step = above + (found - above & enough), step * np.float32(0.5)
+    # If too many are left, the lowest of them tie at the next number after the bar.
+    tied, place = np.int32(np.float32(bar).view(np.int32) + 1).view(np.float32), count
+    while above > k and place > 0:
+        place -= 1
+        if weights[place] == tied:
+            weights[place], above = 0, above - 1
+    return bar
+
+
 @helper
-def _average_group(
-    row: Floats, rated: Rows, average: Average, queries: Queries, group: int, keys: Keys, out: Lists
-) -> None:
-    """Score a vector's pairs from its `row` of the table, and list neighbours where there is room.
+def _average_pair(
+    row: Floats, rated: Rows, average: Average, queries: Queries, pair: int,
+    weights: Floats, out: Lists,
+) -> None:  # fmt: skip
+    """Score a pair from its vector's `row` of the table, and list neighbours where there is room.
 
     `rated` has a row for each column, holding the candidates' values there.
     """
-    for pair in range(queries.starts[group], queries.starts[group + 1]):
-        count = uint64(0)
-        for entry in span(rated, queries.columns[pair]):
-            weight = row[0, rated.columns[entry]]
-            keys[count] = make_key(abs(weight), entry)
-            count += uint64((weight > 0) & ~np.isnan(rated.values[entry]))
-        kept = min(int64(count), average.k)
-        move_best_to_front(keys, int64(count), kept)
-        total = total_weight = 0.0
-        for place, key in enumerate(keys[:kept], out.starts[pair]):
-            neighbor, value = rated.columns[key_code(key)], np.float64(rated.values[key_code(key)])
-            weight = np.float32(1) if average.unweighted else key_weight(key)
+    first = rated.starts[queries.columns[pair]]
+    count = rated.starts[queries.columns[pair] + 1] - first
+    _fetch_early(rated, queries.columns[min(pair + 1, len(queries.columns) - 1)])
+    for place in range(uint64(count)):
+        weights[place] = row[0, rated.columns[uint64(first) + place]]
+    for place in range(uint64(count if average.gaps else 0)):
+        if np.isnan(rated.values[uint64(first) + place]):
+            weights[place] = 0
+    for lane in range(RUN):
+        weights[uint64(count) + uint64(lane)] = 0
+    bar = _find_bar(weights, count, average.k)
+    total, total_weight, end = 0.0, 0.0, out.starts[pair]
+    for start in range(0, count, RUN):
+        bits = _above(weights, start, bar)
+        while bits:
+            found = uint64(start + _count_bits(~bits & bits - 1))  # The lowest bit's place.
+            bits &= bits - 1
+            weight, entry = weights[found], uint64(first) + found
+            neighbor, value = rated.columns[entry], np.float64(rated.values[entry])
+            weight = np.float32(1) if average.unweighted else weight
             if len(row) > 1:
                 value += row[1, neighbor]
             total += weight * value
             total_weight += np.float64(weight)
-            if place < out.starts[pair + 1]:
-                out.codes[place], out.weights[place], out.values[place] = neighbor, weight, value
-        queries.scores[pair] = _score(average, queries.scores[pair], total, total_weight)
+            if end < out.starts[pair + 1]:
+                out.codes[end], out.weights[end], out.values[end] = neighbor, weight, value
+                end += 1
+    queries.scores[pair] = _score(average, queries.scores[pair], total, total_weight)
+
+
+@helper
+def _work_from_table(
+    table: Floats, codes: Codes, row: Floats,
+    rated: Rows, average: Average, queries: Queries, jobs: Queue, weights: Floats, out: Lists,
+) -> None:  # fmt: skip
+    group = take_job(jobs)
+    while group >= 0:
+        vector = uint64(queries.vectors[group])
+        for plane in range(uint64(len(row))):
+            for rank in range(uint64(len(codes))):
+                row[plane, uint64(codes[rank])] = table[vector, plane, rank]
+        for pair in range(queries.starts[group], queries.starts[group + 1]):
+            _average_pair(row, rated, average, queries, pair, weights, out)
+        group = take_job(jobs)
 
 
 @kernel
 def average_from_table(
-    table: Floats, codes: Codes, keys: Keys, rows: Floats,
-    rated: Rows, average: Average, queries: Queries, jobs: Queue, out: Lists,
+    table: Floats, codes: Codes, rows: Floats,
+    rated: Rows, average: Average, queries: Queries, jobs: Queue, room: Floats, out: Lists,
 ) -> None:  # fmt: skip
-    """`codes` names the table's columns."""
-    for thread in prange(len(keys)):
+    """`codes` names the table's columns. `rows` and `room` have a part for each thread."""
+    for n in prange(len(room)):
+        _work_from_table(table, codes, rows[n], rated, average, queries, jobs, room[n], out)
+
+
+@helper
+def _work_by_walking(
+    vectors: Rows, candidates: Rows, measure: Measure, walk: Walk, thread: int,
+    rated: Rows, average: Average, queries: Queries, jobs: Queue, room: Floats, out: Lists,
+) -> None:  # fmt: skip
+    row, keys, weights = walk.rows[thread], walk.keys[thread], room[thread]
+    group = take_job(jobs)
+    while group >= 0:
+        count = compare(vectors, candidates, measure, queries.vectors[group], walk, thread)
+        for place in range(count):
+            row[0, key_code(keys[place])] = key_weight(keys[place])
+        for pair in range(queries.starts[group], queries.starts[group + 1]):
+            _average_pair(row, rated, average, queries, pair, weights, out)
+        for place in range(count):
+            row[0, key_code(keys[place])] = 0
         group = take_job(jobs)
-        while group >= 0:
-            _copy_row(table[queries.vectors[group]], codes, rows[thread])
-            _average_group(rows[thread], rated, average, queries, group, keys[thread], out)
-            group = take_job(jobs)
 
 
 @kernel
 def average_by_walking(
     vectors: Rows, candidates: Rows, measure: Measure, walk: Walk,
-    rated: Rows, average: Average, queries: Queries, jobs: Queue, out: Lists,
+    rated: Rows, average: Average, queries: Queries, jobs: Queue, room: Floats, out: Lists,
 ) -> None:  # fmt: skip
-    for thread in prange(len(walk.keys)):
-        row, keys, neighbors = walk.rows[thread], walk.keys[thread], walk.met[thread]
-        group = take_job(jobs)
-        while group >= 0:
-            vector = queries.vectors[group]
-            count = compare(vectors, candidates, measure, vector, walk, int64(thread))
-            _write_row(keys[:count], neighbors, row)
-            _average_group(row, rated, average, queries, group, keys, out)
-            _wipe_row(neighbors[:count], row)
-            group = take_job(jobs)
-
-
-@inlined
-def _copy_row(source: Floats, codes: Codes, row: Floats) -> None:
-    for plane in range(len(row)):
-        for column in range(uint64(len(codes))):
-            row[plane, uint64(codes[column])] = source[plane, column]
-
-
-@inlined
-def _write_row(keys: Keys, neighbors: Indices, row: Floats) -> None:
-    for place, key in enumerate(keys):
-        neighbors[place], row[0, key_code(key)] = key_code(key), key_weight(key)
-
-
-@inlined
-def _wipe_row(neighbors: Indices, row: Floats) -> None:
-    for neighbor in neighbors:
-        row[0, neighbor] = 0
+    for n in prange(len(room)):
+        _work_by_walking(
+            vectors, candidates, measure, walk, int64(n), rated, average, queries, jobs, room, out
+        )
 
 
 @helper
@@ -127,7 +215,7 @@ def _average_row(
 ) -> None:
     for place in range(lists.starts[row], lists.starts[row + 1]):
         weight = 1.0 if average.unweighted else np.float64(lists.weights[place])
-        mean = np.float64(lists.values[place])
+        mean = np.float64(lists.values[place]) if len(lists.values) else 0.0
         for entry in span(rated, lists.codes[place]):
             column, value = rated.columns[entry], rated.values[entry]
             if not np.isnan(value):

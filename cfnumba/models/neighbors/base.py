@@ -48,7 +48,7 @@ class MemoryBasedModel(Model):
     """The baseline μ + b_u + b_i, wherever the model uses one. None is `Baseline()`."""
 
     trained_: Feedback = learned()
-    """The data given to `fit`. Similarities come from this, whatever has been folded in since."""
+    """The data as of `fit` or `add_items`. Similarities come from this, and not from a fold-in."""
     center_: Model = learned()
     residuals_: Floats = learned("entries", gaps=True)
     """What is averaged: each rating less its centre, or else the rating itself."""
@@ -57,6 +57,21 @@ class MemoryBasedModel(Model):
 
     def _scorer(self) -> WeightedMean | SummedSimilarity:
         raise NotImplementedError
+
+    def _memorize(self) -> None:
+        """Take all of `feedback_` as the data that neighbours come from. The centre is ready."""
+        self.trained_ = self.feedback_
+        self.residuals_ = self._residuals()
+
+    def _residuals(self) -> Floats:
+        return self.feedback_.values
+
+    def _fold_in(self, users: Codes) -> None:
+        self.center_ = self.center_._folded(self.feedback_, users)
+        self.residuals_ = self._residuals()
+
+    def _add_items(self, items: Codes) -> None:
+        self._memorize()
 
     def _score_pairs(self, pairs: Pairs) -> Doubles:
         return self._scorer().score_pairs(pairs)
@@ -153,7 +168,6 @@ class KNN(MemoryBasedModel):
         return problem_without_values(self.similarity)
 
     def _fit(self, feedback: Feedback, monitor: Monitor) -> None:
-        self.trained_ = feedback
         center = self.center
         baseline = self.baseline or (center if isinstance(center, Baseline) else Baseline())
         self.baseline_ = self.center_ = baseline._fitted_on(feedback, self.n_jobs)
@@ -162,13 +176,11 @@ class KNN(MemoryBasedModel):
             center = ItemMean() if self.side == "item" else user_mean
         if isinstance(center, Model) and center is not baseline:
             self.center_ = fit_center(center, feedback, self.n_jobs)
-        self.residuals_ = self._residuals()
-        self.compared_ = self._compared_values()
+        self._memorize()
 
-    def _fold_in(self, users: Codes) -> None:
-        self.baseline_ = self.baseline_._folded(self.feedback_, users)
-        self.center_ = self.center_._folded(self.feedback_, users)
-        self.residuals_ = self._residuals()
+    def _memorize(self) -> None:
+        super()._memorize()
+        self.compared_ = self._compared_values()
 
     def _residuals(self) -> Floats:
         if self.center in (None, "none"):
@@ -216,6 +228,7 @@ class KNN(MemoryBasedModel):
             self._defaults().k if k == "auto" else int(k or EVERY_NEIGHBOR),
             float(self._defaults().damping if damping == "auto" else damping),
             uncentered=self.center in (None, "none"),
+            gaps=any(each.n_ratings < len(each) for each in (self.feedback_, self.trained_)),
         )
 
     def _similarities(self, side: Side, codes: Codes) -> Floats:

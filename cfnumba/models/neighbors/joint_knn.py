@@ -65,10 +65,13 @@ class JointKNN(KNN):
         return Defaults("centered_cosine", shrinkage=2.0, k=int(self.k))
 
     def _fit(self, feedback: Feedback, monitor: Monitor) -> None:
-        _require_room(feedback.n_items)
         super()._fit(feedback, monitor)
-        self.trained_residuals_ = self.residuals_
         self._kept("products", self._shrunk_products)
+
+    def _memorize(self) -> None:
+        _require_room(self.feedback_.n_items)
+        super()._memorize()
+        self.trained_residuals_ = self.residuals_
 
     def _shrunk_products(self) -> Floats:
         """Â. One pass finds the mean that entries are shrunk towards, and another fills them in."""
@@ -111,7 +114,7 @@ class _Interpolation(WeightedMean):
     products: Floats
 
     def score_pairs(self, pairs: Pairs) -> Doubles:
-        scores = self.center._score_pairs(pairs).astype(np.float64)
+        scores = self._centers(pairs)
         for places, _, lists in self._averages(pairs, scores, listed=True):
             shares = self._shares(pairs.select(places), 0.0, lists)
             scores[places] += np.bincount(lists.owners(), shares, len(places))

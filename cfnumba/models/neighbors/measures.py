@@ -1,7 +1,7 @@
 """From sums to weights: what is summed over the columns that two vectors share, and its use.
 
 With a and b the two vectors' values, the sums are a `total`, the number n of such columns, Σa² and
-Σb². walk.py and tiles.py both add them in float32 by rising column, and so agree to the bit.
+Σb². Walks and tiles both add them in float32 by rising column, and so agree to the bit.
 """
 
 from typing import NamedTuple

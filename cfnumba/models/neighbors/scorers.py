@@ -44,7 +44,7 @@ class WeightedMean:
     """σ for each item, if the values are z-scores."""
 
     def score_pairs(self, pairs: Pairs) -> Doubles:
-        centers = self.center._score_pairs(pairs).astype(np.float64)
+        centers = self._centers(pairs)
         scores = centers.copy()
         for places, averages, _ in self._averages(pairs, centers, listed=False):
             scores[places] = averages
@@ -58,19 +58,30 @@ class WeightedMean:
         places, entries = feedback.entries_of(users)
         starts, order = group_by(feedback.item_codes[entries].view(np.int32), feedback.n_items)
         rated = Rows(starts, places[order].astype(np.uint32), self.rated.values[entries[order]])
-        lists, centers = self.search.kept_nearest(self.m, "m"), self.center._score_users(users)
+        lists, centers = self.search.kept_nearest(self.m, "m"), self._center_rows(users)
         return np.ascontiguousarray(self._average_lists(lists, rated, centers.T, slice(None)).T)
 
     def explain(self, user: int, item: int) -> list[Contribution]:
-        terms = self.center._explain(user, item)
-        if not isinstance(self.center, Baseline | ItemMean):
-            terms = [Contribution("center", sum(term.contribution for term in terms))]
-        pair = Pairs(np.array([user], dtype=np.int32), np.array([item], dtype=np.int32))
-        center = self.center._score_pairs(pair).astype(np.float64)
+        center = self._centers(pair := Pairs.one(user, item))
+        if isinstance(self.center, Baseline | ItemMean):
+            terms = self.center._explain(user, item)
+        else:
+            terms = [Contribution("center", float(center[0]))]
         for _, _, lists in self._averages(pair, center, listed=True):
             shares = self._shares(pair, center[0], lists)
             terms += _neighbor_terms(self.search.side, self.center.feedback_, lists.codes, shares)
         return terms
+
+    def _centers(self, pairs: Pairs) -> Doubles:
+        return np.array(self.center._score_pairs(pairs), dtype=np.float64)
+
+    def _center_rows(self, users: Codes) -> Floats:
+        """Users × items. A centre that ranks by another score must be asked for its ratings."""
+        if self.center._ranker is self.center:
+            return self.center._score_users(users).astype(np.float32, copy=False)
+        items = np.arange(self.center.feedback_.n_items, dtype=np.int32)
+        pairs = Pairs(np.repeat(users, len(items)), np.tile(items, len(users)))
+        return self._centers(pairs).astype(np.float32).reshape(len(users), -1)
 
     def _shares(self, pairs: Pairs, center: float, lists: Lists) -> Doubles:
         """The part of each of a pair's neighbours in its score."""

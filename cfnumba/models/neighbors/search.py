@@ -6,9 +6,9 @@ from typing import Literal
 
 import numpy as np
 
-from cfnumba.arrays import UNKNOWN, Codes, Doubles, Floats, Integers
+from cfnumba.arrays import Codes, Doubles, Floats, Integers
 from cfnumba.jit.atomics import Queue
-from cfnumba.jit.keys import STACK, Keys
+from cfnumba.jit.keys import STACK
 from cfnumba.jit.simd import aligned_zeros, padded
 from cfnumba.jit.sorting import group_by, offsets, transposed
 from cfnumba.jit.sparse import Rows
@@ -16,6 +16,7 @@ from cfnumba.jit.threads import thread_count
 from cfnumba.memory import available_bytes, require_memory
 from cfnumba.models.core.model import Side
 from cfnumba.models.neighbors.averages import (
+    RUN,
     Average,
     Queries,
     average_by_walking,
@@ -31,13 +32,13 @@ from cfnumba.models.neighbors.measures import (
     Moments,
     n_planes,
 )
-from cfnumba.models.neighbors.tiles import TILE, Tiles
+from cfnumba.models.neighbors.tile_kernels import TILE
+from cfnumba.models.neighbors.tiles import Table, Tiles
 from cfnumba.models.neighbors.walk import Lists, Walk, list_neighbors
-from cfnumba.progress import stage
+from cfnumba.progress import batches, stage
 
 STEPS_PER_CALL = 1 << 29
 PLACES_PER_CALL = 1 << 21
-_BYTES_PER_PLACE = 12
 
 # The rule of cost, in steps of a walk: for adding a tile's row, by the number of sums; for weighing
 # a pair, for each of its two vectors; and for weighing one candidate for a prediction.
@@ -77,6 +78,8 @@ class Search:
             self.moments = Moments.of_rows(newcomers, np.diff(self.candidates.starts))
         self.n_candidates = len(self._candidate_moments.counts)
         self._kept: dict[object, Lists] = {}
+        self._table: Table | None = None
+        self._table_bytes = 4 * n_planes(form) * self.n_candidates**2
 
     @cached_property
     def vectors(self) -> Rows:
@@ -91,27 +94,27 @@ class Search:
 
     def table(self) -> Floats:
         """Every weight, as vectors × vectors, with −inf for no neighbour."""
-        return self._tiles().table()
+        return self._tiles().table().ordered_by_code()
 
     def nearest(self, k: int | None, remedy: str, *, best_first: bool = False) -> Lists:
         """Every vector's `k` best neighbours, unless they won't fit in memory."""
         n, every = self.n_candidates, np.arange(len(self.moments.steps), dtype=np.int32)
         width = min(k or n, n)
         n_bytes = 8 * n * (min(2 * width, n) + STACK + 2 * width)
-        if self.measure.form != MEAN_DIFFERENCE and self._tiles_pay(every, n_bytes):
-            codes, weights = self._tiles().nearest(width, best_first=best_first)
-            filled = codes != UNKNOWN
-            lists = Lists.unfilled(filled.sum(axis=1))
-            return lists._replace(codes=codes[filled].view(np.uint32), weights=weights[filled])
+        # Short lists take less room than the table, but can't hold mean differences.
+        if self._table or n_bytes > self._table_bytes or self.measure.form == MEAN_DIFFERENCE:
+            self._table_for(every)
+        elif self._tiles_pay(every, n_bytes):
+            return self._tiles().nearest(width, best_first=best_first)
         room = np.cumsum(self._most_neighbors(k))
-        parts, n_filled = [], 0
+        parts, n_filled, place_bytes = [], 0, 4 + 4 * n_planes(self.measure.form)
         for part, lists in self.batches(every, k, best_first=best_first):
             # Projected from how full the lists have been so far, so a refusal comes at once.
             parts.append(lists)
             n_filled += len(lists.codes)
             expected = n_filled * (room[-1] / max(room[part.stop - 1], 1))
             purpose = f"Keeping about {expected:,.0f} similarities"
-            require_memory(_BYTES_PER_PLACE * (2 * expected - n_filled), purpose, remedy)
+            require_memory(place_bytes * (2 * expected - n_filled), purpose, remedy)
         return Lists.joined(parts)
 
     def kept_nearest(self, length: int | Literal["auto"] | None, parameter: str) -> Lists:
@@ -124,11 +127,17 @@ class Search:
     def batches(
         self, vectors: Codes, k: int | None, *, best_first: bool = False
     ) -> Iterator[tuple[slice, Lists]]:
-        """The `k` best neighbours of each of `vectors` by walks, a slice of them at a time."""
+        """The `k` best neighbours of each of `vectors`, a slice of them at a time."""
+        if self._table:
+            n = self.n_candidates
+            for part in batches("Choosing", len(vectors), PLACES_PER_CALL // n):
+                yield part, self._table.nearest(vectors[part], min(k or n, n), best_first)
+            return
         steps, lengths = self.moments.steps[vectors], self._most_neighbors(k)[vectors]
-        walk = self._walk()
+        walk, has_means = self._walk(), self.measure.form == MEAN_DIFFERENCE
         for part in _calls("Comparing", steps, lengths):
-            lists, asked = Lists.unfilled(lengths[part]), np.array(vectors[part], dtype=np.int32)
+            lists = Lists.unfilled(lengths[part], with_values=has_means)
+            asked = np.array(vectors[part], dtype=np.int32)
             list_neighbors(*walk, asked, best_first, Queue.dearest_first(steps[part]), lists)
             yield part, lists.compacted()
 
@@ -152,10 +161,9 @@ class Search:
         sizes = rated.starts[columns + 1] - rated.starts[columns]
         opens_group = np.diff(vectors, prepend=-1) != 0
         steps = float(_STEPS_PER_CANDIDATE) * sizes
-        table_bytes = 4 * n_planes(self.measure.form) * self.n_candidates**2
-        if self._tiles_pay(vectors[opens_group], table_bytes):
-            tiles = self._tiles()
-            run = partial(average_from_table, tiles.table_by_rank(), tiles.codes, *self._room())
+        room = np.empty((thread_count(), sizes.max(initial=0) + RUN), dtype=np.float32)
+        if table := self._table_for(vectors[opens_group]):
+            run = partial(average_from_table, table.weights, table.codes, self._rows())
         else:
             run = partial(average_by_walking, *self._walk())
             steps += self.moments.steps[vectors] * opens_group
@@ -165,13 +173,19 @@ class Search:
             firsts = np.flatnonzero(opens_group[part])
             starts = np.append(firsts, part.stop - part.start)
             queries = Queries(vectors[part][firsts], starts, columns[part], scores[part])
-            lists = Lists.unfilled(lengths[part])
+            lists = Lists.unfilled(lengths[part], with_values=True)
             jobs = Queue.dearest_first(np.add.reduceat(steps[part], firsts))
-            run(rated, average, queries, jobs, lists)
+            run(rated, average, queries, jobs, room, lists)
             yield order[part], scores[part], lists.compacted()
 
     def _tiles(self) -> Tiles:
         return Tiles(self.candidates, self.moments, self.measure)
+
+    def _table_for(self, vectors: Codes) -> Table | None:
+        """The table, once it pays for some call. It is kept, since one job may make many calls."""
+        if self._table is None and self._tiles_pay(vectors, self._table_bytes):
+            self._table = self._tiles().table()
+        return self._table
 
     def _tiles_pay(self, vectors: Codes, n_bytes: int) -> bool:
         """Whether tiles for all take fewer steps than walks for these, and `n_bytes` is allowed."""
@@ -202,11 +216,10 @@ class Search:
             k = max(k * 7 // 8, _AUTO_LEAST)
         return k
 
-    def _room(self) -> tuple[Keys, Floats]:
-        """For each thread: keys, and one vector's row of the table."""
-        n_threads, width = thread_count(), self.n_candidates
-        keys = np.empty((n_threads, width + STACK), dtype=np.int64)
-        return keys, np.zeros((n_threads, n_planes(self.measure.form), width), dtype=np.float32)
+    def _rows(self) -> Floats:
+        """For each thread, room for one vector's row of the table."""
+        shape = thread_count(), n_planes(self.measure.form), self.n_candidates
+        return np.zeros(shape, dtype=np.float32)
 
     def _walk(self) -> tuple[Rows, Rows, Measure, Walk]:
         # A spare place, as the kernels write each candidate down before they decide to keep it.
@@ -218,7 +231,8 @@ class Search:
             self._candidate_moments.sizes(form),
             sums.reshape(n_threads, -1, N_SUMS[form]),
             np.empty((n_threads, padded(width)), dtype=np.uint32),
-            *self._room(),
+            np.empty((n_threads, width + STACK), dtype=np.int64),
+            self._rows(),
         )
         return self.vectors, self.candidates, self.measure, walk
 

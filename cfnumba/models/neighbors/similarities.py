@@ -133,6 +133,7 @@ def nearest_items(feedback: Feedback, baseline: Baseline, k: int, shrinkage: flo
         require_memory(8 * shape[0] * shape[1], purpose, "Use a smaller k.")
         search = _item_search(feedback, baseline, shrinkage)
         lists = search.nearest(k, "Use a smaller k.", best_first=True)
+        del search  # It may hold the whole table.
         top = TopLists(np.full(shape, UNKNOWN, np.int32), np.full(shape, -np.inf, np.float32))
         filled = np.arange(shape[1]) < np.diff(lists.starts)[:, np.newaxis]
         top.codes[filled], top.scores[filled] = lists.codes, lists.weights

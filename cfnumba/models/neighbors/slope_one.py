@@ -2,7 +2,6 @@
 
 from typing import ClassVar, Literal
 
-from cfnumba.arrays import Codes
 from cfnumba.data.feedback import Feedback
 from cfnumba.models.baselines.baseline import Baseline
 from cfnumba.models.core.epochs import Monitor
@@ -42,12 +41,8 @@ class SlopeOne(MemoryBasedModel):
     search_space: ClassVar[SearchSpace] = {"weighted": [True, False], "damping": Range(0.1, 1000.0)}
 
     def _fit(self, feedback: Feedback, monitor: Monitor) -> None:
-        self.trained_, self.residuals_ = feedback, feedback.values
         self.center_ = (self.baseline or Baseline())._fitted_on(feedback, self.n_jobs)
-
-    def _fold_in(self, users: Codes) -> None:
-        self.center_ = self.center_._folded(self.feedback_, users)
-        self.residuals_ = self.feedback_.values
+        self._memorize()
 
     def _scorer(self) -> WeightedMean:
         trained, measure = self.trained_, Measure(MEAN_DIFFERENCE, min_support=self.min_support)

@@ -6,9 +6,7 @@ from typing import ClassVar, Literal
 import numpy as np
 
 from cfnumba.arrays import Codes, Floats
-from cfnumba.data.feedback import Feedback
 from cfnumba.jit.sparse import Rows
-from cfnumba.models.core.epochs import Monitor
 from cfnumba.models.core.model import Side
 from cfnumba.models.core.parameters import Count, Finite, NonNegative
 from cfnumba.models.core.state import learned
@@ -32,8 +30,7 @@ class UserKNN(KNN):
     On data with no rating values it ranks instead, by Σ s_uv r_vi over those of u's k nearest users
     who liked i. s is then "cosine".
 
-    Only the ratings given to `fit` serve as neighbours, so folding in one user changes nothing for
-    another.
+    A user who is folded in is nobody's neighbour, and so changes nothing for another.
 
     Examples
     --------
@@ -65,8 +62,8 @@ class UserKNN(KNN):
             return Defaults("pearson_baseline", shrinkage=100.0, k=60, damping=0.3)
         return Defaults("cosine", shrinkage=0.0, k=100)
 
-    def _fit(self, feedback: Feedback, monitor: Monitor) -> None:
-        super()._fit(feedback, monitor)
+    def _memorize(self) -> None:
+        super()._memorize()
         self.trained_residuals_ = self.residuals_
 
     def _scorer(self) -> WeightedMean | SummedSimilarity:
@@ -103,7 +100,7 @@ class _MeanOverUsers(WeightedMean):
     """The same values as `rated`, with a row for each user."""
 
     def score_users(self, users: Codes) -> Floats:
-        scores = self.center._score_users(users).astype(np.float32)
+        scores = self._center_rows(users)
         m = _AUTO_M if self.m == "auto" else self.m
         for part, lists in self.search.batches(users, m, best_first=True):
             scores[part] = self._average_lists(lists, self.by_user, scores[part], users[part])

@@ -9,7 +9,7 @@ from numba import int64, prange, types, uint64
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from cfnumba.arrays import Codes, Doubles, Floats, Integers
+from cfnumba.arrays import UNKNOWN, Codes, Doubles, Floats, Integers
 from cfnumba.jit.atomics import Queue, take_job
 from cfnumba.jit.compiling import helper, inlined, kernel
 from cfnumba.jit.keys import Keys, key_code, key_weight, make_key, move_best_to_front, sort_keys
@@ -31,12 +31,21 @@ class Lists(NamedTuple):
     codes: Indices
     weights: Floats
     values: Floats
+    """Empty in lists that have none."""
 
     @classmethod
-    def unfilled(cls, lengths: Integers) -> "Lists":
+    def of_rows(cls, codes: Codes, weights: Floats) -> "Lists":
+        """From a row for each list, which is padded with `UNKNOWN`."""
+        filled = codes != UNKNOWN
+        starts = np.concatenate([[0], np.cumsum(filled.sum(axis=1))])
+        return cls(starts, codes[filled].view(np.uint32), weights[filled], np.empty(0, "f4"))
+
+    @classmethod
+    def unfilled(cls, lengths: Integers, *, with_values: bool) -> "Lists":
         starts = np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
         size = starts[-1]
-        return cls(starts, np.zeros(size, "u4"), np.zeros(size, "f4"), np.zeros(size, "f4"))
+        values = np.zeros(size if with_values else 0, "f4")
+        return cls(starts, np.zeros(size, "u4"), np.zeros(size, "f4"), values)
 
     @classmethod
     def joined(cls, parts: list["Lists"]) -> "Lists":
@@ -48,7 +57,8 @@ class Lists(NamedTuple):
         filled = np.flatnonzero(self.weights != 0)
         starts, codes, weights, values = self
         starts = np.searchsorted(filled, starts)
-        return Lists(starts, codes[filled], weights[filled], values[filled])
+        values = values[filled] if len(values) else values
+        return Lists(starts, codes[filled], weights[filled], values)
 
     def owners(self) -> Integers:
         """The list that each place belongs to."""
@@ -186,15 +196,24 @@ def compare(
 
 
 @helper
-def _keep_best(keys: Keys, count: int, row: Floats, best_first: bool, out: Lists, job: int) -> None:
-    kept = min(out.starts[job + 1] - out.starts[job], count)
-    move_best_to_front(keys, count, kept)
-    if best_first:
-        sort_keys(keys, kept)
-    for place, key in enumerate(keys[:kept], out.starts[job]):
-        out.codes[place], out.weights[place] = key_code(key), key_weight(key)
-        if len(row) > 1:
-            out.values[place] = row[1, key_code(key)]
+def _work(
+    vectors: Rows, candidates: Rows, measure: Measure, walk: Walk, thread: int,
+    asked: Codes, best_first: bool, jobs: Queue, out: Lists,
+) -> None:  # fmt: skip
+    keys = walk.keys[thread]
+    job = take_job(jobs)
+    while job >= 0:
+        count = compare(vectors, candidates, measure, asked[job], walk, thread)
+        kept = min(out.starts[job + 1] - out.starts[job], count)
+        move_best_to_front(keys, count, kept)
+        if best_first:
+            sort_keys(keys, kept)
+        for n in range(kept):
+            place, code = out.starts[job] + n, key_code(keys[n])
+            out.codes[place], out.weights[place] = code, key_weight(keys[n])
+            if len(out.values):
+                out.values[place] = walk.rows[thread, 1, code]
+        job = take_job(jobs)
 
 
 @kernel
@@ -204,8 +223,4 @@ def list_neighbors(
 ) -> None:  # fmt: skip
     """Fill list j with the best neighbours of `asked[j]`, and with any means as values."""
     for thread in prange(len(walk.keys)):
-        job = take_job(jobs)
-        while job >= 0:
-            count = compare(vectors, candidates, measure, asked[job], walk, int64(thread))
-            _keep_best(walk.keys[thread], count, walk.rows[thread], best_first, out, job)
-            job = take_job(jobs)
+        _work(vectors, candidates, measure, walk, int64(thread), asked, best_first, jobs, out)
