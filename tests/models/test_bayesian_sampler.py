@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from scipy import stats
+from scipy.sparse import csr_array
 
 from cfnumba.data.feedback import Feedback
 from cfnumba.jit.threads import use_threads
@@ -18,13 +19,19 @@ def one_thread():
         yield
 
 
-def start_chain(ratings, implicit=None, n_factors=2):
-    feedback = Feedback.from_ratings(ratings, implicit)
-    return Chain(feedback, feedback.values - np.float32(3), n_factors, seed=0)
+def features_of(n_rows):
+    """Two tags and a number. The first row has none."""
+    rng = np.random.default_rng(n_rows)
+    features = np.column_stack([rng.random((n_rows, 2)) < 0.6, rng.normal(size=n_rows)])
+    return features.astype(np.float32) * (np.arange(n_rows) > 0)[:, np.newaxis]
 
 
-def dense(chain, values, elsewhere):
-    feedback = chain.feedback
+def start_chain(feedback):
+    features = (csr_array(features_of(n)) for n in (feedback.n_users, feedback.n_items))
+    return Chain(feedback.by_user(feedback.values - 3), feedback.n_items, 2, 0, *features)
+
+
+def dense(feedback, values, elsewhere):
     matrix = np.full((feedback.n_users, feedback.n_items), elsewhere)
     matrix[feedback.pairs()[:2]] = values
     return matrix
@@ -34,25 +41,27 @@ def dense(chain, values, elsewhere):
 def test_the_users_follow_their_gaussian_posterior(relaxation):
     """With the items and the precisions held, everything about the users is jointly Gaussian."""
     ratings = stars(n_users=4, n_items=6, n_ratings=15)
-    chain, rng = start_chain(ratings[:12], ratings[12:]), np.random.default_rng(1)
+    feedback = Feedback.from_ratings(ratings[:12], ratings[12:])
+    chain, rng = start_chain(feedback), np.random.default_rng(1)
     users, items = chain.users, chain.items
     items.vectors[:, :3] = rng.normal(size=(len(items.vectors), 3))
     for each in users, items:
         each.reliabilities[:] = rng.uniform(0.5, 2, len(each.vectors))
-    users.prior.precisions[:], users.implicit.precisions[:] = (1, 2, 3), (2, 1, 4)
+    y, v = users.sums
+    users.prior.precisions[:], y.precisions[:], v.precisions[:] = (1, 2, 3), (2, 1, 4), (3, 2, 1)
+    implicit = reference.sum_weights(dense(feedback, True, False))
     mean, covariance = reference.user_posterior(
-        dense(chain, users.rows.values, np.nan),
-        dense(chain, True, False),
+        dense(feedback, users.rows.values, np.nan),
         1.5 * np.outer(users.reliabilities, items.reliabilities),
         items.vectors[:, :3],
         users.prior.precisions,
-        users.implicit.precisions,
+        [(implicit, y.precisions), (features_of(4), v.precisions)],
     )
 
     chain.sampler.relaxation, draws = relaxation, []
     for _ in range(6000):
         users.draw_vectors(items, 1.5)
-        users.draw_prior_means(items)
+        users.draw_prior_means()
         draws.append(users.vectors[:, :3].flatten())
     whitened = np.linalg.solve(np.linalg.cholesky(covariance), (draws[100:] - mean).T)
     np.testing.assert_allclose(whitened.mean(axis=1), 0, atol=0.08)
@@ -69,9 +78,15 @@ def test_a_precision_follows_its_posterior(strength):
     assert fit.statistic < 0.015
 
 
+def test_the_samplers_noise_is_normal():
+    noise = Sampler(0).gaussians(50_000, 4).noise
+    assert stats.kstest(noise.ravel(), "norm").pvalue > 0.01
+    np.testing.assert_allclose(np.cov(noise.T), np.eye(4), atol=0.02)
+
+
 def test_a_sweep_keeps_its_running_values_true():
     ratings = stars()
-    chain = start_chain(ratings[:900], ratings[900:])
+    chain = start_chain(feedback := Feedback.from_ratings(ratings[:900], ratings[900:]))
     users, items, targets = chain.users, chain.items, chain.users.rows.values.copy()
     chain.add_time_biases([np.arange(len(targets)) % 7, np.arange(len(targets)) // 50])
     for _ in range(50):
@@ -79,19 +94,22 @@ def test_a_sweep_keeps_its_running_values_true():
 
     targets -= sum(groups.biases[groups.of_entry] for groups in chain.time_groups)
     np.testing.assert_allclose(users.rows.values, targets, atol=1e-4)
-    np.testing.assert_allclose(items.rows.values, chain.feedback.by_item(targets).values, atol=1e-4)
-    errors = reference.errors(dense(chain, targets, np.nan), users.vectors, items.vectors)
+    np.testing.assert_allclose(items.rows.values, feedback.by_item(targets).values, atol=1e-4)
+    errors = reference.errors(dense(feedback, targets, np.nan), users.vectors, items.vectors)
     assert rmse == pytest.approx(np.nanmean(errors**2) ** 0.5, rel=1e-4)
-    touched = dense(chain, True, False)
+    touched = dense(feedback, True, False)
     for each, sets in (users, touched), (items, touched.T):
-        means = reference.sum_weights(sets) @ each.implicit.vectors + [each.mean_bias, 0, 0]
+        y, v = (term.vectors for term in each.sums)
+        means = (
+            reference.sum_weights(sets) @ y + features_of(len(sets)) @ v + [each.mean_bias, 0, 0]
+        )
         np.testing.assert_allclose(each.prior.means[:, :3], means, atol=1e-4)
 
 
 def test_cutting_a_sweep_into_short_calls_changes_nothing(monkeypatch):
-    whole = start_chain(stars())
+    whole = start_chain(Feedback.from_ratings(stars()))
     monkeypatch.setattr("cfnumba.models.bayesian.chain._WORK_PER_CALL", 2000)
-    cut = start_chain(stars())
+    cut = start_chain(Feedback.from_ratings(stars()))
     assert len(whole.users.calls) == 1 and len(cut.users.calls) > 10
     assert [whole.sweep() for _ in range(5)] == [cut.sweep() for _ in range(5)]
 

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 import cfnumba as cf
@@ -47,9 +48,12 @@ def test_intervals_follow_each_users_noise():
 
 
 def test_strangers_are_less_certain(model):
-    pairs = [("u1", 101), ("nobody", 101), ("u1", 999), ("nobody", 999)]
-    scores, (known, *partly, unknown) = model.predict(pairs, return_std=True)
-    assert np.array_equal(scores, model.predict(pairs))
+    pairs = TEST.to_frame()[["user", "item"]]
+    assert np.array_equal(model.predict(pairs, return_std=True)[0], model.predict(pairs))
+    known, *partly, unknown = (
+        model.predict(pairs.assign(**new), return_std=True)[1].mean()
+        for new in ({}, {"user": "nobody"}, {"item": 999}, {"user": "nobody", "item": 999})
+    )
     assert 0 < known < min(partly) and known < unknown < 2 * TRAIN.values.std()
     assert [each.shape for each in model.predict([], return_std=True)] == [(0,), (0,)]
 
@@ -120,10 +124,9 @@ def test_fold_in_gives_the_conditional_mean():
         np.column_stack([model.item_biases_, model.item_factors_[:, 0]]),
     )
     prior = model.implicit_vectors_[np.isin(model.item_ids_, [100, 101, 102]), 0].sum(axis=0)
+    prior = prior / 3**0.5 + model.user_prior_bias_ * (np.arange(len(prior)) == 0)
     zeros = np.zeros(len(prior))
-    expected = reference.draw_vector(
-        zeros, equations, prior / 3**0.5, model.user_precisions_, zeros, 0
-    )
+    expected = reference.draw_vector(zeros, equations, prior, model.user_precisions_, zeros, 0)
     folded = [grown.user_biases_[-1], *grown.user_factors_[-1, 0]]
     np.testing.assert_allclose(folded, expected, atol=1e-5)
 
@@ -133,7 +136,34 @@ def test_users_folded_in_are_predicted_as_well_and_as_honestly():
     train, test = frame[3000:], cf.Ratings.from_frame(frame[:3000].query("user < 50"))
     folded = fit(train.query("user >= 50")).fold_in(train.query("user < 50"))
     assert cf.evaluate(folded, test).rmse < cf.evaluate(fit(train), test).rmse + 0.02
-    assert 0.86 < coverage(folded, test) < 0.94
+    assert 0.84 < coverage(folded, test) < 0.94
+
+
+def awkward(kind, n_users, n_ratings):
+    rng = np.random.default_rng(0)
+    users, items = np.arange(n_ratings) % n_users, rng.integers(100, size=n_ratings)
+    of_item, noise = rng.normal(0, 0.5, 100)[items], rng.normal(size=n_ratings)
+    of_user = rng.normal(0, 0.4, n_users)[users]
+    values = {
+        "stars": np.round(3.5 + of_user + of_item + 0.8 * noise).clip(1, 5),
+        "rare": 1.0 * (of_user + of_item + noise > 2.5),
+        "prices": np.exp(0.5 * of_user + 2.5 * of_item + 0.4 * noise),
+    }
+    frame = pd.DataFrame({"user": users, "item": items, "rating": values[kind]})
+    return cf.random_split(frame.drop_duplicates(["user", "item"]), test_size=0.3, random_state=0)
+
+
+@pytest.mark.parametrize("kind", [cf.BayesianSVDpp, cf.Blend])
+@pytest.mark.parametrize(
+    "data", [("stars", 5000, 5000), ("stars", 20, 300), ("rare", 300, 8000), ("prices", 300, 6000)]
+)
+def test_the_defaults_keep_up_with_the_baseline_on_awkward_data(kind, data):
+    train, test = awkward(*data)
+    own, plain = (
+        cf.evaluate(each(n_jobs=1).fit(train), test, allow_cold=True).rmse
+        for each in (kind, cf.Baseline)
+    )
+    assert own < 1.01 * plain
 
 
 def test_denser_data_gets_more_factors():

@@ -6,7 +6,7 @@ import pytest
 from cfnumba.jit.simd import LANES, aligned_zeros
 from cfnumba.jit.sparse import Rows
 from cfnumba.models.bayesian import gibbs_kernels as gibbs
-from cfnumba.models.bayesian.chain import sum_norms, width_for
+from cfnumba.models.bayesian.chain import width_for
 from tests.reference import gibbs as reference
 
 N_ROWS, N_COLUMNS = 7, 150
@@ -94,21 +94,20 @@ def test_errors(rng, size):
 
 @sizes
 @relaxations
-def test_implicit_vectors(rng, size, relaxation):
-    touched, ratings = sample(rng)
-    weights, vectors = reference.sum_weights(touched), normal(rng, N_ROWS, size)
-    norms = sum_norms(sparse(touched, ratings).starts)
-    implicit = gibbs.Implicit(normal(rng, N_COLUMNS, size), positive(rng, size), norms)
+def test_the_vectors_of_a_sum(rng, size, relaxation):
+    touched, inputs = sample(rng)
+    weights, vectors = np.nan_to_num(inputs), normal(rng, N_ROWS, size)
+    term = gibbs.Sum(normal(rng, N_COLUMNS, size), positive(rng, size))
     precisions, gaussians = (
         positive(rng, size),
         gibbs.Gaussians(normal(rng, N_COLUMNS, size), relaxation),
     )
-    expected = reference.draw_implicit(
-        implicit.vectors,
+    expected = reference.draw_sum(
+        term.vectors,
         vectors,
-        touched,
+        weights,
         precisions,
-        implicit.precisions,
+        term.precisions,
         gaussians.noise,
         relaxation,
     )
@@ -118,10 +117,10 @@ def test_implicit_vectors(rng, size, relaxation):
         residuals[:, :size] = vectors - weights @ y
         return residuals.reshape(N_ROWS, -1, LANES).swapaxes(0, 1).copy()
 
-    columns, residuals = sparse(touched.T, ratings.T), residuals_by_lane(implicit.vectors)
+    columns, residuals = sparse(touched.T, weights.T), residuals_by_lane(term.vectors)
     for first, last in (0, 40), (40, N_COLUMNS):
-        gibbs.draw_implicit(columns, implicit, residuals, precisions, gaussians, first, last)
-    np.testing.assert_allclose(implicit.vectors, expected, atol=1e-4)
+        gibbs.draw_sum(columns, term, residuals, precisions, gaussians, first, last)
+    np.testing.assert_allclose(term.vectors, expected, atol=1e-4)
     np.testing.assert_allclose(residuals, residuals_by_lane(expected), atol=1e-4)
 
 

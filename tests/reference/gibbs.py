@@ -28,12 +28,13 @@ def draw_vector(old, equations, prior_mean, prior_precisions, noise, relaxation)
 
 
 def sum_weights(touched):
-    """|N(u)|^-½ where j is in N(u), and 0 elsewhere."""
-    return touched / np.sqrt(np.maximum(touched.sum(axis=1, keepdims=True), 1))
+    """|N(u)|^-½ where j is in N(u), and 0 elsewhere or where it is alone there."""
+    counts = touched.sum(axis=1, keepdims=True)
+    return touched * (counts > 1) / np.sqrt(np.maximum(counts, 1))
 
 
-def draw_implicit(y, vectors, touched, precisions, y_precisions, noise, relaxation):
-    y, weights = y.astype(float), sum_weights(touched)
+def draw_sum(y, vectors, weights, precisions, y_precisions, noise, relaxation):
+    y = y.astype(float)
     for j, k in np.ndindex(y.shape):
         without_j = vectors[:, k] - weights @ y[:, k] + weights[:, j] * y[j, k]
         precision = y_precisions[k] + precisions[k] * np.sum(weights[:, j] ** 2)
@@ -56,14 +57,16 @@ def errors(ratings, rows, columns):
     return ratings - rows[:, :1] - columns[:, 0] - rows[:, 1:] @ columns[:, 1:].T
 
 
-def user_posterior(ratings, touched, noise_precisions, items, precisions, y_precisions):
-    """The mean and covariance of all the users' vectors, with y and the mean bias summed out."""
+def user_posterior(ratings, noise_precisions, items, precisions, sums):
+    """The mean and covariance of all the users' vectors, with y, v and the mean bias summed out.
+
+    `sums` has the users' inputs and the precisions of y, and then the same for features and v.
+    """
     n_users, size = len(ratings), len(precisions)
-    weights, is_bias = sum_weights(touched), np.arange(size) == 0
     prior = (
         np.kron(np.eye(n_users), np.diag(1 / precisions))
-        + np.kron(weights @ weights.T, np.diag(1 / y_precisions))
-        + np.kron(np.ones((n_users, n_users)), np.diag(is_bias))
+        + sum(np.kron(inputs @ inputs.T, np.diag(1 / own)) for inputs, own in sums)
+        + np.kron(np.ones((n_users, n_users)), np.diag(np.arange(size) == 0))
     )
     matrix, right = np.linalg.inv(prior), np.zeros(n_users * size)
     for user in range(n_users):

@@ -1,6 +1,6 @@
 """`BayesianSVDpp`: SVD++ on both sides, with time biases, fitted by Gibbs sampling."""
 
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple, overload
+from typing import Annotated, Any, ClassVar, Literal, overload
 
 import numpy as np
 from pydantic import Field
@@ -10,14 +10,19 @@ from cfnumba.data.feedback import Feedback, Pairs
 from cfnumba.jit.sparse import Rows
 from cfnumba.memory import require_memory
 from cfnumba.models.baselines.biases import or_zero
-from cfnumba.models.bayesian.chain import ITEM_STRENGTH, USER_STRENGTH, Chain, width_for
+from cfnumba.models.bayesian.chain import entry_matrix, sum_norms, width_for
+from cfnumba.models.bayesian.gibbs_kernels import Prior
 from cfnumba.models.bayesian.posterior import (
     Averages,
     Posterior,
+    given_columns,
     score_variances,
-    users_given_items,
+    weighted_sums,
 )
+from cfnumba.models.bayesian.reasons import Split, reasons
 from cfnumba.models.bayesian.time_biases import TIME_TERMS, period_keys
+from cfnumba.models.bayesian.training import Training, entry_counts, standardized
+from cfnumba.models.bayesian.unrated import expected, spread
 from cfnumba.models.core.epochs import Monitor, run_epochs
 from cfnumba.models.core.model import Contribution, Model, Side
 from cfnumba.models.core.parameters import Count, Range, SearchSpace, Seed
@@ -26,9 +31,6 @@ from cfnumba.models.core.vectors import all_dots, cosines, paired_dots
 from cfnumba.progress import stage
 
 MOST_FACTORS = 1_000
-
-# The priors suit ratings with this standard deviation, as five stars usually have.
-_PRIOR_STD = 1.1
 
 # From so many ratings for each user or item, so many factors. Each is two short of whole lanes.
 _FACTORS_BY_DENSITY = {0: 6, 5: 14, 20: 30, 60: 46}
@@ -41,6 +43,7 @@ class BayesianSVDpp(Model):
 
     The prior mean of (b_u, p_u) is |N(u)|^-½ Σ y_j, and that of (b_i, q_i) is its mirror image: the
     "flipped" SVD++ of Rendle, Zhang & Koren (2019), "On the Difficulty of Evaluating Baselines".
+    Features add Σ a_f v_f to those means, where a is the user's or item's row of features.
     Every precision is sampled too, so there is no step size or penalty to tune.
 
     Examples
@@ -70,6 +73,12 @@ class BayesianSVDpp(Model):
     item_factors_: Floats = learned("items", "samples", "factors")
     implicit_vectors_: Floats = learned("items", "samples", "components")
     """y. The components of a vector are the bias and then the factors."""
+    user_feature_vectors_: Floats = learned("user features", "samples", "components")
+    """v, for the users' features."""
+    user_prior_bias_: float = learned()
+    user_regression_: Floats = learned("user regressors", "samples", "components")
+    item_regression_: Floats = learned("item regressors", "samples", "components")
+    """An intercept, and then what each feature tells of an item that has no ratings."""
     user_precisions_: Floats = learned("components")
     user_variances_: Floats = learned("users", "components")
     item_variances_: Floats = learned("items", "components")
@@ -82,6 +91,7 @@ class BayesianSVDpp(Model):
     time_biases_: Floats = learned("time biases")
     time_variances_: Doubles = learned("time terms", dtype=np.float64)
 
+    uses_features: ClassVar[bool] = True
     search_space: ClassVar[SearchSpace] = {
         "n_factors": [6, 14, 22, 30, 46, 62],
         "n_epochs": Range(50, 400),
@@ -91,42 +101,50 @@ class BayesianSVDpp(Model):
     def _uses_time(self) -> bool:
         return True
 
+    @property
+    def _users(self) -> Posterior:
+        return Posterior(self.user_biases_, self.user_factors_, self.user_variances_)
+
+    @property
+    def _items(self) -> Posterior:
+        return Posterior(self.item_biases_, self.item_factors_, self.item_variances_)
+
     def _fit(self, feedback: Feedback, monitor: Monitor) -> None:
         n_factors = _factors_for(feedback) if self.n_factors == "auto" else int(self.n_factors)
         averages = Averages(self.n_epochs, self.n_samples)
         self._require_memory(n_factors, averages.n_samples)
-        self.global_mean_, self.rating_unit_ = feedback.mean, feedback.std / _PRIOR_STD
-        self.time_range_, self.time_keys_ = np.zeros(2), np.empty(0, dtype=np.int64)
         with stage("Starting the chain"):
-            targets = self._standardized(feedback.values)
-            chain = Chain(feedback, targets, n_factors, self.random_state)
-            if feedback.times is not None:
-                self.time_range_[:] = np.nanmin(feedback.times), np.nanmax(feedback.times)
-                keys = period_keys(feedback.pairs(), self.time_range_)
-                self.time_keys_ = chain.add_time_biases(keys)
-                del keys
-        trainer = _ChainTrainer(self, chain, averages)
-        self.history_ = run_epochs(self, trainer, monitor, n_epochs=self.n_epochs)
+            training = Training(feedback, n_factors, averages, self.random_state, vars(self).update)
+        self.history_ = run_epochs(self, training, monitor, n_epochs=self.n_epochs)
 
     def _require_memory(self, n_factors: int, n_samples: int) -> None:
         feedback = self.feedback_
         # The samples exist as sums, as means, and while they are split; the chain needs 8 more.
         n_vectors = (3 * n_samples + 8) * (feedback.n_users + 2 * feedback.n_items)
-        bytes_per_entry = 40 if feedback.times is None else 140
+        for features in filter(None, (feedback.user_features, feedback.item_features)):
+            n_vectors += 12 * n_samples * sum(features.matrix.shape)  # For the regression.
+        bytes_per_entry = 52 if feedback.times is None else 152
         require_memory(
             4 * n_vectors * width_for(n_factors + 1) + bytes_per_entry * len(feedback),
             f"BayesianSVDpp with {n_samples:,} samples of {n_factors:,} factors",
             "Lower n_factors or n_samples, or use SVDpp.",
         )
 
-    def _standardized(self, ratings: Floats) -> Floats:
-        centered = ratings.astype(np.float64) - self.global_mean_
-        return (centered / (self.rating_unit_ or 1.0)).astype(np.float32)
+    def _upgrade_state(self, state: dict[str, Any], version: int) -> dict[str, Any]:
+        if version > 1:
+            return state
+        empty = "user_feature_vectors_", "user_regression_", "item_regression_"
+        none = np.array(state["implicit_vectors_"][:0])
+        return state | dict.fromkeys(empty, none) | {"user_prior_bias_": 0.0}
 
     def _check_state(self) -> None:
         _, n_samples, n_factors = self.user_factors_.shape
+        sides = self.feedback_.user_features, self.feedback_.item_features
+        n_regressors = [1 + len(each.names) if each else 0 for each in sides]
         if (
             min(n_samples, n_factors) < 1
+            or [len(self.user_regression_), len(self.item_regression_)] != n_regressors
+            or len(self.user_feature_vectors_) != len(self.user_regression_[1:])
             or len(self.user_precisions_) != n_factors + 1
             or self.time_range_.shape != (2,)
             or len(self.time_variances_) != (len(TIME_TERMS) if len(self.time_keys_) else 0)
@@ -164,9 +182,7 @@ class BayesianSVDpp(Model):
         variances = self.noise_variance_ * np.exp(noise, dtype=np.float64)
         for variance, (_, met) in zip(self.time_variances_, self._time_terms(pairs), strict=True):
             variances += variance * ~met
-        users = Posterior(self.user_biases_, self.user_factors_, self.user_variances_)
-        items = Posterior(self.item_biases_, self.item_factors_, self.item_variances_)
-        variances += score_variances(users, pairs.users, items, pairs.items)
+        variances += score_variances(self._users, pairs.users, self._items, pairs.items)
         return self.rating_unit_ * np.sqrt(variances)
 
     def _time_terms(self, pairs: Pairs) -> list[tuple[Floats, Flags]]:
@@ -215,24 +231,21 @@ class BayesianSVDpp(Model):
         return np.column_stack([_end_to_end(self.item_factors_), self._latest_item_biases()])
 
     def _explain(self, user: int, item: int) -> list[Contribution]:
-        pair = Pairs.one(user, item)
-        biases = [or_zero(self.user_biases_, pair.users), or_zero(self.item_biases_, pair.items)]
-        biases += [bias for bias, _ in self._time_terms(pair)]
-        terms = [Contribution("mean", self.global_mean_)]
-        for name, bias in zip(("user bias", "item bias", *TIME_TERMS), biases, strict=False):
-            terms.append(Contribution(name, self.rating_unit_ * float(bias[0])))
-        return terms if UNKNOWN in (user, item) else terms + self._explain_factors(user, item)
-
-    def _explain_factors(self, user: int, item: int) -> list[Contribution]:
-        """p_u · q_i, as the share of each y_j in the prior mean of p_u, and the rest."""
-        q = self._product_unit * self.item_factors_[item].astype(np.float64)
-        sources = self.feedback_.item_codes[self.feedback_.span(user)]
-        shares = np.einsum("jsk,sk->j", self.implicit_vectors_[sources, :, 1:], q)
-        shares /= max(len(sources), 1) ** 0.5
-        rest = np.sum(self.user_factors_[user] * q) - shares.sum()
-        by_item = zip(shares.tolist(), sources.tolist(), strict=True)
-        implicit = [Contribution("implicit factors", *each) for each in by_item]
-        return [Contribution("factors", rest), *implicit]
+        feedback, p, q = self.feedback_, Split.of(self._users, user), Split.of(self._items, item)
+        sources = feedback.item_codes[feedback.span(user)]
+        if (rows := feedback.user_features) and len(sources):
+            p = p.by_features(rows.normalized()[[user]], rows.names, self.user_feature_vectors_)
+        elif rows and user != UNKNOWN:
+            p = p.by_features(rows.matrix[[user]], rows.names, self.user_regression_[1:])
+        if (rows := feedback.item_features) and item != UNKNOWN:
+            q = q.by_features(rows.matrix[[item]], rows.names, self.item_regression_[1:])
+        implicit = self.implicit_vectors_[sources] * sum_norms(np.array([0, len(sources)]))
+        times = zip(TIME_TERMS, self._time_terms(Pairs.one(user, item)), strict=False)
+        terms = [Contribution(name, biases[0]) for name, (biases, _) in times]
+        return [Contribution("mean", self.global_mean_)] + [
+            term._replace(contribution=self.rating_unit_ * float(term.contribution))
+            for term in reasons(p, q, sources, implicit) + terms
+        ]
 
     def _similarities(self, side: Side, codes: Codes) -> Floats:
         factors = self.item_factors_ if side == "item" else self.user_factors_
@@ -242,70 +255,55 @@ class BayesianSVDpp(Model):
         """Noise levels and time biases stay as they are."""
         feedback = self.feedback_
         owners, entries = feedback.entries_of(users)
-        items = feedback.item_codes[entries]
-        times = None if feedback.times is None else feedback.times[entries]
-        targets = self._standardized(feedback.values[entries])
-        for biases, _ in self._time_terms(Pairs(users[owners], items.view(np.int32), times)):
-            targets -= biases
-        folded = users_given_items(
-            Rows(np.searchsorted(owners, np.arange(len(users) + 1)), items, targets),
-            Posterior(self.item_biases_, self.item_factors_, self.item_variances_),
-            self.implicit_vectors_,
-            self.user_precisions_,
-            user_reliabilities=np.exp(-self.user_noise_[users]),
-            item_noise_variances=np.float32(self.noise_variance_) * np.exp(self.item_noise_),
+        pairs = Pairs(users[owners], feedback.item_codes[entries].view(np.int32))
+        targets = _as_rows(owners, len(users), pairs.items, self._targets(pairs, entries))
+        norms = sum_norms(targets.starts)[owners]
+        means = weighted_sums(
+            entry_matrix(targets, feedback.n_items, norms), self.implicit_vectors_
         )
+        means[:, :, 0] += self.user_prior_bias_
+        if (features := feedback.user_features) is not None:
+            means += weighted_sums(features.normalized()[users], self.user_feature_vectors_)
+        prior, noise = Prior(means, self.user_precisions_), self._noise(self.item_noise_)
+        folded = given_columns(targets, self._items, prior, np.exp(-self.user_noise_[users]), noise)
         self.user_biases_[users], self.user_factors_[users], self.user_variances_[users] = folded
 
+    def _add_items(self, items: Codes) -> None:
+        """Their prior is what their features foretell, give or take what it misses for others."""
+        feedback, features = self.feedback_, self.feedback_.item_features
+        entries = np.flatnonzero(np.isin(feedback.item_codes, items))
+        entries = entries[np.argsort(feedback.item_codes[entries], kind="stable")]
+        pairs = feedback.pairs().select(entries)
+        owners = np.searchsorted(items, pairs.items)
+        targets = _as_rows(owners, len(items), pairs.users, self._targets(pairs, entries))
+        counts = entry_counts(feedback)[1] * self.item_factors_.any(axis=(1, 2))  # Not the new.
+        variances = spread(self._items, self.item_regression_, features, counts)
+        prior = Prior(expected(self.item_regression_, features, items), 1 / variances)
+        noise = self._noise(self.user_noise_)
+        added = given_columns(targets, self._users, prior, np.exp(-self.item_noise_[items]), noise)
+        self.item_biases_[items], self.item_factors_[items], self.item_variances_[items] = added
 
-class _ChainTrainer(NamedTuple):
-    """Runs a sweep for each epoch, and hands the averages of the draws to the model."""
+    def _targets(self, pairs: Pairs, entries: Integers) -> Floats:
+        """What these entries, of these pairs, leave for the vectors to explain."""
+        times = None if self.feedback_.times is None else self.feedback_.times[entries]
+        targets = standardized(self.feedback_.values[entries], self.global_mean_, self.rating_unit_)
+        for biases, _ in self._time_terms(pairs._replace(times=times)):
+            targets -= biases
+        return targets
 
-    model: BayesianSVDpp
-    chain: Chain
-    averages: Averages
+    def _noise(self, levels: Floats) -> Floats:
+        return np.float32(self.noise_variance_) * np.exp(levels)
 
-    def run_epoch(self, epoch: int) -> float:
-        model, chain, averages = self
-        rmse = chain.sweep()
-        users, items = chain.users.centered_vectors(), chain.items.centered_vectors()
-        time_biases = [groups.biases for groups in chain.time_groups]
-        averages.begin_sweep(epoch)
-        averages.add_by_stretch(users=users, items=items, implicit=chain.users.implicit.vectors)
-        averages.add_overall(
-            offset=chain.users.mean_bias + chain.items.mean_bias,
-            user_squares=users**2,
-            item_squares=items**2,
-            user_precisions=chain.users.prior.precisions,
-            noise=1 / chain.noise_precision,
-            user_noise=1 / chain.users.reliabilities,
-            item_noise=1 / chain.items.reliabilities,
-            time_biases=np.concatenate([np.empty(0, dtype=np.float32), *time_biases]),
-            time_variances=1 / chain.time_precisions,
-        )
-        return rmse * model.rating_unit_
 
-    def publish(self) -> None:
-        model, averages, mean = self.model, self.averages, self.averages.mean
-        model.global_mean_ = model.feedback_.mean + model.rating_unit_ * mean("offset")
-        users = averages.posterior("users", "user_squares")
-        model.user_biases_, model.user_factors_, model.user_variances_ = users
-        items = averages.posterior("items", "item_squares")
-        model.item_biases_, model.item_factors_, model.item_variances_ = items
-        model.implicit_vectors_ = averages.samples("implicit")
-        model.user_precisions_ = mean("user_precisions")
-        model.time_biases_, model.time_variances_ = mean("time_biases"), mean("time_variances")
-        # 1 / reliability has this mean under the prior, which is all that a stranger has.
-        usual_user, usual_item = (n / (n - 2) for n in (USER_STRENGTH, ITEM_STRENGTH))
-        model.noise_variance_ = mean("noise") * usual_user * usual_item
-        model.user_noise_ = np.log(mean("user_noise") / usual_user)
-        model.item_noise_ = np.log(mean("item_noise") / usual_item)
+def _as_rows(owners: Integers, n_rows: int, columns: Codes, values: Floats) -> Rows:
+    return Rows(np.searchsorted(owners, np.arange(n_rows + 1)), columns.view(np.uint32), values)
 
 
 def _factors_for(feedback: Feedback) -> int:
     """Never more than a handful of users or items could determine."""
     usual = max(n for least, n in _FACTORS_BY_DENSITY.items() if feedback.density >= least)
-    return max(min(usual, feedback.n_users // 2, feedback.n_items // 2), 1)
+    fewest = min(int(np.count_nonzero(counts)) for counts in entry_counts(feedback))
+    return max(min(usual, fewest // 2), 1)
 
 
 def _end_to_end(factors: Floats) -> Floats:

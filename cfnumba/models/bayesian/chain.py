@@ -1,21 +1,25 @@
 """The Markov chain: every unknown's current value, and the sweep that draws each one afresh."""
 
+from functools import cache
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
+from scipy.special import ndtri
 
 from cfnumba.arrays import Floats, Integers
-from cfnumba.data.feedback import Feedback
 from cfnumba.jit.simd import LANES, aligned_zeros, padded
-from cfnumba.jit.sorting import group_by
+from cfnumba.jit.sorting import group_by, transposed
 from cfnumba.jit.sparse import Offsets, Rows
 from cfnumba.jit.threads import thread_count
 from cfnumba.models.bayesian import gibbs_kernels as gibbs
 
 # The priors on a user's and an item's reliability are worth this many ratings.
-USER_STRENGTH, ITEM_STRENGTH = 20.0, 60.0
+_USER_STRENGTH, _ITEM_STRENGTH = 20.0, 60.0
+# Stars have a kurtosis below this. Beyond it those priors weaken, to this share at the least, so
+# that a few huge values count as noise and don't drive the factors.
+_MOST_KURTOSIS, _LEAST_TRUST = 6.0, 0.25
 
 # Adler's over-relaxation: a draw lands on the far side of its conditional mean from the last one.
 # The posterior is the same, but the chain crosses it sooner and successive errors cancel.
@@ -23,11 +27,22 @@ OVERRELAXATION = -0.8
 # Over-relaxing from the random start would only overshoot.
 _PLAIN_SWEEPS = 3
 
+# A precision's prior is worth one further value of some size. That is 1 given plenty of entries,
+# which keeps weak factors alive. Few entries could not talk it down, so there it is smaller.
+_PLENTY, _LEAST_SIZE, _FEATURE_SIZE = 30_000, 0.1, 0.1
+# That of the biases is worth more, since their size is much the same in all data.
+_BIAS_STRENGTH, _BIAS_SIZE = 4.0, 0.4
+
 _FIRST_STD = 0.1
-_FIRST_PRECISION, _FIRST_IMPLICIT_PRECISION, _FIRST_TIME_PRECISION = 10.0, 100.0, 100.0
+_FIRST_PRECISION, _FIRST_SUM_PRECISION, _FIRST_TIME_PRECISION = 10.0, 100.0, 100.0
 
 # Multiplications in one kernel call, which Ctrl-C must wait for.
 _WORK_PER_CALL = 1 << 32
+
+
+@cache
+def _normal_quantiles() -> Floats:
+    return ndtri((np.arange(1 << 16) + 0.5) / (1 << 16)).astype(np.float32)
 
 
 class Sampler:
@@ -38,22 +53,25 @@ class Sampler:
         self.relaxation = 0.0
 
     def gaussians(self, n_rows: int, size: int) -> gibbs.Gaussians:
-        noise = self.rng.standard_normal((n_rows, size), dtype=np.float32)
-        noise *= (1 - self.relaxation**2) ** 0.5
+        """Picked from 65,536 quantiles, which is several times quicker than NumPy's normals."""
+        picks = self.rng.integers(1 << 16, size=(n_rows, size), dtype=np.uint16)
+        noise = (_normal_quantiles() * (1 - self.relaxation**2) ** 0.5).take(picks, mode="wrap")
         return gibbs.Gaussians(noise, self.relaxation)
 
-    def precision(self, count: Any, squares: Any, strength: float = 1.0) -> Any:
+    def precision(self, count: Any, squares: Any, strength: float = 1.0, size: float = 1.0) -> Any:
         """The precision of `count` zero-mean Gaussians, given the sum of their `squares`.
 
-        The Gamma prior is worth `strength` further values of size 1.
+        The Gamma prior is worth `strength` further values of this `size`.
         """
-        return self.rng.gamma((strength + count) / 2, 2 / (strength + squares))
+        return self.rng.gamma((strength + count) / 2, 2 / (strength * size**2 + squares))
 
 
 class Unknowns:
     """Those of the users, or of the items: each one's bias and factors, and their shared prior."""
 
-    def __init__(self, rows: Rows, n_columns: int, size: int, sampler: Sampler) -> None:
+    def __init__(
+        self, rows: Rows, inputs: list[Rows], size: int, strength: float, sampler: Sampler
+    ) -> None:
         n_rows = len(rows.starts) - 1
         self.rows, self.size, self.sampler = rows, size, sampler
         self.calls = share_out(rows.starts, size)
@@ -61,15 +79,24 @@ class Unknowns:
         self.vectors[:, 1:size] = _FIRST_STD * sampler.gaussians(n_rows, size - 1).noise
         self.reliabilities = np.ones(n_rows, dtype=np.float32)
         """A rating's noise precision is its user's reliability × its item's × a common one."""
+        self.strength = strength
+        """The prior on a reliability is worth this many ratings."""
+        self.usual_noise = strength / (strength - 2)
+        """The mean of 1 / reliability under the prior, which is all that a stranger has."""
+        self.prior_size = float(np.clip((len(rows.values) / _PLENTY) ** 0.5, _LEAST_SIZE, 1))
         self.mean_bias = 0.0
         self.prior = gibbs.Prior(
             np.zeros_like(self.vectors), np.full(size, _FIRST_PRECISION, dtype=np.float32)
         )
-        self.implicit = gibbs.Implicit(
-            np.zeros((n_columns, size), dtype=np.float32),
-            np.full(size, _FIRST_IMPLICIT_PRECISION, dtype=np.float32),
-            sum_norms(rows.starts),
-        )
+        self.sums = [
+            gibbs.Sum(
+                np.zeros((len(each.starts) - 1, size), dtype=np.float32),
+                np.full(size, _FIRST_SUM_PRECISION, dtype=np.float32),
+            )
+            for each in inputs
+        ]
+        """What the prior means are made of: the implicit sum, and then any of features."""
+        self._inputs = [(each, share_out(each.starts, size)) for each in inputs]
 
     def draw_vectors(self, other: "Unknowns", noise_precision: float) -> None:
         own = gibbs.Vectors(self.vectors, np.sqrt(np.float32(noise_precision) * self.reliabilities))
@@ -78,15 +105,15 @@ class Unknowns:
         for parts in self.calls:
             gibbs.draw_vectors(self.rows, own, given, self.prior, gaussians, parts)
 
-    def draw_prior_means(self, other: "Unknowns") -> None:
-        """Draw the implicit vectors, and then the mean of the biases."""
+    def draw_prior_means(self) -> None:
+        """Draw the vectors of each sum, and then the mean of the biases."""
         by_lane = (self.vectors - self.prior.means).reshape(len(self.vectors), -1, LANES)
         residuals = np.ascontiguousarray(by_lane.swapaxes(0, 1))
-        gaussians = self.sampler.gaussians(len(other.vectors), self.size)
-        for first, *_, last in other.calls:
-            gibbs.draw_implicit(
-                other.rows, self.implicit, residuals, self.prior.precisions, gaussians, first, last
-            )
+        precisions = self.prior.precisions
+        for term, (inputs, calls) in zip(self.sums, self._inputs, strict=True):
+            gaussians = self.sampler.gaussians(*term.vectors.shape)
+            for first, *_, last in calls:
+                gibbs.draw_sum(inputs, term, residuals, precisions, gaussians, first, last)
         self._draw_mean_bias(residuals[0, :, 0])
         by_lane[:] = residuals.swapaxes(0, 1)
         np.subtract(self.vectors, by_lane.reshape(self.vectors.shape), out=self.prior.means)
@@ -102,12 +129,14 @@ class Unknowns:
 
     def draw_precisions(self) -> None:
         residuals = (self.vectors - self.prior.means)[:, : self.size]
-        for precisions, values in (
-            (self.prior.precisions, residuals),
-            (self.implicit.precisions, self.implicit.vectors),
-        ):
-            squares = np.einsum("ij,ij->j", values, values)
-            precisions[:] = self.sampler.precision(len(values), squares)
+        draw, squares = self.sampler.precision, np.einsum("ij,ij->j", residuals, residuals)
+        self.prior.precisions[0] = draw(len(residuals), squares[0], _BIAS_STRENGTH, _BIAS_SIZE)
+        self.prior.precisions[1:] = draw(len(residuals), squares[1:], size=self.prior_size)
+        for n, (vectors, precisions) in enumerate(self.sums):
+            squares = np.einsum("ij,ij->j", vectors, vectors)
+            precisions[:] = draw(
+                len(vectors), squares, size=_FEATURE_SIZE if n else self.prior_size
+            )
 
     def centered_vectors(self) -> Floats:
         """An unpadded copy, in which zeros stand for a row that nothing is known of."""
@@ -117,23 +146,37 @@ class Unknowns:
 
 
 class Chain:
-    """A draw from the posterior, given `targets`: the standardised rating of each entry."""
+    """A draw from the posterior, given the standardised ratings, with users as rows."""
 
-    def __init__(self, feedback: Feedback, targets: Floats, n_factors: int, seed: int | None):
-        self.feedback, self.sampler, self.n_sweeps = feedback, Sampler(seed), 0
-        size = n_factors + 1
-        self.users = Unknowns(feedback.by_user(targets), feedback.n_items, size, self.sampler)
-        self.items = Unknowns(feedback.by_item(targets), feedback.n_users, size, self.sampler)
+    def __init__(
+        self,
+        targets: Rows,
+        n_items: int,
+        n_factors: int,
+        seed: int | None,
+        user_features: csr_array | None = None,
+        item_features: csr_array | None = None,
+    ):
+        self.sampler, self.n_sweeps = Sampler(seed), 0
+        by_item, size = transposed(targets, n_items), n_factors + 1
+        self._rated = ~np.isnan(targets.values)
+        trust = max(min(_MOST_KURTOSIS / kurtosis(targets.values), 1), _LEAST_TRUST)
+        self.heavy_tailed = trust < 1
+        self.users, self.items = (
+            Unknowns(own, _sum_inputs(own, other, features), size, trust * strength, self.sampler)
+            for own, other, features, strength in [
+                (targets, by_item, user_features, _USER_STRENGTH),
+                (by_item, targets, item_features, _ITEM_STRENGTH),
+            ]
+        )
         self.noise_precision = 1.0
         self.time_groups: list[gibbs.Groups] = []
         self.time_precisions = np.empty(0)
-        self.errors = np.empty_like(targets)
-        self._rated = ~np.isnan(targets)
-        self._squares = entry_matrix(
-            self.users.rows, feedback.n_items, self._rated.astype(np.float32)
-        )
+        self.errors = np.empty_like(targets.values)
+        self._squares = entry_matrix(targets, n_items, self._rated.astype(np.float32))
         self._user_counts = self._squares.sum(axis=1, dtype=np.float64)
-        self._item_counts = feedback.item_counts()
+        self._item_counts = self._squares.sum(axis=0, dtype=np.float64)
+        self._n_ratings = int(self._rated.sum())
 
     def add_time_biases(self, keys: list[Integers]) -> Integers:
         """Give the entries a bias for each array of `keys`. Returns the keys of all the biases."""
@@ -144,7 +187,9 @@ class Chain:
             self.time_groups.append(gibbs.Groups(of_entry.astype(np.uint32), biases))
             distinct.append(found)
         self.time_precisions = np.full(len(keys), _FIRST_TIME_PRECISION)
-        _, self._item_order = group_by(self.feedback.pairs().items, self.feedback.n_items)
+        _, self._item_order = group_by(
+            self.users.rows.columns.view(np.int32), len(self.items.vectors)
+        )
         return np.concatenate(distinct)
 
     def sweep(self) -> float:
@@ -154,7 +199,7 @@ class Chain:
         users, items = self.users, self.items
         for own, other in (users, items), (items, users):
             own.draw_vectors(other, self.noise_precision)
-            own.draw_prior_means(other)
+            own.draw_prior_means()
             own.draw_precisions()
         for parts in users.calls:
             gibbs.find_errors(users.rows, users.vectors, items.vectors, self.errors, parts)
@@ -162,11 +207,11 @@ class Chain:
             self._draw_time_biases()
         np.square(self.errors, out=self._squares.data)
         self._draw_noise()
-        return float(self._squares.data.sum() / self.feedback.n_ratings) ** 0.5
+        return float(self._squares.data.sum() / self._n_ratings) ** 0.5
 
     def _draw_time_biases(self) -> None:
         """The biases are kept out of the users' and items' targets, so no other step sees them."""
-        rows = self.users.rows
+        rows, size = self.users.rows, self.users.prior_size
         precisions = np.repeat(self.users.reliabilities, np.diff(rows.starts))
         precisions *= self.items.reliabilities.take(rows.columns)
         precisions *= np.float32(self.noise_precision) * self._rated
@@ -175,19 +220,43 @@ class Chain:
             gaussians = self.sampler.gaussians(n_biases, 1)
             gibbs.draw_group_biases(groups, prior, gaussians, precisions, self.errors, rows.values)
             squares = np.square(groups.biases).sum()
-            self.time_precisions[term] = self.sampler.precision(n_biases, squares)
+            self.time_precisions[term] = self.sampler.precision(n_biases, squares, size=size)
         self.errors *= self._rated
         rows.values.take(self._item_order, out=self.items.rows.values, mode="clip")
 
     def _draw_noise(self) -> None:
         users, items, draw = self.users, self.items, self.sampler.precision
         by_user = self.noise_precision * (self._squares @ items.reliabilities)
-        users.reliabilities[:] = draw(self._user_counts, by_user, USER_STRENGTH)
+        users.reliabilities[:] = draw(self._user_counts, by_user, users.strength)
         by_item = users.reliabilities @ self._squares
         scaled = self.noise_precision * by_item
-        items.reliabilities[:] = draw(self._item_counts, scaled, ITEM_STRENGTH)
+        items.reliabilities[:] = draw(self._item_counts, scaled, items.strength)
         squares = float(np.sum(by_item * items.reliabilities))
-        self.noise_precision = draw(self.feedback.n_ratings, squares)
+        self.noise_precision = draw(self._n_ratings, squares)
+
+
+def _sum_inputs(rows: Rows, columns: Rows, features: csr_array | None) -> list[Rows]:
+    """`columns` is the transpose of `rows`."""
+    implicit = columns._replace(values=sum_norms(rows.starts)[columns.columns])
+    if features is None:
+        return [implicit]
+    given = features.tocsc()
+    return [
+        implicit,
+        Rows(given.indptr.astype(np.int64), given.indices.astype(np.uint32), given.data),
+    ]
+
+
+def kurtosis(values: Floats) -> float:
+    """Of the values that aren't NaN. It is 3 for a normal distribution, and more for long tails."""
+    squares = values[~np.isnan(values)].astype(np.float64)
+    squares -= squares.mean()
+    squares **= 2
+    return (
+        float(np.einsum("n,n", squares, squares) * len(squares) / squares.sum() ** 2)
+        if squares.any()
+        else 1.0
+    )
 
 
 def width_for(size: int) -> int:
@@ -205,8 +274,13 @@ def share_out(starts: Offsets, size: int) -> list[Offsets]:
 
 
 def sum_norms(starts: Offsets) -> Floats:
-    """|N(u)|^-½"""
-    return (np.maximum(np.diff(starts), 1) ** -0.5).astype(np.float32)
+    """|N(u)|^-½, but 0 for a lone entry.
+
+    There y_j would act on the rating of j alone. It would take over a share of j's own bias, which
+    every prediction for another user would then lack.
+    """
+    counts = np.diff(starts)
+    return ((counts > 1) * np.maximum(counts, 1) ** -0.5).astype(np.float32)
 
 
 def entry_matrix(rows: Rows, n_columns: int, values: Floats) -> csr_array:

@@ -1,4 +1,4 @@
-"""The Gaussian steps of a Gibbs sweep: each row's vector, the implicit vectors, and time biases.
+"""The Gaussian steps of a Gibbs sweep: each row's vector, its prior mean, and time biases.
 
 Rows are users and columns are items, or the other way round. A vector is a bias and then the
 factors, padded with at least one zero to whole lanes. Random numbers come from the caller.
@@ -113,49 +113,44 @@ def find_errors(rows: Rows, own: Floats, other: Floats, errors: Floats, parts: O
                 errors[entry] = 0 if np.isnan(error) else error
 
 
-class Implicit(NamedTuple):
-    """The y_j, whose sum over N(u), times `norms[u]`, is part of the prior mean of row u."""
+class Sum(NamedTuple):
+    """Σ_j a_uj y_j, a part of the prior mean of row u. Each j is a rated item, or a feature."""
 
     vectors: Floats
     precisions: Floats
-    norms: Floats
+    """Those of the prior of y, one for each component."""
 
 
 @kernel
-def draw_implicit(
-    columns: Rows,
-    implicit: Implicit,
-    residuals: Floats,
-    precisions: Floats,
-    gaussians: Gaussians,
-    first: int,
-    last: int,
-) -> None:
-    """Draw y_j for the columns from `first` to `last` in turn, and keep `residuals` up to date.
+def draw_sum(
+    columns: Rows, term: Sum, residuals: Floats, precisions: Floats, gaussians: Gaussians,
+    first: int, last: int,
+) -> None:  # fmt: skip
+    """Draw each y_j from `first` to `last` in turn, and keep `residuals` up to date.
 
-    A residual is a row's vector less its prior mean, and has the `precisions`. Components are
-    independent, so each thread takes whole lanes of them: `residuals` is lanes × rows × `LANES`.
+    `columns` lists a_uj for each j. A residual is a row's vector less its prior mean, and has the
+    `precisions`. Components are independent, so each thread takes whole lanes of them: `residuals`
+    is lanes × rows × `LANES`.
     """
+    starts, rows, inputs = columns
     for lane in prange(len(residuals)):
         own, change = residuals[lane], np.zeros((1, LANES), dtype=np.float32)
         for j in range(first, last):
-            entries = range(uint64(columns.starts[j]), uint64(columns.starts[j + 1]))
+            entries = range(uint64(starts[j]), uint64(starts[j + 1]))
             gradient, curvature = splat(0), np.float32(0)
             for entry in entries:
-                norm = implicit.norms[columns.columns[entry]]
-                gradient += norm * load(own, columns.columns[entry], 0)
-                curvature += norm * norm
+                gradient += inputs[entry] * load(own, rows[entry], 0)
+                curvature += inputs[entry] * inputs[entry]
             store(change, 0, 0, gradient)
-            _draw_lane(implicit, j, lane * LANES, curvature, precisions, gaussians, change)
+            _draw_lane(term, j, lane * LANES, curvature, precisions, gaussians, change)
             moved = load(change, 0, 0)
             for entry in entries:
-                row = columns.columns[entry]
-                store(own, row, 0, load(own, row, 0) - implicit.norms[row] * moved)
+                store(own, rows[entry], 0, load(own, rows[entry], 0) - inputs[entry] * moved)
 
 
 @inlined
 def _draw_lane(
-    implicit: Implicit,
+    term: Sum,
     j: int,
     start: int,
     curvature: np.float32,
@@ -163,14 +158,14 @@ def _draw_lane(
     gaussians: Gaussians,
     change: Floats,
 ) -> None:
-    """Draw a lane of y_j. `change` brings Σ norm × residual, and takes back how far y_j moved."""
+    """Draw a lane of y_j. `change` brings Σ a × residual, and takes back how far y_j moved."""
     for k in range(start, min(start + LANES, len(precisions))):
-        old, gradient = implicit.vectors[j, k], precisions[k] * change[0, k - start]
-        prior, noise = implicit.precisions[k], gaussians.noise[j, k]
+        old, gradient = term.vectors[j, k], precisions[k] * change[0, k - start]
+        prior, noise = term.precisions[k], gaussians.noise[j, k]
         moved = _change(
             old, prior, gradient, precisions[k] * curvature, gaussians.relaxation, noise
         )
-        implicit.vectors[j, k], change[0, k - start] = old + moved, moved
+        term.vectors[j, k], change[0, k - start] = old + moved, moved
 
 
 class Groups(NamedTuple):

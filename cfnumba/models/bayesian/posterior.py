@@ -1,4 +1,4 @@
-"""What is kept of the chain's draws, and what follows from it: error bars and new users' vectors.
+"""What is kept of the chain's draws, and what follows from it: error bars and newcomers' vectors.
 
 A *sample* is the mean of the draws in one stretch of the chain. Within a stretch the factors barely
 rotate, so they can be averaged before they are multiplied. A few such samples predict as well as
@@ -9,12 +9,13 @@ from collections import defaultdict
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from cfnumba.arrays import UNKNOWN, Codes, Doubles, Floats
 from cfnumba.jit.simd import aligned_zeros
 from cfnumba.jit.sparse import Rows
 from cfnumba.models.bayesian import gibbs_kernels as gibbs
-from cfnumba.models.bayesian.chain import entry_matrix, share_out, sum_norms, width_for
+from cfnumba.models.bayesian.chain import entry_matrix, share_out, width_for
 from cfnumba.progress import batches
 
 _BURN_IN_SHARE = 5
@@ -116,40 +117,46 @@ def _mean_squares(factors: Floats) -> Floats:
     return np.einsum("nsk,nsk->nk", factors, factors) / factors.shape[1]
 
 
-def users_given_items(
+def given_columns(
     targets: Rows,
-    items: Posterior,
-    implicit_vectors: Floats,
-    prior_precisions: Floats,
-    user_reliabilities: Floats,
-    item_noise_variances: Floats,
+    columns: Posterior,
+    prior: gibbs.Prior,
+    row_reliabilities: Floats,
+    column_noise_variances: Floats,
 ) -> Posterior:
-    """For each row of `targets`, the mean of the user's vector given each sample of the items."""
-    n_users, (n_items, n_samples, size) = len(user_reliabilities), implicit_vectors.shape
-    # The doubt about an item's vector counts as more noise in its ratings.
-    user_squares = np.concatenate([[1], 1 / prior_precisions[1:]], dtype=np.float32)
-    doubt = np.einsum("ik,k->i", items.variances, user_squares)
-    item_reliabilities = 1 / (doubt + item_noise_variances)
+    """For each row of `targets`, the mean of its vector given each sample of the columns.
 
-    own = gibbs.Vectors(aligned_zeros(n_users, width_for(size)), np.sqrt(user_reliabilities))
-    given = gibbs.Vectors(aligned_zeros(n_items, width_for(size)), np.sqrt(item_reliabilities))
-    given.values[:, 0] = items.biases
-    no_noise = gibbs.Gaussians(np.zeros((n_users, size), dtype=np.float32), 0.0)
-    touched = entry_matrix(targets, n_items, np.ones_like(targets.values))
-    biases = np.zeros(n_users, dtype=np.float32)
-    factors = np.empty((n_users, n_samples, size - 1), dtype=np.float32)
+    Rows are users and columns items, or the other way round. The prior has a mean for each sample.
+    """
+    (n_rows, n_samples, size), n_columns = prior.means.shape, len(columns.biases)
+    # The doubt about a column's vector counts as more noise in its ratings.
+    row_squares = np.concatenate([[1], 1 / prior.precisions[1:]], dtype=np.float32)
+    doubt = np.einsum("ik,k->i", columns.variances, row_squares)
+    column_reliabilities = 1 / (doubt + column_noise_variances)
+
+    own = gibbs.Vectors(aligned_zeros(n_rows, width_for(size)), np.sqrt(row_reliabilities))
+    given = gibbs.Vectors(aligned_zeros(n_columns, width_for(size)), np.sqrt(column_reliabilities))
+    given.values[:, 0] = columns.biases
+    no_noise = gibbs.Gaussians(np.zeros((n_rows, size), dtype=np.float32), 0.0)
+    biases = np.zeros(n_rows, dtype=np.float32)
+    factors = np.empty((n_rows, n_samples, size - 1), dtype=np.float32)
     for sample in (part.start for part in batches("Folding in", n_samples, 1)):
-        sums = touched @ implicit_vectors[:, sample]
-        prior = gibbs.Prior(sums * sum_norms(targets.starts)[:, np.newaxis], prior_precisions)
-        given.values[:, 1:size] = items.factors[:, sample]
+        of_sample = prior._replace(means=prior.means[:, sample].copy())
+        given.values[:, 1:size] = columns.factors[:, sample]
         for parts in share_out(targets.starts, size):
-            gibbs.draw_vectors(targets, own, given, prior, no_noise, parts)
+            gibbs.draw_vectors(targets, own, given, of_sample, no_noise, parts)
         biases += own.values[:, 0] / n_samples
         factors[:, sample] = own.values[:, 1:size]
 
     # Each component's variance, given the others.
-    precisions = np.repeat(user_reliabilities, np.diff(targets.starts))
-    precisions *= item_reliabilities[targets.columns] * ~np.isnan(targets.values)
-    item_squares = np.insert(_mean_squares(items.factors), 0, 1, axis=1)
-    evidence = entry_matrix(targets, n_items, precisions) @ item_squares
-    return Posterior(biases, factors, 1 / (prior_precisions + evidence))
+    precisions = np.repeat(row_reliabilities, np.diff(targets.starts))
+    precisions *= column_reliabilities[targets.columns] * ~np.isnan(targets.values)
+    column_squares = np.insert(_mean_squares(columns.factors), 0, 1, axis=1)
+    evidence = entry_matrix(targets, n_columns, precisions) @ column_squares
+    return Posterior(biases, factors, 1 / (prior.precisions + evidence))
+
+
+def weighted_sums(matrix: csr_array, vectors: Floats) -> Floats:
+    """`matrix` times `vectors`, which are rows × samples × components."""
+    n_rows, n_samples, size = vectors.shape
+    return (matrix @ vectors.reshape(n_rows, n_samples * size)).reshape(-1, n_samples, size)

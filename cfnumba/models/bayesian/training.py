@@ -1,0 +1,177 @@
+"""Running the chain on a model's feedback, and turning its draws into the model's learned state."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from cfnumba.arrays import Codes, Doubles, Floats, Integers
+from cfnumba.data.feedback import Feedback
+from cfnumba.jit.sparse import Rows
+from cfnumba.models.bayesian.chain import Chain, Unknowns
+from cfnumba.models.bayesian.posterior import Averages, Posterior
+from cfnumba.models.bayesian.time_biases import period_keys
+from cfnumba.models.bayesian.unrated import fill_unrated, likeness, regress
+
+# The priors suit ratings with this standard deviation, as five stars usually have.
+_PRIOR_STD = 1.1
+
+
+class Training:
+    """Runs a sweep for each epoch, and hands the learned state, by name, to `take`.
+
+    Users and items with no entries stay out of the chain, which they would only slow down.
+    """
+
+    def __init__(
+        self,
+        feedback: Feedback,
+        n_factors: int,
+        averages: Averages,
+        seed: int | None,
+        take: Callable[[dict[str, Any]], None],
+    ) -> None:
+        self.feedback, self.averages, self.take = feedback, averages, take
+        self.unit = feedback.std / _PRIOR_STD
+        self.counts = entry_counts(feedback)
+        users, items = (np.flatnonzero(each) for each in self.counts)
+        places = np.cumsum(self.counts[1] > 0, dtype=np.uint32) - np.uint32(1)
+        targets = Rows(
+            np.append(feedback.starts[users], len(feedback)),
+            places[feedback.item_codes],
+            standardized(feedback.values, feedback.mean, self.unit),
+        )
+        sides = (feedback.user_features, users), (feedback.item_features, items)
+        features = [None if rows is None else rows.normalized()[codes] for rows, codes in sides]
+        self.chain = Chain(targets, len(items), n_factors, seed, *features)
+        self.time_range, self.time_keys = np.zeros(2), np.empty(0, dtype=np.int64)
+        if feedback.times is not None:
+            self.time_range[:] = np.nanmin(feedback.times), np.nanmax(feedback.times)
+            keys = period_keys(feedback.pairs(), self.time_range)
+            self.time_keys = self.chain.add_time_biases(keys)
+
+    def run_epoch(self, epoch: int) -> float:
+        chain, averages = self.chain, self.averages
+        rmse = chain.sweep()
+        users, items = chain.users.centered_vectors(), chain.items.centered_vectors()
+        implicit, *of_features = (term.vectors for term in chain.users.sums)
+        time_biases = [groups.biases for groups in chain.time_groups]
+        averages.begin_sweep(epoch)
+        averages.add_by_stretch(
+            users=users,
+            items=items,
+            implicit=implicit,
+            user_features=of_features[0] if of_features else implicit[:0],
+        )
+        averages.add_overall(
+            offset=chain.users.mean_bias + chain.items.mean_bias,
+            users_squared=users**2,
+            items_squared=items**2,
+            user_precisions=chain.users.prior.precisions,
+            noise=1 / chain.noise_precision,
+            users_noise=1 / chain.users.reliabilities,
+            items_noise=1 / chain.items.reliabilities,
+            time_biases=np.concatenate([np.empty(0, dtype=np.float32), *time_biases]),
+            time_variances=1 / chain.time_precisions,
+        )
+        if chain.heavy_tailed:
+            averages.add_overall(errors=chain.errors)
+        return rmse * self.unit
+
+    def publish(self) -> None:
+        feedback, chain, averages = self.feedback, self.chain, self.averages
+        mean, usual_noise = averages.mean, chain.users.usual_noise * chain.items.usual_noise
+        user_counts, item_counts = self.counts
+        users, items = self._posterior("users", user_counts), self._posterior("items", item_counts)
+        offset = mean("offset")
+        if chain.heavy_tailed:
+            offset += _restore_means(feedback, mean("errors"), users.biases, items.biases)
+        user_shift = _stranger_bias(users, user_counts, items, item_counts)
+        item_shift = _stranger_bias(items, item_counts, users, user_counts)
+        users.biases[:] -= user_shift
+        items.biases[:] -= item_shift
+        self.take(
+            {
+                "global_mean_": feedback.mean + self.unit * (offset + user_shift + item_shift),
+                "rating_unit_": self.unit,
+                **self._state_of("user", users, user_counts, chain.users),
+                **self._state_of("item", items, item_counts, chain.items),
+                "user_prior_bias_": -user_shift,
+                "implicit_vectors_": _scattered(averages.samples("implicit"), item_counts),
+                "user_feature_vectors_": averages.samples("user_features"),
+                "user_precisions_": mean("user_precisions"),
+                "noise_variance_": mean("noise") * usual_noise,
+                "time_range_": self.time_range,
+                "time_keys_": self.time_keys,
+                "time_biases_": mean("time_biases"),
+                "time_variances_": mean("time_variances"),
+            }
+        )
+
+    def _posterior(self, name: str, counts: Integers) -> Posterior:
+        drawn = self.averages.posterior(name, f"{name}_squared")
+        return Posterior(*(_scattered(each, counts) for each in drawn))
+
+    def _state_of(
+        self, side: str, known: Posterior, counts: Integers, unknowns: Unknowns
+    ) -> dict[str, Floats]:
+        features = getattr(self.feedback, f"{side}_features")
+        regression = regress(known, features, counts)
+        fill_unrated(known, regression, features, counts)
+        noise = np.log(self.averages.mean(f"{side}s_noise") / unknowns.usual_noise)
+        parts = known._asdict() | {"regression": regression, "noise": _scattered(noise, counts)}
+        return {f"{side}_{name}_": part for name, part in parts.items()}
+
+
+def entry_counts(feedback: Feedback) -> tuple[Integers, Integers]:
+    """Those of each user, and of each item."""
+    return np.diff(feedback.starts), np.bincount(feedback.item_codes, minlength=feedback.n_items)
+
+
+def standardized(ratings: Floats, mean: float, unit: float) -> Floats:
+    return ((ratings.astype(np.float64) - mean) / (unit or 1.0)).astype(np.float32)
+
+
+def _scattered(rows: Floats, counts: Integers) -> Floats:
+    """The chain's rows under the model's codes, with zeros for those that have no entries."""
+    every = np.zeros((len(counts), *rows.shape[1:]), dtype=np.float32)
+    every[counts > 0] = rows
+    return every
+
+
+def _stranger_bias(
+    own: Posterior, counts: Integers, others: Posterior, other_counts: Integers
+) -> float:
+    """What an unknown user, or item, adds to the usual rating. It is moved into μ."""
+    weights = likeness(counts)
+    own_mean = np.einsum("rsk,r->sk", own.factors, weights)
+    other_mean = np.einsum("rsk,r->sk", others.factors, other_counts / other_counts.sum())
+    return float(np.sum(own.biases * weights) + np.sum(own_mean * other_mean) / len(own_mean))
+
+
+def _restore_means(
+    feedback: Feedback, errors: Floats, user_biases: Floats, item_biases: Floats
+) -> float:
+    """Add to the biases what the errors still show of them, and return what they show of μ.
+
+    The chain heeds noisy users and items less. Where the noise is a long tail on one side, as with
+    prices, that leaves it nearer the usual value than the mean.
+    """
+    rated = ~np.isnan(feedback.values)
+    users, items, _ = feedback.pairs().select(rated)
+    left = errors[rated].astype(np.float64)
+    left -= (offset := float(left.mean()))
+    for biases, codes in (item_biases, items), (user_biases, users):
+        shifts = _shrunk_means(left, codes, len(biases))
+        biases += shifts
+        left -= shifts[codes]
+    return offset
+
+
+def _shrunk_means(values: Doubles, codes: Codes, n_codes: int) -> Doubles:
+    """Each code's mean, shrunk by how little two values of one code have in common."""
+    counts, sums = np.bincount(codes, minlength=n_codes), np.bincount(codes, values, n_codes)
+    variance = float(np.mean(values**2))
+    n_pairs = np.sum(counts * (counts - 1.0))
+    shared = (np.sum(sums**2) - np.sum(values**2)) / max(n_pairs, 1)
+    return sums / (counts + variance / shared) if shared > 0 else np.zeros(n_codes)
