@@ -59,6 +59,30 @@ def test_the_weights_are_a_ridge_regression_on_ratings_that_the_members_had_not_
     np.testing.assert_allclose(model.predict(TEST, clip=False), expected, atol=1e-5)
 
 
+def test_a_member_that_is_also_a_center_is_fitted_once_and_stays_one_model(tmp_path):
+    Memory.trained_on.clear()
+    model = blend(Memory(), cf.ItemKNN(center=Memory()), Memory(reg_user=1)).fit(TRAIN)
+    assert len(Memory.trained_on) == 4
+    model.save(tmp_path / "blend.cfm")
+    new = rows(("u1", 999, 5), ("new", 999, 4), ("new", 100, 2))
+    for each in (
+        model,
+        model.fold_in(new[2:]),
+        cf.load_model(tmp_path / "blend.cfm").add_items(ratings=new),
+    ):
+        first, neighbors, other = each.members_
+        assert neighbors.center_ is first is not other and first.feedback_ is each.feedback_
+
+
+def test_a_centers_reasons_are_given_once_with_all_their_weight():
+    model = blend(cf.SVD(), cf.ItemKNN(center=cf.SVD())).fit(TRAIN)
+    terms, own = (each.explain("u1", 101) for each in (model, model.members_[0]))
+    assert terms.contribution.sum() == pytest.approx(model.predict([("u1", 101)], clip=False)[0])
+    assert terms.contribution[terms.term == "SVD: item bias"].item() == pytest.approx(
+        model.weights_.sum() * own.contribution[own.term == "item bias"].item()
+    )
+
+
 def test_the_given_members_stay_unfitted():
     member = cf.Baseline()
     blend(member).fit(TRAIN)
