@@ -6,12 +6,16 @@ import numpy as np
 from pydantic import Field
 
 from cfnumba.arrays import Codes, Floats
+from cfnumba.data.feedback import Feedback
 from cfnumba.models.core.defaults import ByDensity, caution
-from cfnumba.models.core.model import Side
+from cfnumba.models.core.epochs import Monitor
+from cfnumba.models.core.model import Contribution, Side
 from cfnumba.models.core.parameters import NonNegative, Positive, Range, SearchSpace
+from cfnumba.models.core.state import learned
 from cfnumba.models.core.vectors import all_dots, cosines
 from cfnumba.models.koren.driver.interface import AnyTerm, ItemVector, Term
 from cfnumba.models.koren.driver.scoring import offsets_of, vectors_of
+from cfnumba.models.koren.own_weights import NO_FEATURES, add_from_features, explain_with_features, fit_feature_weights
 from cfnumba.models.koren.sgd_model import Defaults, SGDModel
 from cfnumba.models.koren.terms.factors import ItemFactors
 
@@ -45,6 +49,12 @@ class FactorModel(SGDModel):
     init_std: Positive = 0.013
     """The standard deviation of the first p and q."""
 
+    item_feature_weights_: Floats = learned("item features", "bias, factors", optional=True)
+    """What each feature adds to b_i and then to q_i, after a first row for the intercept."""
+    user_feature_weights_: Floats = learned("user features", "bias, factors", optional=True)
+    """The same for b_u and p_u."""
+
+    uses_features: ClassVar[bool] = True
     search_space: ClassVar[SearchSpace] = SGDModel.search_space | {
         "n_factors": Range(16, 200),
         "learning_rate": Range(0.005, 0.05),
@@ -58,6 +68,33 @@ class FactorModel(SGDModel):
 
     def _axis_sizes(self) -> dict[str, int]:
         return super()._axis_sizes() | {"factors": self.n_factors}
+
+    def _fit(self, feedback: Feedback, monitor: Monitor) -> None:
+        self.item_feature_weights_ = self.user_feature_weights_ = NO_FEATURES
+        super()._fit(feedback, monitor)
+        self.item_feature_weights_ = fit_feature_weights(self, "item")
+        self.user_feature_weights_ = fit_feature_weights(self, "user")
+        add_from_features(self, "item", np.arange(feedback.n_items, dtype=np.int32))
+        add_from_features(self, "user", np.arange(feedback.n_users, dtype=np.int32))
+
+    def _add_from_features(self, side: Side, codes: Codes) -> None:
+        add_from_features(self, side, codes)
+
+    def _explain(self, user: int, item: int) -> list[Contribution]:
+        return [Contribution("mean", self.global_mean_), *explain_with_features(self, user, item)]
+
+    def _upgrade_state(self, state: dict[str, Any], version: int) -> dict[str, Any]:
+        if version == 1:
+            state["item_feature_weights_"] = state["user_feature_weights_"] = NO_FEATURES
+        return super()._upgrade_state(state, version)
+
+    def _check_state(self) -> None:
+        super()._check_state()
+        for side in "item", "user":
+            features = getattr(self.feedback_, f"{side}_features")
+            shape = (0, 0) if features is None else (1 + len(features.names), 1 + self.n_factors)
+            if getattr(self, f"{side}_feature_weights_").shape != shape:
+                raise ValueError(f"there is a fault in the shape of {side}_feature_weights_")
 
     @property
     def _is_separable(self) -> bool:

@@ -4,15 +4,17 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from cfnumba.arrays import Codes, Floats
+from cfnumba.arrays import UNKNOWN, Codes, Floats
 from cfnumba.memory import require_memory
 from cfnumba.models.baselines.centers import residuals_of
 from cfnumba.models.core.defaults import Auto
 from cfnumba.models.core.model import Model
 from cfnumba.models.core.parameters import Count, NonNegative, Range, SearchSpace
+from cfnumba.models.core.ranking import top_lists
 from cfnumba.models.core.state import learned
+from cfnumba.models.koren.driver.formula import declared_weights, shape_of
 from cfnumba.models.koren.sgd_model import SGDModel
-from cfnumba.models.neighbors.similarities import nearest_items
+from cfnumba.models.neighbors.similarities import item_similarities, nearest_items
 
 
 class NeighborhoodModel(SGDModel):
@@ -59,6 +61,26 @@ class NeighborhoodModel(SGDModel):
     def _fold_in_inputs(self, users: Codes) -> None:
         super()._fold_in_inputs(users)
         self.residuals_ = residuals_of(self._center())
+
+    def _add_item_inputs(self, items: Codes) -> None:
+        """They get neighbours, and join nobody else's, whose weights were trained without them."""
+        super()._add_item_inputs(items)
+        self.residuals_ = residuals_of(self._center())
+        if self.k is not None:
+            self.neighbors_[items] = UNKNOWN
+            rated, everything = items[self.item_counts_[items] > 0], self.item_counts_ >= 0
+            found = top_lists(rated, self._similar_others, everything, self.neighbors_.shape[1])
+            self.neighbors_[rated, : found.codes.shape[1]] = found.codes
+        for name, declared in declared_weights(self.terms()).items():
+            if declared.axes == ("items", "k"):  # With k=None, each new item is a new column.
+                weights = getattr(self, name)
+                weights[items], n_new = 0, shape_of(declared, self)[1] - weights.shape[1]
+                setattr(self, name, np.pad(weights, ((0, 0), (0, n_new))))
+
+    def _similar_others(self, items: Codes) -> Floats:
+        rows = item_similarities(self.feedback_, self.baseline_, items, self.shrinkage)
+        rows[np.arange(len(items)), items] = -np.inf
+        return rows
 
     def _axis_sizes(self) -> dict[str, int]:
         return super()._axis_sizes() | {"k": self.neighbors_.shape[1] or self.feedback_.n_items}

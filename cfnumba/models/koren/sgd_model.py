@@ -10,7 +10,7 @@ from cfnumba.data.feedback import Feedback, Pairs
 from cfnumba.models.baselines.baseline import Baseline
 from cfnumba.models.core.defaults import Auto, ByDensity
 from cfnumba.models.core.epochs import Monitor, run_epochs
-from cfnumba.models.core.model import Contribution, Model
+from cfnumba.models.core.model import Contribution, Model, Side
 from cfnumba.models.core.parameters import Count, Fraction, NonNegative, Range, SearchSpace, Seed
 from cfnumba.models.core.state import Learned, learned
 from cfnumba.models.koren.driver import scoring
@@ -18,8 +18,9 @@ from cfnumba.models.koren.driver.formula import declared_weights, shape_of
 from cfnumba.models.koren.driver.interface import AnyTerm, Loss, SquaredError
 from cfnumba.models.koren.driver.term_checks import naming_compile_errors, rule_faults, try_out
 from cfnumba.models.koren.driver.training import Training
-from cfnumba.models.koren.fold_in import fold_in_users
+from cfnumba.models.koren.fold_in import fold_in_items, fold_in_users
 from cfnumba.models.koren.signals import Signals
+from cfnumba.models.koren.terms.biases import Biases
 from cfnumba.progress import stage
 
 Defaults = dict[str, ByDensity | Callable[[Any], float]]
@@ -175,10 +176,21 @@ class SGDModel(Model):
     def _fold_in_inputs(self, users: Codes) -> None:
         """Renew what `_fit_inputs` learned, for these users."""
 
+    def _add_items(self, items: Codes) -> None:
+        self._add_item_inputs(items)
+        fold_in_items(self, items)
+
+    def _add_item_inputs(self, items: Codes) -> None:
+        """Renew what `_fit_inputs` learned, for these items."""
+
+    def _add_from_features(self, side: Side, codes: Codes) -> None:
+        """Add what their features predict to these users' or items' weights."""
+
     def _ridge(self, term: AnyTerm, n_ratings: int) -> float:
         """The penalty on a newcomer's weights in `term`."""
         reg = self.setting(term.λ) if isinstance(term.λ, str) else term.λ
-        return reg * n_ratings + _FOLD_IN_PRIOR
+        signal = self.bias_signal_ if isinstance(term, Biases) else 1.0
+        return reg * n_ratings + _FOLD_IN_PRIOR / signal
 
     # Saving and checking.
 
@@ -192,8 +204,8 @@ class SGDModel(Model):
         return state | {"taste_signal_": 1.0, "bias_signal_": 1.0} if version == 1 else state
 
     def _check_state(self) -> None:
-        if min(self.stretch_, self.density_) <= 0:
-            raise ValueError("there is a fault in stretch_ or density_")
+        if min(self.stretch_, self.density_, self.bias_signal_) <= 0:
+            raise ValueError("there is a fault in stretch_, density_ or bias_signal_")
         for name, declared in declared_weights(self.terms()).items():
             if getattr(self, name).shape != shape_of(declared, self):
                 raise ValueError(f"there is a fault in the shape of {name}")

@@ -41,7 +41,8 @@ class Signals:
         """The variance that the biases explain, over what they leave. Prices get far over 1."""
         explained = _mean_square(self.baseline.user_biases_, np.diff(self.feedback.starts))
         explained += _mean_square(self.baseline.item_biases_, self.baseline.item_counts_)
-        return explained / self.noise / _STARS_BIAS_TO_NOISE if self.noise else 1.0
+        ratio = explained / self.noise / _STARS_BIAS_TO_NOISE if self.noise else 1.0
+        return max(ratio, _LEAST_SHARE)
 
     def taste(self) -> float:
         """Up to 1, by the mean squared correlation between the most rated items.

@@ -70,8 +70,9 @@ class SVD(FactorModel):
         return scores
 
     def _item_offsets(self) -> Floats:
-        unrated = np.float32(self.global_mean_) * (self.item_counts_ == 0)
-        return super()._item_offsets() if self.biased else unrated
+        if self.biased:
+            return super()._item_offsets()
+        return np.float32(self.global_mean_) * ~self.item_factors_.any(axis=1)
 
     def _score_users(self, users: Codes) -> Floats:
         scores = super()._score_users(users)
@@ -89,4 +90,4 @@ class SVD(FactorModel):
     def _has_factors(self, users: Codes, items: Codes) -> Flags:
         """False for ids that are unknown, or known only from implicit pairs."""
         known = (users != UNKNOWN) & (items != UNKNOWN)
-        return known & (self.item_counts_[items] > 0) & self.user_factors_.any(axis=1)[users]
+        return known & self.item_factors_.any(axis=1)[items] & self.user_factors_.any(axis=1)[users]
