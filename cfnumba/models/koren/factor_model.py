@@ -15,7 +15,12 @@ from cfnumba.models.core.state import learned
 from cfnumba.models.core.vectors import all_dots, cosines
 from cfnumba.models.koren.driver.interface import AnyTerm, ItemVector, Term
 from cfnumba.models.koren.driver.scoring import offsets_of, vectors_of
-from cfnumba.models.koren.own_weights import NO_FEATURES, add_from_features, explain_with_features, fit_feature_weights
+from cfnumba.models.koren.own_weights import (
+    NO_FEATURES,
+    add_from_features,
+    explain_with_features,
+    fit_feature_weights,
+)
 from cfnumba.models.koren.sgd_model import Defaults, SGDModel
 from cfnumba.models.koren.terms.factors import ItemFactors
 

@@ -82,7 +82,12 @@ def _start(model: Any, side: Side, codes: Codes) -> None:
 
 
 def _regress(
-    model: Any, side: Side, codes: Codes, owners: Integers, entries: Integers, weights: Floats | None
+    model: Any,
+    side: Side,
+    codes: Codes,
+    owners: Integers,
+    entries: Integers,
+    weights: Floats | None,
 ) -> None:
     """`owners` has each entry's place in `codes`, in rising order."""
     feedback, (biases, factors) = model.feedback_, own_terms(model, side)

@@ -23,6 +23,7 @@ NO_FEATURES = np.empty((0, 0), dtype=np.float32)
 
 # With this many ratings, the bias and the vector get half of what the features predict.
 _HALF_BIAS_AT, _HALF_VECTOR_AT = 2.0, 15.0
+_USUAL_REG = 0.05
 
 
 def own_terms(model: Any, side: Side) -> tuple[Any, Any]:
@@ -46,7 +47,9 @@ def fit_feature_weights(model: Any, side: Side) -> Floats:
     biases = getattr(model, f"{side}_biases_", np.zeros(len(counts)))[:, np.newaxis]
     fits = [fit_ridge(features, targets, counts) for targets in (biases, vectors)]
     # Features that tell nothing must change nothing, so the intercept goes too.
-    return np.hstack([np.vstack([f.intercept, f.coefficients]) * (f.strength < np.inf) for f in fits])
+    return np.hstack(
+        [np.vstack([f.intercept, f.coefficients]) * (f.strength < np.inf) for f in fits]
+    )
 
 
 def add_from_features(model: Any, side: Side, codes: Codes) -> None:
@@ -88,8 +91,9 @@ def _shares(model: Any, side: Side, codes: Codes) -> Floats:
     counts, biases = _counts(model, side)[codes, np.newaxis], own_terms(model, side)[0]
     if biases is None or not biases.γ:  # The vectors then carry the mean, and are hardly shrunk.
         return (counts == 0).astype(np.float32)
-    # The stronger the biases, the less they were shrunk.
-    halves = np.repeat([_HALF_BIAS_AT / model.bias_signal_, _HALF_VECTOR_AT], [1, model.n_factors])
+    # Strong biases, and vectors with a small λ, were shrunk less and so have less to get back.
+    of_vector = _HALF_VECTOR_AT * np.clip(model.setting("reg") / _USUAL_REG, 0.01, 1)
+    halves = np.repeat([_HALF_BIAS_AT / model.bias_signal_, of_vector], [1, model.n_factors])
     return (halves / (halves + counts)).astype(np.float32)
 
 
