@@ -29,7 +29,8 @@ def fold_in_users(model: Any, users: Codes) -> None:
     _start(model, "user", users)
     weights = row_weights(model.feedback_)
     for part in batches("Folding in", len(users), 1000):
-        _regress(model, "user", users[part], *model.feedback_.entries_of(users[part]), weights)
+        owners, entries = model.feedback_.entries_of(users[part])
+        _regress(model, "user", users[part], owners, entries, weights)
     _descend(model, "user", users)
 
 
