@@ -16,8 +16,12 @@ from cfnumba.models.neighbors.measures import (
     BARE_COSINE,
     CORRELATION,
     COSINE,
+    DOT_PRODUCT,
     EUCLIDEAN,
+    JACCARD,
     MEAN_DIFFERENCE,
+    MEAN_PRODUCT,
+    MSD,
     NO_NEIGHBOR,
     Measure,
     weigh,
@@ -116,25 +120,47 @@ def _sum_tile(form: int, blocks: Rows, first: int, tile: Floats, sums: Floats) -
         _write_tile(block, first, stop, tile, int64(0))
 
 
+@inlined
+def _weigh_as(form: int, measure: Measure, sizes: Doubles, first: int, sums: Floats) -> None:
+    """`sizes` has a spare tile's worth, so that a ragged last tile needs no loop of its own."""
+    for rank in range(uint64(first), uint64(len(sums))):
+        for lane in range(TILE):
+            total = np.float64(sums[rank, lane])
+            n = np.float64(sums[rank, TILE + lane]) if form > BARE_COSINE else 1.0
+            size, other_size = sizes[uint64(first + lane)], sizes[rank]
+            if form == CORRELATION:
+                size = np.float64(sums[rank, 2 * TILE + lane])
+                other_size = np.float64(sums[rank, 3 * TILE + lane])
+            weight, is_neighbor = weigh(measure, form, total, n, size, other_size)
+            sums[rank, lane] = weight if is_neighbor else NO_NEIGHBOR
+            if form == MEAN_DIFFERENCE:
+                sums[rank, TILE + lane] = total / max(n, 1.0)
+
+
 @helper
 def _weigh_tile(measure: Measure, sizes: Doubles, first: int, sums: Floats) -> None:
     """Put each pair's weight in the place of its total, and any mean difference in that of n."""
-    form, width, tile_sizes = measure.form, uint64(min(TILE, len(sums) - first)), sizes[first:]
-    for rank in range(first, len(sums)):
-        totals, counts, rarer_size = sums[rank], sums[rank, TILE:], sizes[rank]
-        squares, other_squares = sums[rank, 2 * TILE :], sums[rank, 3 * TILE :]
-        for lane in range(width):
-            total = np.float64(totals[lane])
-            n = np.float64(counts[lane]) if form > BARE_COSINE else 1.0
-            size, other_size = tile_sizes[lane], rarer_size
-            if form == CORRELATION:
-                size, other_size = np.float64(squares[lane]), np.float64(other_squares[lane])
-            weight, is_neighbor = weigh(measure, form, total, n, size, other_size)
-            totals[lane] = weight if is_neighbor else NO_NEIGHBOR
-            if form == MEAN_DIFFERENCE:
-                counts[lane] = total / max(n, 1.0)
-        if rank < first + TILE:
-            totals[rank - first] = NO_NEIGHBOR
+    # Only with a constant form is the loop vectorised.
+    if measure.form == DOT_PRODUCT:
+        _weigh_as(int64(DOT_PRODUCT), measure, sizes, first, sums)
+    elif measure.form == BARE_COSINE:
+        _weigh_as(int64(BARE_COSINE), measure, sizes, first, sums)
+    elif measure.form == COSINE:
+        _weigh_as(int64(COSINE), measure, sizes, first, sums)
+    elif measure.form == JACCARD:
+        _weigh_as(int64(JACCARD), measure, sizes, first, sums)
+    elif measure.form == MEAN_PRODUCT:
+        _weigh_as(int64(MEAN_PRODUCT), measure, sizes, first, sums)
+    elif measure.form == EUCLIDEAN:
+        _weigh_as(int64(EUCLIDEAN), measure, sizes, first, sums)
+    elif measure.form == MSD:
+        _weigh_as(int64(MSD), measure, sizes, first, sums)
+    elif measure.form == MEAN_DIFFERENCE:
+        _weigh_as(int64(MEAN_DIFFERENCE), measure, sizes, first, sums)
+    else:
+        _weigh_as(int64(CORRELATION), measure, sizes, first, sums)
+    for rank in range(first, min(first + TILE, len(sums))):
+        sums[rank, rank - first] = NO_NEIGHBOR
 
 
 @helper

@@ -67,7 +67,7 @@ class Tiles:
         self._rows, self._measure, self._n = rows, measure, len(moments.counts)
         self._codes = np.argsort(-moments.counts, kind="stable").astype(np.int32)
         self._ranks = np.argsort(self._codes).astype(np.uint32)
-        self._sizes = moments.sizes(measure.form)[self._codes]
+        self._sizes = np.pad(moments.sizes(measure.form)[self._codes], (0, TILE))
         # Longer blocks for sparse data, so that a vector has some entries in each.
         n_rows, n_entries = len(rows.starts) - 1, max(len(rows.columns), 1)
         n_blocks = -(-n_rows // max(_BLOCK, 8 * self._n * n_rows // n_entries))
