@@ -118,7 +118,8 @@ def test_an_added_item_gets_its_conditional_mean():
     counts = model.item_counts_
     weights = (counts == 1) + 0.01 * counts
     items = np.column_stack([model.item_biases_, model.item_factors_[:, 0]])
-    variances = np.average(items**2 + model.item_variances_, axis=0, weights=weights)
+    mean = np.average(items, axis=0, weights=weights)
+    variances = np.average((items - mean) ** 2 + model.item_variances_, axis=0, weights=weights)
     ratings = np.array([{0: 2, 1: -1}.get(user, np.nan) for user in model.user_ids_])
     doubt = model.user_variances_ @ [1, *variances[1:]]
     equations = reference.row_equations(
@@ -127,7 +128,7 @@ def test_an_added_item_gets_its_conditional_mean():
         np.column_stack([model.user_biases_, model.user_factors_[:, 0]]),
     )
     zeros = np.zeros(len(variances))
-    expected = reference.draw_vector(zeros, equations, zeros, 1 / variances, zeros, 0)
+    expected = reference.draw_vector(zeros, equations, mean, 1 / variances, zeros, 0)
     found = [added.item_biases_[-1], *added.item_factors_[-1, 0]]
     np.testing.assert_allclose(found, expected, atol=1e-5)
 

@@ -58,6 +58,15 @@ def test_strangers_are_less_certain(model):
     assert [each.shape for each in model.predict([], return_std=True)] == [(0,), (0,)]
 
 
+def test_a_stranger_is_predicted_as_the_weighted_mean_of_the_known():
+    model = fit(TRAIN.to_frame().drop(columns="time"))
+    weights = (model.item_counts_ == 1) + 0.01 * model.item_counts_
+    for user in "u1", "nobody":
+        known = model.predict([(user, item) for item in model.item_ids_], clip=False)
+        stranger = model.predict([(user, 999)], clip=False)[0]
+        assert stranger == pytest.approx(np.average(known, weights=weights), abs=1e-5)
+
+
 def test_the_scale_of_the_ratings_makes_no_difference(model):
     frame = TRAIN.to_frame()
     scaled = fit(frame.assign(rating=1000 * frame.rating - 7000))
@@ -124,7 +133,7 @@ def test_fold_in_gives_the_conditional_mean():
         np.column_stack([model.item_biases_, model.item_factors_[:, 0]]),
     )
     prior = model.implicit_vectors_[np.isin(model.item_ids_, [100, 101, 102]), 0].sum(axis=0)
-    prior = prior / 3**0.5 + model.user_prior_bias_ * (np.arange(len(prior)) == 0)
+    prior /= 3**0.5
     zeros = np.zeros(len(prior))
     expected = reference.draw_vector(zeros, equations, prior, model.user_precisions_, zeros, 0)
     folded = [grown.user_biases_[-1], *grown.user_factors_[-1, 0]]

@@ -1,5 +1,6 @@
 """`BayesianSVDpp`: SVD++ on both sides, with time biases, fitted by Gibbs sampling."""
 
+from itertools import product
 from typing import Annotated, Any, ClassVar, Literal, overload
 
 import numpy as np
@@ -75,10 +76,9 @@ class BayesianSVDpp(Model):
     """y. The components of a vector are the bias and then the factors."""
     user_feature_vectors_: Floats = learned("user features", "samples", "components")
     """v, for the users' features."""
-    user_prior_bias_: float = learned()
     user_regression_: Floats = learned("user regressors", "samples", "components")
     item_regression_: Floats = learned("item regressors", "samples", "components")
-    """An intercept, and then what each feature tells of an item that has no ratings."""
+    """An unknown item's vector. Then, given features, an intercept and what each of them tells."""
     user_precisions_: Floats = learned("components")
     user_variances_: Floats = learned("users", "components")
     item_variances_: Floats = learned("items", "components")
@@ -133,18 +133,18 @@ class BayesianSVDpp(Model):
     def _upgrade_state(self, state: dict[str, Any], version: int) -> dict[str, Any]:
         if version > 1:
             return state
-        empty = "user_feature_vectors_", "user_regression_", "item_regression_"
-        none = np.array(state["implicit_vectors_"][:0])
-        return state | dict.fromkeys(empty, none) | {"user_prior_bias_": 0.0}
+        zeros = np.zeros_like(state["implicit_vectors_"][:1])
+        strangers = {"user_regression_": zeros, "item_regression_": zeros}
+        return state | strangers | {"user_feature_vectors_": zeros[:0]}
 
     def _check_state(self) -> None:
         _, n_samples, n_factors = self.user_factors_.shape
         sides = self.feedback_.user_features, self.feedback_.item_features
-        n_regressors = [1 + len(each.names) if each else 0 for each in sides]
+        n_regressors = [2 + len(each.names) if each else 1 for each in sides]
         if (
             min(n_samples, n_factors) < 1
             or [len(self.user_regression_), len(self.item_regression_)] != n_regressors
-            or len(self.user_feature_vectors_) != len(self.user_regression_[1:])
+            or len(self.user_feature_vectors_) != len(self.user_regression_[2:])
             or len(self.user_precisions_) != n_factors + 1
             or self.time_range_.shape != (2,)
             or len(self.time_variances_) != (len(TIME_TERMS) if len(self.time_keys_) else 0)
@@ -206,8 +206,21 @@ class BayesianSVDpp(Model):
         return self.rating_unit_ / self.user_factors_.shape[1]
 
     def _score_pairs(self, pairs: Pairs) -> Doubles:
-        dots = paired_dots(_end_to_end(self.user_factors_), _end_to_end(self.item_factors_), pairs)
-        deviations = self.rating_unit_ * self._biases(pairs) + self._product_unit * dots
+        biases, sides = self._biases(pairs), []
+        for factors, stranger, codes in (
+            (self.user_factors_, self.user_regression_[:1], pairs.users),
+            (self.item_factors_, self.item_regression_[:1], pairs.items),
+        ):
+            unknown = codes == UNKNOWN
+            biases += unknown * stranger[0, 0, 0]
+            as_stranger = np.where(unknown, np.int32(0), np.int32(UNKNOWN))
+            sides.append([(factors, codes), (stranger[:, :, 1:].copy(), as_stranger)])
+        # Each pair has just one of these four products, and 0 for the others.
+        dots = sum(
+            paired_dots(_end_to_end(p), _end_to_end(q), Pairs(users, items))
+            for (p, users), (q, items) in product(*sides)
+        )
+        deviations = self.rating_unit_ * biases + self._product_unit * dots
         return self.global_mean_ + deviations.astype(np.float64)
 
     def _score_users(self, users: Codes) -> Floats:
@@ -231,14 +244,15 @@ class BayesianSVDpp(Model):
         return np.column_stack([_end_to_end(self.item_factors_), self._latest_item_biases()])
 
     def _explain(self, user: int, item: int) -> list[Contribution]:
-        feedback, p, q = self.feedback_, Split.of(self._users, user), Split.of(self._items, item)
+        feedback, p = self.feedback_, Split.of(self._users, self.user_regression_, user)
+        q = Split.of(self._items, self.item_regression_, item)
         sources = feedback.item_codes[feedback.span(user)]
         if (rows := feedback.user_features) and len(sources):
             p = p.by_features(rows.normalized()[[user]], rows.names, self.user_feature_vectors_)
         elif rows and user != UNKNOWN:
-            p = p.by_features(rows.matrix[[user]], rows.names, self.user_regression_[1:])
+            p = p.by_features(rows.matrix[[user]], rows.names, self.user_regression_[2:])
         if (rows := feedback.item_features) and item != UNKNOWN:
-            q = q.by_features(rows.matrix[[item]], rows.names, self.item_regression_[1:])
+            q = q.by_features(rows.matrix[[item]], rows.names, self.item_regression_[2:])
         implicit = self.implicit_vectors_[sources] * sum_norms(np.array([0, len(sources)]))
         times = zip(TIME_TERMS, self._time_terms(Pairs.one(user, item)), strict=False)
         terms = [Contribution(name, biases[0]) for name, (biases, _) in times]
@@ -261,7 +275,6 @@ class BayesianSVDpp(Model):
         means = weighted_sums(
             entry_matrix(targets, feedback.n_items, norms), self.implicit_vectors_
         )
-        means[:, :, 0] += self.user_prior_bias_
         if (features := feedback.user_features) is not None:
             means += weighted_sums(features.normalized()[users], self.user_feature_vectors_)
         prior, noise = Prior(means, self.user_precisions_), self._noise(self.item_noise_)

@@ -18,10 +18,10 @@ class Split(NamedTuple):
     rest: Doubles
 
     @classmethod
-    def of(cls, known: Posterior, code: int) -> "Split":
-        """With no parts yet. A stranger's vector is zeros."""
+    def of(cls, known: Posterior, regression: Floats, code: int) -> "Split":
+        """With no parts yet."""
         vector = np.insert(known.factors[code], 0, known.biases[code], axis=1)
-        return cls({}, vector * np.float64(code != UNKNOWN))
+        return cls({}, (regression[0] if code == UNKNOWN else vector).astype(np.float64))
 
     def by_features(self, row: csr_array, names: list[str], vectors: Floats) -> "Split":
         found = zip(row.indices, row.data, strict=True)
@@ -46,8 +46,6 @@ def reasons(user: Split, item: Split, sources: Indices, implicit: Floats) -> lis
     ]
     terms += [Contribution("user bias", user.rest[:, 0].mean())]
     terms += [Contribution("item bias", q[:, 0].mean())]
-    if not (p.any() and q.any()):
-        return terms
     shares = product(implicit, q)
     terms += [Contribution("factors", float(product(user.rest, q) - shares.sum()))]
     by_item = zip(shares.tolist(), sources.tolist(), strict=True)

@@ -11,7 +11,7 @@ from cfnumba.jit.sparse import Rows
 from cfnumba.models.bayesian.chain import Chain, Unknowns
 from cfnumba.models.bayesian.posterior import Averages, Posterior
 from cfnumba.models.bayesian.time_biases import period_keys
-from cfnumba.models.bayesian.unrated import fill_unrated, likeness, regress
+from cfnumba.models.bayesian.unrated import fill_unrated, regress
 
 # The priors suit ratings with this standard deviation, as five stars usually have.
 _PRIOR_STD = 1.1
@@ -86,17 +86,12 @@ class Training:
         offset = mean("offset")
         if chain.heavy_tailed:
             offset += _restore_means(feedback, mean("errors"), users.biases, items.biases)
-        user_shift = _stranger_bias(users, user_counts, items, item_counts)
-        item_shift = _stranger_bias(items, item_counts, users, user_counts)
-        users.biases[:] -= user_shift
-        items.biases[:] -= item_shift
         self.take(
             {
-                "global_mean_": feedback.mean + self.unit * (offset + user_shift + item_shift),
+                "global_mean_": feedback.mean + self.unit * offset,
                 "rating_unit_": self.unit,
                 **self._state_of("user", users, user_counts, chain.users),
                 **self._state_of("item", items, item_counts, chain.items),
-                "user_prior_bias_": -user_shift,
                 "implicit_vectors_": _scattered(averages.samples("implicit"), item_counts),
                 "user_feature_vectors_": averages.samples("user_features"),
                 "user_precisions_": mean("user_precisions"),
@@ -137,16 +132,6 @@ def _scattered(rows: Floats, counts: Integers) -> Floats:
     every = np.zeros((len(counts), *rows.shape[1:]), dtype=np.float32)
     every[counts > 0] = rows
     return every
-
-
-def _stranger_bias(
-    own: Posterior, counts: Integers, others: Posterior, other_counts: Integers
-) -> float:
-    """What an unknown user, or item, adds to the usual rating. It is moved into μ."""
-    weights = likeness(counts)
-    own_mean = np.einsum("rsk,r->sk", own.factors, weights)
-    other_mean = np.einsum("rsk,r->sk", others.factors, other_counts / other_counts.sum())
-    return float(np.sum(own.biases * weights) + np.sum(own_mean * other_mean) / len(own_mean))
 
 
 def _restore_means(

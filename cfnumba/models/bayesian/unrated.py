@@ -2,7 +2,8 @@
 
 The chain's prior is no guide here. Most of it is the sum over the raters, which a new item lacks,
 and which has taken up much of what the features would tell. So the fitted vectors are regressed on
-the features alone. A *regression* is (1 + features) × samples × components, intercept first.
+the features alone. A *regression* is rows × samples × components. Its first row is a stranger's
+vector, of whom nothing is known. Given features, the intercept and a row for each of them follow.
 """
 
 import numpy as np
@@ -16,7 +17,7 @@ from cfnumba.models.core.feature_ridge import fit_ridge
 _ARRIVALS = 0.01
 
 
-def likeness(counts: Integers) -> Doubles:
+def _likeness(counts: Integers) -> Doubles:
     """How much each row, which has so many entries, stands for the unrated one of a coming rating.
 
     That is either a new arrival, as popular as any, or one so obscure that training missed it. The
@@ -27,25 +28,23 @@ def likeness(counts: Integers) -> Doubles:
 
 
 def regress(known: Posterior, features: FeatureRows | None, counts: Integers) -> Floats:
-    """With no features it has no rows."""
-    _, n_samples, n_factors = known.factors.shape
-    if features is None:
-        return np.empty((0, n_samples, 1 + n_factors), dtype=np.float32)
-    regression = np.empty((1 + len(features.names), n_samples, 1 + n_factors), dtype=np.float32)
-    biases, factors = (fit_ridge(features, each, likeness(counts)) for each in known[:2])
-    regression[:, :, 0] = np.append(biases.intercept, biases.coefficients)[:, np.newaxis]
-    regression[0, :, 1:], regression[1:, :, 1:] = factors.intercept, factors.coefficients
-    return regression
+    weights, parts = _likeness(counts), []
+    for targets in known.biases, known.factors:
+        rows = [[np.einsum("r...,r->...", targets, weights)]]
+        if features is not None:
+            ridge = fit_ridge(features, targets, weights)
+            rows += [[ridge.intercept], ridge.coefficients]
+        parts.append(np.concatenate(rows, dtype=np.float32))
+    biases, factors = parts
+    return np.insert(factors, 0, biases[:, np.newaxis], axis=2)
 
 
 def expected(regression: Floats, features: FeatureRows | None, codes: Codes) -> Floats:
-    """Rows × samples × components. A row with no features gets zeros, as a stranger does."""
+    """Rows × samples × components. A row with no features gets the stranger's vector."""
     if features is None:
-        return np.zeros((len(codes), *regression.shape[1:]), dtype=np.float32)
+        return regression[np.zeros_like(codes)]
     rows = features.matrix[codes]
-    means = weighted_sums(rows, regression[1:])
-    means[np.diff(rows.indptr) > 0] += regression[0]
-    return means
+    return regression[np.sign(np.diff(rows.indptr))] + weighted_sums(rows, regression[2:])
 
 
 def spread(
@@ -57,7 +56,7 @@ def spread(
     misses[:, :, 0] -= known.biases[met, np.newaxis]
     misses[:, :, 1:] -= known.factors[met]
     squares = np.einsum("rsk,rsk->rk", misses, misses) / misses.shape[1] + known.variances[met]
-    return np.einsum("rk,r->k", squares, likeness(counts[met])).astype(np.float32)
+    return np.einsum("rk,r->k", squares, _likeness(counts[met])).astype(np.float32)
 
 
 def fill_unrated(
