@@ -39,7 +39,8 @@ class Blend(Model):
     regression on those. The members are then fitted again on all the ratings. A member that is
     also the `center` of a kNN member is fitted once for both.
 
-    A user or item that is known only by its features gets the mean of the members that use them.
+    For a user or item that is known only by its features, the members that use features share
+    the whole weight, and c is 0.
 
     Examples
     --------
@@ -137,12 +138,21 @@ class Blend(Model):
         if len(self.members_) != len(self.weights_) or not self.members_:
             raise ValueError("there is a fault in the number of Blend's members")
 
+    def _whole_weights(self) -> Doubles:
+        """Each member's, with that of a kNN member whose centre it is."""
+        weights = self.weights_.copy()
+        for center, holder in _holders(self.members_).items():
+            weights[center] += self.weights_[holder]
+        return weights
+
     def _feature_weights(self) -> Doubles:
-        """Those for a pair that is known by features, of which the held-out ratings say nothing."""
+        """Those for a pair that is known only by features. They are all 0 if no member can know."""
         knows = np.array([member.uses_features for member in self.members_])
-        return knows / max(knows.sum(), 1)
+        weights = knows * self._whole_weights().clip(min=1e-6)
+        return weights / (weights.sum() or 1)
 
     def _mixed(self, users: Codes, items: Codes, score: Callable[[Model], Any], kind: type) -> Any:
+        """The weighted sum of the members' scores, which are of `users` broadcast with `items`."""
         by_features = _by_features(self.feedback_, self.item_counts_, users, items)
         scores = np.where(by_features, kind(0), kind(self.intercept_))
         weights = zip(self.weights_, self._feature_weights(), strict=True)
@@ -175,9 +185,7 @@ class Blend(Model):
 
     def _similarities(self, side: Side, codes: Codes) -> Floats:
         """Those of the weightiest member that has any, unless another has used features."""
-        weights, members = self.weights_.copy(), self.members_
-        for center, holder in _holders(members).items():
-            weights[center] += self.weights_[holder]
+        weights, members = self._whole_weights(), self.members_
         described = getattr(self.feedback_, f"{side}_features") is not None
         last = np.array([described and not member.uses_features for member in members])
         for n in np.lexsort((-weights, last)):

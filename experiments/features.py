@@ -1,0 +1,147 @@
+"""What features gain and cost, and what is lost by adding items to a fitted model.
+
+    python -m experiments.features
+
+Every set must be in the folder that `CFNUMBA_DATA` names.
+"""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import cfnumba as cf
+from experiments.pages import duration, write_page
+
+Split = tuple[cf.Ratings, cf.Ratings]
+Given = dict[str, cf.Features]
+
+HOME = Path(os.environ["CFNUMBA_DATA"])
+FILES = {
+    "ML-1M": ("ml-1m", "ratings.dat", "movies.dat", "users.dat"),
+    "ML-100K": ("ml-100k", "u.data", "u.item", "u.user"),
+    "ml-latest-small": ("ml-latest-small", "ratings.csv", "movies.csv"),
+    "MovieTweetings": ("movietweetings", "ratings.dat", "movies.dat"),
+}
+N_SPLITS, N_ADDED, N_TAGS = 3, 100, 1_000
+# Ratings, and tags for each user and each item.
+SWEEP_SIZES = [(250_000, 0), (250_000, 10), (250_000, 100), (250_000, 200)]
+SWEEP_SIZES += [(500_000, 10), (1_000_000, 10)]
+
+
+def read(data: str) -> tuple[cf.Ratings, Given]:
+    folder, ratings, *tables = FILES[data]
+    features = [cf.read_features(HOME / folder / name) for name in tables]
+    given = dict(zip(("item_features", "user_features"), features, strict=False))
+    return cf.read_ratings(HOME / folder / ratings), given
+
+
+def shuffled(given: Given) -> Given:
+    """Each id gets the features of another."""
+    rng = np.random.default_rng(0)
+    return {side: replace(f, owners=rng.permutation(f.owners)) for side, f in given.items()}
+
+
+def rmse(model: cf.Model, test: cf.Ratings) -> float:
+    return cf.evaluate(model, test, allow_cold=True).rmse
+
+
+def mean_rmse(splits: list[Split], given: Given) -> float:
+    """Each split has its own seed."""
+    return np.mean(
+        [
+            rmse(cf.BayesianSVDpp(random_state=seed).fit(train, **given), test)
+            for seed, (train, test) in enumerate(splits)
+        ]
+    )
+
+
+def gains(data: str, plain: float, real: float, noise: float) -> dict[str, object]:
+    figures = {"No features": plain, "Features": real, "Shuffled": noise}
+    return {"Data": data, **figures, "Cost of features": real - plain, "Of noise": noise - plain}
+
+
+def small_gains(data: str) -> dict[str, object]:
+    ratings, given = read(data)
+    splits = [cf.random_split(ratings, random_state=seed) for seed in range(N_SPLITS)]
+    return gains(data, *(mean_rmse(splits, each) for each in ({}, given, shuffled(given))))
+
+
+def new_item_rows(ratings: cf.Ratings, films: cf.Features) -> list[tuple[str, str, float]]:
+    train, test = cf.item_split(ratings)
+    model = cf.BayesianSVDpp().fit(train, item_features=films)
+    return [
+        ("Baseline", "A tenth of the items", rmse(cf.Baseline().fit(train), test)),
+        ("BayesianSVDpp with movies.dat", "A tenth of the items", rmse(model, test)),
+    ]
+
+
+def adding_cost(trained: cf.Model, split: Split) -> dict[str, object]:
+    """`trained` has the defaults, and has learned from all of the training part."""
+    (train, test), kind = split, type(trained)
+    chosen = np.random.default_rng(0).choice(train.item_ids, N_ADDED, replace=False)
+    theirs = train.to_frame()["item"].isin(chosen).to_numpy()
+    their_test = test[test.to_frame()["item"].isin(chosen).to_numpy()]
+    added = kind().fit(train[~theirs]).add_items(ratings=train[theirs])
+    before, after = rmse(trained, their_test), rmse(added, their_test)
+    figures = {"Trained with them": before, "Added": after, "Cost": after - before}
+    return {"Model": kind.__name__, **figures}
+
+
+def sweep_time(n_ratings: int, n_tags: int) -> dict[str, object]:
+    ratings = cf.make_ratings(n_ratings, n_users=n_ratings // 100, n_items=n_ratings // 200)
+    rng, given = np.random.default_rng(0), {}
+    for side, ids in (("user", ratings.user_ids), ("item", ratings.item_ids)) if n_tags else ():
+        tags = ["|".join(f"t{n}" for n in rng.choice(N_TAGS, n_tags, replace=False)) for _ in ids]
+        given[f"{side}_features"] = cf.read_features({side: ids, "tags": tags}, tags=["tags"])
+    model = cf.BayesianSVDpp(n_factors=30, n_epochs=9).fit(ratings, **given)
+    return {
+        "Ratings": n_ratings,
+        "Feature values": n_tags * (len(ratings.user_ids) + len(ratings.item_ids)),
+        "A sweep": duration(model.history_["seconds"].median()),
+    }
+
+
+def main() -> None:
+    ratings, given = read("ML-1M")
+    train, test = split = cf.random_split(ratings)
+    blends = cf.Blend().fit(train), cf.Blend().fit(train, **given)
+    # The first member of each is a default BayesianSVDpp.
+    plain, described = (blend.members_[0] for blend in blends)
+    headlines = [
+        ("Blend", "A tenth of the ratings", rmse(blends[0], test)),
+        ("Blend with movies.dat and users.dat", "A tenth of the ratings", rmse(blends[1], test)),
+        *new_item_rows(ratings, given["item_features"]),
+    ]
+    noise = mean_rmse([split], shuffled(given))
+    by_data = [gains("ML-1M", rmse(plain, test), rmse(described, test), noise)]
+    by_data += [small_gains(data) for data in FILES if data != "ML-1M"]
+    write_page(
+        "features",
+        "Features and new items",
+        "python -m experiments.features",
+        "Test RMSE with the defaults, on MovieLens (GroupLens) and MovieTweetings (Dooms et al. "
+        "2013).",
+        "## ML-1M",
+        pd.DataFrame(headlines, columns=["Model", "Held out", "RMSE"]),
+        "## BayesianSVDpp with real features, and with noise",
+        "Items have their genres and year, and the users of ML-1M and ML-100K their sex, age and "
+        "occupation. Shuffling gives each id the features of another. A random tenth of the "
+        f"ratings is held out: once for ML-1M, and {N_SPLITS} times for the others, with as many "
+        "seeds. A negative cost is a gain.",
+        pd.DataFrame(by_data),
+        f"## Adding {N_ADDED} items of ML-1M",
+        "Random items are left out of the fit, and then given to `add_items` with their training "
+        "ratings and no features. The RMSE is on their test ratings.",
+        pd.DataFrame([adding_cost(each, split) for each in (cf.SVDpp().fit(train), plain)]),
+        "## A sweep of BayesianSVDpp, against ratings and features",
+        "Synthetic data with 100 ratings for each user and 200 for each item, which all have "
+        f"random tags out of {N_TAGS:,}. The median of 9 sweeps with 30 factors, on every core.",
+        pd.DataFrame([sweep_time(*each) for each in SWEEP_SIZES]),
+    )
+
+
+if __name__ == "__main__":
+    main()
