@@ -10,7 +10,7 @@ import pandas as pd
 from cfnumba.arrays import UNKNOWN
 from cfnumba.data.feedback import Feedback, Pairs
 from cfnumba.models.core.coded import FEATURE_TERM
-from cfnumba.models.core.model import Contribution, Model
+from cfnumba.models.core.model import Model
 from cfnumba.progress import batches
 
 _MOST_ITEMS = _MOST_FEATURES = 2
@@ -40,14 +40,12 @@ def _reason(
     is_rated = model.item_counts_[item] > 0
     if user == UNKNOWN:
         return "popular" if is_rated else ""
-    from_items: Counter[int] = Counter()
-    for term in (terms := model._explain(user, item)):
-        if term.item != UNKNOWN:
-            from_items[term.item] += term.contribution  # type: ignore[assignment]
-    from_features = _by_feature(terms)
-    if from_features:  # Both the blank item's score and what anyone gets have such terms too.
-        from_features.subtract(_by_feature(model._explain(user, UNKNOWN)))
-        general -= _by_feature(model._explain(UNKNOWN, item)).total()
+    from_items, from_features = _parts(model, user, item)
+    if from_features:  # The blank item's score, and what anyone gets, have such parts too.
+        blank_items, blank_features = _parts(model, user, UNKNOWN)
+        from_items.subtract(blank_items)
+        from_features.subtract(blank_features)
+        general -= _parts(model, UNKNOWN, item)[1].total()
     general = general if is_rated else 0.0
     unfeatured = lift - from_features.total()
     from_no_item = unfeatured - from_items.total()
@@ -71,12 +69,15 @@ def _reason(
     return "; ".join(sorted(named, key=lambda cause: -causes[cause]))
 
 
-def _by_feature(terms: list[Contribution]) -> Counter[str]:
-    parts: Counter[str] = Counter()
-    for name, contribution, item in terms:
-        if name.startswith(FEATURE_TERM) and item == UNKNOWN:
-            parts[name.removeprefix(FEATURE_TERM)] += contribution  # type: ignore[assignment]
-    return parts
+def _parts(model: Model, user: int, item: int) -> tuple[Counter[int], Counter[str]]:
+    """What each of the user's items adds to a score, and what each feature does."""
+    from_items, from_features = Counter[int](), Counter[str]()
+    for name, part, source in model._explain(user, item):
+        if source != UNKNOWN:
+            from_items[source] += part  # type: ignore[assignment]
+        elif name.startswith(FEATURE_TERM):
+            from_features[name.removeprefix(FEATURE_TERM)] += part  # type: ignore[assignment]
+    return from_items, from_features
 
 
 def _in_words(feedback: Feedback, feature: str, user: int, item: int) -> str:

@@ -15,6 +15,7 @@ from cfnumba.runner.plan.own_code import pack
 from cfnumba.runner.store.folder import load_study
 from cfnumba.runner.studies import run_experiment
 from tests.runner.scripted import CFNUMBA, Script, started, wait_until
+from tests.runner.tagged import MODEL, write_files
 
 pytestmark = pytest.mark.usefixtures("quick_study")
 
@@ -123,6 +124,12 @@ def test_a_cluster_gives_the_serial_metrics_though_a_worker_is_killed(script, sc
     first, second = (pid for number, pid in script.fits() if number == 1)
     assert first == victim != second
     assert clustered["side_by_side"][1]
+
+
+def test_features_reach_a_cluster_s_workers(scheduler):
+    write_files()
+    study = {"data": "ratings.csv", "item_features": "films.csv", "models": [MODEL]}
+    assert run_experiment(study, scheduler=scheduler)["rmse"][0] < 0.6  # Without them it is 1.6.
 
 
 def test_a_worker_with_other_code_refuses_its_task():

@@ -18,6 +18,7 @@ from cfnumba.files.tables.ratings import read_ratings
 SYNTHETIC = "synthetic"
 
 _TRAIN, _TEST = "train.txt", "test.txt"
+_MOST_NAMED = 20
 
 
 class Source(NamedTuple):
@@ -69,7 +70,12 @@ def load_features(source: Any, **reading: Any) -> Features:
 
 def describe_features(features: Features) -> str:
     """The columns that are used, and how each is read."""
-    return ", ".join(f"{each.column} ({each.kind})" for each in features.readings)
+    groups = []
+    for kind in dict.fromkeys(each.kind for each in features.readings):
+        names = [each.column for each in features.readings if each.kind == kind]
+        more = f" and {len(names) - _MOST_NAMED:,} more" * (len(names) > _MOST_NAMED)
+        groups.append(f"{' + '.join(names[:_MOST_NAMED])}{more} ({kind})")
+    return ", ".join(groups)
 
 
 def check_options(function: Callable[..., Any], options: Mapping[str, Any]) -> None:
