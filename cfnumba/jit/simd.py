@@ -51,13 +51,13 @@ def aligned_copy(matrix: Floats) -> Floats:
     return copy
 
 
-class _LanesType(types.Type):
+class LanesType(types.Type):
     def __init__(self, count: int) -> None:
         self.count = count
         super().__init__(f"Lanes{count}")
 
 
-@register_model(_LanesType)
+@register_model(LanesType)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: Any) -> None:
         super().__init__(manager, numba_type, _vector(numba_type.count))
@@ -82,7 +82,7 @@ def _address(context: Any, builder: Any, signature: Any, args: Any, count: int) 
 
 
 def _as_vector(context: Any, builder: Any, value: Any, numba_type: Any, count: int) -> Any:
-    if isinstance(numba_type, _LanesType):
+    if isinstance(numba_type, LanesType):
         return value
     number = context.cast(builder, value, numba_type, types.float32)
     first = builder.insert_element(_vector(count)(ir.Undefined), number, _INT32(0))
@@ -95,7 +95,7 @@ def _sources(count: int) -> tuple[Any, Any]:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             return builder.load(_address(context, builder, signature, args, count), align=4)
 
-        return _LanesType(count)(matrix, row, column), generate
+        return LanesType(count)(matrix, row, column), generate
 
     @intrinsic
     def splat(typing: Any, number: Any) -> Any:
@@ -104,7 +104,7 @@ def _sources(count: int) -> tuple[Any, Any]:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             return _as_vector(context, builder, args[0], number, count)
 
-        return _LanesType(count)(number), generate
+        return LanesType(count)(number), generate
 
     return load, splat
 
@@ -116,7 +116,7 @@ load_wide, splat_wide = _sources(WIDE_LANES)
 @intrinsic
 def store(typing: Any, matrix: Any, row: Any, column: Any, value: Any) -> Any:
     """A plain number fills `LANES` columns."""
-    count = value.count if isinstance(value, _LanesType) else LANES
+    count = value.count if isinstance(value, LanesType) else LANES
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         vector = _as_vector(context, builder, args[3], value, count)
@@ -167,7 +167,7 @@ def next_column(matrix: Floats, column: int, n_lanes: int = LANES) -> int:
 
 
 def _lanes_among(*numba_types: Any) -> Any:
-    return next((each for each in numba_types if isinstance(each, _LanesType)), None)
+    return next((each for each in numba_types if isinstance(each, LanesType)), None)
 
 
 def _define(instruction: str, *operators: Callable[..., Any]) -> None:

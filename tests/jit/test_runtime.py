@@ -116,3 +116,17 @@ def test_thread_counts_stay_within_the_cores_and_are_put_back():
 def test_every_core_keeps_within_an_outer_limit():
     with use_threads(1), use_threads(-1):
         assert thread_count() == 1
+
+
+@pytest.mark.parametrize("policy", [None, "active"])
+def test_the_wait_policy_of_the_environment_is_left_as_it_was(policy):
+    script = f"""
+import os
+os.environ.pop("OMP_WAIT_POLICY", None)
+if {policy!r}:
+    os.environ["OMP_WAIT_POLICY"] = {policy!r}
+from cfnumba.jit.threads import thread_count
+thread_count()
+print(os.environ.get("OMP_WAIT_POLICY"))
+"""
+    assert run_python("-c", script).strip() == str(policy)
