@@ -223,10 +223,23 @@ def test_a_rows_weight_multiplies_its_error(starts, monkeypatch):
     assert_matches_reference(model, rows, *starts[0])
 
 
+@pytest.mark.parametrize("stored", [True, False])
+@pytest.mark.parametrize("name", ["equation 10", "equation 9"])
+def test_wide_rows_are_trained_item_by_item_by_the_same_rule(name, stored, starts, monkeypatch):
+    monkeypatch.setattr(training, "WIDEST_FETCH", 1)
+    monkeypatch.setattr(matches, "LIST_BUDGET", matches.LIST_BUDGET * stored)
+    rows = make_rows(6)
+    model = copy.copy(MODELS[name]).fit(rows)
+    plan = starts[0][0]
+    assert all(
+        (np.diff(run) >= 0).all() for run in np.split(plan.items.astype(int), plan.cell_starts)
+    )
+    assert_matches_reference(model, rows, *starts[0])
+
+
 @pytest.mark.parametrize("name", ["integrated", "equation 10, wide", "equation 9"])
 def test_stored_matches_and_those_found_on_the_way_give_the_same_bits(name, monkeypatch):
     rows = make_rows(5)
     stored = copy.copy(MODELS[name]).fit(rows).predict(rows, clip=False)
-    for budget in "LIST_BUDGET", "BIT_BUDGET":
-        monkeypatch.setattr(matches, budget, -1)
-        assert np.array_equal(copy.copy(MODELS[name]).fit(rows).predict(rows, clip=False), stored)
+    monkeypatch.setattr(matches, "LIST_BUDGET", 0)
+    assert np.array_equal(copy.copy(MODELS[name]).fit(rows).predict(rows, clip=False), stored)

@@ -20,6 +20,7 @@ from cfnumba.models.koren.driver.matches import (
     store_matches,
     take_in_hand,
 )
+from cfnumba.models.koren.driver.schedule import Order
 from cfnumba.models.koren.driver.schedule_kernels import Schedule
 
 
@@ -107,8 +108,8 @@ def _distinct(codes: Codes, n_codes: int) -> tuple[Codes, Indices]:
 class TrainingBatch(Batch):
     """The model's own feedback, in the order of a schedule."""
 
-    def __init__(self, model: Any, schedule: Schedule, entries: Indices) -> None:
-        self.model, self.schedule, self.entries = model, schedule, entries
+    def __init__(self, model: Any, schedule: Schedule, entries: Indices, order: Order) -> None:
+        self.model, self.schedule, self.entries, self.order = model, schedule, entries, order
         self.users, self.items = schedule.slot_users, schedule.slot_items
 
     def by_row(self, values: NDArray[Any]) -> NDArray[Any]:
@@ -125,5 +126,6 @@ class TrainingBatch(Batch):
         vars(self).pop("pairs", None)
 
     def _find_matches(self) -> Matches | MatchFinder:
-        found = find_matches(self.model, self.users, self.items, self.schedule.n_blocks)
+        n_workers, by_item = self.schedule.n_blocks, self.order == "items in turn"
+        found = find_matches(self.model, self.users, self.items, n_workers, items_in_turn=by_item)
         return store_matches(found, self.schedule)

@@ -12,7 +12,7 @@ from cfnumba.jit.sparse import Indices, Offsets
 from cfnumba.jit.structs import Struct, moved_to
 from cfnumba.models.koren.driver.formula import Formula, Nothing
 from cfnumba.models.koren.driver.interface import Loss
-from cfnumba.models.koren.driver.running_sums import GATHER, OPEN, SCATTER
+from cfnumba.models.koren.driver.running_sums import CLOSE, GATHER, OPEN, SCATTER
 from cfnumba.models.koren.driver.schedule_kernels import Schedule, first_slot, rated_rows
 from cfnumba.models.koren.driver.turns import FINISHED, Turns, take_turn
 
@@ -98,13 +98,16 @@ def _work(shared: Reference, worker: int) -> None:
             return
         wave, diagonal = divmod(step, turns.steps_in_wave())
         diagonal, n_blocks = diagonal - turns.has_sums, schedule.n_blocks
-        is_cell = 0 <= diagonal < n_blocks
-        group = waves[wave] * n_blocks + ((block + diagonal) % n_blocks if is_cell else 0)
-        if diagonal <= 0 or not is_cell:
-            phase = OPEN if is_cell else GATHER if diagonal < 0 else SCATTER
-            _run_sums(sums, schedule, group, block, phase)
-        if is_cell:
+        if not 0 <= diagonal < n_blocks:
+            phase = GATHER if diagonal < 0 else SCATTER
+            _run_sums(sums, schedule, waves[wave] * n_blocks, block, phase)
+        else:
+            group = waves[wave] * n_blocks + turns.after(block, diagonal)
+            if diagonal == 0:
+                _run_sums(sums, schedule, group, block, int64(OPEN))
             _train_cell(epoch, group, block)
+            if diagonal == n_blocks - 1:
+                _run_sums(sums, schedule, group, block, int64(CLOSE))
         finish(turns.counters, block)
 
 

@@ -1,9 +1,10 @@
 """Training an `ItemSum` in O(ratings × factors), where its literal rule costs |N(u)| a rating.
 
 While one user's n ratings are visited, every v_j of theirs gets the same affine map. So the rule
-is applied to the sum z itself, and to G, a vector of weight 1 that starts at zero. After the wave,
+is applied only to the sum z, whose own weight is a = Σ weight_j². With κ = 1 − γλ, a vector of
+weight 1 would meanwhile have gained G = (z − κⁿ z₀) / a. After the wave,
 
-    v_j = κⁿ v_j + weight_j G,    where κ = 1 − γλ.
+    v_j = κⁿ v_j + weight_j G.
 
 This is an identity. The one departure from the sequential rule is that all the users of a wave
 read v as it was before the wave.
@@ -30,7 +31,7 @@ from cfnumba.models.koren.driver.schedule_kernels import (
     rated_rows,
 )
 
-GATHER, OPEN, SCATTER = range(3)
+GATHER, OPEN, CLOSE, SCATTER = range(4)
 
 _NO_VALUES = np.empty(0, dtype=np.float32)
 _NEGLIGIBLE = 1e-20
@@ -61,6 +62,7 @@ class RunningSum(UserVector):
     v: Any
     z: Any
     G: Any
+    """It holds z₀ until the user's last cell is done."""
     parts: Vectors
     """Each block's part of z, by block and then seat."""
     norms: Floats
@@ -68,7 +70,7 @@ class RunningSum(UserVector):
     values: Floats
     """a_uj by row, or empty if all are 1."""
     gains: Constants
-    """The weight that z has in its own rule, by user: Σ weight_j²."""
+    """a, by user."""
     n_ratings: Constants
     κ: float = prepared()
     powers: Constants = prepared()
@@ -87,19 +89,19 @@ class RunningSum(UserVector):
         return self.z[u]
 
     def update(self, u: int, row: int, e: float, q_i: Vector) -> None:
-        z, G, step = self.z[u], self.G[u], self._step(e, q_i)
-        self.z[u] = self.κ * z + self.gains[u] * step
-        self.G[u] = self.κ * G + step
+        self.z[u] = self.κ * self.z[u] + self.gains[u] * self._step(e) * q_i
 
-    def _step(self, e: float, q_i: Vector) -> Vector:
-        """What the rule adds to a vector of weight 1."""
-        return self.term.rule(np.float32(0), np.float32(1), e, np.float32(1)) * q_i
+    def _step(self, e: float) -> float:
+        """The multiple of q_i that the rule adds to a vector of weight 1."""
+        return self.term.rule(np.float32(0), np.float32(1), e, np.float32(1))
 
     def run_phase(self, schedule: Schedule, group: int, block: int, phase: int) -> None:
         if phase == GATHER:
             self._gather(schedule, group, block)
         elif phase == OPEN:
             self._open(schedule, group)
+        elif phase == CLOSE:
+            self._close(schedule, group)
         else:
             self._scatter(schedule, group, block)
 
@@ -119,13 +121,22 @@ class RunningSum(UserVector):
                     _mix(1, self.parts, block * wave_size + seat, weight, self.v, j)
 
     def _open(self, schedule: Schedule, group: int) -> None:
-        """Add up the parts of z for a group's users, and start their G at zero."""
+        """Add up the parts of z for a group's users."""
         first, wave_size = first_slot(schedule, group), schedule.n_blocks * schedule.group_size
         for u in range(group * schedule.group_size, (group + 1) * schedule.group_size):
             _clear(self.z, u)
             _clear(self.G, u)
             for part in range(u - first, len(self.parts.matrix), wave_size):
                 _mix(1, self.z, u, 1, self.parts, part)
+            self._start(u)
+
+    def _start(self, u: int) -> None:
+        _mix(1, self.G, u, 1, self.z, u)
+
+    def _close(self, schedule: Schedule, group: int) -> None:
+        for u in range(group * schedule.group_size, (group + 1) * schedule.group_size):
+            share = np.float32(1) / max(self.gains[u], np.float32(_NEGLIGIBLE))
+            _mix(-share * self.powers[self.n_ratings[u]], self.G, u, share, self.z, u)
 
     def _scatter(self, schedule: Schedule, first_group: int, block: int) -> None:
         """Pass a wave's G on to one block's v."""
@@ -172,10 +183,16 @@ class RunningSumWithoutOwn(RunningSum):
     def update(self, u: int, row: int, e: float, q_i: Vector) -> None:
         own, i, z, G = self.own[row], self.items[row], self.z[u], self.G[u]
         decay = self.powers[uint32(self.n_ratings[u] - self.turns[row] - uint32(1))]
-        gain, step = self.gains[u] - own * own, self._step(e, q_i)
+        gain, step = self.gains[u] - own * own, self._step(e) * q_i
         self.owed[i] += own * decay * step
         self.z[u] = self.κ * z + gain * step
         self.G[u] = self.κ * G + step
+
+    def _start(self, u: int) -> None:
+        """Each rating needs G as it stands, so `update` builds it from zero."""
+
+    def _close(self, schedule: Schedule, group: int) -> None:
+        pass
 
     def _settle(self, j: int, wave: int) -> None:
         if self.settled_in[j] != wave:

@@ -1,12 +1,13 @@
 """Dealing users into waves and groups, and items into blocks: see `schedule_kernels.py`."""
 
 import math
+from typing import Literal
 
 import numpy as np
 
 from cfnumba.arrays import UNKNOWN, Codes, Integers
 from cfnumba.data.feedback import Feedback
-from cfnumba.jit.sorting import offsets
+from cfnumba.jit.sorting import gather, group_by, offsets
 from cfnumba.jit.sparse import Indices
 from cfnumba.models.core.defaults import caution
 from cfnumba.models.koren.driver.schedule_kernels import Deal, Schedule, fill_groups
@@ -15,6 +16,12 @@ from cfnumba.progress import batches
 # Without the sums, a wave only has to keep its users' factors in cache.
 WAVE_SIZE = 2048
 WAVE_SIZE_WITH_SUMS = 128
+# The more raters an item has in a cell, the less it costs each of them to fetch its weights.
+WAVE_SIZE_BY_ITEM = 1 << 14
+_MOST_SEATS = 60_000
+
+Order = Literal["shuffled", "users in turn", "items in turn"]
+"""Of the rows within a cell."""
 
 _ROWS_PER_CALL = 1 << 23
 
@@ -43,7 +50,7 @@ def make_schedule(
     rng: np.random.Generator,
     *,
     has_sums: bool,
-    users_in_turn: bool,
+    order: Order,
     afresh: bool,
 ) -> tuple[Schedule, Indices]:
     """The schedule, and the entry of `feedback` that each of its rows stands for.
@@ -53,9 +60,13 @@ def make_schedule(
     """
     user_sizes = np.diff(feedback.starts)
     item_sizes = np.diff(offsets(feedback.item_codes.view(np.int32), feedback.n_items))
-    wave_size = wave_size_with_sums(item_sizes, feedback.n_users) if has_sums else WAVE_SIZE
-    n_blocks = block_count(len(feedback), feedback.n_items, wave_size)
-    n_waves = math.ceil(feedback.n_users / wave_size)
+    n_users, n_items = np.count_nonzero(user_sizes), np.count_nonzero(item_sizes)
+    wave_size = WAVE_SIZE_BY_ITEM if order == "items in turn" else WAVE_SIZE
+    if has_sums:
+        wave_size = wave_size_with_sums(item_sizes, n_users)
+    n_blocks = block_count(len(feedback), n_items, wave_size)
+    # Users with no entries don't count towards a wave's size, but they take seats.
+    n_waves = math.ceil(max(n_users / wave_size, feedback.n_users / _MOST_SEATS))
     n_groups = n_waves * n_blocks
 
     groups, seats = _deal(user_sizes, n_groups, rng)
@@ -81,12 +92,22 @@ def make_schedule(
         item_slots,
         blocks.astype(np.uint32),
         np.cumsum(group_sizes) - group_sizes,
-        users_in_turn,
+        users_in_turn=order == "users in turn",
+        users_apart=order == "shuffled" and has_sums,  # Only these have few users in a cell.
         seed=rng.integers(2**64, dtype=np.uint64),
     )
     entries = np.empty(len(feedback), dtype=np.uint32)
     for part in batches("Shuffling", n_groups, n_groups * _ROWS_PER_CALL // len(feedback)):
         fill_groups(schedule, deal, part.start, part.stop, entries)
+    return _sorted_by_item(schedule, entries) if order == "items in turn" else (schedule, entries)
+
+
+def _sorted_by_item(schedule: Schedule, entries: Indices) -> tuple[Schedule, Indices]:
+    sizes = np.diff(schedule.cell_starts)
+    _, rows = group_by(schedule.items.view(np.int32), len(schedule.slot_items))
+    _, rows = group_by(np.repeat(np.arange(len(sizes), dtype=np.int32), sizes), len(sizes), rows)
+    for column in schedule.seats, schedule.items, entries:
+        column[:] = gather(column, rows)
     return schedule, entries
 
 

@@ -18,6 +18,8 @@ from cfnumba.jit.atomics import Reference, dereference, reference_to
 from cfnumba.jit.compiling import helper, inlined, kernel
 from cfnumba.jit.sparse import Indices, Offsets, Rows
 
+_LOOK_AHEAD = 16
+
 
 class Schedule(NamedTuple):
     n_blocks: int
@@ -78,6 +80,7 @@ class Deal(NamedTuple):
     """Where each group's rows begin."""
     users_in_turn: bool
     """Whether a cell is shuffled only within each user, and not as a whole."""
+    users_apart: bool
     seed: np.uint64
 
 
@@ -120,6 +123,23 @@ def _fill_group(
             schedule.seats[end], schedule.seats[place] = schedule.seats[place], seat
             schedule.items[end], schedule.items[place] = schedule.items[place], item
             next_free[run] += 1
+    if deal.users_apart:
+        _keep_users_apart(schedule, group, entries)
+
+
+@helper
+def _keep_users_apart(schedule: Schedule, group: int, entries: Indices) -> None:
+    """A rating must wait for its user's last update, so put two others' ratings between them."""
+    seats, items, one = schedule.seats, schedule.items, uint64(1)
+    for block in range(schedule.n_blocks):
+        rows = rated_rows(schedule, group, block)
+        for row in range(rows.start + one + one, rows.stop):
+            for other in range(row, min(row + uint64(_LOOK_AHEAD), rows.stop)):
+                if seats[other] != seats[row - one] and seats[other] != seats[row - one - one]:
+                    seats[row], seats[other] = seats[other], seats[row]
+                    items[row], items[other] = items[other], items[row]
+                    entries[row], entries[other] = entries[other], entries[row]
+                    break
 
 
 @kernel

@@ -25,13 +25,14 @@ from cfnumba.models.koren.driver.formula import (
     with_weights,
 )
 from cfnumba.models.koren.driver.interface import AnyTerm, ItemSum
+from cfnumba.models.koren.driver.matches import MatchFinder
 from cfnumba.models.koren.driver.running_sums import (
     BothSums,
     RunningSum,
     renew_sums,
     running_sum,
 )
-from cfnumba.models.koren.driver.schedule import make_schedule
+from cfnumba.models.koren.driver.schedule import Order, make_schedule
 from cfnumba.models.koren.driver.turns import Turns
 from cfnumba.progress import batches
 
@@ -41,8 +42,8 @@ MOST_ROW_WEIGHT = 10.0
 # Errors this many times those of predicting nothing at all can only come from divergence.
 _RUNAWAY = 10
 _WORK_PER_CALL = 1 << 28
-_FLOATS_IN_CACHE = 1 << 18
-_WIDEST_FETCH = 1024
+_FLOATS_IN_CACHE = 1 << 17
+WIDEST_FETCH = 1024
 _NO_ROWS = np.empty((0, 0), dtype=np.float32)
 
 
@@ -90,19 +91,19 @@ class Training:
         self.rng = np.random.default_rng(model.random_state)
         trained = [term for term in terms if term.trained or resume]
         has_sums = any(isinstance(term, ItemSum) for term in trained)
-        users_in_turn = any(term.users_in_turn for term in trained)
+        order = self._order(trained, has_sums)
         feedback = model.feedback_ if entries is None else model.feedback_.select(entries)
-        schedule, order = make_schedule(
-            feedback, self.rng, has_sums=has_sums, users_in_turn=users_in_turn, afresh=resume
+        schedule, rows = make_schedule(
+            feedback, self.rng, has_sums=has_sums, order=order, afresh=resume
         )
         if entries is not None:
-            order = np.flatnonzero(entries).astype(np.uint32)[order]
-        self.batch = batch = TrainingBatch(model, schedule, order)
+            rows = np.flatnonzero(entries).astype(np.uint32)[rows]
+        self.batch = batch = TrainingBatch(model, schedule, rows, order)
         self.weights = self._first_weights(resume)
 
         self.bound = bind(trained, batch, self.weights)
         self.steps = [term.γ for term in self.bound]
-        far = self._far_weights() if has_sums or users_in_turn else ()
+        far = self._far_weights() if has_sums or order == "users in turn" else ()
         self.bound = [running_sum(t, batch) if isinstance(t, ItemSum) else t for t in self.bound]
         self.sums = joined(BothSums, [term for term in self.bound if isinstance(term, RunningSum)])
         values, offset = model._targets()
@@ -121,6 +122,18 @@ class Training:
         self._n_ratings, self._n_epochs = feedback.n_ratings, 0
         batch.release_rows()
 
+    def _order(self, terms: Sequence[AnyTerm], has_sums: bool) -> Order:
+        """An item's weights that are too wide to fetch for each rating are used many times running.
+
+        That takes more users in a wave than the sums allow.
+        """
+        in_turn = [term for term in terms if term.users_in_turn]
+        by_item = [each for each in declared_weights(in_turn).values() if each.owner == "items"]
+        widest = max((math.prod(shape_of(each, self.model)[1:]) for each in by_item), default=0)
+        if widest > WIDEST_FETCH and not has_sums:
+            return "items in turn"
+        return "users in turn" if in_turn else "shuffled"
+
     def _first_weights(self, resume: bool) -> dict[str, Floats]:
         model, place = self.model, self.batch._in_slots
         if resume:
@@ -135,8 +148,10 @@ class Training:
         """Few users are in play at a time here, so an item's rows are seldom used twice running."""
         in_cells = declared_weights(term for term in self.terms if not isinstance(term, ItemSum))
         matrices = [self.weights[name] for name, each in in_cells.items() if each.owner == "items"]
+        if isinstance(self.batch._matches, MatchFinder):
+            matrices.append(self.batch._matches.lists.neighbors.view(np.float32))
         return tuple(
-            each if each.size > _FLOATS_IN_CACHE and each.shape[1] <= _WIDEST_FETCH else _NO_ROWS
+            each if each.size > _FLOATS_IN_CACHE and each.shape[1] <= WIDEST_FETCH else _NO_ROWS
             for each in matrices
             if each.ndim == 2
         )

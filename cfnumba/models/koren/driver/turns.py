@@ -21,12 +21,15 @@ class Turns(Struct):
     def steps_in_wave(self) -> int:
         return self.n_blocks + 2 * self.has_sums
 
+    def after(self, block: int, ahead: int) -> int:
+        return block + ahead - self.n_blocks * (block + ahead >= self.n_blocks)
+
     def can_start(self, block: int, step: int) -> bool:
         diagonal = step % self.steps_in_wave() - self.has_sums
         # The first cells read every block's part of z, and the last step every group's G.
-        needs_all = self.has_sums and diagonal % self.n_blocks == 0
+        needs_all = self.has_sums and (diagonal == 0 or diagonal == self.n_blocks)
         for ahead in range(1, self.n_blocks if needs_all else 2):
-            if progress_of(self.counters, (block + ahead) % self.n_blocks)[0] < step:
+            if progress_of(self.counters, self.after(block, ahead))[0] < step:
                 return False
         return True
 
@@ -45,7 +48,7 @@ def take_turn(turns: Turns, worker: int) -> tuple[int, int]:
         for turn in range(turns.n_blocks):
             if turn == n_own and chosen != FINISHED:
                 break
-            block = (home + turn) % turns.n_blocks
+            block = turns.after(home, turn)
             step, running = progress_of(turns.counters, block)
             any_left |= step + running < n_steps
             if not running and step < earliest and turns.can_start(block, step):
