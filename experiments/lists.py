@@ -17,6 +17,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 import cfnumba as cf
@@ -40,6 +41,8 @@ OTHERS = {
     "MovieTweetings": "movietweetings/ratings.dat",
     "Epinions": "epinions/ratings.csv.gz",
 }
+FEATURES = {"ML-100K": ("u.item", "u.user"), "ML-1M": ("movies.dat", "users.dat")}
+LIST_MODELS = ["Recommender", "EASE", "SLIM", "RP3beta", "GraphFilter", "ImplicitALS", "BPR"]
 # Each newcomer gives five stars to these MovieLens films, and hopes for more of the genre.
 NEWCOMERS = {
     "Horror": [1258, 1982, 1347, 1997, 1407],
@@ -135,6 +138,64 @@ def newcomers(genre: str) -> Row:
     }
 
 
+def by_genre_popularity(model: cf.Recommender, films: Any) -> Any:
+    """The films, by the mean over their genres of how many rows a film of that genre has."""
+    features, counts = model.feedback_.item_features, model.item_counts_
+    assert features is not None
+    is_genre = [not name.startswith(("decade", "year", "release")) for name in features.names]
+    genres = features.matrix[:, is_genre].toarray()
+    usual = counts @ genres / ((counts > 0) @ genres).clip(1)
+    scores = pd.Series(genres @ usual / genres.sum(axis=1).clip(1), model.item_ids_)
+    return scores[films].sort_values(ascending=False, kind="stable").index
+
+
+def ndcg_of_one_list(ranked: Any, wanted: pd.DataFrame) -> float:
+    gains = 1 / np.log2(2 + np.arange(10))
+    found = wanted["item"].map(dict(zip(ranked, gains, strict=False))).groupby(wanted.user)
+    return (found.sum() / gains.cumsum()[found.size().clip(upper=10) - 1]).mean()
+
+
+def arrivals(name: str) -> Row:
+    data, as_clicks, _ = name.partition(" as clicks")
+    file = HOME / RATED[data]
+    films, people = (file.with_name(each) for each in FEATURES[data])
+    old, new = (part.to_frame() for part in cf.item_split(cf.read_ratings(file)))
+    shelf, newcomers = (
+        new["item"].unique(),
+        old.user.drop_duplicates().sample(frac=0.1, random_state=0),
+    )
+    train, later = old[~old.user.isin(newcomers)], old[old.user.isin(newcomers)]
+    new = new[~new.user.isin(newcomers)]
+    if as_clicks:
+        train, later, new = (each[["user", "item"]] for each in (train, later, new))
+    else:
+        later, new = later[later.rating >= 4], new[new.rating >= 4]
+    model = cf.Recommender().fit(train, item_features=films, user_features=people)
+    scores, rng = cf.evaluate_ranking(model, new, candidates=shelf), np.random.default_rng(0)
+    return {
+        "Shelf: Recall@10": scores.recall,
+        "NDCG@10": scores.ndcg,
+        "By genre popularity": ndcg_of_one_list(by_genre_popularity(model, shelf), new),
+        "By chance": np.mean([ndcg_of_one_list(rng.permutation(shelf), new) for _ in range(50)]),
+        "Share of ordinary lists": model.recommend()["item"].isin(shelf).mean(),
+        "New users: NDCG@10": cf.evaluate_ranking(model, later).ndcg,
+        "The most popular": ndcg_of_one_list(train["item"].value_counts().index, later),
+    }
+
+
+def added(name: str) -> Row:
+    log = cf.Ratings.from_frame(cf.read_ratings(HOME / RATED["ML-1M"]).to_frame()[["user", "item"]])
+    train, test = cf.random_split(log, 0.2, random_state=0)
+    old, new = cf.item_split(train)
+    wanted, kind, row = test.to_frame(), getattr(cf, name), {}
+    is_new = wanted["item"].isin(new.item_ids)
+    models = {"added": kind().fit(old).add_items(ratings=new), "trained": kind().fit(train)}
+    for way, model in models.items():
+        found = wanted.merge(model.recommend(n=20), how="left")["rank"].notna()
+        row |= {f"Those films, {way}": found[is_new].mean(), f"All films, {way}": found.mean()}
+    return dict(sorted(row.items(), reverse=True))
+
+
 def scale(name: str) -> Row:
     model, cost = timed_fit(cf.make_ratings(20_000_000, n_items=17_770))
     return cost | {"Blend": chosen(model)}
@@ -163,6 +224,19 @@ PARTS = {
         "## Newcomers\n\nEach gives five stars to a few films of one genre in ml-latest-small, is "
         "folded in, and gets a list of ten. This is no blind test: the rule that keeps a short "
         "history's list personal was made with these five in view.",
+    ),
+    arrivals: (
+        [data + form for data in FEATURES for form in ("", " as clicks")],
+        "## New arrivals and new users\n\nEvery row of a tenth of the films and of a "
+        "tenth of the users is held out, and the model knows those by their features alone. The "
+        "shelf ranks the held-out films among themselves, and the share is how much they fill of "
+        "ordinary lists of ten. Ratings of 4 and up should be found or, as clicks, every row.",
+    ),
+    added: (
+        LIST_MODELS,
+        "## Added items\n\nML-1M as clicks, with a random fifth as the test set. A tenth of the "
+        "films are either trained with the rest, or given to `add_items` with their training rows "
+        "afterwards. Each figure is the share of the test rows that lists of 20 find.",
     ),
     scale: (
         ["20 million ratings"],

@@ -30,7 +30,7 @@ from cfnumba.models.lists.bpr_terms import (
 )
 from cfnumba.models.lists.dense import one_blas_thread
 from cfnumba.models.lists.factors import FactorListModel
-from cfnumba.models.lists.sparse import owners, some_columns, some_rows
+from cfnumba.models.lists.sparse import n_rows, owners, some_columns, some_rows
 
 _EPOCHS_PER_DEAL = 10
 _LAST_STEP_SHARE = 0.1
@@ -73,12 +73,17 @@ class BPR(FactorListModel):
     }
 
     def _fit_likings(self, X: Rows, monitor: Monitor) -> None:
+        n_users, n_items, n_likings = n_rows(X), self.feedback_.n_items, max(len(X.values), 1)
         # This rule was fitted to validation cuts of five data sets.
-        n_likings = max(len(X.values), 1)
-        density = n_likings / (self.feedback_.n_users * self.feedback_.n_items)
+        density = n_likings / (n_users * n_items)
         usual_reg = min(max(0.9 * density**0.15 * n_likings**-0.3, 0.001), 0.02)
         self.reg_ = usual_reg if self.reg == "auto" else self.reg
-        self.history_ = run_epochs(self, _Epochs(self, X), monitor, n_epochs=self.n_epochs)
+        if len(X.values):
+            self.history_ = run_epochs(self, _Epochs(self, X), monitor, n_epochs=self.n_epochs)
+        else:
+            self.item_biases_ = np.zeros(n_items, dtype=np.float32)
+            self.user_factors_ = np.zeros((n_users, self.n_factors), dtype=np.float32)
+            self.item_factors_ = np.zeros((n_items, self.n_factors), dtype=np.float32)
 
     def _scores(self, users: Codes) -> Floats:
         return super()._scores(users) + self.item_biases_
@@ -208,7 +213,7 @@ class _Epochs:
             values=np.ones_like(X.values),
             seen=np.ones(len(X.values), dtype=bool),
             times=None,
-            weights=None if (X.values == X.values[:1]).all() else X.values,
+            weights=None if (X.values == X.values[0]).all() else X.values,
         )
         self._deal(resume=False)
 
