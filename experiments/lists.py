@@ -187,7 +187,8 @@ def added(name: str) -> Row:
     log = cf.Ratings.from_frame(cf.read_ratings(HOME / RATED["ML-1M"]).to_frame()[["user", "item"]])
     train, test = cf.random_split(log, 0.2, random_state=0)
     old, new = cf.item_split(train)
-    wanted, kind, row = test.to_frame(), getattr(cf, name), {}
+    wanted, kind = test.to_frame(), getattr(cf, name)
+    row: Row = {}
     is_new = wanted["item"].isin(new.item_ids)
     models = {"added": kind().fit(old).add_items(ratings=new), "trained": kind().fit(train)}
     for way, model in models.items():

@@ -10,7 +10,7 @@ from scipy.sparse import csr_array, diags_array
 
 from cfnumba.arrays import Codes, Floats
 from cfnumba.jit.sparse import Rows
-from cfnumba.models.lists.slim_kernels import noise_level, regress_on_neighbors, with_users_damped
+from cfnumba.models.lists.regression import noise_level, regress_on_neighbors, with_users_damped
 from cfnumba.models.lists.sparse import column_sums, to_scipy
 
 _N_YARDSTICKS, _N_NEAREST = 64, 9

@@ -4,13 +4,15 @@ import math
 from typing import Any
 
 import numpy as np
-from numba import float32, int64, prange, uint64
+from numba import float32, int64, uint64
+from numpy.typing import NDArray
 
 from cfnumba.arrays import UNKNOWN
 from cfnumba.jit.compiling import kernel
 from cfnumba.jit.sparse import Indices
 from cfnumba.models.koren.driver.interface import ItemVector, Loss, Term, Vector, prepared, weights
 from cfnumba.models.koren.driver.schedule_kernels import Schedule, random_below, rated_rows
+from cfnumba.models.lists.threads import on_threads, slices
 
 _MOST_DRAWS = 16
 
@@ -59,20 +61,36 @@ class FactorDifference(ItemVector):
         self.q[:] = model.init_std * rng.standard_normal(self.q.shape, dtype=np.float32)
 
 
-@kernel
 def draw_unliked(schedule: Schedule, seed: np.uint64, drawn: Indices) -> None:
     """For each row, an item that its user doesn't like. If none turns up it is the row's own.
 
     It comes from the row's own block, so that cells which run at once still share no item.
     """
+    n_pairs = schedule.group_size * len(schedule.slot_items) // schedule.n_blocks
+
+    def draw(blocks: slice) -> None:
+        liked = np.zeros(n_pairs // 8 + 1, dtype=np.uint8)  # A bit for each pair of a cell.
+        _draw_in_blocks(schedule, blocks.start, blocks.stop, seed, liked, drawn)
+
+    list(on_threads(draw, slices(schedule.n_blocks, 1)))
+
+
+@kernel
+def _draw_in_blocks(
+    schedule: Schedule,
+    start: int,
+    stop: int,
+    seed: np.uint64,
+    liked: NDArray[np.uint8],
+    drawn: Indices,
+) -> None:
     n_blocks, group_size = schedule.n_blocks, schedule.group_size
     block_size = len(schedule.slot_items) // n_blocks
-    for block in prange(n_blocks):
-        first = int64(block) * block_size
+    for block in range(start, stop):
+        first = block * block_size
         n_items = block_size - (schedule.slot_items[first + block_size - 1] == UNKNOWN)
-        liked = np.zeros(group_size * block_size // 8 + 1, dtype=np.uint8)  # A bit for each pair.
         for group in range(len(schedule.slot_users) // group_size):
-            rows = rated_rows(schedule, group, int64(block))
+            rows = rated_rows(schedule, group, block)
             origin = group % n_blocks * group_size * block_size + first
             for row in rows:
                 bit = uint64(schedule.seats[row] * block_size + schedule.items[row] - origin)

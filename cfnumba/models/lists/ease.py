@@ -15,7 +15,7 @@ from cfnumba.models.core.state import learned
 from cfnumba.models.lists.base import Exponent
 from cfnumba.models.lists.dense import gram, invert_in_place
 from cfnumba.models.lists.linear import LinearListModel
-from cfnumba.models.lists.slim_kernels import noise_level, with_users_damped
+from cfnumba.models.lists.regression import noise_level, with_users_damped
 from cfnumba.models.lists.sparse import (
     dots_by_row,
     n_rows,

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.sparse import csr_array
 
-from cfnumba.arrays import Codes, Floats, Integers
+from cfnumba.arrays import Codes, Flags, Floats, Integers
+from cfnumba.data.feature_rows import FeatureRows
 from cfnumba.jit.sparse import Rows
 from cfnumba.models.core.coded import FEATURE_TERM
 from cfnumba.models.core.epochs import Monitor
@@ -29,9 +30,8 @@ _FADED = 0.01
 class FeatureScores(ListModel):
     """Guesses at the vectors of `ImplicitALS`, by ridge regression from features.
 
-    That mapping is from Gantner et al. (2010), "Learning Attribute-to-Feature Mappings for
-    Cold-Start Recommendations". With the guesses p̂ and q̂, which fade as rows come in, the score is
-    (p + p̂) · (q + q̂) − p · q, divided by the user's level. p̂ also takes in the q̂ of liked items.
+    With the guesses p̂ and q̂, which fade as rows come in, the score is (p + p̂) · (q + q̂) − p · q,
+    divided by the user's level. p̂ also takes in the q̂ of the items that the user likes.
     """
 
     random_state: Seed = 0
@@ -45,6 +45,7 @@ class FeatureScores(ListModel):
     user_coefficients_: Floats = learned("user features", "factors")
     item_trust_: Floats = learned("items")
     item_guesses_: Floats = learned("items", "factors")
+    """q̂, already multiplied by the trust."""
 
     def _fit_likings(self, X: Rows, monitor: Monitor) -> None:
         als = ImplicitALS(
@@ -52,43 +53,51 @@ class FeatureScores(ListModel):
         )._fitted_on(without_features(self.feedback_), -1)
         self.floor_, self.n_active_users_ = usual_floor(als), als.feedback_.n_users
         self.als_ = als = als._widened(self.feedback_)
-        self.item_coefficients_ = self._regress("item", als.item_factors_)
-        self.user_coefficients_ = self._regress("user", als.user_factors_)
+        users, items = (
+            np.arange(len(ids), dtype=np.int32) for ids in (als.user_factors_, als.item_factors_)
+        )
+        self.item_coefficients_ = self._regress("item", items, als.item_factors_)
+        self.user_coefficients_ = self._regress("user", users, als.user_factors_)
         self.item_trust_ = np.zeros_like(self.popularity_)
         self.item_guesses_ = np.zeros_like(als.item_factors_)
-        self._guess_items(np.arange(self.feedback_.n_items, dtype=np.int32))
+        self._guess_items(items)
 
-    def _features(self, side: Side) -> tuple[csr_array, list[str]]:
-        if (rows := getattr(self.feedback_, f"{side}_features")) is None:
-            return csr_array((len(getattr(self.feedback_, f"{side}s")), 0), dtype=np.float32), []
-        return rows.matrix, rows.names
+    def _features(self, side: Side) -> FeatureRows | None:
+        return self.feedback_.item_features if side == "item" else self.feedback_.user_features
 
-    def _n_rows(self, side: Side) -> Integers:
+    def _matrix(self, side: Side, codes: Codes) -> csr_array:
+        if (features := self._features(side)) is None:
+            return csr_array((len(codes), 0), dtype=np.float32)
+        return features.matrix[codes]
+
+    def _has_features(self, side: Side, codes: Codes) -> Flags:
+        return np.diff(self._matrix(side, codes).indptr) > 0
+
+    def _n_rows(self, side: Side, codes: Codes) -> Integers:
         if side == "user":
-            return np.diff(self.feedback_.starts)
-        return np.bincount(self.feedback_.item_codes, minlength=self.feedback_.n_items)
+            return self.feedback_.starts[codes + 1] - self.feedback_.starts[codes]
+        return np.bincount(self.feedback_.item_codes, minlength=self.feedback_.n_items)[codes]
 
-    def _regress(self, side: Side, vectors: Floats) -> Floats:
-        if (rows := getattr(self.feedback_, f"{side}_features")) is None:
+    def _regress(self, side: Side, codes: Codes, vectors: Floats) -> Floats:
+        if (features := self._features(side)) is None:
             return np.zeros_like(vectors[:1])
-        has_both = (self._n_rows(side) > 0) & (np.diff(rows.matrix.indptr) > 0)
-        ridge = fit_ridge(rows, vectors, has_both)
+        has_both = (self._n_rows(side, codes) > 0) & self._has_features(side, codes)
+        ridge = fit_ridge(features, vectors, has_both)
         return np.vstack([ridge.intercept, ridge.coefficients])
 
     def _fading(self, side: Side, codes: Codes) -> Floats:
         """1 with no rows, and 0 with many."""
-        fading = (0.5 ** (self._n_rows(side)[codes] / _HALVING_ROWS[side])).astype(np.float32)
+        fading = (0.5 ** (self._n_rows(side, codes) / _HALVING_ROWS[side])).astype(np.float32)
         return fading * (fading > _FADED)
 
     def _trust(self, side: Side, codes: Codes) -> Floats:
         """How much their own features count."""
-        return self._fading(side, codes) * (np.diff(self._features(side)[0].indptr)[codes] > 0)
+        return self._fading(side, codes) * self._has_features(side, codes)
 
     def _guess_items(self, items: Codes) -> None:
-        V = self.item_coefficients_
-        self.item_trust_[items] = trust = self._trust("item", items)
-        guesses = V[0] + self._features("item")[0][items] @ V[1:]
-        self.item_guesses_[items] = trust[:, np.newaxis] * guesses
+        V, trust = self.item_coefficients_, self._trust("item", items)
+        guesses = V[0] + self._matrix("item", items) @ V[1:]
+        self.item_trust_[items], self.item_guesses_[items] = trust, trust[:, np.newaxis] * guesses
 
     def _add_items(self, items: Codes) -> None:
         self.popularity_ = self.als_.popularity_
@@ -103,7 +112,7 @@ class FeatureScores(ListModel):
     def _user_parts(self, users: Codes) -> tuple[Floats, Floats, Floats, Floats]:
         """Each user's trust, p̂ less its intercept, p + p̂, and their level with its floor."""
         U, trust = self.user_coefficients_, self._trust("user", users)[:, np.newaxis]
-        guesses = trust * (self._features("user")[0][users] @ U[1:])
+        guesses = trust * (self._matrix("user", users) @ U[1:])
         guesses += times_dense(self._pulls(users), self.item_guesses_) / self.als_.ridge_
         whole = self.als_.user_factors_[users] + guesses + trust * U[0]
         levels = unseen_levels(self.feedback_, users, row_products(whole, self.als_.item_factors_))
@@ -140,15 +149,18 @@ class FeatureScores(ListModel):
     def _feature_terms(
         self, side: Side, code: int, coefficients: Floats, other: Floats
     ) -> Iterator[Contribution]:
-        matrix, names = self._features(side)
-        row = matrix[[code]]
+        if (features := self._features(side)) is None:
+            return
+        row = features.matrix[[code]]
         shares = row.data * row_products(other, coefficients[1 + row.indices])[0]
         for feature, share in zip(row.indices, shares, strict=True):
-            yield Contribution(FEATURE_TERM + names[feature], share)
+            yield Contribution(FEATURE_TERM + features.names[feature], share)
 
     def _similarities(self, side: Side, codes: Codes) -> Floats:
         """The cosine of features, times the query's trust. Among items, a shared audience helps."""
-        matrix = self._features(side)[0]
+        if (features := self._features(side)) is None:
+            return np.zeros((len(codes), 1), dtype=np.float32)
+        matrix = features.matrix
         scales = power(matrix.power(2).sum(axis=1), -0.5)
         trust = self.item_trust_[codes] if side == "item" else self._trust(side, codes)
         alike = (matrix[codes] @ matrix.T).toarray().clip(0)
@@ -161,7 +173,8 @@ class FeatureScores(ListModel):
 
     def _check_state(self) -> None:
         super()._check_state()
-        sizes = [1 + self._features(side)[0].shape[1] for side in ("item", "user")]
+        sides = self.feedback_.item_features, self.feedback_.user_features
+        sizes = [1 if features is None else 1 + len(features.names) for features in sides]
         shapes = [self.item_coefficients_.shape, self.user_coefficients_.shape]
         if shapes != [(size, len(self.als_.ridge_)) for size in sizes]:
             raise ValueError("there is a fault in the coefficients of the features")

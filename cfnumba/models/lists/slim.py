@@ -11,7 +11,7 @@ from cfnumba.models.core.parameters import Count, NonNegative, Positive, Range, 
 from cfnumba.models.core.state import learned
 from cfnumba.models.lists.base import Exponent
 from cfnumba.models.lists.linear import LinearListModel
-from cfnumba.models.lists.slim_kernels import noise_level, regress_on_neighbors, with_users_damped
+from cfnumba.models.lists.regression import noise_level, regress_on_neighbors, with_users_damped
 
 
 class SLIM(LinearListModel):

@@ -29,8 +29,11 @@ def on_threads(job: Callable[[slice], T], parts: Sequence[slice]) -> Iterator[T]
 
 
 def share_rows(job: Callable[[slice], None], n_rows: int, name: str | None = None) -> None:
-    """For rows that are independent, as a stage if it has a `name`. Some shares take longer."""
+    """Call `job` on runs of independent rows, several for each thread, since some take longer.
+
+    With a `name`, its progress is shown.
+    """
     size = min(max(n_rows // (_SHARES_PER_THREAD * thread_count()), _FEWEST_ROWS), _MOST_ROWS)
-    with stage(name, n_rows) if name else nullcontext(float) as advance:
+    with stage(name, n_rows) if name else nullcontext(lambda _: None) as advance:
         for _ in on_threads(job, slices(n_rows, size)):
             advance(size)

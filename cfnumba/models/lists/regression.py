@@ -1,4 +1,4 @@
-"""Coordinate descent for SLIM, on the small part of G = XᵀX that each item's neighbours span."""
+"""Regressing items on others. SLIM's descent works on the part of G = XᵀX that neighbours span."""
 
 import numpy as np
 from numba import uint64
