@@ -1,5 +1,6 @@
 """The sums and weights of one tile against all the rarer vectors. tiles.py has the plan."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from numba.extending import intrinsic
 from cfnumba.arrays import Codes, Doubles, Floats
 from cfnumba.jit.atomics import Queue, take_job
 from cfnumba.jit.compiling import helper, inlined, kernel
-from cfnumba.jit.simd import _sources, store
+from cfnumba.jit.simd import LANES, WIDE_LANES, _sources, store
 from cfnumba.jit.sparse import Indices, Rows, span
 from cfnumba.models.neighbors.measures import (
     BARE_COSINE,
@@ -29,8 +30,6 @@ from cfnumba.models.neighbors.measures import (
 
 TILE = 32
 _MINUS_ZERO = -(2**31)
-
-load, splat = _sources(TILE)
 
 
 class Band(NamedTuple):
@@ -53,42 +52,54 @@ def _where_present(typing: Any, tile_row: Any, lanes: Any) -> Any:
     """`lanes`, with 0 wherever the tile has no value. It has −0 for a value of 0."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        bits = builder.bitcast(args[0], ir.VectorType(ir.IntType(32), TILE))
+        bits = builder.bitcast(args[0], ir.VectorType(ir.IntType(32), args[0].type.count))
         present = builder.icmp_unsigned("!=", bits, bits.type(None))
         return builder.select(present, args[1], args[1].type(None))
 
     return lanes(tile_row, lanes), generate
 
 
-@inlined
-def _add_block(form: int, block: Rows, first: int, tile: Floats, sums: Floats) -> None:
-    """Add each rarer vector's entries to its sums with the tile's vectors."""
-    for rank in range(first, len(sums)):
-        if block.starts[rank] == block.starts[rank + 1]:
-            continue
-        total = load(sums, rank, 0)
-        n = squares = other_squares = splat(0)
-        if form > BARE_COSINE:
-            n = load(sums, rank, TILE)
-        if form == CORRELATION:
-            squares, other_squares = load(sums, rank, 2 * TILE), load(sums, rank, 3 * TILE)
-        for entry in span(block, rank):
-            a, value = load(tile, block.columns[entry], 0), splat(block.values[entry])
-            b = _where_present(a, value)
-            if form == MEAN_DIFFERENCE:
-                total = total + (a - b)
-            elif EUCLIDEAN <= form < MEAN_DIFFERENCE:
-                total = total + (a - b) * (a - b)
-            else:
-                total = total + a * value
-            n = n + _where_present(a, splat(1))
-            squares, other_squares = squares + a * a, other_squares + b * b
-        store(sums, rank, 0, total)
-        if form > BARE_COSINE:
-            store(sums, rank, TILE, n)
-        if form == CORRELATION:
-            store(sums, rank, 2 * TILE, squares)
-            store(sums, rank, 3 * TILE, other_squares)
+def _block_adder(width: int) -> Callable[[int, Rows, int, Floats, Floats], None]:
+    load, splat = _sources(width)
+
+    @inlined
+    def add_block(form: int, block: Rows, first: int, tile: Floats, sums: Floats) -> None:
+        """Add each rarer vector's entries to its sums with the tile's, `width` pairs at a time."""
+        for rank in range(first, len(sums)):
+            if block.starts[rank] == block.starts[rank + 1]:
+                continue
+            for lane in range(0, TILE, width):
+                total = load(sums, rank, lane)
+                n = squares = other_squares = splat(0)
+                if form > BARE_COSINE:
+                    n = load(sums, rank, TILE + lane)
+                if form == CORRELATION:
+                    squares = load(sums, rank, 2 * TILE + lane)
+                    other_squares = load(sums, rank, 3 * TILE + lane)
+                for entry in span(block, rank):
+                    a, value = load(tile, block.columns[entry], lane), splat(block.values[entry])
+                    b = _where_present(a, value)
+                    if form == MEAN_DIFFERENCE:
+                        total = total + (a - b)
+                    elif EUCLIDEAN <= form < MEAN_DIFFERENCE:
+                        total = total + (a - b) * (a - b)
+                    else:
+                        total = total + a * value
+                    n = n + _where_present(a, splat(1))
+                    squares, other_squares = squares + a * a, other_squares + b * b
+                store(sums, rank, lane, total)
+                if form > BARE_COSINE:
+                    store(sums, rank, TILE + lane, n)
+                if form == CORRELATION:
+                    store(sums, rank, 2 * TILE + lane, squares)
+                    store(sums, rank, 3 * TILE + lane, other_squares)
+
+    return add_block
+
+
+_add_block = _block_adder(TILE)
+# Only AVX-512 has the registers for a whole tile of distances or correlations.
+_add_costly_block = _add_block if WIDE_LANES > LANES else _block_adder(TILE // 2)
 
 
 @helper
@@ -112,11 +123,11 @@ def _sum_tile(form: int, blocks: Rows, first: int, tile: Floats, sums: Floats) -
         elif form < EUCLIDEAN:
             _add_block(int64(COSINE), block, first, tile, sums)
         elif form < MEAN_DIFFERENCE:
-            _add_block(int64(EUCLIDEAN), block, first, tile, sums)
+            _add_costly_block(int64(EUCLIDEAN), block, first, tile, sums)
         elif form == MEAN_DIFFERENCE:
             _add_block(int64(MEAN_DIFFERENCE), block, first, tile, sums)
         else:
-            _add_block(int64(CORRELATION), block, first, tile, sums)
+            _add_costly_block(int64(CORRELATION), block, first, tile, sums)
         _write_tile(block, first, stop, tile, int64(0))
 
 
@@ -181,8 +192,8 @@ def _move_tile(first: int, sums: Floats, band: Band) -> None:
                 for lane in range(uint64(width)):
                     out[lane] = sign * weights[lane]
         for place in range(len(square)):
-            for lane in range(0, sums.shape[1], TILE):
-                store(square, place, lane, splat(0))
+            for lane in range(0, sums.shape[1], LANES):
+                store(square, place, lane, 0)
 
 
 @helper
