@@ -118,7 +118,8 @@ def test_an_added_item_gets_its_conditional_mean():
     counts = model.item_counts_
     weights = (counts == 1) + 0.01 * counts
     items = np.column_stack([model.item_biases_, model.item_factors_[:, 0]])
-    mean = np.average(items, axis=0, weights=weights)
+    mean = model.item_regression_[0, 0]
+    np.testing.assert_allclose(mean[1:], np.average(items[:, 1:], 0, weights), atol=1e-6)
     variances = np.average((items - mean) ** 2 + model.item_variances_, axis=0, weights=weights)
     ratings = np.array([{0: 2, 1: -1}.get(user, np.nan) for user in model.user_ids_])
     doubt = model.user_variances_ @ [1, *variances[1:]]

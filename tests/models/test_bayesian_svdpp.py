@@ -58,13 +58,15 @@ def test_strangers_are_less_certain(model):
     assert [each.shape for each in model.predict([], return_std=True)] == [(0,), (0,)]
 
 
-def test_a_stranger_is_predicted_as_the_weighted_mean_of_the_known():
-    model = fit(TRAIN.to_frame().drop(columns="time"))
-    weights = (model.item_counts_ == 1) + 0.01 * model.item_counts_
-    for user in "u1", "nobody":
-        known = model.predict([(user, item) for item in model.item_ids_], clip=False)
-        stranger = model.predict([(user, 999)], clip=False)[0]
-        assert stranger == pytest.approx(np.average(known, weights=weights), abs=1e-5)
+def test_a_stranger_is_right_on_average_where_people_choose_what_suits_them():
+    rng = np.random.default_rng(0)
+    products = rng.normal(size=(100, 2)) @ rng.normal(size=(2, 80))
+    users, items = np.nonzero(products + rng.normal(size=products.shape) > 0.5)
+    values = products[users, items] + rng.normal(0, 0.3, len(users))
+    frame = pd.DataFrame({"user": users, "item": items, "rating": values})
+    model = fit(frame)
+    for new in {"user": -1}, {"item": -1}:
+        assert model.predict(frame.assign(**new)).mean() == pytest.approx(values.mean(), abs=0.03)
 
 
 def test_the_scale_of_the_ratings_makes_no_difference(model):

@@ -16,6 +16,7 @@ from cfnumba.models.bayesian.gibbs_kernels import Prior
 from cfnumba.models.bayesian.posterior import (
     Averages,
     Posterior,
+    end_to_end,
     given_columns,
     score_variances,
     weighted_sums,
@@ -217,7 +218,7 @@ class BayesianSVDpp(Model):
             sides.append([(factors, codes), (stranger[:, :, 1:].copy(), as_stranger)])
         # Each pair has just one of these four products, and 0 for the others.
         dots = sum(
-            paired_dots(_end_to_end(p), _end_to_end(q), Pairs(users, items))
+            paired_dots(end_to_end(p), end_to_end(q), Pairs(users, items))
             for (p, users), (q, items) in product(*sides)
         )
         deviations = self.rating_unit_ * biases + self._product_unit * dots
@@ -226,9 +227,9 @@ class BayesianSVDpp(Model):
     def _score_users(self, users: Codes) -> Floats:
         user_biases = self._biases(Pairs(users, np.full_like(users, UNKNOWN)))
         return all_dots(
-            self._product_unit * _end_to_end(self.user_factors_)[users],
+            self._product_unit * end_to_end(self.user_factors_)[users],
             self.global_mean_ + self.rating_unit_ * user_biases,
-            _end_to_end(self.item_factors_),
+            end_to_end(self.item_factors_),
             self._latest_item_biases(),
         )
 
@@ -237,11 +238,11 @@ class BayesianSVDpp(Model):
         return self.rating_unit_ * self._biases(Pairs(np.full_like(items, UNKNOWN), items))
 
     def _user_vectors(self, users: Codes) -> Floats:
-        factors = self._product_unit * _end_to_end(self.user_factors_)[users]
+        factors = self._product_unit * end_to_end(self.user_factors_)[users]
         return np.column_stack([factors, np.ones(len(users), dtype=np.float32)])
 
     def _item_vectors(self) -> Floats:
-        return np.column_stack([_end_to_end(self.item_factors_), self._latest_item_biases()])
+        return np.column_stack([end_to_end(self.item_factors_), self._latest_item_biases()])
 
     def _explain(self, user: int, item: int) -> list[Contribution]:
         feedback, p = self.feedback_, Split.of(self._users, self.user_regression_, user)
@@ -263,7 +264,7 @@ class BayesianSVDpp(Model):
 
     def _similarities(self, side: Side, codes: Codes) -> Floats:
         factors = self.item_factors_ if side == "item" else self.user_factors_
-        return cosines(_end_to_end(factors), codes)
+        return cosines(end_to_end(factors), codes)
 
     def _fold_in(self, users: Codes) -> None:
         """Noise levels and time biases stay as they are."""
@@ -317,8 +318,3 @@ def _factors_for(feedback: Feedback) -> int:
     usual = max(n for least, n in _FACTORS_BY_DENSITY.items() if feedback.density >= least)
     fewest = min(int(np.count_nonzero(counts)) for counts in entry_counts(feedback))
     return max(min(usual, fewest // 2), 1)
-
-
-def _end_to_end(factors: Floats) -> Floats:
-    """Each row's samples as one vector, whose products are sums over the samples."""
-    return factors.reshape(len(factors), -1)

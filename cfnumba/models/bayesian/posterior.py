@@ -156,6 +156,11 @@ def given_columns(
     return Posterior(biases, factors, 1 / (prior.precisions + evidence))
 
 
+def end_to_end(factors: Floats) -> Floats:
+    """Each row's samples as one vector, whose products are sums over the samples."""
+    return factors.reshape(len(factors), -1)
+
+
 def weighted_sums(matrix: csr_array, vectors: Floats) -> Floats:
     """`matrix` times `vectors`, which are rows × samples × components."""
     n_rows, n_samples, size = vectors.shape

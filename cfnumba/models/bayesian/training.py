@@ -11,10 +11,12 @@ from cfnumba.jit.sparse import Rows
 from cfnumba.models.bayesian.chain import Chain, Unknowns
 from cfnumba.models.bayesian.posterior import Averages, Posterior
 from cfnumba.models.bayesian.time_biases import period_keys
-from cfnumba.models.bayesian.unrated import fill_unrated, regress
+from cfnumba.models.bayesian.unrated import allow_for_choice, fill_unrated, regress
 
 # The priors suit ratings with this standard deviation, as five stars usually have.
 _PRIOR_STD = 1.1
+# Enough entries to tell a mean product by.
+_SAMPLED = 100_000
 
 
 class Training:
@@ -86,12 +88,13 @@ class Training:
         offset = mean("offset")
         if chain.heavy_tailed:
             offset += _restore_means(feedback, mean("errors"), users.biases, items.biases)
+        met = feedback.pairs().select(slice(None, None, len(feedback) // _SAMPLED + 1))
         self.take(
             {
                 "global_mean_": feedback.mean + self.unit * offset,
                 "rating_unit_": self.unit,
-                **self._state_of("user", users, user_counts, chain.users),
-                **self._state_of("item", items, item_counts, chain.items),
+                **self._state_of("user", users, items, user_counts, chain.users, met[:2]),
+                **self._state_of("item", items, users, item_counts, chain.items, met[1::-1]),
                 "implicit_vectors_": _scattered(averages.samples("implicit"), item_counts),
                 "user_feature_vectors_": averages.samples("user_features"),
                 "user_precisions_": mean("user_precisions"),
@@ -108,10 +111,17 @@ class Training:
         return Posterior(*(_scattered(each, counts) for each in drawn))
 
     def _state_of(
-        self, side: str, known: Posterior, counts: Integers, unknowns: Unknowns
+        self,
+        side: str,
+        known: Posterior,
+        others: Posterior,
+        counts: Integers,
+        unknowns: Unknowns,
+        met: tuple[Codes, Codes],
     ) -> dict[str, Floats]:
         features = getattr(self.feedback, f"{side}_features")
         regression = regress(known, features, counts)
+        allow_for_choice(regression, features, known, others, counts, met)
         fill_unrated(known, regression, features, counts)
         noise = np.log(self.averages.mean(f"{side}s_noise") / unknowns.usual_noise)
         parts = known._asdict() | {"regression": regression, "noise": _scattered(noise, counts)}

@@ -10,8 +10,10 @@ import numpy as np
 
 from cfnumba.arrays import Codes, Doubles, Floats, Integers
 from cfnumba.data.feature_rows import FeatureRows
-from cfnumba.models.bayesian.posterior import Posterior, weighted_sums
+from cfnumba.data.feedback import Pairs
+from cfnumba.models.bayesian.posterior import Posterior, end_to_end, weighted_sums
 from cfnumba.models.core.feature_ridge import fit_ridge
+from cfnumba.models.core.vectors import paired_dots
 
 # The share of coming ratings that are taken to be of new arrivals.
 _ARRIVALS = 0.01
@@ -45,6 +47,28 @@ def expected(regression: Floats, features: FeatureRows | None, codes: Codes) -> 
         return regression[np.zeros_like(codes)]
     rows = features.matrix[codes]
     return regression[np.sign(np.diff(rows.indptr))] + weighted_sums(rows, regression[2:])
+
+
+def allow_for_choice(
+    regression: Floats,
+    features: FeatureRows | None,
+    known: Posterior,
+    others: Posterior,
+    counts: Integers,
+    met: tuple[Codes, Codes],
+) -> None:
+    """Raise the expected biases by the mean product that the expected factors miss.
+
+    People choose what suits them, in ways that features don't show. `met` is a sample of the
+    entries, as their codes among the `known` and among the `others`.
+    """
+    rows, places = np.unique(met[0], return_inverse=True)
+    weights = _likeness(counts)[met[0]] / counts[met[0]]
+    pairs, n_samples = Pairs(places.astype(np.int32), met[1].copy()), regression.shape[1]
+    for intercept, given in enumerate([None, features] if features else [None]):
+        misses = known.factors[rows] - expected(regression, given, rows)[:, :, 1:]
+        products = paired_dots(end_to_end(misses), end_to_end(others.factors), pairs)
+        regression[intercept, :, 0] += np.average(products, weights=weights) / n_samples
 
 
 def spread(
