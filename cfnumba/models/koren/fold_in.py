@@ -128,9 +128,9 @@ def _descend(model: Any, side: Side, codes: Codes) -> None:
     def own_names(term: AnyTerm) -> list[str]:
         return [name for name, w in declared_weights([term]).items() if w.axes[0] == f"{side}s"]
 
-    solved = own_terms(model, side) if isinstance(model.loss(), SquaredError) else ()
-    others = [t for t in model.terms() if t.γ and t not in solved and t.newcomers == "descend"]
-    learning = {type(term): own_names(term) for term in others}
+    learning = {type(t): own_names(t) for t in model.terms() if t.γ and t.newcomers == "descend"}
+    for solved in own_terms(model, side) if isinstance(model.loss(), SquaredError) else ():
+        learning.pop(type(solved), None)
     kept = {name for names in learning.values() for name in names}
     entries = _entries_of(model, side, codes) if kept else None
     if entries is None or np.isnan(model.feedback_.values[entries]).all():
