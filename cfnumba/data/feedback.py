@@ -190,7 +190,7 @@ class Feedback:
     def n_ratings(self) -> int:
         return len(self) - int(np.count_nonzero(np.isnan(self.values)))
 
-    @property
+    @cached_property
     def density(self) -> float:
         """Ratings for each user or item, other than those that only features brought in."""
         n_users = np.count_nonzero(np.diff(self.starts)) if self.user_features else self.n_users

@@ -8,7 +8,7 @@ from numba import prange, uint64
 
 from cfnumba.arrays import Codes, Doubles, Floats
 from cfnumba.jit.compiling import inlined, kernel
-from cfnumba.jit.sparse import Rows
+from cfnumba.jit.sparse import Rows, span
 
 
 @kernel
@@ -23,7 +23,7 @@ def solve_biases(
     """Each row's bias, Σ w (r − μ − the column's bias) / (λ + Σ w)."""
     for row in prange(len(row_biases)):
         excess, count = 0.0, 0.0
-        for entry in range(rows.starts[row], rows.starts[row + 1]):
+        for entry in span(rows, row):
             if not np.isnan(rows.values[entry]):
                 w = 1.0 if weights is None else weights[entry]
                 excess += w * (rows.values[entry] - mean - column_biases[rows.columns[entry]])
@@ -47,10 +47,11 @@ def sum_column_excess(
     n_parts, n_rows = len(excess), len(row_biases)
     for part in prange(n_parts):
         for row in range(part * n_rows // n_parts, (part + 1) * n_rows // n_parts):
-            for entry in range(rows.starts[row], rows.starts[row + 1]):
+            bias = row_biases[row]
+            for entry in span(rows, row):
                 if not np.isnan(rows.values[entry]):
                     column, w = rows.columns[entry], 1.0 if weights is None else weights[entry]
-                    excess[part, column] += w * (rows.values[entry] - mean - row_biases[row])
+                    excess[part, column] += w * (rows.values[entry] - mean - bias)
                     counts[part, column] += w
 
 
@@ -59,7 +60,7 @@ def subtract_biases(
     rows: Rows, mean: float, row_biases: Floats, column_biases: Floats, residuals: Floats
 ) -> None:
     for row in prange(len(row_biases)):
-        for entry in range(rows.starts[row], rows.starts[row + 1]):
+        for entry in span(rows, row):
             expected = mean + row_biases[row] + column_biases[rows.columns[entry]]
             residuals[entry] = rows.values[entry] - expected
 
