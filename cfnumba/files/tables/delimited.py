@@ -79,7 +79,7 @@ def _split_at_colons(
 ) -> pa.Table | None:
     """A tidy block, with no time spent on replacing "::": each has an empty cell inside it."""
     width, gaps = 2 * layout.width - 1, range(1, 2 * layout.width - 1, 2)
-    if '"' in block or block[: block.find("\n")].count(":") != width - 1:
+    if not gaps or '"' in block or block[: block.find("\n")].count(":") != width - 1:
         return None
     doubled = Request(
         [*(2 * at for at in request.wanted), *gaps],
