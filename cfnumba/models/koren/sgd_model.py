@@ -15,7 +15,7 @@ from cfnumba.models.core.parameters import Count, Fraction, NonNegative, Range, 
 from cfnumba.models.core.state import Learned, learned
 from cfnumba.models.koren.driver import scoring
 from cfnumba.models.koren.driver.formula import declared_weights, shape_of
-from cfnumba.models.koren.driver.interface import AnyTerm, ItemVector, Loss, SquaredError
+from cfnumba.models.koren.driver.interface import AnyTerm, Loss, SquaredError
 from cfnumba.models.koren.driver.term_checks import naming_compile_errors, rule_faults, try_out
 from cfnumba.models.koren.driver.training import Training
 from cfnumba.models.koren.fold_in import fold_in_items, fold_in_users
@@ -32,10 +32,8 @@ _FIVE_STAR_STD = 1.1
 # The default steps are stable for errors and residuals of up to about this size.
 _FURTHEST_FROM_MEAN = 6.0
 
-# A user's few ratings can't be trusted as far as λ · n alone would trust them.
+# A newcomer's few ratings can't be trusted as far as λ · n alone would trust them.
 _FOLD_IN_PRIOR = 3.0
-# An item's vector needs more, as its raters' vectors are large and were fitted without it.
-_ITEM_VECTOR_PRIOR = 20.0
 
 
 class SGDModel(Model):
@@ -191,8 +189,8 @@ class SGDModel(Model):
     def _ridge(self, term: AnyTerm, n_ratings: int) -> float:
         """The penalty on a newcomer's weights in `term`."""
         reg = self.setting(term.λ) if isinstance(term.λ, str) else term.λ
-        prior = _ITEM_VECTOR_PRIOR if isinstance(term, ItemVector) else _FOLD_IN_PRIOR
-        return reg * n_ratings + (prior / self.bias_signal_ if isinstance(term, Biases) else prior)
+        signal = self.bias_signal_ if isinstance(term, Biases) else 1.0
+        return reg * n_ratings + _FOLD_IN_PRIOR / signal
 
     # Saving and checking.
 
