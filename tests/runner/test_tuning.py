@@ -16,7 +16,7 @@ class Reckless(cf.SVD):
 
 
 def test_the_printed_settings_give_the_printed_test_figure(small):
-    found = cf.tune(small, [{"model": "svd", "n_epochs": 15, "reg_bias": 9}], n_trials=20).iloc[0]
+    found = cf.tune(small, [{"model": "svd", "n_epochs": 40, "reg_bias": 9}], n_trials=20).iloc[0]
     assert found["validation"] <= found["untuned_validation"]
     assert found["n_trials"] == 20 and found["n_pruned"] > 0
     assert found["parameters"]["reg_bias"] == 9
