@@ -86,6 +86,12 @@ def test_the_variants_add_items_and_save_them(model, tmp_path):
     assert np.array_equal(cf.load_model(tmp_path / "grown.cfm").predict(TEST), grown.predict(TEST))
 
 
+def test_a_model_with_no_biases_folds_in_users_at_the_level_of_their_ratings():
+    model = cf.SVD(biased=False).fit(TRAIN[TRAIN.user >= 30]).fold_in(TRAIN[TRAIN.user < 30])
+    theirs = TEST[TEST.user < 30]
+    assert rmse(model, theirs) < rmse(cf.Baseline().fit(TRAIN), theirs)
+
+
 @pytest.mark.parametrize("kind", FACTOR_MODELS)
 def test_an_item_with_only_features_gets_personal_predictions_neighbors_and_reasons(kind):
     model = kind(n_jobs=1).fit(OLD, item_features=GENRES)

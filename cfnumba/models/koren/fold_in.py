@@ -16,7 +16,7 @@ from cfnumba.models.core.model import Side
 from cfnumba.models.koren.driver.formula import declared_weights
 from cfnumba.models.koren.driver.interface import AnyTerm, ItemSum, SquaredError
 from cfnumba.models.koren.driver.running_sums import renew_sums
-from cfnumba.models.koren.driver.scoring import vectors_of
+from cfnumba.models.koren.driver.scoring import score_pairs, vectors_of
 from cfnumba.models.koren.driver.training import Training, row_weights
 from cfnumba.models.koren.own_weights import own_terms
 from cfnumba.models.koren.terms.factors import UserFactors
@@ -100,7 +100,8 @@ def _regress(
     users = (np.searchsorted(feedback.starts, entries, side="right") - 1).astype(np.int32)
     times = None if feedback.times is None else feedback.times[entries]
     pairs = Pairs(users, feedback.item_codes[entries].astype(np.int32), times)
-    left = feedback.values[entries] - model._score_pairs(pairs).astype(np.float64)
+    targets, offset = model._targets()
+    left = targets[entries].astype(np.float64) - offset - score_pairs(model, pairs)
 
     # In these units the regularisation means what it does in training.
     root = model.stretch_**0.5
