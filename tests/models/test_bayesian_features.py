@@ -112,16 +112,18 @@ def test_items_added_with_ratings_are_predicted_as_if_trained(described):
     assert np.array_equal(added.predict(TRAIN), early.predict(TRAIN))
 
 
-def test_an_added_item_gets_its_conditional_mean():
+@pytest.mark.parametrize("given", [{0: 2.0}, {0: 2.0, 1: -1.0}])
+def test_an_added_item_gets_its_conditional_mean(given):
     model = fit(bayesian(n_samples=1), films=None)
-    added = model.add_items(ratings=[(0, 500, 2.0), (1, 500, -1.0)])
-    counts = model.item_counts_
-    weights = (counts == 1) + 0.01 * counts
-    items = np.column_stack([model.item_biases_, model.item_factors_[:, 0]])
-    mean = model.item_regression_[0, 0]
-    np.testing.assert_allclose(mean[1:], np.average(items[:, 1:], 0, weights), atol=1e-6)
-    variances = np.average((items - mean) ** 2 + model.item_variances_, axis=0, weights=weights)
-    ratings = np.array([{0: 2, 1: -1}.get(user, np.nan) for user in model.user_ids_])
+    added = model.add_items(ratings=[(user, 500, rating) for user, rating in given.items()])
+    if len(given) > 1:
+        mean = model.rater_vectors_[np.isin(model.user_ids_, [0, 1]), 0].sum(axis=0) / 2**0.5
+        variances = 1 / model.item_precisions_
+    else:
+        mean, counts = model.item_regression_[0, 0], model.item_counts_
+        misses = np.column_stack([model.item_biases_, model.item_factors_[:, 0]]) - mean
+        variances = np.average(misses**2 + model.item_variances_, 0, (counts == 1) + 0.01 * counts)
+    ratings = np.array([given.get(user, np.nan) for user in model.user_ids_])
     doubt = model.user_variances_ @ [1, *variances[1:]]
     equations = reference.row_equations(
         (ratings - model.global_mean_) / model.rating_unit_,

@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from cfnumba.arrays import UNKNOWN, Codes, Doubles, Flags, Floats, Integers
+from cfnumba.data.feature_rows import FeatureRows
 from cfnumba.data.feedback import Feedback, Pairs
 from cfnumba.jit.sparse import Rows
 from cfnumba.memory import require_memory
@@ -75,12 +76,16 @@ class BayesianSVDpp(Model):
     item_factors_: Floats = learned("items", "samples", "factors")
     implicit_vectors_: Floats = learned("items", "samples", "components")
     """y. The components of a vector are the bias and then the factors."""
+    rater_vectors_: Floats = learned("users", "samples", "components", optional=True)
+    """The mirror image of y. Files of format 1 lack it, and `item_precisions_`."""
     user_feature_vectors_: Floats = learned("user features", "samples", "components")
-    """v, for the users' features."""
+    item_feature_vectors_: Floats = learned("item features", "samples", "components")
+    """v, for the items' features."""
     user_regression_: Floats = learned("user regressors", "samples", "components")
     item_regression_: Floats = learned("item regressors", "samples", "components")
     """An unknown item's vector. Then, given features, an intercept and what each of them tells."""
     user_precisions_: Floats = learned("components")
+    item_precisions_: Floats = learned("components", optional=True)
     user_variances_: Floats = learned("users", "components")
     item_variances_: Floats = learned("items", "components")
     noise_variance_: float = learned()
@@ -121,7 +126,7 @@ class BayesianSVDpp(Model):
     def _require_memory(self, n_factors: int, n_samples: int) -> None:
         feedback = self.feedback_
         # The samples exist as sums, as means, and while they are split; the chain needs 8 more.
-        n_vectors = (3 * n_samples + 8) * (feedback.n_users + 2 * feedback.n_items)
+        n_vectors = (3 * n_samples + 8) * 2 * (feedback.n_users + feedback.n_items)
         for features in filter(None, (feedback.user_features, feedback.item_features)):
             n_vectors += 12 * n_samples * sum(features.matrix.shape)  # For the regression.
         bytes_per_entry = 52 if feedback.times is None else 152
@@ -136,7 +141,9 @@ class BayesianSVDpp(Model):
             return state
         zeros = np.zeros_like(state["implicit_vectors_"][:1])
         strangers = {"user_regression_": zeros, "item_regression_": zeros}
-        return state | strangers | {"user_feature_vectors_": zeros[:0]}
+        empty = "rater_vectors_", "user_feature_vectors_", "item_feature_vectors_"
+        missing = dict.fromkeys(empty, zeros[:0]) | {"item_precisions_": zeros[0, 0, :0]}
+        return state | strangers | missing
 
     def _check_state(self) -> None:
         _, n_samples, n_factors = self.user_factors_.shape
@@ -146,6 +153,8 @@ class BayesianSVDpp(Model):
             min(n_samples, n_factors) < 1
             or [len(self.user_regression_), len(self.item_regression_)] != n_regressors
             or len(self.user_feature_vectors_) != len(self.user_regression_[2:])
+            or len(self.item_feature_vectors_) != len(self.item_regression_[2:])
+            or (len(self.rater_vectors_) == 0) != (len(self.item_precisions_) == 0)
             or len(self.user_precisions_) != n_factors + 1
             or self.time_range_.shape != (2,)
             or len(self.time_variances_) != (len(TIME_TERMS) if len(self.time_keys_) else 0)
@@ -153,7 +162,7 @@ class BayesianSVDpp(Model):
             raise ValueError("there is a fault in the sizes of BayesianSVDpp's arrays")
         variances = self.user_variances_, self.item_variances_, self.time_variances_
         if (
-            min(self.noise_variance_, self.user_precisions_.min()) <= 0
+            min(self.noise_variance_, *self.user_precisions_, *self.item_precisions_) <= 0
             or any((each < 0).any() for each in variances)
             or self.time_range_[0] > self.time_range_[1]
         ):
@@ -272,27 +281,44 @@ class BayesianSVDpp(Model):
         owners, entries = feedback.entries_of(users)
         pairs = Pairs(users[owners], feedback.item_codes[entries].view(np.int32))
         targets = _as_rows(owners, len(users), pairs.items, self._targets(pairs, entries))
-        norms = sum_norms(targets.starts)[owners]
-        means = weighted_sums(
-            entry_matrix(targets, feedback.n_items, norms), self.implicit_vectors_
+        means = _prior_means(
+            targets,
+            users,
+            self.implicit_vectors_,
+            feedback.user_features,
+            self.user_feature_vectors_,
         )
-        if (features := feedback.user_features) is not None:
-            means += weighted_sums(features.normalized()[users], self.user_feature_vectors_)
         prior, noise = Prior(means, self.user_precisions_), self._noise(self.item_noise_)
         folded = given_columns(targets, self._items, prior, np.exp(-self.user_noise_[users]), noise)
         self.user_biases_[users], self.user_factors_[users], self.user_variances_[users] = folded
 
     def _add_items(self, items: Codes) -> None:
-        """Their prior is what their features foretell, give or take what it misses for others."""
+        """One with several raters gets the prior that a fit would give it, and others that of an
+        unrated item: what their features foretell, give or take what that misses for the known.
+        """
         feedback, features = self.feedback_, self.feedback_.item_features
-        entries = np.flatnonzero(np.isin(feedback.item_codes, items))
-        entries = entries[np.argsort(feedback.item_codes[entries], kind="stable")]
-        pairs = feedback.pairs().select(entries)
+        counts = entry_counts(feedback)[1]
+        has_sum = (counts[items] > 1) & (len(self.rater_vectors_) > 0)
+        if len(few := items[~has_sum]):
+            counts *= self.item_factors_.any(axis=(1, 2))  # The new have nothing to tell yet.
+            variances = spread(self._items, self.item_regression_, features, counts)
+            means = expected(self.item_regression_, features, few)
+            self._learn_items(few, self._item_targets(few), Prior(means, 1 / variances))
+        if len(many := items[has_sum]):
+            targets = self._item_targets(many)
+            means = _prior_means(
+                targets, many, self.rater_vectors_, features, self.item_feature_vectors_
+            )
+            self._learn_items(many, targets, Prior(means, self.item_precisions_))
+
+    def _item_targets(self, items: Codes) -> Rows:
+        entries = np.flatnonzero(np.isin(self.feedback_.item_codes, items))
+        entries = entries[np.argsort(self.feedback_.item_codes[entries], kind="stable")]
+        pairs = self.feedback_.pairs().select(entries)
         owners = np.searchsorted(items, pairs.items)
-        targets = _as_rows(owners, len(items), pairs.users, self._targets(pairs, entries))
-        counts = entry_counts(feedback)[1] * self.item_factors_.any(axis=(1, 2))  # Not the new.
-        variances = spread(self._items, self.item_regression_, features, counts)
-        prior = Prior(expected(self.item_regression_, features, items), 1 / variances)
+        return _as_rows(owners, len(items), pairs.users, self._targets(pairs, entries))
+
+    def _learn_items(self, items: Codes, targets: Rows, prior: Prior) -> None:
         noise = self._noise(self.user_noise_)
         added = given_columns(targets, self._users, prior, np.exp(-self.item_noise_[items]), noise)
         self.item_biases_[items], self.item_factors_[items], self.item_variances_[items] = added
@@ -307,6 +333,15 @@ class BayesianSVDpp(Model):
 
     def _noise(self, levels: Floats) -> Floats:
         return np.float32(self.noise_variance_) * np.exp(levels)
+
+
+def _prior_means(
+    rows: Rows, codes: Codes, implicit: Floats, features: FeatureRows | None, vectors: Floats
+) -> Floats:
+    """The sum over each row's columns, plus that over its features, for each sample."""
+    norms = np.repeat(sum_norms(rows.starts), np.diff(rows.starts))
+    means = weighted_sums(entry_matrix(rows, len(implicit), norms), implicit)
+    return means + weighted_sums(features.normalized()[codes], vectors) if features else means
 
 
 def _as_rows(owners: Integers, n_rows: int, columns: Codes, values: Floats) -> Rows:

@@ -55,24 +55,24 @@ class Training:
     def run_epoch(self, epoch: int) -> float:
         chain, averages = self.chain, self.averages
         rmse = chain.sweep()
-        users, items = chain.users.centered_vectors(), chain.items.centered_vectors()
-        implicit, *of_features = (term.vectors for term in chain.users.sums)
         time_biases = [groups.biases for groups in chain.time_groups]
         averages.begin_sweep(epoch)
-        averages.add_by_stretch(
-            users=users,
-            items=items,
-            implicit=implicit,
-            user_features=of_features[0] if of_features else implicit[:0],
-        )
+        for side, unknowns in ("user", chain.users), ("item", chain.items):
+            vectors = unknowns.centered_vectors()
+            implicit, *described = (term.vectors for term in unknowns.sums)
+            features = described[0] if described else implicit[:0]
+            averages.add_by_stretch(
+                **{side: vectors, f"{side}_implicit": implicit, f"{side}_features": features}
+            )
+            overall = {
+                "squares": vectors**2,
+                "precisions": unknowns.prior.precisions,
+                "noise": 1 / unknowns.reliabilities,
+            }
+            averages.add_overall(**{f"{side}_{name}": each for name, each in overall.items()})
         averages.add_overall(
             offset=chain.users.mean_bias + chain.items.mean_bias,
-            users_squared=users**2,
-            items_squared=items**2,
-            user_precisions=chain.users.prior.precisions,
             noise=1 / chain.noise_precision,
-            users_noise=1 / chain.users.reliabilities,
-            items_noise=1 / chain.items.reliabilities,
             time_biases=np.concatenate([np.empty(0, dtype=np.float32), *time_biases]),
             time_variances=1 / chain.time_precisions,
         )
@@ -84,7 +84,7 @@ class Training:
         feedback, chain, averages = self.feedback, self.chain, self.averages
         mean, usual_noise = averages.mean, chain.users.usual_noise * chain.items.usual_noise
         user_counts, item_counts = self.counts
-        users, items = self._posterior("users", user_counts), self._posterior("items", item_counts)
+        users, items = self._posterior("user", user_counts), self._posterior("item", item_counts)
         offset = mean("offset")
         if chain.heavy_tailed:
             offset += _restore_means(feedback, mean("errors"), users.biases, items.biases)
@@ -95,9 +95,8 @@ class Training:
                 "rating_unit_": self.unit,
                 **self._state_of("user", users, items, user_counts, chain.users, met[:2]),
                 **self._state_of("item", items, users, item_counts, chain.items, met[1::-1]),
-                "implicit_vectors_": _scattered(averages.samples("implicit"), item_counts),
-                "user_feature_vectors_": averages.samples("user_features"),
-                "user_precisions_": mean("user_precisions"),
+                "implicit_vectors_": _scattered(averages.samples("user_implicit"), item_counts),
+                "rater_vectors_": _scattered(averages.samples("item_implicit"), user_counts),
                 "noise_variance_": mean("noise") * usual_noise,
                 "time_range_": self.time_range,
                 "time_keys_": self.time_keys,
@@ -107,7 +106,7 @@ class Training:
         )
 
     def _posterior(self, name: str, counts: Integers) -> Posterior:
-        drawn = self.averages.posterior(name, f"{name}_squared")
+        drawn = self.averages.posterior(name, f"{name}_squares")
         return Posterior(*(_scattered(each, counts) for each in drawn))
 
     def _state_of(
@@ -123,8 +122,13 @@ class Training:
         regression = regress(known, features, counts)
         allow_for_choice(regression, features, known, others, counts, met)
         fill_unrated(known, regression, features, counts)
-        noise = np.log(self.averages.mean(f"{side}s_noise") / unknowns.usual_noise)
-        parts = known._asdict() | {"regression": regression, "noise": _scattered(noise, counts)}
+        noise = np.log(self.averages.mean(f"{side}_noise") / unknowns.usual_noise)
+        parts = known._asdict() | {
+            "regression": regression,
+            "noise": _scattered(noise, counts),
+            "feature_vectors": self.averages.samples(f"{side}_features"),
+            "precisions": self.averages.mean(f"{side}_precisions"),
+        }
         return {f"{side}_{name}_": part for name, part in parts.items()}
 
 
