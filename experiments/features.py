@@ -8,6 +8,7 @@ Every set must be in the folder that `CFNUMBA_DATA` names.
 import os
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,7 @@ import cfnumba as cf
 from experiments.pages import duration, write_page
 
 Split = tuple[cf.Ratings, cf.Ratings]
-Given = dict[str, cf.Features]
+Given = dict[str, Any]
 
 HOME = Path(os.environ["CFNUMBA_DATA"])
 FILES = {
@@ -50,12 +51,11 @@ def rmse(model: cf.Model, test: cf.Ratings) -> float:
 
 def mean_rmse(splits: list[Split], given: Given) -> float:
     """Each split has its own seed."""
-    return np.mean(
-        [
-            rmse(cf.BayesianSVDpp(random_state=seed).fit(train, **given), test)
-            for seed, (train, test) in enumerate(splits)
-        ]
-    )
+    errors = [
+        rmse(cf.BayesianSVDpp(random_state=seed).fit(train, **given), test)
+        for seed, (train, test) in enumerate(splits)
+    ]
+    return float(np.mean(errors))
 
 
 def gains(data: str, plain: float, real: float, noise: float) -> dict[str, object]:
@@ -92,7 +92,8 @@ def adding_cost(trained: cf.Model, split: Split) -> dict[str, object]:
 
 def sweep_time(n_ratings: int, n_tags: int) -> dict[str, object]:
     ratings = cf.make_ratings(n_ratings, n_users=n_ratings // 100, n_items=n_ratings // 200)
-    rng, given = np.random.default_rng(0), {}
+    rng = np.random.default_rng(0)
+    given: Given = {}
     for side, ids in (("user", ratings.user_ids), ("item", ratings.item_ids)) if n_tags else ():
         tags = ["|".join(f"t{n}" for n in rng.choice(N_TAGS, n_tags, replace=False)) for _ in ids]
         given[f"{side}_features"] = cf.read_features({side: ids, "tags": tags}, tags=["tags"])

@@ -293,9 +293,7 @@ class BayesianSVDpp(Model):
         self.user_biases_[users], self.user_factors_[users], self.user_variances_[users] = folded
 
     def _add_items(self, items: Codes) -> None:
-        """One with several raters gets the prior that a fit would give it, and others that of an
-        unrated item: what their features foretell, give or take what that misses for the known.
-        """
+        """With several raters their prior is that of a fit, and else that of an unrated item."""
         feedback, features = self.feedback_, self.feedback_.item_features
         counts = entry_counts(feedback)[1]
         has_sum = (counts[items] > 1) & (len(self.rater_vectors_) > 0)
