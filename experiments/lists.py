@@ -139,13 +139,13 @@ def newcomers(genre: str) -> Row:
 
 
 def by_genre_popularity(model: cf.Recommender, films: Any) -> Any:
-    """The films, by the mean over their genres of how many rows a film of that genre has."""
+    """The films, by the number of rows that a regression on their genres predicts."""
     features, counts = model.feedback_.item_features, model.item_counts_
     assert features is not None
     is_genre = [not name.startswith(("decade", "year", "release")) for name in features.names]
-    genres = features.matrix[:, is_genre].toarray()
-    usual = counts @ genres / ((counts > 0) @ genres).clip(1)
-    scores = pd.Series(genres @ usual / genres.sum(axis=1).clip(1), model.item_ids_)
+    genres = np.column_stack([features.matrix[:, is_genre].toarray(), np.ones(len(counts))])
+    effects = np.linalg.lstsq(genres[counts > 0], counts[counts > 0])[0]
+    scores = pd.Series(genres @ effects, model.item_ids_)
     return scores[films].sort_values(ascending=False, kind="stable").index
 
 

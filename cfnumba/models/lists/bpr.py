@@ -8,7 +8,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from cfnumba.arrays import Codes, Doubles, Floats
+from cfnumba.arrays import UNKNOWN, Codes, Doubles, Floats
 from cfnumba.data.feedback import Pairs
 from cfnumba.jit.sparse import Rows
 from cfnumba.jit.structs import Constants
@@ -136,7 +136,7 @@ class BPR(FactorListModel):
         return _minimum(loss_and_gradient, q_i.shape[1])
 
     def _learn_items(self, X: Rows, items: Codes) -> None:
-        """Each item should beat random items for its own users, and lose to others' likings."""
+        """Each item should beat what its own users haven't met, and lose to others' likings."""
         rng, n_items = np.random.default_rng(0), self.feedback_.n_items
         columns = some_columns(X, n_items, items)
         trained = np.flatnonzero(self.item_biases_).astype(np.int32)
@@ -152,13 +152,15 @@ class BPR(FactorListModel):
             _, fans, x = some_rows(columns, slice(place, place + 1))
             n_rivals = 1 + _ADDING_SAMPLE // max(len(fans), 1)
             users = fans.view(np.int32).repeat(n_rivals)
-            rivals = self._score_pairs(Pairs(users, rng.choice(trained, len(users))))
+            rivals = Pairs(users, rng.choice(trained, len(users)))
+            wins = x.repeat(n_rivals) / n_rivals * (self.feedback_.find(rivals) == UNKNOWN)
+            losses = draws * ~np.isin(others.users, fans)
             found.append(
                 _logistic_regression(
                     np.vstack([self._user_vectors(users), -self._user_vectors(others.users)]),
-                    np.concatenate([-rivals, bars]),
-                    np.concatenate([x.repeat(n_rivals) / n_rivals, draws]),
-                    self.reg_ * (x.sum() + draws.sum()),
+                    np.concatenate([-self._score_pairs(rivals), bars]),
+                    np.concatenate([wins, losses]),
+                    self.reg_ * (wins.sum() + losses.sum()),
                 )
             )
         vectors = np.array(found)
