@@ -120,7 +120,9 @@ class BayesianSVDpp(Model):
         averages = Averages(self.n_epochs, self.n_samples)
         self._require_memory(n_factors, averages.n_samples)
         with stage("Starting the chain"):
-            training = Training(feedback, n_factors, averages, self.random_state, vars(self).update)
+            training = Training(
+                feedback, n_factors, averages, self.random_state, self.__dict__.update
+            )
         self.history_ = run_epochs(self, training, monitor, n_epochs=self.n_epochs)
 
     def _require_memory(self, n_factors: int, n_samples: int) -> None:
@@ -301,7 +303,7 @@ class BayesianSVDpp(Model):
             counts *= self.item_factors_.any(axis=(1, 2))  # The new have nothing to tell yet.
             variances = spread(self._items, self.item_regression_, features, counts)
             means = expected(self.item_regression_, features, few)
-            self._learn_items(few, self._item_targets(few), Prior(means, 1 / variances))
+            self._learn_items(few, self._item_targets(few), Prior(means, np.reciprocal(variances)))
         if len(many := items[has_sum]):
             targets = self._item_targets(many)
             means = _prior_means(

@@ -46,7 +46,8 @@ class Training:
         sides = (feedback.user_features, users), (feedback.item_features, items)
         features = [None if rows is None else rows.normalized()[codes] for rows, codes in sides]
         self.chain = Chain(targets, len(items), n_factors, seed, *features)
-        self.time_range, self.time_keys = np.zeros(2), np.empty(0, dtype=np.int64)
+        self.time_range = np.zeros(2)
+        self.time_keys: Integers = np.empty(0, dtype=np.int64)
         if feedback.times is not None:
             self.time_range[:] = np.nanmin(feedback.times), np.nanmax(feedback.times)
             keys = period_keys(feedback.pairs(), self.time_range)

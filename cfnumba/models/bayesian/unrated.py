@@ -32,10 +32,10 @@ def _likeness(counts: Integers) -> Doubles:
 def regress(known: Posterior, features: FeatureRows | None, counts: Integers) -> Floats:
     weights, parts = _likeness(counts), []
     for targets in known.biases, known.factors:
-        rows = [[np.einsum("r...,r->...", targets, weights)]]
+        rows = [np.einsum("r...,r->...", targets, weights)[np.newaxis]]
         if features is not None:
             ridge = fit_ridge(features, targets, weights)
-            rows += [[ridge.intercept], ridge.coefficients]
+            rows += [ridge.intercept[np.newaxis], ridge.coefficients]
         parts.append(np.concatenate(rows, dtype=np.float32))
     biases, factors = parts
     return np.insert(factors, 0, biases[:, np.newaxis], axis=2)
