@@ -22,7 +22,11 @@ from cfnumba.jit.keys import (
     move_best_to_front,
     sort_keys,
 )
+from cfnumba.jit.simd import RUN, flags_above, lowest_bit
 from cfnumba.jit.sparse import Offsets
+
+# A key less this has the next lower weight, so that a tie with the bar is looked at too.
+_ONE_WEIGHT = 1 << 32
 
 
 class Shortlists(NamedTuple):
@@ -46,17 +50,21 @@ class Shortlists(NamedTuple):
 @helper
 def _offer(scores: Floats, codes: Codes, lists: Shortlists, row: int) -> None:
     keys, count, bar, k = lists.keys[row], lists.counts[row], lists.bars[row], lists.best.shape[1]
-    least = key_weight(bar)
-    for column in range(uint64(len(scores))):
-        if scores[column] >= least and codes[column] != UNKNOWN:
+    for start in range(0, len(scores), RUN):
+        if start + RUN <= len(scores):
+            bits = flags_above(scores, start, key_weight(bar - _ONE_WEIGHT))
+        else:
+            bits = (1 << len(scores) - start) - 1
+        while bits:
+            column = uint64(start + lowest_bit(bits))
+            bits &= bits - 1
             keys[uint64(count)] = key = make_key(scores[column], codes[column])
-            count += key > bar
+            count += (key > bar) & (codes[column] != UNKNOWN) & ~np.isnan(scores[column])
             if count == 2 * k:
                 move_best_to_front(keys, count, k)
                 count, bar = k, keys[0]
                 for place in range(uint64(k)):
                     bar = min(bar, keys[place])
-                least = key_weight(bar)
     lists.counts[row], lists.bars[row] = count, bar
 
 

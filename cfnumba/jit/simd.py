@@ -27,6 +27,8 @@ if _CPU_FEATURES is None:
 WIDE_LANES = 16 if "+avx512f" in _CPU_FEATURES else LANES
 """What one register holds, for `load_wide` and `splat_wide`."""
 CACHE_LINE = 64
+RUN = 64
+"""How many numbers `flags_above` compares."""
 
 Lanes = Any
 
@@ -89,7 +91,9 @@ def _as_vector(context: Any, builder: Any, value: Any, numba_type: Any, count: i
     return builder.shuffle_vector(first, first, ir.VectorType(_INT32, count)(None))
 
 
-def _sources(count: int) -> tuple[Any, Any]:
+def lanes_of(count: int) -> tuple[Any, Any]:
+    """`load` and `splat` for this many lanes, which may take several registers."""
+
     @intrinsic
     def load(typing: Any, matrix: Any, row: Any, column: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -109,8 +113,8 @@ def _sources(count: int) -> tuple[Any, Any]:
     return load, splat
 
 
-load, splat = _sources(LANES)
-load_wide, splat_wide = _sources(WIDE_LANES)
+load, splat = lanes_of(LANES)
+load_wide, splat_wide = lanes_of(WIDE_LANES)
 
 
 @intrinsic
@@ -139,6 +143,35 @@ def total(typing: Any, lanes: Any) -> Any:
         return builder.extract_element(vector, _INT32(0))
 
     return types.float32(lanes), generate
+
+
+@intrinsic
+def flags_above(typing: Any, numbers: Any, start: Any, bar: Any) -> Any:
+    """A bit for each of `RUN` numbers from `start`, which is set if the number is above `bar`."""
+    assert (numbers.dtype, numbers.ndim, numbers.layout) == (types.float32, 1, "C")
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        array = context.make_array(numbers)(context, builder, args[0])
+        if context.enable_boundscheck:
+            last = builder.add(args[1], args[1].type(RUN - 1))
+            cgutils.do_boundscheck(context, builder, last, array.nitems)
+        address = builder.bitcast(builder.gep(array.data, [args[1]]), _vector(RUN).as_pointer())
+        bars = _as_vector(context, builder, args[2], types.float32, RUN)
+        flags = builder.fcmp_ordered(">", builder.load(address, align=4), bars)
+        return builder.bitcast(flags, ir.IntType(RUN))
+
+    return types.int64(numbers, types.int64, types.float32), generate
+
+
+@intrinsic
+def count_bits(typing: Any, bits: Any) -> Any:
+    return bits(bits), lambda context, builder, signature, args: builder.ctpop(args[0])
+
+
+@inlined
+def lowest_bit(bits: int) -> int:
+    """The place of the lowest bit that is set."""
+    return count_bits(~bits & bits - 1)
 
 
 @intrinsic

@@ -1,27 +1,21 @@
 """The weighted mean over a pair's k best neighbours. No result depends on which thread takes it."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba import int64, prange, types, uint64
-from numba.core import cgutils
-from numba.extending import intrinsic
+from numba import int64, prange, uint64
 
 from cfnumba.arrays import Codes, Doubles, Floats
 from cfnumba.jit.atomics import Queue, take_job
 from cfnumba.jit.compiling import helper, inlined, kernel
 from cfnumba.jit.keys import key_code, key_weight
-from cfnumba.jit.simd import CACHE_LINE, prefetch
+from cfnumba.jit.simd import CACHE_LINE, RUN, count_bits, flags_above, lowest_bit, prefetch
 from cfnumba.jit.sparse import Offsets, Rows, span
 from cfnumba.models.neighbors.measures import Measure
 from cfnumba.models.neighbors.walk import Lists, Walk, compare
 
 EVERY_NEIGHBOR = 2**31 - 1
-RUN = 64
-"""Weights are counted this many at a time, so their room has as many spare places."""
 _MOST_FETCHED = 1024
-_RUN_OF_FLOATS = ir.VectorType(ir.FloatType(), RUN)
 
 
 class Average(NamedTuple):
@@ -52,29 +46,6 @@ def _score(average: Average, center: float, total: float, weight: float) -> floa
     return center + excess / (weight + average.damping) if weight > 0 else center
 
 
-@intrinsic
-def _above(typing: Any, weights: Any, start: Any, bar: Any) -> Any:
-    """A bit for each of `RUN` weights from `start`, which is set if the weight is above `bar`."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        array, kind = context.make_array(weights)(context, builder, args[0]), _RUN_OF_FLOATS
-        if context.enable_boundscheck:
-            last = builder.add(args[1], args[1].type(RUN - 1))
-            cgutils.do_boundscheck(context, builder, last, array.nitems)
-        address = builder.bitcast(builder.gep(array.data, [args[1]]), kind.as_pointer())
-        bars = builder.insert_element(kind(ir.Undefined), args[2], ir.IntType(32)(0))
-        bars = builder.shuffle_vector(bars, bars, ir.VectorType(ir.IntType(32), RUN)(None))
-        flags = builder.fcmp_ordered(">", builder.load(address, align=4), bars)
-        return builder.bitcast(flags, ir.IntType(RUN))
-
-    return types.int64(weights, types.int64, types.float32), generate
-
-
-@intrinsic
-def _count_bits(typing: Any, bits: Any) -> Any:
-    return bits(bits), lambda context, builder, signature, args: builder.ctpop(args[0])
-
-
 @inlined
 def _fetch_early(rated: Rows, column: int) -> None:
     """The next pair's candidates may lie anywhere in memory, so ask for them ahead of time."""
@@ -89,7 +60,7 @@ def _fetch_early(rated: Rows, column: int) -> None:
 def _count_above(weights: Floats, count: int, bar: np.float32) -> int:
     above = start = 0
     while start < count:
-        above, start = above + _count_bits(_above(weights, start, bar)), start + RUN
+        above, start = above + count_bits(flags_above(weights, start, bar)), start + RUN
     return above
 
 
@@ -137,9 +108,9 @@ def _average_pair(
     bar = _find_bar(weights, count, average.k)
     total, total_weight, end = 0.0, 0.0, out.starts[pair]
     for start in range(0, count, RUN):
-        bits = _above(weights, start, bar)
+        bits = flags_above(weights, start, bar)
         while bits:
-            found = uint64(start + _count_bits(~bits & bits - 1))  # The lowest bit's place.
+            found = uint64(start + lowest_bit(bits))
             bits &= bits - 1
             weight, entry = weights[found], uint64(first) + found
             neighbor, value = rated.columns[entry], np.float64(rated.values[entry])

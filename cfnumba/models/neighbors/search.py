@@ -9,14 +9,13 @@ import numpy as np
 from cfnumba.arrays import Codes, Doubles, Floats, Integers
 from cfnumba.jit.atomics import Queue
 from cfnumba.jit.keys import STACK
-from cfnumba.jit.simd import aligned_zeros, padded
+from cfnumba.jit.simd import RUN, aligned_zeros, padded
 from cfnumba.jit.sorting import group_by, offsets, transposed
 from cfnumba.jit.sparse import Rows
 from cfnumba.jit.threads import thread_count
 from cfnumba.memory import available_bytes, require_memory
 from cfnumba.models.core.model import Side
 from cfnumba.models.neighbors.averages import (
-    RUN,
     Average,
     Queries,
     average_by_walking,

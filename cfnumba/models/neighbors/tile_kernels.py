@@ -11,7 +11,7 @@ from numba.extending import intrinsic
 from cfnumba.arrays import Codes, Doubles, Floats
 from cfnumba.jit.atomics import Queue, take_job
 from cfnumba.jit.compiling import helper, inlined, kernel
-from cfnumba.jit.simd import LANES, WIDE_LANES, _sources, store
+from cfnumba.jit.simd import LANES, WIDE_LANES, lanes_of, store
 from cfnumba.jit.sparse import Indices, Rows, span
 from cfnumba.models.neighbors.measures import (
     BARE_COSINE,
@@ -60,7 +60,7 @@ def _where_present(typing: Any, tile_row: Any, lanes: Any) -> Any:
 
 
 def _block_adder(width: int) -> Callable[[int, Rows, int, Floats, Floats], None]:
-    load, splat = _sources(width)
+    load, splat = lanes_of(width)
 
     @inlined
     def add_block(form: int, block: Rows, first: int, tile: Floats, sums: Floats) -> None:
