@@ -5,7 +5,6 @@ compile much sooner than parallel ones.
 """
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 import numpy as np
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 
 from cfnumba.arrays import Codes
 from cfnumba.errors import LimitError
+from cfnumba.jit.shares import on_threads, slices
 from cfnumba.jit.sparse import Indices, Offsets, Rows, count_keys, place_by_key
 from cfnumba.jit.threads import thread_count
 from cfnumba.progress import stage
@@ -38,16 +38,17 @@ def group_by(keys: Codes, n_keys: int, order: Indices | None = None) -> tuple[Of
     keys = _read_only(keys if order is None else gather(keys, order))
     parts = _parts(len(keys), shortest=8 * n_keys)
     counts = np.zeros((len(parts), n_keys), dtype=np.int64)
-    on_threads(lambda n, part: count_keys(keys[part], counts[n]), parts)
+    size = max(parts[0].stop, 1)
+    in_parts(lambda part: count_keys(keys[part], counts[part.start // size]), parts)
 
     starts = np.concatenate([[0], np.cumsum(counts.sum(axis=0))])
     next_free, grouped = starts[:-1] + counts.cumsum(axis=0) - counts, np.empty(len(keys), "u4")
 
-    def place(n: int, part: slice) -> None:
+    def place(part: slice) -> None:
         positions = np.arange(part.start, part.stop, dtype="u4") if order is None else order[part]
-        place_by_key(keys[part], positions, next_free[n], grouped)
+        place_by_key(keys[part], positions, next_free[part.start // size], grouped)
 
-    on_threads(place, parts)
+    in_parts(place, parts)
     return starts, grouped
 
 
@@ -55,7 +56,7 @@ def gather(source: NDArray[T], positions: Indices) -> NDArray[T]:
     """`source[positions]`, a part at a time, so that NumPy's copy of the positions is small."""
     taken = np.empty(len(positions), dtype=source.dtype)
     parts = _parts(len(positions))
-    on_threads(lambda _, part: source.take(positions[part], out=taken[part], mode="clip"), parts)
+    in_parts(lambda part: source.take(positions[part], out=taken[part], mode="clip"), parts)
     return taken
 
 
@@ -66,19 +67,16 @@ def transposed(rows: Rows, n_columns: int) -> Rows:
     return Rows(starts, gather(owners, order), gather(rows.values, order))
 
 
-def on_threads(job: Callable[[int, slice], object], parts: list[slice]) -> None:
-    """Call `job` with each part and its number. It gains only where it lets go of the GIL."""
-    n_threads = min(thread_count(), len(parts))
-    if n_threads > 1:
-        job(0, slice(0, 0))  # Any compiling is announced and timed on the caller's thread.
-    with stage("Sorting", len(parts)) as advance, ThreadPoolExecutor(n_threads) as pool:
-        for _ in (pool.map if n_threads > 1 else map)(job, range(len(parts)), parts):
+def in_parts(job: Callable[[slice], object], parts: list[slice]) -> None:
+    """One pass of a sort, on several threads and with its progress shown."""
+    with stage("Sorting", len(parts)) as advance:
+        for _ in on_threads(job, parts):
             advance(1)
 
 
 def _parts(total: int, shortest: int = 1) -> list[slice]:
     size = max(min(max(-(-total // thread_count()), _WORTH_A_THREAD), _STRETCH), shortest)
-    return [slice(start, min(start + size, total)) for start in range(0, max(total, 1), size)]
+    return slices(total, size) or [slice(0, 0)]
 
 
 def _read_only(keys: Codes) -> Codes:

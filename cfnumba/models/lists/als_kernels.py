@@ -9,9 +9,9 @@ from numba import uint64
 
 from cfnumba.arrays import Floats
 from cfnumba.jit.compiling import helper, inlined, kernel
+from cfnumba.jit.shares import share_rows
 from cfnumba.jit.simd import WIDE_LANES, aligned_zeros, load_wide, padded, splat_wide, store, total
 from cfnumba.jit.sparse import Rows
-from cfnumba.models.lists.threads import share_rows
 
 _FULL_LIKING = np.float32(0.25)
 """The x from which π is 1. Below it π falls, or a row would never fade with age."""

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from cfnumba.arrays import UNKNOWN
 from cfnumba.jit.compiling import kernel
+from cfnumba.jit.shares import on_threads, slices
 from cfnumba.jit.sparse import Indices
 from cfnumba.models.koren.driver.interface import ItemVector, Loss, Term, Vector, prepared, weights
 from cfnumba.models.koren.driver.schedule_kernels import Schedule, random_below, rated_rows
-from cfnumba.models.lists.threads import on_threads, slices
 
 _MOST_DRAWS = 16
 

@@ -14,10 +14,10 @@ from scipy import linalg
 from threadpoolctl import ThreadpoolController
 
 from cfnumba.arrays import Doubles, Floats
+from cfnumba.jit.shares import on_threads, slices
 from cfnumba.jit.sparse import Rows
 from cfnumba.models.core.vectors import all_dots
 from cfnumba.models.lists.sparse import n_rows, owners
-from cfnumba.models.lists.threads import on_threads, slices
 from cfnumba.models.neighbors.similarities import gram_matrix
 from cfnumba.progress import batches
 

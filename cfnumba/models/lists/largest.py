@@ -6,10 +6,10 @@ from numba import int64, uint64
 from cfnumba.arrays import Codes, Floats
 from cfnumba.jit.compiling import helper, inlined, kernel
 from cfnumba.jit.keys import Keys, key_code, key_weight, make_key, move_best_to_front
+from cfnumba.jit.shares import share_rows
 from cfnumba.jit.sparse import Rows, span
 from cfnumba.memory import require_memory
 from cfnumba.models.lists.sparse import add_row_product, n_rows
-from cfnumba.models.lists.threads import share_rows
 
 
 def largest_products(left: Rows, right: Rows, items: Codes, k: int) -> tuple[Codes, Floats]:

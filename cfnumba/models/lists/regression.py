@@ -5,6 +5,7 @@ from numba import uint64
 
 from cfnumba.arrays import Codes, Floats
 from cfnumba.jit.compiling import helper, kernel
+from cfnumba.jit.shares import share_rows
 from cfnumba.jit.simd import aligned_zeros, padded
 from cfnumba.jit.sorting import transposed
 from cfnumba.jit.sparse import Rows, span
@@ -22,7 +23,6 @@ from cfnumba.models.lists.sparse import (
     row_times_panel,
     scaled,
 )
-from cfnumba.models.lists.threads import share_rows
 
 _STILL = 1e-3
 """A column is solved when no weight moves by more than this share of the largest."""

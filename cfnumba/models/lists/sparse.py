@@ -6,10 +6,10 @@ from scipy.sparse import csr_array
 
 from cfnumba.arrays import Codes, Flags, Floats
 from cfnumba.jit.compiling import inlined, kernel
+from cfnumba.jit.shares import slices
 from cfnumba.jit.simd import CACHE_LINE, LANES, aligned_zeros, load, splat, store
 from cfnumba.jit.sparse import Rows, span
 from cfnumba.jit.threads import thread_count
-from cfnumba.models.lists.threads import slices
 
 PANEL = 4 * LANES
 """How many dense columns a sparse row is multiplied by at once, with the sums in registers."""

@@ -12,8 +12,9 @@ import numpy as np
 from cfnumba.arrays import UNKNOWN, Codes, Floats
 from cfnumba.jit.atomics import Queue, new_counters
 from cfnumba.jit.selection import Shortlists, offer_scores
+from cfnumba.jit.shares import slices
 from cfnumba.jit.simd import aligned_zeros
-from cfnumba.jit.sorting import on_threads
+from cfnumba.jit.sorting import in_parts
 from cfnumba.jit.sparse import Indices, Rows
 from cfnumba.jit.threads import thread_count
 from cfnumba.models.neighbors.measures import (
@@ -44,10 +45,10 @@ class Table(NamedTuple):
         """The weights as codes × codes. It is done in place, so the table is spent."""
         weights = self.weights[:, 0]
 
-        def reorder(_: int, rows: slice) -> None:
+        def reorder(rows: slice) -> None:
             weights[rows] = weights[rows].take(self.ranks, axis=1, mode="clip")
 
-        on_threads(reorder, [slice(row, row + 64) for row in range(0, len(weights), 64)])
+        in_parts(reorder, slices(len(weights), 64))
         return weights
 
     def nearest(self, vectors: Codes, k: int, best_first: bool) -> Lists:
@@ -101,14 +102,15 @@ class Tiles:
     def _blocks(self) -> Rows:
         """For each block of columns in turn, a row for each rank and a last one that is unused."""
         rows, n_rows, size = self._rows, len(self._rows.starts) - 1, self._block
-        parts = [slice(first, min(first + size, n_rows)) for first in range(0, n_rows, size)]
+        parts = slices(n_rows, size)
         starts = np.zeros((len(parts), self._n + 1), dtype=np.int64)
         entries = np.empty_like(rows.columns), np.empty_like(rows.values)
 
-        def fill(n: int, part: slice) -> None:
-            fill_block(rows, part.start, part.stop, self._ranks, Rows(starts[n], *entries))
+        def fill(part: slice) -> None:
+            block = Rows(starts[part.start // size], *entries)
+            fill_block(rows, part.start, part.stop, self._ranks, block)
 
-        on_threads(fill, parts)
+        in_parts(fill, parts)
         return Rows(starts.ravel(), *entries)
 
     def _room(self) -> tuple[Floats, Floats]:
