@@ -157,7 +157,7 @@ class Feedback:
         """With features of users or items, coded like any that it has for that side already."""
         grown = self.with_ids(**{f"{side}s": features.ids})
         ids, old = getattr(grown, f"{side}s"), getattr(grown, f"{side}_features")
-        rows = old.updated(features, ids) if old else FeatureRows.of(features, ids)
+        rows: Any = old.updated(features, ids) if old else FeatureRows.of(features, ids)
         return replace(grown, **{f"{side}_features": rows})
 
     def select(self, kept: Flags) -> Feedback:

@@ -36,6 +36,8 @@ with suppress(Exception):
         Numba would do both for each helper, again for each caller, and four times for a `prange`.
         """
 
+        _final_module: Any
+
         def _optimize_functions(self, module: Any) -> None:
             module.data_layout = self._codegen._data_layout
 

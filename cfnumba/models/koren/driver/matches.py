@@ -82,7 +82,7 @@ class Matches(Cursor):
 
 
 class MatchFinder(Struct):
-    """Writes one list at a time for each worker."""
+    """Writes a list at a time for each worker. Its fourth bound notes the user or item in hand."""
 
     lists: Matches
     room: int
@@ -234,7 +234,7 @@ def store_matches(finder: MatchFinder, schedule: Schedule) -> Matches | MatchFin
             return finder
     bounds.cumsum(out=bounds)
     stored.columns = np.empty(n_matches, dtype=stored.columns.dtype)
-    stored.residuals = np.empty(n_matches + 1, dtype=np.float32)
+    stored.residuals = np.empty(n_matches + 1, np.float32)  # Empty would mean counting.
     for part in batches("Storing matches", n_groups, groups_per_call):
         _copy_lists(finder.compiled(), stored.compiled(), schedule, part.start, part.stop)
     return stored

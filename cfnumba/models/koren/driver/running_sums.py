@@ -135,7 +135,7 @@ class RunningSum(UserVector):
 
     def _close(self, schedule: Schedule, group: int) -> None:
         for u in range(group * schedule.group_size, (group + 1) * schedule.group_size):
-            share = np.float32(1) / max(self.gains[u], np.float32(_NEGLIGIBLE))
+            share: Any = np.float32(1) / max(self.gains[u], np.float32(_NEGLIGIBLE))
             _mix(-share * self.powers[self.n_ratings[u]], self.G, u, share, self.z, u)
 
     def _scatter(self, schedule: Schedule, first_group: int, block: int) -> None:

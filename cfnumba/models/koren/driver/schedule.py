@@ -60,7 +60,7 @@ def make_schedule(
     """
     user_sizes = np.diff(feedback.starts)
     item_sizes = np.diff(offsets(feedback.item_codes.view(np.int32), feedback.n_items))
-    n_users, n_items = np.count_nonzero(user_sizes), np.count_nonzero(item_sizes)
+    n_users, n_items = int(np.count_nonzero(user_sizes)), int(np.count_nonzero(item_sizes))
     wave_size = WAVE_SIZE_BY_ITEM if order == "items in turn" else WAVE_SIZE
     if has_sums:
         wave_size = wave_size_with_sums(item_sizes, n_users)
