@@ -125,12 +125,11 @@ def test_features_that_are_noise_change_nothing():
     assert np.array_equal(noisy.predict(TEST), plain.predict(TEST))
 
 
-def test_items_with_no_ratings_leave_the_automatic_settings_alone():
-    spare = pd.DataFrame({"item": range(1000, 6000), "genre": "g0"})
-    plain = cf.SVDpp(n_epochs=1).fit(TRAIN)
-    padded = cf.SVDpp(n_epochs=1).fit(TRAIN, item_features=pd.concat([GENRES, spare]))
-    for name in plain.get_params():
-        assert padded.setting(name) == pytest.approx(plain.setting(name))
+def test_ids_with_no_ratings_leave_the_training_of_the_others_alone():
+    spare = pd.DataFrame({"id": range(2000), "kind": ["a", "b"] * 1000})
+    plain = cf.SVDpp(n_epochs=3).fit(TRAIN)
+    padded = cf.SVDpp(n_epochs=3).fit(TRAIN, item_features=spare, user_features=spare)
+    np.testing.assert_allclose(padded.history_.train_rmse, plain.history_.train_rmse, rtol=1e-7)
 
 
 def test_the_neighborhood_model_refuses_features():

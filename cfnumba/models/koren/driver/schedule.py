@@ -123,6 +123,9 @@ def _deal(sizes: Integers, n_hands: int, rng: np.random.Generator) -> tuple[Inte
     Returns each one's hand, and its place in the hand.
     """
     ranks = np.empty(len(sizes), dtype=np.int64)
-    ranks[np.argsort(rng.random(len(sizes)) - sizes, kind="stable")] = np.arange(len(sizes))
+    # Ids that have only features come last. They take no draws, so the rest train as without them.
+    n_drawn = np.flatnonzero(sizes).max(initial=0) + 1
+    ties = np.pad(rng.random(n_drawn), (0, len(sizes) - n_drawn), constant_values=1)
+    ranks[np.argsort(ties - sizes, kind="stable")] = np.arange(len(sizes))
     places, hands = np.divmod(ranks, n_hands)
     return np.where(places % 2, n_hands - 1 - hands, hands), places

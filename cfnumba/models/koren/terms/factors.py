@@ -22,7 +22,8 @@ class ItemFactors(ItemVector):
         self.q[i] += self.γ * (e * user_vector - self.λ * self.q[i])
 
     def start(self, model: Any, rng: np.random.Generator) -> None:
-        _randomize(self.q, model.item_counts_ > 0, model.init_std, rng)
+        n = int(model.feedback_.item_codes.max()) + 1  # Any later items have only features.
+        _randomize(self.q[:n], model.item_counts_[:n] > 0, model.init_std, rng)
 
 
 class UserFactors(UserVector):
@@ -43,7 +44,8 @@ class UserFactors(UserVector):
         if self.trained:
             starts, unrated = model.feedback_.starts, np.isnan(model.feedback_.values)
             n_ratings = np.diff(starts - np.searchsorted(np.flatnonzero(unrated), starts))
-            _randomize(self.p, n_ratings > 0, model.init_std, rng)
+            n = np.searchsorted(starts, starts[-1])
+            _randomize(self.p[:n], n_ratings[:n] > 0, model.init_std, rng)
 
 
 def _randomize(vectors: Floats, rated: Flags, std: float, rng: np.random.Generator) -> None:
