@@ -69,6 +69,16 @@ def test_a_stranger_is_right_on_average_where_people_choose_what_suits_them():
         assert model.predict(frame.assign(**new)).mean() == pytest.approx(values.mean(), abs=0.03)
 
 
+def test_a_user_who_picks_good_items_is_expected_to_like_an_unknown_one():
+    rng = np.random.default_rng(0)
+    quality, picky = rng.normal(size=60), np.arange(40) < 20
+    users, items = np.nonzero((rng.random((40, 60)) < 0.6) & ((quality > 0) | ~picky[:, None]))
+    frame = pd.DataFrame({"user": users, "item": items})
+    frame["rating"] = quality[items] + rng.normal(0, 0.3, len(items))
+    scores = fit(frame).predict([(user, -1) for user in range(40)])
+    assert np.abs(scores - frame.groupby("user").rating.mean()).max() < 0.2
+
+
 def test_the_scale_of_the_ratings_makes_no_difference(model):
     frame = TRAIN.to_frame()
     scaled = fit(frame.assign(rating=1000 * frame.rating - 7000))

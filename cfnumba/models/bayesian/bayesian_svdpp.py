@@ -72,6 +72,8 @@ class BayesianSVDpp(Model):
     """The unit of all the arrays: the ratings' standard deviation over 1.1. It may be 0."""
     user_biases_: Floats = learned("users")
     item_biases_: Floats = learned("items")
+    choice_biases_: Floats = learned("users")
+    """What a user adds to an item that has no ratings."""
     user_factors_: Floats = learned("users", "samples", "factors")
     item_factors_: Floats = learned("items", "samples", "factors")
     implicit_vectors_: Floats = learned("items", "samples", "components")
@@ -145,7 +147,7 @@ class BayesianSVDpp(Model):
         strangers = {"user_regression_": zeros, "item_regression_": zeros}
         empty = "rater_vectors_", "user_feature_vectors_", "item_feature_vectors_"
         missing = dict.fromkeys(empty, zeros[:0]) | {"item_precisions_": zeros[0, 0, :0]}
-        return state | strangers | missing
+        return state | strangers | missing | {"choice_biases_": 0 * state["user_biases_"]}
 
     def _check_state(self) -> None:
         _, n_samples, n_factors = self.user_factors_.shape
@@ -212,13 +214,17 @@ class BayesianSVDpp(Model):
         fixed = or_zero(self.user_biases_, pairs.users) + or_zero(self.item_biases_, pairs.items)
         return sum((biases for biases, _ in self._time_terms(pairs)), fixed)
 
+    def _choice_biases(self, pairs: Pairs) -> Floats:
+        unrated = (pairs.items == UNKNOWN) | (self.item_counts_[pairs.items] == 0)
+        return or_zero(self.choice_biases_, pairs.users) * unrated
+
     @property
     def _product_unit(self) -> float:
         """Turns a product summed over the samples into its mean, as a rating."""
         return self.rating_unit_ / self.user_factors_.shape[1]
 
     def _score_pairs(self, pairs: Pairs) -> Doubles:
-        biases, sides = self._biases(pairs), []
+        biases, sides = self._biases(pairs) + self._choice_biases(pairs), []
         for factors, stranger, codes in (
             (self.user_factors_, self.user_regression_[:1], pairs.users),
             (self.item_factors_, self.item_regression_[:1], pairs.items),
@@ -237,12 +243,14 @@ class BayesianSVDpp(Model):
 
     def _score_users(self, users: Codes) -> Floats:
         user_biases = self._biases(Pairs(users, np.full_like(users, UNKNOWN)))
-        return all_dots(
+        scores = all_dots(
             self._product_unit * end_to_end(self.user_factors_)[users],
             self.global_mean_ + self.rating_unit_ * user_biases,
             end_to_end(self.item_factors_),
             self._latest_item_biases(),
         )
+        scores[:, self.item_counts_ == 0] += self.rating_unit_ * self.choice_biases_[users, None]
+        return scores
 
     def _latest_item_biases(self) -> Floats:
         items = np.arange(self.feedback_.n_items, dtype=np.int32)
@@ -250,10 +258,13 @@ class BayesianSVDpp(Model):
 
     def _user_vectors(self, users: Codes) -> Floats:
         factors = self._product_unit * end_to_end(self.user_factors_)[users]
-        return np.column_stack([factors, np.ones(len(users), dtype=np.float32)])
+        choices = self.rating_unit_ * self.choice_biases_[users]
+        return np.column_stack([factors, choices, np.ones(len(users), dtype=np.float32)])
 
     def _item_vectors(self) -> Floats:
-        return np.column_stack([end_to_end(self.item_factors_), self._latest_item_biases()])
+        return np.column_stack(
+            [end_to_end(self.item_factors_), self.item_counts_ == 0, self._latest_item_biases()]
+        )
 
     def _explain(self, user: int, item: int) -> list[Contribution]:
         feedback, p = self.feedback_, Split.of(self._users, self.user_regression_, user)
@@ -268,6 +279,8 @@ class BayesianSVDpp(Model):
         implicit = self.implicit_vectors_[sources] * sum_norms(np.array([0, len(sources)]))
         times = zip(TIME_TERMS, self._time_terms(Pairs.one(user, item)), strict=False)
         terms = [Contribution(name, biases[0]) for name, (biases, _) in times]
+        if choice := self._choice_biases(Pairs.one(user, item))[0]:
+            terms.append(Contribution("choice bias", choice))
         return [Contribution("mean", self.global_mean_)] + [
             term._replace(contribution=self.rating_unit_ * float(term.contribution))
             for term in reasons(p, q, sources, implicit) + terms
@@ -278,7 +291,7 @@ class BayesianSVDpp(Model):
         return cosines(end_to_end(factors), codes)
 
     def _fold_in(self, users: Codes) -> None:
-        """Noise levels and time biases stay as they are."""
+        """Noise levels, time biases and choice biases stay as they are."""
         feedback = self.feedback_
         owners, entries = feedback.entries_of(users)
         pairs = Pairs(users[owners], feedback.item_codes[entries].view(np.int32))

@@ -11,7 +11,7 @@ from cfnumba.jit.sparse import Rows
 from cfnumba.models.bayesian.chain import Chain, Unknowns
 from cfnumba.models.bayesian.posterior import Averages, Posterior
 from cfnumba.models.bayesian.time_biases import period_keys
-from cfnumba.models.bayesian.unrated import allow_for_choice, fill_unrated, regress
+from cfnumba.models.bayesian.unrated import allow_for_choice, choice_biases, fill_unrated, regress
 
 # The priors suit ratings with this standard deviation, as five stars usually have.
 _PRIOR_STD = 1.1
@@ -90,12 +90,16 @@ class Training:
         if chain.heavy_tailed:
             offset += _restore_means(feedback, mean("errors"), users.biases, items.biases)
         met = feedback.pairs().select(slice(None, None, len(feedback) // _SAMPLED + 1))
+        of_items = self._state_of("item", items, users, item_counts, chain.items, met[1::-1])
         self.take(
             {
                 "global_mean_": feedback.mean + self.unit * offset,
                 "rating_unit_": self.unit,
                 **self._state_of("user", users, items, user_counts, chain.users, met[:2]),
-                **self._state_of("item", items, users, item_counts, chain.items, met[1::-1]),
+                **of_items,
+                "choice_biases_": choice_biases(
+                    feedback, users, items, of_items["item_regression_"]
+                ),
                 "implicit_vectors_": _scattered(averages.samples("user_implicit"), item_counts),
                 "rater_vectors_": _scattered(averages.samples("item_implicit"), user_counts),
                 "noise_variance_": mean("noise") * usual_noise,

@@ -10,13 +10,15 @@ import numpy as np
 
 from cfnumba.arrays import Codes, Doubles, Floats, Integers
 from cfnumba.data.feature_rows import FeatureRows
-from cfnumba.data.feedback import Pairs
+from cfnumba.data.feedback import Feedback, Pairs
 from cfnumba.models.bayesian.posterior import Posterior, end_to_end, weighted_sums
 from cfnumba.models.core.feature_ridge import fit_ridge
 from cfnumba.models.core.vectors import paired_dots
 
 # The share of coming ratings that are taken to be of new arrivals.
 _ARRIVALS = 0.01
+# A user's choice bias is shrunk as by this many further entries.
+_CHOICE_SHRINKAGE = 5
 
 
 def _likeness(counts: Integers) -> Doubles:
@@ -69,6 +71,19 @@ def allow_for_choice(
         misses = known.factors[rows] - expected(regression, given, rows)[:, :, 1:]
         products = paired_dots(end_to_end(misses), end_to_end(others.factors), pairs)
         regression[intercept, :, 0] += np.average(products, weights=weights) / n_samples
+
+
+def choice_biases(
+    feedback: Feedback, users: Posterior, items: Posterior, regression: Floats
+) -> Floats:
+    """How much better than others each user picks items that beat what is expected of them."""
+    pairs, every = feedback.pairs(), np.arange(feedback.n_items, dtype=np.int32)
+    means = expected(regression, feedback.item_features, every)
+    misses = end_to_end(items.factors - means[:, :, 1:])
+    gains = paired_dots(end_to_end(users.factors), misses, pairs) / means.shape[1]
+    gains += (items.biases - means[:, 0, 0])[pairs.items]
+    sums = np.bincount(pairs.users, gains - gains.mean(dtype=np.float64), feedback.n_users)
+    return (sums / (np.diff(feedback.starts) + _CHOICE_SHRINKAGE)).astype(np.float32)
 
 
 def spread(
