@@ -150,7 +150,9 @@ def test_weights_that_everyone_shares_are_trained_on_one_thread(monkeypatch):
     workers, train_waves = set(), training.train_waves
     monkeypatch.setattr(training, "thread_count", lambda: 2)
     monkeypatch.setattr(
-        training, "train_waves", lambda *given: workers.add(len(given[-1])) or train_waves(*given)
+        training,
+        "train_waves",
+        lambda *given: workers.add(given[-1].n_workers) or train_waves(*given),
     )
     EveryKind(n_factors=5, n_epochs=1).fit(stars())
     assert workers == {1}

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from cfnumba.arrays import UNKNOWN, Codes, Floats, Integers
+from cfnumba.data.feedback import Pairs
 from cfnumba.errors import ParameterError
 from cfnumba.models.core.coded import FEATURE_TERM
 from cfnumba.models.core.feature_ridge import fit_ridge
@@ -63,7 +64,7 @@ def add_from_features(model: Any, side: Side, codes: Codes) -> None:
 
 def explain_with_features(model: Any, user: int, item: int) -> list[Contribution]:
     """The terms of the model without its features' parts, and then a term for each feature."""
-    model, named = copy.copy(model), []
+    whole, model, named = model, copy.copy(model), []
     sides: list[tuple[Side, int, Side, int]]
     sides = [("item", item, "user", user), ("user", user, "item", item)]
     for side, code, other_side, other in sides:
@@ -80,7 +81,12 @@ def explain_with_features(model: Any, user: int, item: int) -> list[Contribution
             setattr(model, name, getattr(model, name).copy())
         _add(model, side, codes, -parts.sum(axis=0, keepdims=True))
     named.sort(key=lambda term: -abs(term.contribution))
-    return [*scoring.explain(model, user, item), *named]
+    terms = [*scoring.explain(model, user, item), *named]
+    if named:  # A term of the user's own may also read the weights that the features have moved.
+        score = float(scoring.score_pairs(whole, Pairs.one(user, item))[0])
+        if abs(rest := score - sum(term.contribution for term in terms)) * whole.stretch_ > 1e-5:
+            terms.append(Contribution("features in other terms", rest))
+    return terms
 
 
 def _counts(model: Any, side: Side) -> Integers:
