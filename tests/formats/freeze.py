@@ -15,6 +15,7 @@ from cfnumba.runner.store import load_study
 
 HOME = Path(__file__).parent
 SMALL = {"n_factors": 3, "n_epochs": 5, "k": 6, "n_samples": 2, "n_bins": 3}
+UNRATED = 1000
 STUDY = {
     "title": "A frozen study",
     "data": {"generator": {"n_ratings": 3000}},
@@ -36,6 +37,25 @@ def answers(model):
     }
 
 
+def later_answers(model):
+    """What version 1 could not be asked: about an added item, and one that has only features."""
+    users = model.user_ids_.tolist()
+    features = pd.DataFrame({"item": ["added"], "kind": ["odd"], "size": [3.5]})
+    ratings = [(users[0], "added", 5), (users[1], "added", 2)]
+    grown = model.add_items(features if model.uses_features else None, ratings)
+    pairs = [(user, item) for user in users[2:5] for item in ("added", UNRATED)]
+    return {"added items": grown.predict(pairs, clip=False).tolist()}
+
+
+def features_of(frame):
+    items, users = [*sorted(set(frame.item)), UNRATED], sorted(set(frame.user))
+    kinds, sizes = ["even", "odd"] * len(items), [1.5 * n for n in range(len(items))]
+    return {
+        "item_features": pd.DataFrame({"item": items, "kind": kinds[: len(items)], "size": sizes}),
+        "user_features": pd.DataFrame({"user": users, "club": [len(user) % 2 for user in users]}),
+    }
+
+
 def study_figures(folder):
     runs = load_study(folder).to_frame()
     return runs[["rmse", "mae", "ndcg", "fit_seconds"]].to_dict("list")
@@ -54,9 +74,10 @@ if __name__ == "__main__":
     frame.loc[::20, "rating"] = pd.NA
     expected = {}
     for name, kind in MODELS.items():
-        model = small_model(kind).fit(frame)
+        model = small_model(kind)
+        model.fit(frame, **(features_of(frame) if model.uses_features else {}))
         model.save(folder / f"{name}.cfm")
-        expected[f"{name}.cfm"] = answers(model)
+        expected[f"{name}.cfm"] = answers(model) | later_answers(model)
     cf.run_experiment(STUDY, out=folder / "study")
     for made_from_it in (folder / "study").rglob("*"):
         if made_from_it.is_file() and made_from_it.suffix != ".json":

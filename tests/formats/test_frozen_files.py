@@ -7,7 +7,7 @@ import cfnumba as cf
 from cfnumba.models.core.storage import FORMAT_VERSION
 from cfnumba.models.registry import MODELS
 from cfnumba.runner.report import write_report
-from tests.formats.freeze import HOME, answers, study_figures
+from tests.formats.freeze import HOME, answers, later_answers, study_figures
 
 
 def expected(path):
@@ -19,8 +19,8 @@ def every(pattern):
     return pytest.mark.parametrize("path", paths, ids=lambda path: str(path.relative_to(HOME)))
 
 
-def test_every_earlier_version_has_its_samples():
-    for version in range(1, FORMAT_VERSION):
+def test_every_version_has_its_samples():
+    for version in range(1, FORMAT_VERSION + 1):
         folder = HOME / f"version-{version}"
         listed = json.loads((folder / "expected.json").read_text())
         assert "study" in listed and all((folder / name).exists() for name in listed)
@@ -30,7 +30,8 @@ def test_every_earlier_version_has_its_samples():
 def test_a_saved_model_gives_the_answers_that_it_gave(path):
     model = cf.load_model(path)
     assert type(model) is MODELS[path.stem]
-    for name, figures in answers(model).items():
+    later = {} if path.parent.name == "version-1" else later_answers(model)
+    for name, figures in (answers(model) | later).items():
         assert figures == pytest.approx(expected(path)[name], abs=1e-4), name
 
 
