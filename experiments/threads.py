@@ -5,6 +5,7 @@ python -m experiments.threads
 
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -14,7 +15,7 @@ import pandas as pd
 import cfnumba as cf
 from experiments.pages import duration, write_page
 
-ROUNDS, EPOCHS = 7, 6
+ROUNDS, BUSY_ROUNDS, EPOCHS = 9, 3, 6
 MODELS = (
     cf.SVD,
     cf.AsymmetricSVD,
@@ -34,25 +35,31 @@ def busy_core() -> Iterator[None]:
             process.kill()
 
 
-def epoch_times(kind: type[cf.Model], train: cf.Ratings) -> np.ndarray:
-    """On one thread and on two, taken in turn: the median of the rounds' mean epochs."""
-    rounds = [
-        [kind(n_epochs=EPOCHS, n_jobs=n).fit(train).history_["seconds"].mean() for n in (1, 2)]
-        for _ in range(ROUNDS)
-    ]
+def fit_times(model: cf.Model, train: cf.Ratings) -> tuple[float, float]:
+    """The mean epoch, and the whole fit's CPU time."""
+    started = time.process_time()
+    return model.fit(train).history_["seconds"].mean(), time.process_time() - started
+
+
+def times(kind: type[cf.Model], train: cf.Ratings, n_rounds: int) -> np.ndarray:
+    """The medians of `fit_times` on one thread and on two, which are taken in turn."""
+    models = [kind(n_epochs=EPOCHS, n_jobs=n) for n in (1, 2)]
+    rounds = [[fit_times(model, train) for model in models] for _ in range(n_rounds)]
     return np.median(rounds, axis=0)
 
 
 def row_for(kind: type[cf.Model], train: cf.Ratings) -> dict[str, str]:
-    one, two = epoch_times(kind, train)
+    one, two = times(kind, train, ROUNDS)[:, 0]
     with busy_core():
-        one_beside, two_beside = epoch_times(kind, train)
+        on_one, on_two = times(kind, train, BUSY_ROUNDS)
+    epoch, cpu = on_two / on_one
     return {
         "Model": kind.__name__,
         "One thread": duration(one),
         "Two threads": duration(two),
         "Speed-up": f"{one / two:.2f}",
-        "Two threads' time over one's, with a core kept busy": f"{two_beside / one_beside:.2f}",
+        "Busy: two threads' epoch over one's": f"{epoch:.2f}",
+        "Busy: their CPU time over one's": f"{cpu:.2f}",
     }
 
 
@@ -63,6 +70,8 @@ if __name__ == "__main__":
         "One thread against two",
         "python -m experiments.threads",
         f"An epoch on the ML-1M training split, with each model's defaults. Fits of {EPOCHS} "
-        f"epochs take turns on one and two threads, and each time is the median of {ROUNDS}.",
+        f"epochs take turns on one and two threads, and each time is the median of {ROUNDS}. "
+        f"In the last two columns another process keeps one core busy, for {BUSY_ROUNDS} rounds, "
+        "and the CPU time is that of the whole fit.",
         pd.DataFrame([row_for(kind, train) for kind in MODELS]),
     )
