@@ -24,6 +24,13 @@ def write_page(name: str, title: str, command: str, *parts: str | pd.DataFrame) 
     print(page)
 
 
+def renew_rows(name: str, table: pd.DataFrame) -> None:
+    """In results/NAME.md, replace the rows that start as those of `table` do."""
+    new = {row.partition(" | ")[0]: row for row in _as_markdown(table).splitlines()}
+    lines = (file := RESULTS / f"{name}.md").read_text(encoding="utf-8").splitlines()
+    write_text(file, "".join(f"{new.get(line.partition(' | ')[0], line)}\n" for line in lines))
+
+
 def duration(seconds: float) -> str:
     return f"{1000 * seconds:.3g} ms" if seconds < 0.9995 else f"{seconds:.3g} s"
 
