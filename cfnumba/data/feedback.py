@@ -326,6 +326,7 @@ def _collect(
     starts, order = group_by(entries.users, len(users), order)
     in_order: list[Any] = [None if each is None else gather(each, order) for each in entries[1:]]
     codes, values, seen, times, weights = in_order
+    del order  # The next step is where a fit with implicit pairs takes the most memory.
     return _without_repeats(
         Feedback(users, items, starts, codes.view(np.uint32), values, seen, times, scale, weights)
     )
