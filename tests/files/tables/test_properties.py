@@ -10,7 +10,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from cfnumba import CfnumbaError
+from cfnumba import CfnumbaError, Notice
 from cfnumba.files.spreadsheet import escape_cell
 from cfnumba.files.tables.titles import read_titles
 from tests.files.tables.helpers import gzipped, parquet, triples, zipped
@@ -19,7 +19,9 @@ from tests.files.tables.test_dialects import SAME
 pytestmark = pytest.mark.filterwarnings("ignore::cfnumba.Notice")
 reusing_a_file = settings(max_examples=80, suppress_health_check=list(HealthCheck))
 
-ids = st.text("abZ07é€ß ,;|:\t\n\"'=+-@#", min_size=1, max_size=6)
+texts = st.text("abZ07é€ß ,;|:\t\n\"'=+-@#", min_size=1, max_size=6)
+# Among whole numbers, a lone dash is no id.
+ids = texts.filter(lambda text: text.strip() != "-")
 # The gap holds what could be a spreadsheet's day numbers.
 times = st.integers(0, 20_000) | st.integers(60_000, 2**32)
 rows = st.lists(
@@ -86,6 +88,19 @@ def test_typed_formats_come_back(read, written, pack):
     table = parquet(**dict(zip(NAMES, zip(*written, strict=True), strict=True)))
     for content in lines.encode(), table:
         assert_same(read(pack(content), duplicates="keep"), written)
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "line"),
+    [("user,item\n", "0,{}\n", 3), ("", '{{"user": "0", "item": "{}"}}\n', 2)],
+)
+def test_a_dash_is_an_id_among_text_and_none_among_numbers(read, header, row, line):
+    words, numbers = (header + row.format(first) + row.format("-") for first in "a0")
+    assert triples(read(words, duplicates="keep")) == [(0, "a", None), (0, "-", None)]
+    with pytest.warns(Notice, match=f"no item, such as line {line}"):
+        assert triples(read(numbers)) == [(0, 0, None)]
+    with pytest.raises(CfnumbaError, match=f"Line {line} has no item"):
+        read(numbers, duplicates="keep")
 
 
 @settings(reusing_a_file, max_examples=200)
