@@ -1,7 +1,6 @@
 """`Features`: what is known of items or users besides their ratings."""
 
 import hashlib
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -97,6 +96,12 @@ class Features:
         numbers[self.owners[given]] = by_row[given]
         return numbers
 
+    def overridden(self, reading: Reading) -> Codes:
+        """The owner of each row whose number gives way to a later one."""
+        cells = self.cells[reading.column]
+        by_row = np.append(cells.numbers(reading), np.nan)[cells.codes]
+        return self.owners[np.abs(by_row - self.numbers(reading)[self.owners]) > 0]
+
     def misfits(self, reading: Reading) -> list[str]:
         """The texts that should be numbers, flags or dates, and are not."""
         cells = self.cells[reading.column]
@@ -173,7 +178,7 @@ def choose_readings(features: Features, choices: Choices, place: Place = row_num
         raise ParameterError(f"The column {min(both)!r} is under both tags= and numbers=.")
     kinds |= dict.fromkeys(numbers, "number")
     if choices.columns is None:
-        chosen = [name for name in cells if not is_row_number(name)]
+        chosen = [n for n, c in cells.items() if not (is_row_number(n) and c.are_whole)]
     else:
         chosen = _named(cells, "columns", choices.columns)
     notices, left_out = [], []
@@ -192,8 +197,16 @@ def choose_readings(features: Features, choices: Choices, place: Place = row_num
                 f"{place(row)} has {quoted(misfits[0])} under {name!r}, which is not a number. "
                 "Correct it, or leave it empty."
             )
+        is_guessed_number = name not in kinds and reading.kind == "number"
+        if is_guessed_number and len(np.unique(features.overridden(reading))) > n_ids / 2:
+            raise DataError(
+                f"Most ids have several values of {name!r}. In read_features, name it with tags= "
+                "if they are labels or numbers= to keep the last, or leave it out with columns=."
+            )
         notices += doubts(features, reading)
         features.readings.append(reading)
+    if features.readings:
+        _refuse_amounts_as_ids(features)
     if left_out:
         notices.append(
             f"A fit leaves out {', '.join(left_out)}. To keep a column, name it with tags= in "
@@ -203,26 +216,33 @@ def choose_readings(features: Features, choices: Choices, place: Place = row_num
 
 
 def doubts(features: Features, reading: Reading) -> list[str]:
-    """Notices of the cells that this reading loses or may mistake."""
+    """Notices of the cells that this reading loses. Dates that it could mistake are refused."""
     cells, name, notices = features.cells[reading.column], quoted(reading.column), []
     if misfits := features.misfits(reading):
         notices.append(
             f"Under {name}, values that are no {reading.kind}, such as {quoted(misfits[0])}, "
             "count as missing."
         )
-    if reading.kind == "date" and not (reading.style or cells.style("date")):
-        figures = (re.match(r"(\d\d?)[-/.](?!\1\D)\d\d?[-/.]", text) for text in cells.texts)
-        if either := next(filter(None, figures), None):
-            notices.append(
-                f"Under {name}, dates such as {quoted(either.string)} are read with the month "
-                "first. If the day comes first, write them as in 2024-03-25."
-            )
-    if len(features.ids) < len(features.owners) and reading.kind != "tags":
-        by_row = np.append(cells.numbers(reading), np.nan)[cells.codes]
-        if (differs := np.abs(by_row - features.numbers(reading)[features.owners]) > 0).any():
-            repeated = quoted(features.ids.labels[features.owners[differs.argmax()]])
-            notices.append(f"Ids such as {repeated} have several values of {name}; kept the last.")
+    if reading.kind == "date" and not reading.style and (either := cells.doubtful_date()):
+        raise DataError(
+            f"Under {name}, dates such as {quoted(either)} could have the day or the month first. "
+            "Write them as in 2024-03-25, or leave them out with columns= in read_features."
+        )
+    if len(overridden := features.overridden(reading)):
+        repeated = quoted(features.ids.labels[overridden[0]])
+        notices.append(f"Ids such as {repeated} have several values of {name}; kept the last.")
     return notices
+
+
+def _refuse_amounts_as_ids(features: Features) -> None:
+    """In a table with no ids, a first column of ages or years would match numbered ids."""
+    name, repeats = features.id_column, len(features.ids) < len(features.owners)
+    is_guessed = not (features.is_id_chosen or is_id_name(name) or is_row_number(name))
+    if is_guessed and features.has_header and repeats and features.cells[name].are_whole:
+        raise DataError(
+            f"No column is named as ids, and the first, {name!r}, has numbers that repeat. Add a "
+            "column 'id', or name the one that holds the ids with id= in read_features."
+        )
 
 
 def _named(cells: dict[str, Cells], option: str, chosen: Columns) -> list[str]:

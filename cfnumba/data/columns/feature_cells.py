@@ -25,8 +25,11 @@ TRUTHS |= dict.fromkeys(("false", "f", "no", "n", "0"), 0.0)
 
 # Their squares must stay finite.
 _LARGEST = 1e100
+# The first of the hundred years that two digits stand for.
+_PIVOT_YEAR = 1940
 _NOTHING = re.compile(r"(?i)\(no genres listed\)|[-+]?inf(inity)?")
 _YEAR_IN_TITLE = re.compile(r"(?!https?:).*\(((?:1[89]|20)\d\d)(?:[-–]\d*)?\)")
+_DAY_AND_MONTH = re.compile(r"^(\d\d?)([-/.])(\d\d?)(?=\2)")
 _AROUND_A_NUMBER = re.compile(r"[$€£¥₹%]|\b(USD|EUR|GBP)\b|(?<=\d)[\s'’](?=\d{3}\b)")
 _GROUPED = re.compile(r"[-+−]?\d{1,3}([.,])\d{3}(\1\d{3})*((?!\1)[.,]\d*)?")
 _STRING = r"""(?:"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+')"""
@@ -61,13 +64,27 @@ class Cells:
     @cached_property
     def texts(self) -> list[str]:
         """Each distinct value's text, which is empty if it stands for no value."""
-        return [_cleaned(id_text(each)) for each in self.distinct.tolist()]
+        return [_cleaned(_with_bars(id_text(each))) for each in self.distinct.tolist()]
 
     @cached_property
     def present(self) -> NDArray[np.bool_]:
         if self.distinct.dtype.kind in "iuf":
             return np.isfinite(self.distinct)
         return np.array(list(map(bool, self.texts)), dtype=bool)
+
+    @property
+    def are_whole(self) -> bool:
+        return all(map(str.isdecimal, filter(None, self.texts)))
+
+    @cached_property
+    def _figures(self) -> list[tuple[str, int, int]]:
+        """Each date that starts with its day and month, in either order, and those two."""
+        return [(t, int(m[1]), int(m[3])) for t in self.texts if (m := _DAY_AND_MONTH.match(t))]
+
+    def doubtful_date(self) -> str | None:
+        """One whose day and month could be swapped, unless the others show their order."""
+        either = (text for text, a, b in self._figures if a != b and max(a, b) <= 12)
+        return None if self.style("date") else next(either, None)
 
     def style(self, kind: Kind) -> str:
         """What these cells show of how they are written, which may be nothing."""
@@ -77,9 +94,8 @@ class Cells:
             counts = {mark: sum(mark in text for text in self.texts) for mark in "|;,"}
             return next((mark for mark in counts if 2 * counts[mark] > max(counts.values())), "")
         if kind == "date":
-            figures = (re.match(r"(\d\d?)[-/.](\d\d?)[-/.]", text) for text in self.texts)
-            firsts = (int(m[1]) > 12 for m in figures if m and max(map(int, m.groups())) > 12)
-            return {True: DAY_FIRST, False: MONTH_FIRST, None: ""}[next(firsts, None)]
+            orders = {a > 12 for _, a, b in self._figures if max(a, b) > 12}
+            return "" if len(orders) != 1 else DAY_FIRST if orders.pop() else MONTH_FIRST
         bare = (text for text in map(_bare, self.texts) if not THOUSANDS.fullmatch(text))
         return next(filter(None, map(_decimal_mark, bare)), "") if kind == "number" else ""
 
@@ -100,15 +116,12 @@ class Cells:
         if kind == "title":
             return to_numbers(m[1] if (m := _YEAR_IN_TITLE.match(t)) else "" for t in self.texts)
         if kind == "date":
-            dates = [text if DATE.match(text) else None for text in self.texts]
-            options = {"format": "mixed", "errors": "coerce", "dayfirst": style == DAY_FIRST}
-            days = pd.to_datetime(pd.Index(dates, dtype=object), utc=True, **options)
-            return np.asarray(days.year + (days.day_of_year - 1) / 366, dtype=np.float64)
-        if self.distinct.dtype.kind in "iuf":
+            numbers = _years(self.texts, style)
+        elif self.distinct.dtype.kind in "iuf":
             numbers = self.distinct.astype(np.float64)
         else:
             numbers = to_numbers(_ungrouped(_bare(text), style or ".") for text in self.texts)
-        low, high = (1000, 2200) if kind == "year" else (-_LARGEST, _LARGEST)
+        low, high = (-_LARGEST, _LARGEST) if kind == "number" else (1000, 2200)
         return np.where((numbers >= low) & (numbers <= high), numbers, np.nan)
 
     def tags(self, reading: Reading, known: Container[str] = ()) -> list[list[str]]:
@@ -127,6 +140,22 @@ def _hashable(value: Any) -> Any:
     if isinstance(value, list | set | frozenset | np.ndarray):
         return str([each.item() if isinstance(each, np.generic) else each for each in value])
     return str(value) if isinstance(value, dict) else value
+
+
+def _with_bars(text: str) -> str:
+    """Tabs and line breaks separate tags, except within brackets."""
+    return text if text.startswith(("[", "{", "(")) else re.sub(r"[\t\n]+", "|", text.strip())
+
+
+def _years(texts: list[str], order: str) -> Doubles:
+    """Each date as a year with its fraction."""
+    if order == DAY_FIRST:  # pandas' own dayfirst would turn ISO dates round too.
+        texts = [_DAY_AND_MONTH.sub(r"\3\2\1", text) for text in texts]
+    dates = pd.Index([text if DATE.match(text) else None for text in texts], dtype=object)
+    days = pd.to_datetime(dates, utc=True, format="mixed", errors="coerce")
+    years = np.asarray(days.year + (days.day_of_year - 1) / 366, dtype=np.float64)
+    is_whole = [re.match(r"[^:]*\d{4}", text) is not None for text in texts]
+    return np.where(is_whole, years, _PIVOT_YEAR + (years - _PIVOT_YEAR) % 100)
 
 
 def _cleaned(text: str) -> str:

@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from cfnumba.arrays import Codes
-from cfnumba.data.columns.cells import DATE, THOUSANDS, is_number
+from cfnumba.data.columns.cells import DATE, THOUSANDS, is_missing, is_number
 from cfnumba.data.columns.feature_cells import Cells, Kind, Reading
 from cfnumba.data.columns.names import is_title, plain_name, role_of
 from cfnumba.data.values import MOST_STARS, quoted
@@ -21,6 +21,8 @@ _CODE = re.compile(
 _SELDOM_SHARED = re.compile(r"zip|post(al)?code|^column\d")
 _PROSE = re.compile("(name|title|description|summary|overview|synopsis|plot|text|url|link)$")
 _ROW_NUMBERS = re.compile(r"|unnamed|index|level0|indexlevel0")
+# Whole numbers that can't be read as one number, as 1,2 or 1,200,300 can.
+_LIST_OF_CODES = re.compile(r"(?!\d+(,\d+|(,\d{3})+)$)\d+([,;|] ?\d+)+")
 _ENOUGH_IDS, _MOST_CODES, _MOST_WORDS = 20, 30, 6
 
 
@@ -41,8 +43,10 @@ def guess_id_column(cells: dict[str, Cells]) -> str:
     """Of the columns with a usual name and about the most values, the one with the best name."""
     named = list(filter(is_id_name, cells))
     first = next(iter(cells))
-    if not named or (is_row_number(first) and not all(map(str.isdecimal, cells[first].texts))):
+    if not named or (is_row_number(first) and not cells[first].are_whole):
         return first
+    if role_of(named[0]) and not is_title(named[0]):  # Films may be fewer than their actors.
+        named = [name for name in named if role_of(name) or plain_name(name) == "id"]
     most = max(len(cells[name].distinct) for name in named)
 
     def demerit(name: str) -> tuple[bool, bool, bool]:
@@ -52,7 +56,12 @@ def guess_id_column(cells: dict[str, Cells]) -> str:
 
 
 def guess_reading(name: str, cells: Cells, kind: Kind | None = None) -> Reading:
-    kind = kind or _guess_kind(name, cells)
+    if name.endswith(":token_seq") and kind != "number":  # RecBole's name for a list.
+        return Reading(name, "tags", " ")
+    if kind is None:
+        kind = _guess_kind(name, cells)
+        if kind == "tags":
+            _refuse_vectors(name, cells)
     reading = Reading(name, kind, cells.style(kind))
     if kind == "number" and not reading.style and cells.distinct.dtype == object:
         _refuse_doubtful_points(reading, cells)
@@ -72,8 +81,6 @@ def why_useless(reading: Reading, cells: Cells, owners: Codes, n_ids: int) -> st
     n_uses = sum(int(count) * len(each) for count, each in zip(counts, lists, strict=True))
     if not tags:
         return CONSTANT
-    if max(map(len, lists)) > 1 and sum("." in t and is_number(t) for t in tags) > len(tags) / 2:
-        return "lists of numbers, each of which needs a column of its own"
     are_words = is_prose(reading.column)
     n_words = sum(tag.count(" ") + 1 for tag in tags) / len(tags)
     if len(tags) > n_uses / 2 and n_words > _MOST_WORDS:
@@ -99,17 +106,33 @@ def _guess_kind(name: str, cells: Cells) -> Kind:
             return "year"
         is_label = _CODE.fullmatch(words[-1]) and words[0] not in ("n", "num", "number", "total")
         are_whole = (numbers % 1 == 0).all()
-        are_lists = is_text and cells.style("number") == "," and words[-1].endswith("s")
+        has_lists = is_text and any(map(_LIST_OF_CODES.fullmatch, cells.texts))
+        if words[-1].endswith("s") and (has_lists or (is_label and cells.style("number") == ",")):
+            return "tags"
         is_unnamed = words[0] == "column" and len(numbers) <= min(_MOST_CODES, counts.sum() / 5)
         has_zeros = is_text and any(re.fullmatch(r"0\d+", text) for text in cells.texts)
         is_code = is_label or is_unnamed or has_zeros or role_of(name) in ("user", "item")
-        return "tags" if (are_whole and is_code) or (is_label and are_lists) else "number"
+        return "tags" if are_whole and is_code else "number"
     if (
         is_text
         and counts[[DATE.match(t) is not None for t in cells.texts]].sum() > counts.sum() / 2
     ):
         return "date"
     return "title" if share("title") > 0.5 else "tags"
+
+
+def _refuse_vectors(name: str, cells: Cells) -> None:
+    """Lists of one length, with fractions or repeats, are amounts whose places matter."""
+    texts = [text for text in cells.texts if text not in ("", "[]")][:_ENOUGH_IDS]
+    lists = [re.findall(r"[^\s,;|\[\]()]+", text.replace("...", "")) for text in texts]
+    are_numbers = all(is_number(part) or is_missing(part) for each in lists for part in each)
+    are_amounts = any("." in "".join(each) or len(set(each)) < len(each) for each in lists)
+    if are_numbers and are_amounts and min(map(len, lists)) == max(map(len, lists)) > 1:
+        raise DataError(
+            f"The column {name!r} holds lists of numbers, such as {quoted(texts[0])}. Give each "
+            "place in them a column of its own, or choose other columns with columns= in "
+            "read_features."
+        )
 
 
 def _refuse_doubtful_points(reading: Reading, cells: Cells) -> None:

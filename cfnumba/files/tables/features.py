@@ -44,6 +44,7 @@ from cfnumba.files.tables.table import Layout, Row, Table
 from cfnumba.memory import require_memory
 
 _USUAL_FILE = r"u\.item|(movies|items|products|.*features)\.\w+"
+_USUAL_NAME = re.compile("genres?|tags?|categor(y|ies)|brand|gender|sex|title|name|description")
 _BYTES_PER_CELL = 50
 _N_GENRES = 19
 
@@ -119,11 +120,6 @@ def load_features(
     layout = partial(_find_layout, header=header, expected=set(map(plain_name, expected)))
     with open_table(source, _USUAL_FILE, layout, separators, encoding, _find_separator) as table:
         features, notices = _read_table(table, choices, Path(source).expanduser())
-    if header is None and table.header and not any(map(is_id_name, table.header)):
-        notices.append(
-            "The first row was taken for a header. If it is data, set header=False in "
-            "read_features."
-        )
     return features, [f"{os.fspath(source)}: {notice}" for notice in notices]
 
 
@@ -145,8 +141,9 @@ def _read_table(table: Table, choices: Choices, path: Path) -> tuple[Features, l
     columns, lines = read_cells(table, range(table.width), None, 1, "features")
     kept = np.asarray(columns[0] != "```")  # The end of a table that was pasted from Markdown.
     cells, lines = [Cells.of(pd.Series(column[kept])) for column in columns], lines[kept]
-    # A line of numbers for each id is read with the names "user" and "item".
-    has_header = not are_numbered(table.names) and table.format != "a list for each user"
+    has_header = not are_numbered(table.names)
+    if table.format == "a list for each user":  # Its columns are called "user" and "item".
+        has_header, choices = False, Choices(tags=1) if choices == Choices() else choices
     names = table.names if has_header else _movielens_names(table, path)
     if names and not has_header and choices.columns is None:
         choices = choices._replace(columns=[n for n in names if n not in ("postcode", "url")])
@@ -203,7 +200,7 @@ def _find_layout(rows: list[Row], header: bool | None, expected: set[str]) -> La
     if header is not False and _heads_groups(*table[top : top + 2]):
         top += 1
     if header is None:
-        header = _is_header(table[top:], expected)
+        header = _is_header(rows[top:], expected)
     if header:
         # People who type a list of tags after an id don't quote it.
         return below_header(rows[top])._replace(open_ended=len(table[top]) == 2)
@@ -211,7 +208,16 @@ def _find_layout(rows: list[Row], header: bool | None, expected: set[str]) -> La
     top = next((at for at in range(top) if re.fullmatch(r"[\w.-]+", table[at][0])), top)
     # Netflix writes id, year and title, and quotes no title.
     has_years = all(re.fullmatch(r"\d{4}|NULL", "".join(cells[1:2])) for cells in table[top:])
+    width = 2 if _are_lists_of_tags(table[top:]) else width
     return Layout(None, width, rows[top][0], open_ended=width == 2 + has_years)
+
+
+def _are_lists_of_tags(rows: list[list[str]]) -> bool:
+    """Whether rows of any length hold words that keep to no one column."""
+    placed = {(at, cell) for cells in rows for at, cell in enumerate(cells[1:]) if cell}
+    words = {cell for _, cell in placed}
+    is_ragged = len(set(map(len, rows))) > 1
+    return is_ragged and len(placed) > 1.2 * len(words) and not any(map(is_number, words))
 
 
 def _heads_groups(upper: list[str], lower: Sequence[str] = ()) -> bool:
@@ -220,27 +226,34 @@ def _heads_groups(upper: list[str], lower: Sequence[str] = ()) -> bool:
     return is_names and "" in upper[1:] and not any(is_number(c) or is_id_name(c) for c in upper)
 
 
-def _is_header(rows: list[list[str]], expected: set[str]) -> bool:
-    first, *rest = rows
+def _is_header(rows: list[Row], expected: set[str]) -> bool:
+    """Whether the first row holds names. With no sign, or signs of both, it is refused."""
+    line, first = rows[0]
+    rest = [cells for _, cells in rows if cells != first]
     below = [{cells[at] for cells in rest if at < len(cells)} for at in range(len(first))]
-    names = [
-        name
-        for name, column in zip(first, below, strict=True)
-        if (is_id_name(name) or plain_name(name) in expected - {""})
-        if not (name in column or is_number(name))
-    ]
-    if first[0] in names or any(plain_name(name).endswith("id") for name in names):
+    words = {c: column for c, column in zip(first, below, strict=True) if not is_number(c)}
+    recurs = any(word and word in column for word, column in words.items())
+    for word, name in ((w, plain_name(w)) for w, column in words.items() if w not in column):
+        # Only the first cell is sure to be no value, such as "Book".
+        is_id = is_id_name(word) and (word == first[0] or name.endswith("id"))
+        if is_id or name in expected - {""} or (_USUAL_NAME.fullmatch(name) and not recurs):
+            return True
+    if not first[0] and are_numbered(first[1:]):  # pandas writes its index with no name.
         return True
-    if "|" in "".join(first):
-        return False
-    if any(is_number(cell) or DATE.match(cell) for cell in first):
-        return not first[0]  # pandas writes an index with no name, and numbers its columns.
-    above_numbers = (
-        not is_missing(name) and any(column) and all(is_number(c) or is_missing(c) for c in column)
-        for name, column in zip(first, below, strict=True)
-    )
-    recurs = any(name and name in column for name, column in zip(first, below, strict=True))
-    if any(above_numbers):
-        return True
-    # Beside an id such as A7, "Book" is a value.
-    return not re.search(r"\d", first[0]) and bool(names or (rest and not (expected or recurs)))
+    has_digit = re.compile(r"\d").search
+    for_names = not first[0] or (len(first) > 2 and are_numbered(first))
+    if not (is_number(first[0]) or "|" in "".join(first)):
+        for_names |= bool(rest) and all(map(has_digit, below[0])) and not has_digit(first[0])
+        for_names |= any(_are_numbers(c) for word, c in words.items() if not is_missing(word))
+    for_data = recurs or any(is_number(c) or DATE.match(c) or "|" in c for c in first)
+    for_data |= not for_names and bool(has_digit(first[0]) or expected or not rest)
+    if for_names == for_data:
+        raise DataError(
+            f"Line {line}, {quoted(', '.join(first))}, could be a header or a row of data. Say "
+            "which with header= in read_features, or put a header with the name 'id' at the top."
+        )
+    return for_names
+
+
+def _are_numbers(cells: set[str]) -> bool:
+    return any(map(is_number, cells)) and all(is_number(c) or is_missing(c) for c in cells)

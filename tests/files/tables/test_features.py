@@ -38,6 +38,9 @@ def standardised(numbers):
         'id,genres\n1,"Comedy, Drama"\n2,Comedy\n3,n/a\n',
         "id,genres\n1,Comedy,Drama\n2,Comedy\n3\n",
         "id;genres\r\n1;Comedy,Drama\r\n2;Comedy\r\n3;\r\n",
+        "id\tgenres\n1\tComedy\tDrama\n2\tComedy\n3\n",
+        'id,genres\n1,"Comedy\nDrama"\n2,Comedy\n3,\n',
+        "Nr,genres\n1,Comedy|Drama\n2,Comedy\n3,\n",
         "id|genres\n1|Comedy,Drama\n2|Comedy\n3|\n",
         "Our films\n\nitem\tgenres\n1\t['Comedy', 'Drama']\n2\t['Comedy']\n3\t[]\n",
         "id\tgenres\n1\t['Comedy' 'Drama']\n2\t{Comedy}\n3\t{}\n",
@@ -93,11 +96,63 @@ def test_a_value_that_could_be_a_name_makes_no_header(write, content):
     assert list(tags(write(content)).values()) == [{"column 1: Book"}]
 
 
-def test_a_doubtful_header_is_announced(write):
-    path = write("Up,Comedy\nHeat,Crime\n")
-    with pytest.warns(cf.Notice, match="header=False"):
-        assert list(tags(path)) == ["Heat"]
-    assert tags(path, header=False) == {"Heat": {"column 1: Crime"}, "Up": {"column 1: Comedy"}}
+@pytest.mark.parametrize(
+    "content",
+    [
+        "Up,Comedy\nHeat,Crime\n",
+        "Up,Book\nHeat,Film\n",
+        "code,2019,2020\n1,4,5\n2,6,7\n",
+        "0,1,2\n7,.4,.5\n8,.6,.7\n",
+    ],
+)
+def test_a_first_row_that_could_be_either_is_refused(write, content):
+    with pytest.raises(cf.DataError, match=r"Line 1, .* header="):
+        cf.read_features(path := write(content))
+    n_ids = [len(cf.read_features(path, header=header).ids) for header in (False, True)]
+    assert n_ids == [content.count("\n"), content.count("\n") - 1]
+
+
+@pytest.mark.parametrize("header", ["Nr,Art", "code,Art", ",Art", "Titel,genre"])
+def test_a_header_needs_no_usual_name_for_its_ids(write, header):
+    ids = ["Heat", "Up"] if "genre" in header else ["A1", "A2"]
+    assert list(tags(write(f"{header}\n{ids[0]},x\n{ids[1]},y\n"))) == ids
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "1 5 7 9\n2 7\n3 9 5\n",
+        "1,five,seven,nine\n2,seven\n3,nine,five\n",
+        "item_id:token\tclass:token_seq\n1\t5 7 9\n2\t7\n3\t9 5\n",
+        "id,cast,\n1,,5|7|9\n2,,7\n3,,9|5\n",
+    ],
+)
+def test_a_tag_is_the_same_in_any_place_of_a_list(write, content):
+    found = tags(write(content))
+    assert [len(found[id]) for id in (1, 2, 3)] == [3, 1, 2] and found[2] | found[3] == found[1]
+
+
+def test_a_few_lists_of_codes_make_a_column_of_tags():
+    assert tags({"id": range(6), "actors": [*"56785", "5|6"]})[5] == {"actors: 5", "actors: 6"}
+
+
+def test_ids_may_be_fewer_than_their_tags():
+    found = tags({"movie_id": [1, 1, 2, 2], "actor_id": [5, 6, 7, 8]})
+    assert found == {1: {"actor_id: 5", "actor_id: 6"}, 2: {"actor_id: 7", "actor_id: 8"}}
+
+
+@pytest.mark.parametrize(
+    "dates",
+    [
+        ["25/03/1955", "2020-01-02", "01/02/2020", "31/12/9999"],
+        ["25-Mar-55", "02-Jan-20", "01-Feb-20", None],
+        ["3/25/55", "1/2/20", "2/1/20", None],
+    ],
+)
+def test_dates_in_any_spelling(dates):
+    years = np.array([1955 + 83 / 366, 2020 + 1 / 366, 2020 + 31 / 366, np.nan])
+    with warnings.catch_warnings(action="ignore", category=cf.Notice):
+        assert coded({"id": range(4), "born": dates})["born"].to_numpy() == standardised(years)
 
 
 @pytest.mark.parametrize(
@@ -155,8 +210,7 @@ def test_what_ids_cannot_share_is_left_out_with_a_notice():
     frame["blurb"] = [
         f"It is a very fine thing indeed, and number {n} of the whole lot" for n in frame.id
     ]
-    frame["vector"] = [[n % 2 / 4, 0.5] for n in frame.id]
-    with pytest.warns(cf.Notice, match="'shop'.*'barcode_id'.*'name'.*'blurb'.*'vector'"):
+    with pytest.warns(cf.Notice, match="'shop'.*'barcode_id'.*'name'.*'blurb'"):
         assert list(coded(frame)) == ["kind: a", "kind: b"]
     assert coded(frame, columns=[], tags="name").shape == (40, 40)
     assert list(coded(frame, columns=[], numbers=["barcode_id"])) == ["barcode_id"]
@@ -179,6 +233,13 @@ def test_stray_words_and_repeated_numbers_are_announced():
         ("id,a,b\n1,x,y\n2,x,y,z\n", {}, "Line 3 has 4 cells"),
         ("id,price\n1,2\n2,3\nTotal,5\n", {}, "totals"),
         ("id,price\n1,2\n2,ask\n", {"numbers": "price"}, "Line 3 has 'ask'"),
+        ("id,added\n1,03/04/2020\n2,05/05/2021\n", {}, "'03/04/2020' could have the day or"),
+        ("id,added\n1,25/04/2020\n2,04/25/2020\n3,1/2/2020\n", {}, "'1/2/2020' could have"),
+        ('id,vector\n1,"[0.1, 0.5]"\n2,"[0.3, -2e-05]"\n', {}, "'vector' holds lists of numbers"),
+        ("id,vector\n1,[0.1 0.5]\n2,[0.3 0. ]\n", {}, "'vector' holds lists of numbers"),
+        ("id,vector\n1,1|0|0\n2,0|1|0\n", {}, "'vector' holds lists of numbers"),
+        ("item,actor\n1,5\n1,6\n2,5\n2,8\n", {}, "several values of 'actor'.*tags="),
+        ("age,sex\n20,F\n20,M\n30,F\n", {}, "'age', has numbers that repeat.*id="),
         ("id,price\n1,2\n", {"id": "sku"}, "id='sku' does not pick out"),
     ],
 )
