@@ -165,10 +165,59 @@ def test_what_add_items_refuses(model):
         (lambda: model.add_items({"id": [950], "colour": ["red"]}), "none of the columns"),
         (lambda: model.add_items([(950, "good")]), "none of the columns"),
         (lambda: model.add_items(ratings=[(950, "u1", 4), (950, "u2", 3)]), "swapped"),
+        (lambda: model.add_items(ratings=[(950, "u1", 4)]), "swapped"),
+        (
+            lambda: model.add_items(ratings=[(950, user, 4) for user in ("u1", "u2", "z")]),
+            "swapped",
+        ),
+        (lambda: model.add_items([("u1", 950, 4), ("u2", 950, 3)]), "look like ratings"),
+        (lambda: model.add_items(FILMS[["verdict", "price"]]), "lack the items' ids"),
+        (lambda: model.add_items(FILMS[["verdict"]]), "lack the items' ids"),
+        (lambda: model.add_items({"user": ["u1"], "verdict": ["bad"]}), "lack the items' ids"),
         (lambda: Described().fit(TRAIN).add_items(FILMS), "fitted without item features"),
     ]:
         with pytest.raises(cf.CfnumbaError, match=message):
             call()
+
+
+def test_add_items_where_users_and_items_are_both_numbered():
+    rows = [(user, item, 1 + user * item % 5) for user in range(1, 9) for item in (1, 2, 3)]
+    model = Described().fit(rows, item_features={"id": [1, 2, 3], "tag": ["a", "b", "a"]})
+    assert model.add_items(ratings=[(9, 4, 5), (9, 5, 1)]).item_counts_.tolist() == [8, 8, 8, 1, 1]
+    assert row(model.add_items([(4, "b")]), 4) == {"tag: b": 1}
+    with pytest.raises(cf.DataError, match="swapped"):
+        model.add_items([(4, "b")], [(4, 1, 5), (4, 2, 3)])
+    with pytest.raises(cf.DataError, match="look like ratings"):
+        model.add_items([(1, 4), (2, 4)])
+
+
+def test_added_ids_are_typed_and_checked_against_the_known_ones():
+    rows = [("ana", "Up", 4), ("bo", "Heat", 2)]
+    model = Described().fit(rows, item_features={"id": ["Up", "Heat"], "tag": ["a", "b"]})
+    assert model.add_items(ratings=[("bo", 1984, 5)]).item_ids_.tolist() == ["Heat", "Up", "1984"]
+    for given in {"ratings": [("ana", "heat", 5)]}, {"features": [("heat", "a")]}:
+        with pytest.warns(cf.Notice, match="'heat', where the ratings have 'Heat'"):
+            model.add_items(**given)
+
+
+@pytest.mark.parametrize("name", ["svdpp", "bayesian-svdpp"])
+def test_sending_the_catalogue_again_changes_only_what_is_new(name):
+    model = make(name).fit(TRAIN, item_features=FILMS)
+    same = model.add_items(FILMS)
+    assert same is not model and np.array_equal(same.item_vectors(), model.item_vectors())
+    films = FILMS.copy()
+    films.loc[len(films) - 1, "verdict"] = "bad"
+    films.loc[len(films)] = 950, "good", 3.0
+    rated = int(FILMS.film_id[0])
+    grown = same.fold_in([("zoe", rated, 5)]).add_items(films)
+    changed = (grown.item_vectors()[:-1] != model.item_vectors()).any(axis=1)
+    assert model.item_ids_[changed].tolist() == [rated, 901] and grown.item_ids_[-1] == 950
+
+
+def test_a_strangers_shelf_is_in_order_of_predicted_rating():
+    model = make("recommender").fit(TRAIN, item_features=FILMS)
+    shelf = model.recommend("stranger", candidates=[900, 901])
+    assert shelf.item.tolist() == [901, 900] and shelf.rating[0] > shelf.rating[1]
 
 
 def test_an_added_bias_follows_the_formula():

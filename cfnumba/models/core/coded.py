@@ -323,8 +323,10 @@ class CodedModel(Estimator):
         scores = self.item_counts_.astype(np.float32)
         if self.feedback_.item_features:
             unrated = np.flatnonzero(scores == 0).astype(np.int32)
-            own = self._list_scores(Pairs(np.full_like(unrated, UNKNOWN), unrated))
-            scores[unrated[np.argsort(-own, kind="stable")]] = -np.arange(len(unrated))
+            pairs = Pairs(np.full_like(unrated, UNKNOWN), unrated)
+            # A list model scores them all alike for a stranger, so predicted ratings break ties.
+            order = np.lexsort((-self._predict_codes(pairs, clip=False), -self._list_scores(pairs)))
+            scores[unrated[order]] = -np.arange(len(unrated))
         return scores
 
     def _check_fitted(self) -> None:

@@ -36,7 +36,8 @@ def add_features(feedback: Feedback, **sides: Any) -> Feedback:
             continue
         features = read_features(given)
         _check_ids(features, side, rated[side], rated[_OTHER[side]])
-        feedback = feedback.with_features(side, typed_like(features, rated[side]))
+        features = replace(features, ids=typed_like(features.ids, rated[side]))
+        feedback = feedback.with_features(side, features)
         if not getattr(feedback, f"{side}_features").names:
             raise DataError(
                 f"The {side} features have no column that {side}s could be compared by "
@@ -46,14 +47,14 @@ def add_features(feedback: Feedback, **sides: Any) -> Feedback:
     return feedback
 
 
-def typed_like(features: Features, known: Vocabulary) -> Features:
-    """With ids of the type of the known ones, so that a list never mixes 7 with "8"."""
-    labels = features.ids.labels
+def typed_like(ids: Vocabulary, known: Vocabulary) -> Vocabulary:
+    """In the type of the known ids, so that a list never mixes 7 with "8"."""
+    labels = ids.labels
     if labels.dtype != object and isinstance(known.labels[0], str):
         labels = np.array(list(map(id_text, labels.tolist())), dtype=object)
     elif labels.dtype == np.float64 and known.labels.dtype == np.int64 and not any(labels % 1):
         labels = labels.astype(np.int64)
-    return replace(features, ids=Vocabulary(labels))
+    return Vocabulary(labels)
 
 
 def _check_ids(features: Features, side: str, own: Vocabulary, others: Vocabulary) -> None:
@@ -79,14 +80,17 @@ def _check_ids(features: Features, side: str, own: Vocabulary, others: Vocabular
                     f"{start} fit the ratings' {side}s worse than those in {quoted(rival)}. "
                     "Choose the column with id= in read_features, or name it 'id'."
                 )
-    alike = _written_otherwise(ids, own)
     if overlap == 0:
-        ours, theirs = alike or (ids.labels[0], own.labels[0])
+        ours, theirs = _written_otherwise(ids, own) or (ids.labels[0], own.labels[0])
         raise DataError(
             f"{start} match none of the ratings' {side}s: they are like {quoted(ours)}, and those "
             f"like {quoted(theirs)}. Write both alike, or set id= in read_features."
         )
-    if alike:
+    tell_if_written_otherwise(start, ids, own, side)
+
+
+def tell_if_written_otherwise(start: str, ids: Vocabulary, own: Vocabulary, side: str) -> None:
+    if alike := _written_otherwise(ids, own):
         notify(
             f"{start} include {quoted(alike[0])}, where the ratings have {quoted(alike[1])}. These "
             f"count as two {side}s. If they are one, write all ids alike."
