@@ -136,6 +136,16 @@ def test_numbered_users_do_not_pass_for_items():
         Described().fit(ratings, item_features={"user_id": range(9), "age": range(9)})
 
 
+@pytest.mark.parametrize("n_described", [120, 125])
+def test_numbered_items_under_a_neutral_name_do_not_pass_for_users(n_described):
+    ratings = [(user, user % 120, user % 5) for user in range(200)]
+    films = {"id": range(n_described), "minutes": range(n_described)}
+    with pytest.raises(cf.DataError, match=r"as item_features=.*id='id'"):
+        Described().fit(ratings, user_features=films)
+    model = Described().fit(ratings, user_features=cf.read_features(films, id="id"))
+    assert model.feedback_.user_features.names == ["minutes"]
+
+
 def test_new_ids_take_the_type_of_the_rated_ones():
     films = {"id": [1, 2, 3], "tag": ["a", "b", "a"]}
     model = Described().fit([("ana", "1", 4), ("bo", "2", 2)], item_features=films)

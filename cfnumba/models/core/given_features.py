@@ -17,7 +17,7 @@ from cfnumba.files.tables.features import read_features
 from cfnumba.models.core.coded import CodedModel
 
 _OTHER = {"item": "user", "user": "item"}
-_TOO_MANY_FOR_CHANCE = 100
+_TOO_MANY_FOR_CHANCE, _MOST_BY_CHANCE = 100, 0.9
 
 
 def refuse_unused(model: CodedModel, *features: Any) -> None:
@@ -62,16 +62,15 @@ def _check_ids(features: Features, side: str, own: Vocabulary, others: Vocabular
     ids, name, other = features.ids, features.id_column, _OTHER[side]
     overlap, swapped = _overlap(ids, own), _overlap(ids, others)
     start = f"The ids of the {side} features, from the column {quoted(name)},"
-    is_named_so = role_of(name) == other and not features.is_id_chosen
-    if swapped > overlap and (overlap == 0 or is_named_so):
+    is_plain = swapped > _MOST_BY_CHANCE and len(ids) >= _TOO_MANY_FOR_CHANCE
+    seems_so = role_of(name) == other or (is_plain and role_of(name) != side)
+    if swapped > overlap and (overlap == 0 or (seems_so and not features.is_id_chosen)):
         raise DataError(
             f"{start} fit the ratings' {other}s better than their {side}s. Give these as "
             f"{other}_features= (--{other}-features)."
             + f" If they do describe {side}s, say id={name!r} in read_features."
             * (overlap > 0)
         )
-    if swapped == 1 > overlap and len(ids) >= _TOO_MANY_FOR_CHANCE and role_of(name) != side:
-        notify(f"{start} are just the ratings' {other}s. Check that they describe {side}s.")
     if overlap == 0 or (overlap < 0.5 and not features.is_id_chosen):
         for rival, cells in features.cells.items():
             is_rival = overlap == 0 or is_id_name(rival)
