@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 
 import cfnumba as cf
 from cfnumba import memory
+from cfnumba.jit.sparse import Rows
 from cfnumba.models.alternating.co_clustering import CoClustering
-from cfnumba.models.alternating.nmf import NMF
+from cfnumba.models.alternating.nmf import NMF, _Factors
 from tests.reference import alternating as reference
 from tests.samples import rows, small_ratings, stars, triples
 
@@ -77,6 +78,13 @@ def test_nmf_folds_in_by_its_rule_and_takes_a_rating_below_the_scale_as_the_lowe
     np.testing.assert_allclose(grown.user_factors_[-1], root * p["new"], rtol=1e-4)
 
 
+def test_the_mean_of_millions_of_users_factors_is_accurate():
+    n = 2_000_000
+    one_each = Rows(np.arange(n + 1), np.zeros(n, "u4"), np.ones(n, "f4"))
+    factors = _Factors(NMF(), one_each, np.full((n, 2), 0.4, "f4"))
+    assert factors.mean() == pytest.approx(0.4, rel=1e-3)
+
+
 def test_nmf_too_large_for_memory_is_refused(monkeypatch):
     monkeypatch.setattr(memory, "available_bytes", lambda: 10**7)
     with pytest.raises(cf.LimitError, match="Lower n_factors"):
@@ -119,6 +127,25 @@ def test_co_clustering_puts_a_newcomer_with_those_of_like_taste():
     grown = model.fold_in([(u, i, 1 + 4 * (u % 2 == i % 2)) for u in (30, 31) for i in range(8)])
     assert grown.user_clusters_[-2:].tolist() == model.user_clusters_[:2].tolist()
     assert grown.predict([(30, 18), (30, 19), (31, 19)]) == pytest.approx([5, 1, 5], abs=0.6)
+
+
+def test_co_clustering_adds_a_twin_item_as_it_trained_the_original():
+    model = CoClustering(n_user_clusters=3, n_item_clusters=4).fit(TRAIN)
+    twins = model.add_items(ratings=[(u, i + 100, r) for u, i, r in triples(TRAIN)])
+    pairs = [(user, item + 100) for user, item, _ in triples(TEST)]
+    np.testing.assert_allclose(twins.predict(pairs), model.predict(TEST), atol=1e-6)
+
+
+def test_nmf_adds_an_item_by_its_rule():
+    model = NMF(n_epochs=5, n_jobs=1).fit(TRAIN)
+    grown = model.add_items(ratings=[("u1", 999, 5), ("u2", 999, 2), ("u3", 998, 4)])
+    unit, root = model.rating_unit_, model.rating_unit_**0.5
+    p, mean_q = by_id(model.user_ids_, model.user_factors_ / root), model.mean_item_factors_ / root
+    targets, q = {(999, "u1"): 4 / unit, (999, "u2"): 1 / unit}, {999: mean_q}
+    for _ in range(5):
+        q = reference.nmf_users(targets, q, p, mean_q, model.reg, model.shrinkage)
+    np.testing.assert_allclose(grown.item_factors_[-1], root * q[999], rtol=1e-4)
+    assert np.array_equal(grown.predict(TEST), model.predict(TEST))
 
 
 @both

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from cfnumba.arrays import UNKNOWN, Codes, Doubles, Floats
 from cfnumba.data.feedback import Feedback, Pairs
+from cfnumba.jit.shares import slices
 from cfnumba.jit.simd import aligned_zeros, padded
 from cfnumba.jit.sparse import Rows
 from cfnumba.memory import require_memory
@@ -20,6 +21,8 @@ from cfnumba.models.core.vectors import all_dots, cosines, paired_dots
 from cfnumba.progress import batches
 
 MOST_FACTORS = 10_000
+# One float32 sum over millions of rows would drift.
+_ROWS_PER_SUM = 1 << 14
 
 
 class NMF(Model):
@@ -153,7 +156,9 @@ class _Factors:
 
     def mean(self) -> Floats:
         """Over those that have a rating. It is einsum, because BLAS's sums depend on threads."""
-        return np.einsum("r,rf->f", self._shares, self.values)
+        parts = slices(len(self.values), _ROWS_PER_SUM)
+        sums = [np.einsum("r,rf->f", self._shares[part], self.values[part]) for part in parts]
+        return np.sum(sums, axis=0)
 
     def update(self, other: Floats, mean: Floats) -> Doubles:
         return update_factors(self.rows, self.padded, other, mean, *self.penalties, self.parts)
