@@ -66,6 +66,21 @@ def test_first_clicks_give_the_lists_of_a_new_fit(kind):
     pd.testing.assert_frame_equal(added.recommend(), kind().fit(clicks(ALL)).recommend())
 
 
+@pytest.mark.parametrize("by_user", [False, True])
+@pytest.mark.parametrize("center", ["baseline", "mean"])
+def test_new_users_are_neighbors_around_the_center_that_they_end_with(by_user, center):
+    early = (ITEMS < 8) & (USERS < 6)
+    kind = cf.UserKNN if by_user else cf.ItemKNN
+    model = kind(similarity="pearson_baseline", shrinkage=3, center=center).fit(ALL[early])
+    model = model.add_items(ratings=ALL[~early])
+    data, turn = (reference.flipped(DATA), mirrored) if by_user else (DATA, lambda same: same)
+    center, baseline = (turn(as_function(m, ALL)) for m in (model.center_, model.baseline_))
+    similar = similarity(data, "pearson_baseline", 3, baseline)
+    assert_scores(
+        model, ALL, turn(lambda *pair: reference.item_knn(data, *pair, similar, 60, center))
+    )
+
+
 @pytest.mark.parametrize("kind", ALL_KINDS)
 def test_new_users_tell_of_new_items_and_the_model_is_saved(kind, tmp_path):
     added = kind().fit(ALL[(ITEMS < 8) & (USERS < 6)]).add_items(ratings=ALL[USERS >= 6])

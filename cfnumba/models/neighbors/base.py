@@ -68,7 +68,11 @@ class MemoryBasedModel(Model):
 
     def _fold_in(self, users: Codes) -> None:
         self.center_ = self.center_._folded(self.feedback_, users)
-        self.residuals_ = self._residuals()
+        if self.feedback_.starts is self.trained_.starts:
+            # `add_items` ends by learning its new users again. They are neighbours already.
+            self._memorize()
+        else:
+            self.residuals_ = self._residuals()
 
     def _add_items(self, items: Codes) -> None:
         self._memorize()
@@ -87,6 +91,7 @@ class MemoryBasedModel(Model):
         return _Derived()
 
     def _kept(self, name: str, compute: Callable[[], T]) -> T:
+        """What `compute` gives, on the first call only."""
         if name not in self._derived:
             self._derived[name] = compute()
         return self._derived[name]
@@ -182,6 +187,10 @@ class KNN(MemoryBasedModel):
         super()._memorize()
         self.compared_ = self._compared_values()
 
+    def _fold_in(self, users: Codes) -> None:
+        self.baseline_ = self.baseline_._folded(self.feedback_, users)
+        super()._fold_in(users)
+
     def _residuals(self) -> Floats:
         if self.center in (None, "none"):
             return self.feedback_.values
@@ -221,11 +230,14 @@ class KNN(MemoryBasedModel):
         trained = self.trained_.by_user(self.compared_)
         return Search(trained, self.trained_.n_items, self.side, measure, newcomers)
 
+    def _n_neighbors(self, k: int | Literal["auto"] | None) -> int:
+        return self._defaults().k if k == "auto" else int(k or EVERY_NEIGHBOR)
+
     def _average(
         self, k: int | Literal["auto"] | None, damping: float | Literal["auto"]
     ) -> Average:
         return Average(
-            self._defaults().k if k == "auto" else int(k or EVERY_NEIGHBOR),
+            self._n_neighbors(k),
             float(self._defaults().damping if damping == "auto" else damping),
             uncentered=self.center in (None, "none"),
             gaps=any(each.n_ratings < len(each) for each in (self.feedback_, self.trained_)),
