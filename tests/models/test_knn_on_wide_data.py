@@ -6,7 +6,8 @@ from contextlib import contextmanager
 import numpy as np
 
 import cfnumba as cf
-from tests.samples import rows, triples
+from cfnumba.models.neighbors import search
+from tests.samples import rows, stars, triples
 
 
 @contextmanager
@@ -28,6 +29,21 @@ def test_user_knn_on_200_000_users():
         model = cf.UserKNN().fit(ratings)
         assert np.isfinite(model.predict(ratings[::40])).all()
         assert len(model.recommend(range(100), n=5)) == 500
+
+
+def test_sums_over_every_user_never_hold_all_the_pairs(monkeypatch):
+    monkeypatch.setattr(search, "PLACES_PER_CALL", 50_000)
+    users = np.arange(4000) // 2
+    log = cf.Ratings.from_arrays(users, np.arange(4000) % 2 * (1 + users % 3))
+    model = cf.UserKNN(k=None).fit(log)
+    model.recommend(0)
+    with allocating_under(log.n_users**2):
+        assert len(model.recommend()) == 2 * log.n_users and model.predict(log).all()
+
+
+def test_a_narrow_numpy_integer_does_not_overflow():
+    ratings = stars()
+    assert cf.similarity_matrix(ratings, k=np.int8(5)).nnz == 5 * ratings.n_items
 
 
 def test_a_huge_diagonal_has_no_neighbors_and_its_far_corner_does_not_overflow():

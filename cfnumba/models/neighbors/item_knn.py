@@ -1,5 +1,6 @@
 """`ItemKNN`: a user's ratings of the most similar items."""
 
+from collections.abc import Iterator
 from typing import ClassVar, Literal
 
 from cfnumba.arrays import Codes
@@ -55,20 +56,18 @@ class ItemKNN(KNN):
         return self._mean() if self.predicts_ratings else self._sum()
 
     def _mean(self) -> WeightedMean:
-        average, rated = (
-            self._average(self.k, self.damping),
-            self.feedback_.by_user(self.residuals_),
-        )
+        average = self._average(self.k, self.damping)
+        rated = self.feedback_.by_user(self.residuals_)
         return WeightedMean(
             self._search(), average, self.center_, rated, self.m, self._deviations()
         )
 
     def _sum(self) -> SummedSimilarity:
-        k, feedback = self._average(self.k, 0).k, self.feedback_
+        k, feedback = self._n_neighbors(self.k), self.feedback_
         usual = self._kept("usual", lambda: usual_weight(self.trained_))
+        nearest = self._search().kept_nearest(k, "k").to_sparse(feedback.n_items)
 
-        def factors(users: Codes) -> tuple[Matrix, Matrix]:
-            nearest = self._search().kept_nearest(k, "k").to_sparse(feedback.n_items)
-            return liked(feedback, users, self.min_rating, usual), nearest
+        def likes(users: Codes) -> Iterator[Matrix]:
+            yield liked(feedback, users, self.min_rating, usual)
 
-        return SummedSimilarity("item", feedback, self.item_counts_, k, factors)
+        return SummedSimilarity("item", feedback, self.item_counts_, k, likes, nearest)

@@ -1,6 +1,6 @@
 """The two ways to score from neighbours: a weighted mean of ratings, and a sum of similarities."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -40,6 +40,7 @@ class WeightedMean:
     rated: Rows
     """For each user, the items that can be a pair's neighbours, and their values."""
     m: int | Literal["auto"] | None = None
+    """How many of the nearest `score_users` looks among."""
     deviations: Doubles | None = None
     """σ for each item, if the values are z-scores."""
 
@@ -117,14 +118,18 @@ class WeightedMean:
 
 @dataclass(frozen=True)
 class SummedSimilarity:
-    """Σ s·r, as the product of users × neighbours and neighbours × items. It only ranks."""
+    """Σ s·r, as the product of users × neighbours and neighbours × items. It only ranks.
+
+    Where the neighbours are items, the first matrix has r and the second s; for users, the reverse.
+    """
 
     side: Side
     feedback: Feedback
     item_counts: Integers
     k: int
-    factors: Callable[[Codes], tuple[Matrix, Matrix]]
-    """The two matrices, the first with a row for each of some users."""
+    to_neighbors: Callable[[Codes], Iterable[Matrix]]
+    """The first matrix for some users, a batch of rows at a time."""
+    to_items: Matrix
 
     def score_pairs(self, pairs: Pairs) -> Doubles:
         scores, known = np.zeros(len(pairs.users)), _known(pairs)
@@ -134,23 +139,25 @@ class SummedSimilarity:
         most_items = min(self.k * int(np.diff(self.feedback.starts).max()), self.feedback.n_items)
         for part in batches("Predicting", len(users), PLACES_PER_CALL // most_items):
             asked = slice(bounds[part.start], bounds[part.stop])
-            first, second = self.factors(users[part])
-            sums = (first @ second).sorted_indices()
+            sums = self._sums(users[part]).sorted_indices()
             scores[known[asked]] = sums[rows[asked] - part.start, pairs.items[known[asked]]]
         return scores
 
     def score_users(self, users: Codes) -> Floats:
-        first, second = self.factors(users)
-        return (first @ second).toarray() + _TIE_BREAK * self.item_counts.astype(np.float32)
+        return self._sums(users).toarray() + _TIE_BREAK * self.item_counts.astype(np.float32)
 
     def explain(self, user: int, item: int) -> list[Contribution]:
         terms = []
         if UNKNOWN not in (user, item):
-            first, second = self.factors(np.array([user], dtype=np.int32))
-            shares = first.data * second[first.indices][:, [item]].toarray().ravel()
-            neighbors = first.indices[shares != 0]
+            (row,) = self.to_neighbors(np.array([user], dtype=np.int32))
+            shares = row.data * self.to_items[row.indices][:, [item]].toarray().ravel()
+            neighbors = row.indices[shares != 0]
             terms = _neighbor_terms(self.side, self.feedback, neighbors, shares[shares != 0])
         return terms or [Contribution("no neighbors", 0.0)]
+
+    def _sums(self, users: Codes) -> Matrix:
+        parts = [rows @ self.to_items for rows in self.to_neighbors(users)]
+        return parts[0] if len(parts) == 1 else scipy.sparse.vstack(parts, format="csr")
 
 
 def liked(feedback: Feedback, users: Codes, min_rating: float | None, usual: float) -> Matrix:

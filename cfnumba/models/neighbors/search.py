@@ -36,6 +36,7 @@ from cfnumba.models.neighbors.tiles import Table, Tiles
 from cfnumba.models.neighbors.walk import Lists, Walk, list_neighbors
 from cfnumba.progress import batches, stage
 
+# One call of a kernel takes about this many steps at most, and fills this many places in lists.
 STEPS_PER_CALL = 1 << 29
 PLACES_PER_CALL = 1 << 21
 
@@ -48,13 +49,15 @@ _STEPS_PER_CANDIDATE = 4
 _TILE_BYTES, _TILE_BYTES_PER_ENTRY = 1 << 29, 32
 _TILE_BYTES_PER_THREAD_AND_VECTOR = 1536
 
+# Lists of the length "auto" keep to this many places in all, but are at least this long.
 _AUTO_PLACES, _AUTO_LEAST = 1 << 25, 100
 
 
 class Search:
     """The users or the items of `by_user` as vectors, and as each other's candidates.
 
-    With `newcomers`, those users are the vectors instead.
+    A vector is an item's ratings, with a column for each user, or the reverse. A candidate is a
+    vector that may be its neighbour. With `newcomers`, those users are the vectors instead.
     """
 
     def __init__(
@@ -98,7 +101,7 @@ class Search:
     def nearest(self, k: int | None, remedy: str, *, best_first: bool = False) -> Lists:
         """Every vector's `k` best neighbours, unless they won't fit in memory."""
         n, every = self.n_candidates, np.arange(len(self.moments.steps), dtype=np.int32)
-        width = min(k or n, n)
+        width = self._width(k)
         n_bytes = 8 * n * (min(2 * width, n) + STACK + 2 * width)
         # Short lists take less room than the table, but can't hold mean differences.
         if self._table or n_bytes > self._table_bytes or self.measure.form == MEAN_DIFFERENCE:
@@ -117,7 +120,7 @@ class Search:
         return Lists.joined(parts)
 
     def kept_nearest(self, length: int | Literal["auto"] | None, parameter: str) -> Lists:
-        """`nearest`, best first and found once."""
+        """`nearest`, best first and found once. `parameter` is the user's name for `length`."""
         if length not in self._kept:
             k = self._affordable_length() if length == "auto" else length
             self._kept[length] = self.nearest(k, f"Use a smaller {parameter}.", best_first=True)
@@ -128,9 +131,8 @@ class Search:
     ) -> Iterator[tuple[slice, Lists]]:
         """The `k` best neighbours of each of `vectors`, a slice of them at a time."""
         if self._table:
-            n = self.n_candidates
-            for part in batches("Choosing", len(vectors), PLACES_PER_CALL // n):
-                yield part, self._table.nearest(vectors[part], min(k or n, n), best_first)
+            for part in batches("Choosing", len(vectors), PLACES_PER_CALL // self.n_candidates):
+                yield part, self._table.nearest(vectors[part], self._width(k), best_first)
             return
         steps, lengths = self.moments.steps[vectors], self._most_neighbors(k)[vectors]
         walk, has_means = self._walk(), self.measure.form == MEAN_DIFFERENCE
@@ -205,9 +207,12 @@ class Search:
         per_row = _STEPS_PER_TILE_ROW[N_SUMS[self.measure.form]]
         return per_row * n_rows + _STEPS_PER_PAIR * len(counts) ** 2
 
+    def _width(self, k: int | None) -> int:
+        return min(int(k or self.n_candidates), self.n_candidates)
+
     def _most_neighbors(self, k: int | None) -> Integers:
-        longest = min(k or self.n_candidates, self.n_candidates)
-        return np.minimum(self.moments.steps, longest).astype(np.int64)
+        """For each vector: it can't have more neighbours than its walk has steps."""
+        return np.minimum(self.moments.steps, self._width(k)).astype(np.int64)
 
     def _affordable_length(self) -> int:
         k = self.n_candidates

@@ -126,7 +126,7 @@ def nearest_items(feedback: Feedback, baseline: Baseline, k: int, shrinkage: flo
 
     The lists are `min(k, items − 1)` wide, and at least 1. `baseline` is fitted on `feedback`.
     """
-    shape = (feedback.n_items, max(min(k, feedback.n_items - 1), 1))
+    shape = (feedback.n_items, max(min(int(k), feedback.n_items - 1), 1))
 
     def find() -> TopLists:
         purpose = f"Keeping {shape[1]:,} neighbours for each of {shape[0]:,} items"

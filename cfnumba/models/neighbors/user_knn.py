@@ -1,5 +1,6 @@
 """`UserKNN`: an item's ratings from the most similar users."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
@@ -13,7 +14,6 @@ from cfnumba.models.core.state import learned
 from cfnumba.models.neighbors.base import KNN, Defaults
 from cfnumba.models.neighbors.scorers import Matrix, SummedSimilarity, WeightedMean, liked
 from cfnumba.models.neighbors.similarities import usual_weight
-from cfnumba.models.neighbors.walk import Lists
 
 _AUTO_M = 10_000
 
@@ -53,6 +53,7 @@ class UserKNN(KNN):
     10,000. None is all."""
 
     trained_residuals_: Floats = learned("trained", gaps=True)
+    """`residuals_` for the entries of `trained_`."""
 
     needs_ratings: ClassVar[bool] = False
     side: ClassVar[Side] = "user"
@@ -81,17 +82,17 @@ class UserKNN(KNN):
         )
 
     def _sum(self) -> SummedSimilarity:
-        k, trained = self._average(self.k, 0).k, self.trained_
+        k, trained = self._n_neighbors(self.k), self.trained_
         everyone = np.arange(trained.n_users, dtype=np.int32)
         likes = self._kept(
             "liked", lambda: liked(trained, everyone, self.min_rating, usual_weight(trained))
         )
 
-        def factors(users: Codes) -> tuple[Matrix, Matrix]:
-            nearest = Lists.joined([lists for _, lists in self._search().batches(users, k)])
-            return nearest.to_sparse(trained.n_users), likes
+        def nearest(users: Codes) -> Iterator[Matrix]:
+            for _, lists in self._search().batches(users, k):
+                yield lists.to_sparse(trained.n_users)
 
-        return SummedSimilarity("user", self.feedback_, self.item_counts_, k, factors)
+        return SummedSimilarity("user", self.feedback_, self.item_counts_, k, nearest, likes)
 
 
 @dataclass(frozen=True, kw_only=True)
