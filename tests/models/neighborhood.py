@@ -82,3 +82,20 @@ def similarity_function(ratings, by, measure, shrinkage=0.0, min_support=1):
         data, baseline = reference.flipped(data), mirrored(baseline)
     settings = (measure, shrinkage, min_support, baseline)
     return cache(lambda a, b: reference.similarity(data, a, b, *settings))
+
+
+def expected_matrix(ratings, by, *rule):
+    ids = (ratings.item_ids if by == "item" else ratings.user_ids).tolist()
+    similar = similarity_function(ratings, by, *rule)
+    return np.array([[similar(a, b) if a != b else 0.0 for b in ids] for a in ids])
+
+
+def checked_similarity(ratings, by, measure, shrinkage=0.0, min_support=1):
+    """The formula's values, rounded as the models round them, since that can decide a tie."""
+    found = cf.similarity_matrix(
+        ratings, by=by, similarity=measure, shrinkage=shrinkage, min_support=min_support
+    ).toarray()
+    expected = expected_matrix(ratings, by, measure, shrinkage, min_support)
+    np.testing.assert_allclose(found, expected, atol=1e-6)
+    ids = (ratings.item_ids if by == "item" else ratings.user_ids).tolist()
+    return lambda a, b: float(found[ids.index(a), ids.index(b)])

@@ -14,13 +14,13 @@ from tests.models.neighborhood import (
     as_dict,
     as_function,
     baseline_of,
+    checked_similarity,
     every_pair,
     mirrored,
-    similarity_function,
     untied_ratings,
 )
 from tests.reference import neighborhood as reference
-from tests.samples import clicks, rows, stars, triples
+from tests.samples import clicks, rows, small_ratings, stars, triples
 
 STARS = stars()
 KINDS = {"item": cf.ItemKNN, "user": cf.UserKNN}
@@ -66,7 +66,7 @@ def center_function(center, ratings, by):
 def test_the_weighted_mean(by, center, ratings, measure, k, floor, damping, min_support):
     model = KINDS[by](k=k, similarity=measure, shrinkage=3, center=center, damping=damping)
     model.set_params(min_similarity=floor, min_support=min_support).fit(ratings)
-    data, similar = as_dict(ratings), similarity_function(ratings, by, measure, 3, min_support)
+    data, similar = as_dict(ratings), checked_similarity(ratings, by, measure, 3, min_support)
     centers = center_function(center, ratings, by), baseline_of(ratings)
 
     def formula(user, item):
@@ -79,11 +79,16 @@ def test_the_weighted_mean(by, center, ratings, measure, k, floor, damping, min_
 
 
 @pytest.mark.parametrize("by", KINDS)
-@given(ratings=untied_ratings(), k=st.sampled_from([1, 2, None]), damping=st.sampled_from([0, 0.4]))
+@given(
+    # Far apart or equal, since a tiny deviation would magnify float32's rounding.
+    ratings=small_ratings((-1.3, 0.7, 2.1, 3.0, np.nan)).filter(lambda r: r.n_ratings),
+    k=st.sampled_from([1, 2, None]),
+    damping=st.sampled_from([0, 0.4]),
+)
 def test_z_scores(by, ratings, k, damping):
     model = KINDS[by](k=k, similarity="msd", center="zscore", damping=damping).fit(ratings)
     data = as_dict(ratings) if by == "item" else reference.flipped(as_dict(ratings))
-    similar, every = similarity_function(ratings, by, "msd"), reference.rated(data).values()
+    similar, every = checked_similarity(ratings, by, "msd"), reference.rated(data).values()
 
     def mean_and_deviation(item):
         own = reference.ratings_of_item(data, item).values() or every
@@ -141,7 +146,7 @@ def test_summed_similarity(by, ratings, valued, measure, k, min_rating):
     ratings = ratings if valued else clicks(ratings)
     model = KINDS[by](k=k, similarity=measure, min_rating=min_rating)
     model.set_params(aggregate="sum" if valued else "auto").fit(ratings)
-    data, similar = as_dict(ratings), similarity_function(ratings, by, measure)
+    data, similar = as_dict(ratings), checked_similarity(ratings, by, measure)
     formula = reference.item_sum if by == "item" else reference.user_sum
     assert not model.predicts_ratings
     assert_scores(model, ratings, lambda *pair: formula(data, *pair, similar, k, min_rating))
@@ -161,7 +166,7 @@ def test_slope_one(ratings, weighted, min_support, damping):
 
 def joint_formula(ratings, k, beta, center="baseline"):
     data, center = as_dict(ratings), center_function(center, ratings, "item")
-    similar = similarity_function(ratings, "item", "centered_cosine", 2)
+    similar = checked_similarity(ratings, "item", "centered_cosine", 2)
     entry = reference.shrunk_products(data, center, beta)
     return lambda *pair: reference.joint_knn(data, *pair, similar, k, center, entry)
 
@@ -183,6 +188,13 @@ def test_joint_weights_stay_bounded_when_the_matrix_is_indefinite():
     matrix = [[entry(j, k) for j in ratings.item_ids] for k in ratings.item_ids]
     assert np.linalg.eigvalsh(matrix)[0] < -0.1
     assert_scores(cf.JointKNN(beta=0).fit(ratings), ratings, joint_formula(ratings, 50, 0), 1e-3)
+
+
+def test_joint_weights_give_an_unrated_item_the_usual_variance():
+    ratings = rows(*triples(STARS), ("u1", 999, np.nan))
+    entry = reference.shrunk_products(as_dict(ratings), baseline_of(ratings), 0)
+    products = cf.JointKNN().fit(ratings)._scorer().products
+    assert products[-1, -1] == pytest.approx(fmean(entry(j, j) for j in STARS.item_ids))
 
 
 def test_naming_a_similarity_gives_the_textbook_formula():

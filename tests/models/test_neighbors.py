@@ -9,17 +9,11 @@ from cfnumba.arrays import UNKNOWN
 from cfnumba.models.core.sharing import SharedWork, sharing
 from cfnumba.models.neighbors import search
 from cfnumba.models.neighbors.similarities import item_similarities, nearest_items
-from tests.models.neighborhood import MEASURES, similarity_function
+from tests.models.neighborhood import MEASURES, expected_matrix, similarity_function
 from tests.reference.neighborhood import nearest
 from tests.samples import clicks, rows, small_ratings, stars
 
 STARS = stars()
-
-
-def expected_matrix(ratings, by, *rule):
-    ids = (ratings.item_ids if by == "item" else ratings.user_ids).tolist()
-    similar = similarity_function(ratings, by, *rule)
-    return np.array([[similar(a, b) if a != b else 0.0 for b in ids] for a in ids])
 
 
 @pytest.mark.parametrize("by", ["item", "user"])
@@ -46,6 +40,12 @@ def test_the_worked_example(measure, expected):
     ratings = rows(("a", "x", 1), ("a", "y", 2), ("b", "x", 4), ("b", "y", 5))
     found = cf.similarity_matrix(ratings, by="user", similarity=measure)
     assert found[0, 1] == pytest.approx(expected, abs=5e-4)
+
+
+def test_perfect_correlations_tie_in_spite_of_rounding():
+    users, items = np.divmod(np.arange(100), 50)
+    ratings = cf.Ratings.from_arrays(users, items, np.random.default_rng(0).uniform(1, 5, 100))
+    assert set(cf.similarity_matrix(ratings, similarity="pearson").data) == {-1, 1}
 
 
 @pytest.mark.parametrize("measure", ["jaccard", "pearson", "msd"])

@@ -54,6 +54,7 @@ class JointKNN(KNN):
     """The centre c: the baseline, the item's mean, or a model such as `SVD()`."""
 
     trained_residuals_: Floats = learned("trained", gaps=True)
+    """`residuals_` for the entries of `trained_`."""
 
     search_space: ClassVar[SearchSpace] = {
         "k": Range(10, 100),
@@ -93,7 +94,8 @@ class JointKNN(KNN):
             row[row == NO_NEIGHBOR] = typical
         rated = np.flatnonzero(search.moments.counts)
         n, squares = search.moments.counts[rated], search.moments.squares[rated]
-        products[rated, rated] = (squares + beta * np.mean(squares / n)) / (n + beta)
+        np.fill_diagonal(products, typical_square := np.mean(squares / n))
+        products[rated, rated] = (squares + beta * typical_square) / (n + beta)
         return products
 
     def _scorer(self) -> WeightedMean:
