@@ -26,6 +26,7 @@ class Average(NamedTuple):
     uncentered: bool = False
     """The values are ratings, and c is taken from each. It is then only the fallback."""
     unweighted: bool = False
+    """Every neighbour has s = 1."""
     gaps: bool = True
     """Whether some values may be NaN."""
 
@@ -74,9 +75,10 @@ def _find_bar(weights: Floats, count: int, k: int) -> np.float32:
     above = _count_above(weights, count, bar) if count > k else 0
     while above > k and bar + step > bar:
         found = _count_above(weights, count, bar + step)
-        enough = ~(found - k >> 63)  # All ones or none, since a branch could not be predicted.
+        # If found >= k, then bar += step and above = found: by a mask, as a branch would be slow.
+        enough = ~((found - k) >> 63)
         bar += np.int32(np.float32(step).view(np.int32) & enough).view(np.float32)
-        above, step = above + (found - above & enough), step * np.float32(0.5)
+        above, step = above + ((found - above) & enough), step * np.float32(0.5)
     # If too many are left, the lowest of them tie at the next number after the bar.
     tied, place = np.int32(np.float32(bar).view(np.int32) + 1).view(np.float32), count
     while above > k and place > 0:
@@ -103,7 +105,7 @@ def _average_pair(
     for place in range(uint64(count if average.gaps else 0)):
         if np.isnan(rated.values[uint64(first) + place]):
             weights[place] = 0
-    for lane in range(RUN):
+    for lane in range(RUN):  # The last run may reach past the candidates.
         weights[uint64(count) + uint64(lane)] = 0
     bar = _find_bar(weights, count, average.k)
     total, total_weight, end = 0.0, 0.0, out.starts[pair]
@@ -115,7 +117,7 @@ def _average_pair(
             weight, entry = weights[found], uint64(first) + found
             neighbor, value = rated.columns[entry], np.float64(rated.values[entry])
             weight = np.float32(1) if average.unweighted else weight
-            if len(row) > 1:
+            if len(row) > 1:  # The second plane has Slope One's mean differences.
                 value += row[1, neighbor]
             total += weight * value
             total_weight += np.float64(weight)
@@ -146,9 +148,11 @@ def average_from_table(
     table: Floats, codes: Codes, rows: Floats,
     rated: Rows, average: Average, queries: Queries, jobs: Queue, room: Floats, out: Lists,
 ) -> None:  # fmt: skip
-    """`codes` names the table's columns. `rows` and `room` have a part for each thread."""
-    for n in prange(len(room)):
-        _work_from_table(table, codes, rows[n], rated, average, queries, jobs, room[n], out)
+    """Score `queries`. `codes` names the table's columns, and threads split `rows` and `room`."""
+    for thread in prange(len(room)):
+        _work_from_table(
+            table, codes, rows[thread], rated, average, queries, jobs, room[thread], out
+        )
 
 
 @helper
@@ -174,10 +178,12 @@ def average_by_walking(
     vectors: Rows, candidates: Rows, measure: Measure, walk: Walk,
     rated: Rows, average: Average, queries: Queries, jobs: Queue, room: Floats, out: Lists,
 ) -> None:  # fmt: skip
-    for n in prange(len(room)):
+    """The same, with each vector's row found by a walk."""
+    for thread in prange(len(room)):
         _work_by_walking(
-            vectors, candidates, measure, walk, int64(n), rated, average, queries, jobs, room, out
-        )
+            vectors, candidates, measure, walk, int64(thread),
+            rated, average, queries, jobs, room, out,
+        )  # fmt: skip
 
 
 @helper
@@ -207,7 +213,7 @@ def average_lists(
     """Score each list's vector in every column. `scores` holds the centres to begin with.
 
     `rated` has a row for each candidate. Lists are best first, so a column's first k are its best.
-    `sums` is threads × columns × 3 zeros.
+    `sums` is threads × columns × 3 zeros: for the neighbours met, Σ s·value and Σ s.
     """
     for thread in prange(len(sums)):
         for row in range(thread, len(scores), len(sums)):

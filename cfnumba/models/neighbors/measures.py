@@ -12,7 +12,8 @@ from cfnumba.arrays import Doubles
 from cfnumba.jit.compiling import inlined, kernel
 from cfnumba.jit.sparse import Offsets, Rows, span
 
-# The forms of a measure, grouped by their sums. A bare cosine has no shrinkage or least support.
+# The forms of a measure, grouped by their sums, so that a kernel can tell a group by its range.
+# A bare cosine has no shrinkage or least support.
 DOT_PRODUCT, BARE_COSINE = 0, 1  # Σab
 COSINE, JACCARD, MEAN_PRODUCT = 2, 3, 4  # Σab and n
 EUCLIDEAN, MSD = 5, 6  # Σ(a − b)² and n
@@ -46,7 +47,7 @@ def n_planes(form: int) -> int:
 def weigh(
     measure: Measure, form: int, total: float, n: float, size: float, other_size: float
 ) -> tuple[np.float32, bool | np.bool_]:
-    """A pair's weight, and whether it counts.
+    """A pair's weight, top / bottom × n / (n + shrinkage), and whether they are neighbours.
 
     A size is a norm; for `JACCARD` a number of entries; for `CORRELATION` Σa² or Σb².
     """
@@ -70,13 +71,12 @@ def weigh(
         top, bottom = total, size * other_size
     weight = np.float32(top * n / (bottom * (n + measure.shrinkage)))
     least = _ROUNDING * bottom if form <= COSINE or form == CORRELATION else 0.0
-    return weight, (abs(top) > least) & (weight > np.float32(measure.floor)) & (
-        n >= measure.min_support
-    )
+    is_enough = (abs(top) > least) & (weight > np.float32(measure.floor))
+    return weight, is_enough & (n >= measure.min_support)
 
 
 class Moments(NamedTuple):
-    """Of each vector's values."""
+    """For each vector, the number of its values, their sum and the sum of their squares."""
 
     counts: Doubles
     totals: Doubles

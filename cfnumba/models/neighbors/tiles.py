@@ -17,12 +17,7 @@ from cfnumba.jit.simd import aligned_zeros
 from cfnumba.jit.sorting import in_parts
 from cfnumba.jit.sparse import Indices, Rows
 from cfnumba.jit.threads import thread_count
-from cfnumba.models.neighbors.measures import (
-    N_SUMS,
-    Measure,
-    Moments,
-    n_planes,
-)
+from cfnumba.models.neighbors.measures import N_SUMS, Measure, Moments, n_planes
 from cfnumba.models.neighbors.tile_kernels import TILE, Band, compare_tiles, fill_block
 from cfnumba.models.neighbors.walk import Lists
 from cfnumba.progress import batches
@@ -39,7 +34,9 @@ class Table(NamedTuple):
     weights: Floats
     """Codes × planes × ranks. The second plane, if there is one, has the mean differences."""
     codes: Codes
+    """The code at each rank."""
     ranks: Indices
+    """The rank of each code."""
 
     def ordered_by_code(self) -> Floats:
         """The weights as codes × codes. It is done in place, so the table is spent."""
@@ -84,7 +81,7 @@ class Tiles:
         return Table(table, self._codes, self._ranks)
 
     def nearest(self, k: int, *, best_first: bool) -> Lists:
-        """Each vector's `k` best neighbours, without ever holding the whole table."""
+        """Each vector's `k` best neighbours, from one band of the table at a time."""
         lists, blocks, room = _shortlists(self._n, k, self._n), self._blocks(), self._room()
         height = _TILES_PER_THREAD * TILE * thread_count()
         weights = np.empty((2, self._n * height), dtype=np.float32)
@@ -114,6 +111,7 @@ class Tiles:
         return Rows(starts.ravel(), *entries)
 
     def _room(self) -> tuple[Floats, Floats]:
+        """For each thread, a tile and every vector's sums with it."""
         n_threads, width = thread_count(), N_SUMS[self._measure.form] * TILE
         return (
             aligned_zeros(n_threads * self._block, TILE).reshape(n_threads, -1, TILE),

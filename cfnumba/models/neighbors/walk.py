@@ -31,7 +31,7 @@ class Lists(NamedTuple):
     codes: Indices
     weights: Floats
     values: Floats
-    """Empty in lists that have none."""
+    """Each neighbour's mean difference, or the value that it adds to an average. May be empty."""
 
     @classmethod
     def of_rows(cls, codes: Codes, weights: Floats) -> "Lists":
@@ -54,6 +54,7 @@ class Lists(NamedTuple):
         return cls(np.cumsum(lengths), *map(np.concatenate, arrays))
 
     def compacted(self) -> "Lists":
+        """Without the unfilled places."""
         filled = np.flatnonzero(self.weights != 0)
         starts, codes, weights, values = self
         starts = np.searchsorted(filled, starts)
@@ -77,9 +78,11 @@ class Walk(NamedTuple):
     vector_sizes: Doubles
     candidate_sizes: Doubles
     sums: Floats
-    """Zero between two vectors."""
+    """Candidates × the measure's sums. Each walk leaves them at zero for the next."""
     met: Indices
+    """The candidates that a walk has met."""
     keys: Keys
+    """Those that are neighbours, with their weights."""
     rows: Floats
     """A vector's row of the table that tiles.py would make."""
 
@@ -163,6 +166,7 @@ def _compare_as(
 ) -> int:  # fmt: skip
     sums, met, keys = walk.sums[thread], walk.met[thread], walk.keys[thread]
     steps = _accumulate(form, vectors, candidates, vector, sums)
+    # A candidate that was met is marked by its n or, where there is no n, by its total.
     mark, count = int64(form > BARE_COSINE), uint64(0)
     for candidate in met[: _list_met(vectors, candidates, vector, steps, sums[:, mark], met)]:
         if sums[candidate, mark] == 0:
@@ -176,9 +180,9 @@ def _compare_as(
             size, other_size = walk.vector_sizes[vector], walk.candidate_sizes[candidate]
         if form == MEAN_DIFFERENCE:
             walk.rows[thread, 1, candidate] = total / n
-        weight, counts = weigh(measure, form, total, n, size, other_size)
+        weight, is_neighbor = weigh(measure, form, total, n, size, other_size)
         keys[count] = make_key(weight, candidate)
-        count += uint64(counts & (candidate != vector))
+        count += uint64(is_neighbor & (candidate != vector))
     return int64(count)
 
 
@@ -208,9 +212,9 @@ def _work(
         move_best_to_front(keys, count, kept)
         if best_first:
             sort_keys(keys, kept)
-        for n in range(kept):
-            place, code = out.starts[job] + n, key_code(keys[n])
-            out.codes[place], out.weights[place] = code, key_weight(keys[n])
+        for index in range(kept):
+            place, code = out.starts[job] + index, key_code(keys[index])
+            out.codes[place], out.weights[place] = code, key_weight(keys[index])
             if len(out.values):
                 out.values[place] = walk.rows[thread, 1, code]
         job = take_job(jobs)
