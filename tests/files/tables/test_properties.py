@@ -4,6 +4,7 @@ import bz2
 import csv
 import io
 import json
+import re
 from contextlib import suppress
 
 import pytest
@@ -20,10 +21,11 @@ pytestmark = pytest.mark.filterwarnings("ignore::cfnumba.Notice")
 reusing_a_file = settings(max_examples=80, suppress_health_check=list(HealthCheck))
 
 texts = st.text("abZ07é€ß ,;|:\t\n\"'=+-@#", min_size=1, max_size=6)
-# Among whole numbers, a lone dash is no id.
-ids = texts.filter(lambda text: text.strip() != "-")
-# The gap holds what could be a spreadsheet's day numbers.
-times = st.integers(0, 20_000) | st.integers(60_000, 2**32)
+# Among whole numbers, a lone dash or white space is no id.
+ids = texts.filter(lambda text: text.strip() not in ("", "-"))
+# The gaps hold what could be a spreadsheet's day numbers, or dates such as 1011900 and 2024032517.
+spans = (0, 20_000), (60_000, 10**6 - 1), (10**8, 19 * 10**8), (21 * 10**8, 2**32)
+times = st.one_of(st.integers(*span) for span in spans)
 rows = st.lists(
     st.tuples(ids, ids, st.none() | st.integers(-40, 400).map(lambda n: n / 4), times),
     min_size=1,
@@ -58,7 +60,9 @@ def delimited(draw, written):
         cells = escape_cell(user), escape_cell(item), rating, time
         writer.writerow([cells[at] for at in order])
         writer.writerows(draw(st.sampled_from([[], [], [[]], [[""] * 4]])))
-    return file.getvalue().encode(draw(st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"])))
+    # In cp1252, a run of accents has the bytes of Russian or of UTF-8.
+    legacy = [] if re.search("[é€ß]{2}", file.getvalue()) else ["cp1252"]
+    return file.getvalue().encode(draw(st.sampled_from(["utf-8", "utf-8-sig", "utf-16", *legacy])))
 
 
 @reusing_a_file
