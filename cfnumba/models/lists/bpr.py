@@ -139,31 +139,32 @@ class BPR(FactorListModel):
         """Each item should beat what its own users haven't met, and lose to others' likings."""
         rng, n_items = np.random.default_rng(0), self.feedback_.n_items
         columns = some_columns(X, n_items, items)
-        trained = np.flatnonzero(self.item_biases_).astype(np.int32)
-        likings = rng.permutation(np.flatnonzero(self.item_biases_[X.columns]))[:_ADDING_SAMPLE]
-        if len(likings) == 0:
+        is_trained = self.item_biases_ != 0
+        sample = rng.permutation(np.flatnonzero(is_trained[X.columns]))[:_ADDING_SAMPLE]
+        if len(sample) == 0:
             return
-        others = Pairs(owners(X)[likings], X.columns[likings].view(np.int32))
+        trained = np.flatnonzero(is_trained).astype(np.int32)
+        likings = Pairs(owners(X)[sample], X.columns[sample].view(np.int32))
         # In an epoch, an item is drawn against this many likings.
         n_draws = len(X.values) / len(trained)
-        draws = X.values[likings] * (n_draws / len(likings))
-        bars, found = self._score_pairs(others), []
+        draws = X.values[sample] * (n_draws / len(sample))
+        liked_scores, solutions = self._score_pairs(likings), []
         for place in range(len(items)):
             _, fans, x = some_rows(columns, slice(place, place + 1))
             n_rivals = 1 + _ADDING_SAMPLE // max(len(fans), 1)
             users = fans.view(np.int32).repeat(n_rivals)
             rivals = Pairs(users, rng.choice(trained, len(users)))
             wins = x.repeat(n_rivals) / n_rivals * (self.feedback_.find(rivals) == UNKNOWN)
-            losses = draws * ~np.isin(others.users, fans)
-            found.append(
+            losses = draws * ~np.isin(likings.users, fans)
+            solutions.append(
                 _logistic_regression(
-                    np.vstack([self._user_vectors(users), -self._user_vectors(others.users)]),
-                    np.concatenate([-self._score_pairs(rivals), bars]),
+                    np.vstack([self._user_vectors(users), -self._user_vectors(likings.users)]),
+                    np.concatenate([-self._score_pairs(rivals), liked_scores]),
                     np.concatenate([wins, losses]),
                     self.reg_ * (wins.sum() + losses.sum()),
                 )
             )
-        vectors = np.array(found)
+        vectors = np.array(solutions)
         self.item_factors_[items], self.item_biases_[items] = vectors[:, :-1], vectors[:, -1]
 
 

@@ -13,7 +13,7 @@ from cfnumba.models.core.epochs import Monitor
 from cfnumba.models.core.parameters import Positive, Range, SearchSpace
 from cfnumba.models.core.state import learned
 from cfnumba.models.lists.base import Exponent
-from cfnumba.models.lists.dense import gram, invert_in_place
+from cfnumba.models.lists.dense import gram, invert_in_place, row_products
 from cfnumba.models.lists.linear import LinearListModel
 from cfnumba.models.lists.regression import noise_level, with_users_damped
 from cfnumba.models.lists.sparse import (
@@ -23,9 +23,9 @@ from cfnumba.models.lists.sparse import (
     power,
     relative,
     scaled,
-    some_rows,
     times_dense,
     times_transposed,
+    to_scipy,
 )
 
 
@@ -123,11 +123,12 @@ class EASE(LinearListModel):
         scores[owners(own), own.columns] -= own.values
         return scores
 
-    def _weights_to(self, item: int, sources: Indices) -> Floats:
+    def _weights_between(self, sources: Indices | slice, items: Codes) -> Floats:
         if len(self.own_weights_) == 0:
-            return self.weights_[sources, item]
-        _, users, values = some_rows(self._stored, slice(item, item + 1))
-        return (self.weights_[np.ix_(sources, users)] * values).sum(axis=1) * (sources != item)
+            return self.weights_[:, items][sources]
+        by_user = to_scipy(self._stored, self._n_stored_columns())[items].toarray()
+        is_other = np.arange(len(self.weights_))[sources, np.newaxis] != items
+        return row_products(by_user, self.weights_[sources]).T * is_other
 
     def _similar_items(self, items: Codes) -> Floats:
         """Without the damping, which would put rare items first on the word of one or two users."""

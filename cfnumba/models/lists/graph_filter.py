@@ -116,10 +116,10 @@ class GraphFilter(LinearListModel):
         scores *= power(self.trained_popularity_, self.beta)
         return scores
 
-    def _weights_to(self, item: int, sources: Indices) -> Floats:
-        """The filter is symmetric, so its column is its row."""
+    def _weights_between(self, sources: Indices | slice, items: Codes) -> Floats:
+        """The filter is symmetric, so its columns are its rows."""
         sides = power(self.trained_popularity_, self.beta)
-        return self._filter(unit_rows(np.array([item])))[0, sources] * sides[item] / sides[sources]
+        return (self._filter(unit_rows(items)) * sides[items, np.newaxis] / sides).T[sources]
 
     def _n_stored_columns(self) -> int:
         return self.feedback_.n_users

@@ -99,16 +99,26 @@ class ImplicitALS(FactorListModel):
         self.user_factors_[users] = self._solved(x, self.item_factors_, self.ridge_)
 
     def _learn_items(self, X: Rows, items: Codes) -> None:
-        """Along the axes where PᵀP is diagonal. Then their users take them into their history."""
-        P, columns = self.user_factors_.copy(), some_columns(X, self.feedback_.n_items, items)
+        """The items and their users are solved in turn, twice.
+
+        Until its own users' vectors have taken an item in, it must reach them through everyone
+        who is like them, and so scores too high for those.
+        """
+        columns = some_columns(X, self.feedback_.n_items, items)
+        users = np.unique(self.feedback_.user_codes()[np.isin(self.feedback_.item_codes, items)])
+        self.user_factors_ = self.user_factors_.copy()
+        for _ in range(2):
+            self.item_factors_[items] = self._solved_items(columns)
+            self._fold_in(users)
+
+    def _solved_items(self, columns: Rows) -> Floats:
+        """They are solved along the axes where PᵀP is diagonal, and turned back."""
+        P = self.user_factors_.copy()
         eigenvalues, rotation = eigenpairs(inner_products(P, P))
         multiply_in_place(P, rotation)
         Q = self._solved(columns, P, (eigenvalues.clip(0) + self.reg_).astype(np.float32))
         multiply_in_place(Q, rotation.T)
-        self.item_factors_[items] = Q
-        self.user_factors_ = self.user_factors_.copy()
-        raters = self.feedback_.user_codes()[np.isin(self.feedback_.item_codes, items)]
-        self._fold_in(np.unique(raters))
+        return Q
 
     def _reasons(self, user: int, item: int) -> list[Contribution]:
         """p_u = A⁻¹ Σ c_uj π_uj q_j, so item j's share is c_uj π_uj q_j · A⁻¹ q_i."""

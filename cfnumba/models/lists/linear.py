@@ -5,17 +5,15 @@ from scipy.sparse import csr_array
 
 from cfnumba.arrays import Codes, Floats
 from cfnumba.data.feedback import Feedback
-from cfnumba.jit.simd import LANES
 from cfnumba.jit.sparse import Indices, Offsets, Rows
 from cfnumba.models.core.epochs import Monitor
 from cfnumba.models.core.model import Contribution
 from cfnumba.models.core.state import learned
-from cfnumba.models.lists.added_weights import added_weights
+from cfnumba.models.lists.added_weights import added_weights, choose_yardsticks
 from cfnumba.models.lists.base import ListModel, liked_terms, only_positive
 from cfnumba.models.lists.sparse import (
     check_sparse,
-    entries_in_column,
-    from_lists,
+    column_sums,
     kept_entries,
     power,
     times_sparse,
@@ -28,7 +26,7 @@ class LinearListModel(ListModel):
     """Nothing is learned about a user, so fold-in is free, and x_j W_ji is item j's exact share.
 
     It keeps one sparse matrix with a row for each trained item. That is W, unless a subclass forms
-    W in its own way, in `_times_weights` and `_weights_to`.
+    W in its own way, in `_times_weights` and `_weights_between`.
     """
 
     starts_: Offsets = learned("row bounds", dtype=np.int64)
@@ -48,20 +46,15 @@ class LinearListModel(ListModel):
     def _learn_items(self, X: Rows, items: Codes) -> None:
         """Earlier additions are learned again, so that they have weights with these too."""
         self.added_items_ = added = np.union1d(self.added_items_, items)
-        now, n_trained = self.popularity_, len(self.trained_popularity_)
-        before, news = np.pad(self.trained_popularity_, (0, len(now) - n_trained)), 0 * now
-        news[added] = ((now - before).clip(0) * power(now, -1))[added].clip(max=1)
-        self.added_weights_ = added_weights(X, now, news, self._total_scores())
-
-    def _total_scores(self) -> Floats:
-        """Each trained item's scores summed over the users, less what it gives to itself.
-
-        That is estimated from the popularity of the items outside its eighth of the catalogue.
-        """
-        items = np.arange(len(self.trained_popularity_), dtype=np.int32)
-        others = self.trained_popularity_ * (items % LANES != np.arange(LANES)[:, np.newaxis])
-        scores = self._times_weights(from_lists(np.tile(items, (LANES, 1)), others))
-        return scores[items % LANES, items] * np.float32(LANES / (LANES - 1))
+        now, trained = column_sums(X, self.feedback_.n_items), self.trained_popularity_
+        # Newcomers make every item more popular, and W stands for that much already.
+        expected = np.zeros_like(now)
+        expected[: len(trained)] = trained * (now[: len(trained)].sum() / (trained.sum() or 1))
+        new_shares = np.zeros_like(now)
+        new_shares[added] = ((now - expected) * power(now, -1))[added].clip(0, 1)
+        yardsticks = choose_yardsticks(now[: len(trained)] * (trained > 0))
+        columns = np.ascontiguousarray(self._weights_between(slice(None), yardsticks))
+        self.added_weights_ = added_weights(X, now, new_shares, yardsticks, columns)
 
     @property
     def _stored(self) -> Rows:
@@ -77,9 +70,9 @@ class LinearListModel(ListModel):
         """x W for some rows, among the trained items."""
         return times_sparse(x, self._stored, len(self.trained_popularity_))
 
-    def _weights_to(self, item: int, sources: Indices) -> Floats:
-        """Some entries of one column of W."""
-        return entries_in_column(self._stored, item)[sources]
+    def _weights_between(self, sources: Indices | slice, items: Codes) -> Floats:
+        """The rows `sources` of W, in the columns `items`."""
+        return to_scipy(self._stored, len(self.trained_popularity_))[:, items].toarray()[sources]
 
     def _times_all_weights(self, x: Rows) -> Floats:
         n_items, n_trained = self.feedback_.n_items, len(self.trained_popularity_)
@@ -98,7 +91,7 @@ class LinearListModel(ListModel):
         x, weights = self._likings_of(user), np.zeros_like(self.popularity_)
         if item < (n_trained := len(self.trained_popularity_)):
             sources = x.columns[x.columns < n_trained]
-            weights[sources] = self._weights_to(item, sources)
+            weights[sources] = self._weights_between(sources, np.array([item]))[:, 0]
         if item < (size := self.added_weights_.shape[0]):
             weights[:size] += self.added_weights_[:, [item]].toarray()[:, 0]
         return liked_terms(x, x.values * weights[x.columns])

@@ -95,13 +95,6 @@ def kept_entries(matrix: Rows, kept: Flags) -> Rows:
     return Rows(starts, matrix.columns[kept], matrix.values[kept])
 
 
-def entries_in_column(matrix: Rows, column: int) -> Floats:
-    dense = np.zeros(n_rows(matrix), dtype=np.float32)
-    entries = np.flatnonzero(matrix.columns == column)
-    dense[np.searchsorted(matrix.starts, entries, "right") - 1] = matrix.values[entries]
-    return dense
-
-
 def check_sparse(matrix: Rows, height: int, width: int) -> None:
     """Raise `ValueError` unless the kernels can trust a matrix from a file."""
     starts, columns, _ = matrix
