@@ -72,6 +72,25 @@ def test_linear_models_take_items_one_by_one_as_if_together(kind):
     assert together.similar_items(100, n=1).neighbor.item() == 102
 
 
+@pytest.mark.parametrize("kind", KINDS[:4])
+def test_a_known_item_gains_nothing_from_the_newcomers_that_all_items_have(kind):
+    model = kind().fit(camps()).fold_in(camps().assign(user=camps().user + 100))
+    item = model.recommend(60, n=1)["item"].item()
+    grown = model.add_items(ratings=[(1, item)])
+    assert scores(grown, 60)[item] == pytest.approx(scores(model, 60)[item], rel=0.1)
+
+
+@pytest.mark.parametrize("kind", KINDS[:5])
+def test_added_films_fill_as_much_of_the_lists_as_trained_ones(kind, real_data):
+    log = clicks(cf.read_ratings(real_data / "ml-latest-small" / "ratings.csv"))
+    old, new = cf.item_split(log)
+    added, trained = (
+        model.recommend(n=20)["item"].isin(new.item_ids).mean()
+        for model in (kind().fit(old).add_items(ratings=new), kind().fit(log))
+    )
+    assert added == pytest.approx(trained, rel=0.3)
+
+
 @every_kind
 @pytest.mark.parametrize("value", [1, 5])
 @pytest.mark.parametrize("first", [1, 5])
@@ -120,6 +139,13 @@ def test_an_item_added_by_features_is_like_one_that_was_there(described, tmp_pat
     now = scores(cf.load_model(tmp_path / "model"), 1)
     np.testing.assert_allclose(now[[50, 51]], now[[40, 41]], rtol=1e-5)
     np.testing.assert_allclose(now.drop([50, 51]), scores(described, 1), rtol=1e-5, atol=1e-7)
+
+
+@pytest.mark.parametrize("larger", [0, 1])
+def test_a_stranger_gets_the_new_item_that_more_people_would_choose(larger):
+    log = camps().query(f"user % 2 == {larger} or user < 20")
+    model = cf.Recommender().fit(log, item_features=films(range(42)))
+    assert model.recommend("stranger", candidates=[40, 41])["item"][0] == 40 + larger
 
 
 def test_ids_with_only_features_change_no_choice_of_the_blend():

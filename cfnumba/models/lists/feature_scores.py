@@ -25,13 +25,15 @@ from cfnumba.models.lists.sparse import power, scaled, times_dense
 _HALVING_ROWS = {"item": 8.0, "user": 4.0}
 """Features count half as much for each so many rows that an item or a user has."""
 _FADED = 0.01
+"""Below this they count for nothing, so well-known items and users keep their scores."""
 
 
 class FeatureScores(ListModel):
     """Guesses at the vectors of `ImplicitALS`, by ridge regression from features.
 
     With the guesses p̂ and q̂, which fade as rows come in, the score is (p + p̂) · (q + q̂) − p · q,
-    divided by the user's level. p̂ also takes in the q̂ of the items that the user likes.
+    divided by the user's level, as in `ListBlend`. p̂ also takes in the q̂ of the items that the
+    user likes.
     """
 
     random_state: Seed = 0
@@ -44,6 +46,7 @@ class FeatureScores(ListModel):
     """The intercept, and then a row for each feature."""
     user_coefficients_: Floats = learned("user features", "factors")
     item_trust_: Floats = learned("items")
+    """How much each item's features count: 1 with no rows, and 0 with many or with no features."""
     item_guesses_: Floats = learned("items", "factors")
     """q̂, already multiplied by the trust."""
 
@@ -126,6 +129,11 @@ class FeatureScores(ListModel):
         if trust.any():
             scores += trust / (levels * self.n_active_users_) * self.popularity_
         return scores
+
+    def _appeal(self, items: Codes) -> Floats:
+        """What their features add to the scores of the average user."""
+        mean_user = self.als_.user_factors_.mean(axis=0, keepdims=True)
+        return row_products(mean_user, self.item_guesses_[items])[0]
 
     def _reasons(self, user: int, item: int) -> list[Contribution]:
         users, q = np.array([user], dtype=np.int32), self.als_.item_factors_[item]
