@@ -13,7 +13,6 @@ from cfnumba.arrays import Codes, Doubles, Flags, Floats, Integers
 from cfnumba.data.feedback import Feedback, Pairs
 from cfnumba.errors import ParameterError
 from cfnumba.models.bayesian.bayesian_svdpp import BayesianSVDpp
-from cfnumba.models.bayesian.chain import kurtosis
 from cfnumba.models.core.coded import FEATURE_TERM
 from cfnumba.models.core.epochs import Monitor
 from cfnumba.models.core.model import Contribution, Model, Side
@@ -125,12 +124,17 @@ class Blend(Model):
         features = np.vstack([np.ones(len(ratings)), (scores - mean) / std])
         average = np.array([0.0, *[1 / len(scores)] * len(scores)])
         # A few huge values would decide the weights by themselves.
-        reg = self.reg * max(kurtosis(self.feedback_.values) / 3, 1) ** 2
+        kurtosis = np.nanmean(((self.feedback_.values.astype(np.float64) - mean) / std) ** 4)
+        reg = self.reg * max(kurtosis / 3, 1) ** 2
         # einsum, because the sums that BLAS makes depend on its threads.
-        system = np.einsum("an,bn->ab", features, features) + reg * np.eye(len(features))
-        pull = np.einsum("an,n->a", features, (ratings - mean) / std)
-        pull -= np.einsum("an,bn,b->a", features, features, average)
-        solution = average + np.linalg.lstsq(system, pull)[0]
+        gram = np.einsum("an,bn->ab", features, features)
+        errors = (ratings - mean) / std - np.einsum("an,a->n", features, average)
+        pull = np.einsum("an,n->a", features, errors)
+        inverse = np.linalg.pinv(gram + reg * np.eye(len(gram)), hermitian=True)
+        # Only the share of the gain that chance would not give is kept (James & Stein, 1961).
+        gain = float(pull @ inverse @ pull)
+        by_chance = float(np.trace(inverse @ gram) * np.sum(errors**2)) / max(len(errors), 1)
+        solution = average + inverse @ pull * (1 - by_chance / gain if gain > by_chance else 0)
         self.weights_ = solution[1:]
         self.intercept_ = float(mean * (1 - self.weights_.sum()) + std * solution[0])
 

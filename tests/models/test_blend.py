@@ -51,7 +51,10 @@ def test_the_weights_are_a_ridge_regression_on_ratings_that_the_members_had_not_
     scores = [each._predict_codes(whole.pairs().select(held), clip=False) for each in members]
     X = np.column_stack([np.full(held.sum(), whole.std), np.transpose(scores) - whole.mean])
     y = whole.values[held] - np.mean(scores, axis=0)
-    offset, *changes = Ridge(2 * whole.std**2, fit_intercept=False).fit(X, y).coef_
+    ridge = Ridge(2 * whole.std**2, fit_intercept=False)
+    freedom = np.trace(ridge.fit(X, np.eye(len(y))).predict(X))
+    gain = y @ ridge.fit(X, y).predict(X)
+    offset, *changes = ridge.coef_ * (1 - freedom * np.mean(y**2) / gain)
     np.testing.assert_allclose(model.weights_, 1 / 3 + np.array(changes), atol=1e-6)
 
     refitted = np.array([each.fit(TRAIN).predict(TEST, clip=False) for each in members])
