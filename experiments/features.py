@@ -26,6 +26,7 @@ FILES = {
     "ml-latest-small": ("ml-latest-small", "ratings.csv", "movies.csv"),
     "MovieTweetings": ("movietweetings", "ratings.dat", "movies.dat"),
 }
+KINDS = cf.SVDpp, cf.BayesianSVDpp, cf.Blend, cf.Recommender
 N_SPLITS, N_ADDED, N_TAGS = 3, 100, 1_000
 # Ratings, and tags for each user and each item.
 SWEEP_SIZES = [(250_000, 0), (250_000, 10), (250_000, 100), (250_000, 200)]
@@ -49,43 +50,43 @@ def rmse(model: cf.Model, test: cf.Ratings) -> float:
     return cf.evaluate(model, test, allow_cold=True).rmse
 
 
-def mean_rmse(splits: list[Split], given: Given) -> float:
+def costs(data: str, kind: type[cf.Model], splits: list[Split], given: Given) -> dict[str, object]:
     """Each split has its own seed."""
     errors = [
-        rmse(cf.BayesianSVDpp(random_state=seed).fit(train, **given), test)
+        [
+            rmse(kind(random_state=seed).fit(train, **features), test)
+            for features in ({}, given, shuffled(given))
+        ]
         for seed, (train, test) in enumerate(splits)
     ]
-    return float(np.mean(errors))
-
-
-def gains(data: str, plain: float, real: float, noise: float) -> dict[str, object]:
+    plain, real, noise = np.mean(errors, axis=0)
     figures = {"No features": plain, "Features": real, "Shuffled": noise}
-    return {"Data": data, **figures, "Cost of features": real - plain, "Of noise": noise - plain}
+    figures |= {"Cost of features": real - plain, "Of noise": noise - plain}
+    return {"Data": data, "Model": kind.__name__, **figures}
 
 
-def small_gains(data: str) -> dict[str, object]:
+def costs_on(data: str) -> list[dict[str, object]]:
     ratings, given = read(data)
-    splits = [cf.random_split(ratings, random_state=seed) for seed in range(N_SPLITS)]
-    return gains(data, *(mean_rmse(splits, each) for each in ({}, given, shuffled(given))))
+    seeds = range(1 if data == "ML-1M" else N_SPLITS)
+    splits = [cf.random_split(ratings, random_state=seed) for seed in seeds]
+    return [costs(data, kind, splits, given) for kind in KINDS]
 
 
-def new_item_rows(ratings: cf.Ratings, films: cf.Features) -> list[tuple[str, str, float]]:
+def new_item_rows(ratings: cf.Ratings, films: cf.Features) -> list[tuple[str, float]]:
     train, test = cf.item_split(ratings)
-    model = cf.BayesianSVDpp().fit(train, item_features=films)
-    return [
-        ("Baseline", "A tenth of the items", rmse(cf.Baseline().fit(train), test)),
-        ("BayesianSVDpp with movies.dat", "A tenth of the items", rmse(model, test)),
+    return [("Baseline, with no features", rmse(cf.Baseline().fit(train), test))] + [
+        (kind.__name__, rmse(kind().fit(train, item_features=films), test))
+        for kind in (cf.SVDpp, cf.BayesianSVDpp)
     ]
 
 
-def adding_cost(trained: cf.Model, split: Split) -> dict[str, object]:
-    """`trained` has the defaults, and has learned from all of the training part."""
-    (train, test), kind = split, type(trained)
+def adding_cost(kind: type[cf.Model], split: Split) -> dict[str, object]:
+    train, test = split
     chosen = np.random.default_rng(0).choice(train.item_ids, N_ADDED, replace=False)
     theirs = train.to_frame()["item"].isin(chosen).to_numpy()
     their_test = test[test.to_frame()["item"].isin(chosen).to_numpy()]
     added = kind().fit(train[~theirs]).add_items(ratings=train[theirs])
-    before, after = rmse(trained, their_test), rmse(added, their_test)
+    before, after = rmse(kind().fit(train), their_test), rmse(added, their_test)
     figures = {"Trained with them": before, "Added": after, "Cost": after - before}
     return {"Model": kind.__name__, **figures}
 
@@ -107,36 +108,26 @@ def sweep_time(n_ratings: int, n_tags: int) -> dict[str, object]:
 
 def main() -> None:
     ratings, given = read("ML-1M")
-    train, test = split = cf.random_split(ratings)
-    blends = cf.Blend().fit(train), cf.Blend().fit(train, **given)
-    # The first member of each is a default BayesianSVDpp.
-    plain, described = (blend.members_[0] for blend in blends)
-    headlines = [
-        ("Blend", "A tenth of the ratings", rmse(blends[0], test)),
-        ("Blend with movies.dat and users.dat", "A tenth of the ratings", rmse(blends[1], test)),
-        *new_item_rows(ratings, given["item_features"]),
-    ]
-    noise = mean_rmse([split], shuffled(given))
-    by_data = [gains("ML-1M", rmse(plain, test), rmse(described, test), noise)]
-    by_data += [small_gains(data) for data in FILES if data != "ML-1M"]
+    split = cf.random_split(ratings)
     write_page(
         "features",
         "Features and new items",
         "python -m experiments.features",
         "Test RMSE with the defaults, on MovieLens (GroupLens) and MovieTweetings (Dooms et al. "
         "2013).",
-        "## ML-1M",
-        pd.DataFrame(headlines, columns=["Model", "Held out", "RMSE"]),
-        "## BayesianSVDpp with real features, and with noise",
+        "## With real features, and with noise",
         "Items have their genres and year, and the users of ML-1M and ML-100K their sex, age and "
         "occupation. Shuffling gives each id the features of another. A random tenth of the "
         f"ratings is held out: once for ML-1M, and {N_SPLITS} times for the others, with as many "
         "seeds. A negative cost is a gain.",
-        pd.DataFrame(by_data),
+        pd.DataFrame([row for data in FILES for row in costs_on(data)]),
+        "## New items of ML-1M",
+        "Every rating of a random tenth of the items is held out. Only movies.dat knows them.",
+        pd.DataFrame(new_item_rows(ratings, given["item_features"]), columns=["Model", "RMSE"]),
         f"## Adding {N_ADDED} items of ML-1M",
         "Random items are left out of the fit, and then given to `add_items` with their training "
         "ratings and no features. The RMSE is on their test ratings.",
-        pd.DataFrame([adding_cost(each, split) for each in (cf.SVDpp().fit(train), plain)]),
+        pd.DataFrame([adding_cost(kind, split) for kind in (cf.SVDpp, cf.BayesianSVDpp)]),
         "## A sweep of BayesianSVDpp, against ratings and features",
         "Synthetic data with 100 ratings for each user and 200 for each item, which all have "
         f"random tags out of {N_TAGS:,}. The median of 9 sweeps with 30 factors, on every core.",
