@@ -7,7 +7,7 @@ from scipy.sparse import csr_array
 
 from cfnumba.data.feedback import Feedback
 from cfnumba.jit.threads import use_threads
-from cfnumba.models.bayesian.chain import OVERRELAXATION, Chain, Sampler
+from cfnumba.models.bayesian.chain import OVERRELAXATION, Chain, Sampler, Shares
 from cfnumba.models.bayesian.posterior import Averages
 from tests.reference import gibbs as reference
 from tests.samples import stars
@@ -28,7 +28,7 @@ def features_of(n_rows):
 
 def start_chain(feedback):
     features = (csr_array(features_of(n)) for n in (feedback.n_users, feedback.n_items))
-    return Chain(feedback.by_user(feedback.values - 3), feedback.n_items, 2, 0, *features)
+    return Chain(feedback.by_user(feedback.values - 3), feedback.n_items, 2, 0, Shares(), *features)
 
 
 def dense(feedback, values, elsewhere):
@@ -88,7 +88,7 @@ def test_a_sweep_keeps_its_running_values_true():
     ratings = stars()
     chain = start_chain(feedback := Feedback.from_ratings(ratings[:900], ratings[900:]))
     users, items, targets = chain.users, chain.items, chain.users.rows.values.copy()
-    chain.add_time_biases([np.arange(len(targets)) % 7, np.arange(len(targets)) // 50])
+    chain.add_time_biases([np.arange(len(targets)) % 7, np.arange(len(targets)) // 50], [1, 1])
     for _ in range(50):
         rmse = chain.sweep()
 

@@ -23,9 +23,9 @@ def coverage(model, test):
     return np.mean(np.abs(test.values - scores) <= 1.645 * stds)
 
 
-def gaussian_ratings(noise, day_biases=(0.0,), start=10**9):
+def gaussian_ratings(noise, day_biases=(0.0,), start=10**9, seed=0):
     """Two factors, a level of `noise` for each user, and a bias for each user and day."""
-    rng, n_users = np.random.default_rng(0), len(noise)
+    rng, n_users = np.random.default_rng(seed), len(noise)
     users, items = np.divmod(rng.choice(n_users * 100, n_users * 50, replace=False), 100)
     products = rng.normal(size=(n_users, 2)) @ rng.normal(0, 0.5, (2, 100))
     days = rng.integers(len(day_biases), size=len(users))
@@ -153,11 +153,14 @@ def test_fold_in_gives_the_conditional_mean():
 
 
 def test_users_folded_in_are_predicted_as_well_and_as_honestly():
-    frame = gaussian_ratings(np.full(200, 0.5)).to_frame()
-    train, test = frame[3000:], cf.Ratings.from_frame(frame[:3000].query("user < 50"))
-    folded = fit(train.query("user >= 50")).fold_in(train.query("user < 50"))
-    assert cf.evaluate(folded, test).rmse < cf.evaluate(fit(train), test).rmse + 0.02
-    assert 0.84 < coverage(folded, test) < 0.94
+    shares = []
+    for seed in range(3):
+        frame = gaussian_ratings(np.full(200, 0.5), seed=seed).to_frame()
+        train, test = frame[3000:], cf.Ratings.from_frame(frame[:3000].query("user < 50"))
+        folded = fit(train.query("user >= 50")).fold_in(train.query("user < 50"))
+        assert cf.evaluate(folded, test).rmse < cf.evaluate(fit(train), test).rmse + 0.02
+        shares.append(coverage(folded, test))
+    assert 0.86 < np.mean(shares) < 0.94
 
 
 def awkward(kind, n_users, n_ratings):
@@ -167,6 +170,9 @@ def awkward(kind, n_users, n_ratings):
     of_user = rng.normal(0, 0.4, n_users)[users]
     values = {
         "stars": np.round(3.5 + of_user + of_item + 0.8 * noise).clip(1, 5),
+        "noise": noise,
+        "precise": 2 * (of_user + of_item) + 0.2 * noise,
+        "list prices": np.exp(2 * of_item + 0.2 * noise),
         "rare": 1.0 * (of_user + of_item + noise > 2.5),
         "prices": np.exp(0.5 * of_user + 2.5 * of_item + 0.4 * noise),
     }
@@ -176,7 +182,9 @@ def awkward(kind, n_users, n_ratings):
 
 @pytest.mark.parametrize("kind", [cf.BayesianSVDpp, cf.Blend])
 @pytest.mark.parametrize(
-    "data", [("stars", 5000, 5000), ("stars", 20, 300), ("rare", 300, 8000), ("prices", 300, 6000)]
+    "data",
+    [("stars", 5000, 5000), ("stars", 20, 300), ("rare", 300, 8000)]
+    + [(kind, 300, 6000) for kind in ("prices", "list prices", "noise", "precise")],
 )
 def test_the_defaults_keep_up_with_the_baseline_on_awkward_data(kind, data):
     train, test = awkward(*data)
@@ -184,7 +192,7 @@ def test_the_defaults_keep_up_with_the_baseline_on_awkward_data(kind, data):
         cf.evaluate(each(n_jobs=1).fit(train), test, allow_cold=True).rmse
         for each in (kind, cf.Baseline)
     )
-    assert own < 1.01 * plain
+    assert own < 1.005 * plain
 
 
 def test_denser_data_gets_more_factors():

@@ -1,6 +1,6 @@
 """How much the data has to teach, which the automatic settings follow.
 
-Gradient descent fits noise as readily as taste, and the defaults were chosen on star ratings. So
+A model fits noise as readily as taste, and the defaults were chosen on star ratings. So
 each measure here compares the data with stars, which get 1. They read the baseline's residuals d,
 for the most active users only, since it is their weights that move furthest.
 """
@@ -74,11 +74,14 @@ class Signals:
         gain = _products_with_others(d, runs) - _products_with_others(d, self.owners)
         return self._share(gain.sum() / max(len(d), 1) / _STARS_CORRELATION_IN_TIME)
 
+    def tails(self) -> float:
+        """From 1 up, by the kurtosis of the residuals."""
+        return max(_mean_square(self.d**2) / _STARS_KURTOSIS, 1)
+
     def _share(self, strength: float) -> float:
         """Under heavy tails a few ratings make up all of a signal, so it counts for less. It is
         squared because half the signal is much less than half as easy to learn."""
-        strength /= max(_mean_square(self.d**2) / _STARS_KURTOSIS, 1)
-        return max(float(np.clip(strength, 0, 1)) ** 2, _LEAST_SHARE)
+        return max(float(np.clip(strength / self.tails(), 0, 1)) ** 2, _LEAST_SHARE)
 
     def _by_popular_item(self) -> Floats:
         """d as items × users, with 0 for no rating."""

@@ -11,6 +11,7 @@ from cfnumba.data.feature_rows import FeatureRows
 from cfnumba.data.feedback import Feedback, Pairs
 from cfnumba.jit.sparse import Rows
 from cfnumba.memory import require_memory
+from cfnumba.models.baselines.baseline import Baseline
 from cfnumba.models.baselines.biases import or_zero
 from cfnumba.models.bayesian.chain import entry_matrix, sum_norms, width_for
 from cfnumba.models.bayesian.gibbs_kernels import Prior
@@ -121,9 +122,10 @@ class BayesianSVDpp(Model):
         n_factors = _factors_for(feedback) if self.n_factors == "auto" else int(self.n_factors)
         averages = Averages(self.n_epochs, self.n_samples)
         self._require_memory(n_factors, averages.n_samples)
+        baseline = Baseline()._fitted_on(feedback, self.n_jobs)
         with stage("Starting the chain"):
             training = Training(
-                feedback, n_factors, averages, self.random_state, self.__dict__.update
+                baseline, n_factors, averages, self.random_state, self.__dict__.update
             )
         self.history_ = run_epochs(self, training, monitor, n_epochs=self.n_epochs)
 

@@ -2,7 +2,7 @@
 
 from functools import cache
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -17,9 +17,9 @@ from cfnumba.models.bayesian import gibbs_kernels as gibbs
 
 # The priors on a user's and an item's reliability are worth this many ratings.
 _USER_STRENGTH, _ITEM_STRENGTH = 20.0, 60.0
-# Stars have a kurtosis below this. Beyond it those priors weaken, to this share at the least, so
-# that a few huge values count as noise and don't drive the factors.
-_MOST_KURTOSIS, _LEAST_TRUST = 6.0, 0.25
+# Under long tails those priors weaken, so that a few huge values count as noise and don't drive the
+# factors. This is the least that they are worth.
+_LEAST_STRENGTH = 5.0
 
 # Adler's over-relaxation: a draw lands on the far side of its conditional mean from the last one.
 # The posterior is the same, but the chain crosses it sooner and successive errors cancel.
@@ -43,6 +43,19 @@ _WORK_PER_CALL = 1 << 32
 @cache
 def _normal_quantiles() -> Floats:
     return ndtri((np.arange(1 << 16) + 0.5) / (1 << 16)).astype(np.float32)
+
+
+class Shares(NamedTuple):
+    """How the data compares with star ratings, which get 1.
+
+    The priors follow, since a short chain can't shrink them to nothing by itself.
+    """
+
+    biases: float = 1.0
+    taste: float = 1.0
+    """How much there is to learn by biases, and by factors."""
+    even_noise: float = 1.0
+    """How alike the levels of noise are."""
 
 
 class Sampler:
@@ -70,7 +83,13 @@ class Unknowns:
     """Those of the users, or of the items: each one's bias and factors, and their shared prior."""
 
     def __init__(
-        self, rows: Rows, inputs: list[Rows], size: int, strength: float, sampler: Sampler
+        self,
+        rows: Rows,
+        inputs: list[Rows],
+        size: int,
+        strength: float,
+        shares: Shares,
+        sampler: Sampler,
     ) -> None:
         n_rows = len(rows.starts) - 1
         self.rows, self.size, self.sampler = rows, size, sampler
@@ -79,11 +98,12 @@ class Unknowns:
         self.vectors[:, 1:size] = _FIRST_STD * sampler.gaussians(n_rows, size - 1).noise
         self.reliabilities = np.ones(n_rows, dtype=np.float32)
         """A rating's noise precision is its user's reliability × its item's × a common one."""
-        self.strength = strength
+        self.strength = max(shares.even_noise * strength, _LEAST_STRENGTH)
         """The prior on a reliability is worth this many ratings."""
-        self.usual_noise = strength / (strength - 2)
+        self.usual_noise = self.strength / (self.strength - 2)
         """The mean of 1 / reliability under the prior, which is all that a stranger has."""
-        self.prior_size = float(np.clip((len(rows.values) / _PLENTY) ** 0.5, _LEAST_SIZE, 1))
+        self.bias_size = _BIAS_SIZE * shares.biases**0.5
+        self.prior_size = _prior_size(rows, shares.taste)
         self.mean_bias = 0.0
         self.prior = gibbs.Prior(
             np.zeros_like(self.vectors), np.full(size, _FIRST_PRECISION, dtype=np.float32)
@@ -130,7 +150,7 @@ class Unknowns:
     def draw_precisions(self) -> None:
         residuals = (self.vectors - self.prior.means)[:, : self.size]
         draw, squares = self.sampler.precision, np.einsum("ij,ij->j", residuals, residuals)
-        self.prior.precisions[0] = draw(len(residuals), squares[0], _BIAS_STRENGTH, _BIAS_SIZE)
+        self.prior.precisions[0] = draw(len(residuals), squares[0], _BIAS_STRENGTH, self.bias_size)
         self.prior.precisions[1:] = draw(len(residuals), squares[1:], size=self.prior_size)
         for n, (vectors, precisions) in enumerate(self.sums):
             squares = np.einsum("ij,ij->j", vectors, vectors)
@@ -154,16 +174,15 @@ class Chain:
         n_items: int,
         n_factors: int,
         seed: int | None,
+        shares: Shares,
         user_features: csr_array | None = None,
         item_features: csr_array | None = None,
     ):
         self.sampler, self.n_sweeps = Sampler(seed), 0
         by_item, size = transposed(targets, n_items), n_factors + 1
         self._rated = ~np.isnan(targets.values)
-        trust = max(min(_MOST_KURTOSIS / kurtosis(targets.values), 1), _LEAST_TRUST)
-        self.heavy_tailed = trust < 1
         self.users, self.items = (
-            Unknowns(own, _sum_inputs(own, other, features), size, trust * strength, self.sampler)
+            Unknowns(own, _sum_inputs(own, other, features), size, strength, shares, self.sampler)
             for own, other, features, strength in [
                 (targets, by_item, user_features, _USER_STRENGTH),
                 (by_item, targets, item_features, _ITEM_STRENGTH),
@@ -178,15 +197,19 @@ class Chain:
         self._item_counts = self._squares.sum(axis=0, dtype=np.float64)
         self._n_ratings = int(self._rated.sum())
 
-    def add_time_biases(self, keys: list[Integers]) -> Integers:
-        """Give the entries a bias for each array of `keys`. Returns the keys of all the biases."""
+    def add_time_biases(self, keys: list[Integers], shares: list[float]) -> Integers:
+        """Give the entries a bias for each array of `keys`, with a prior that follows its share.
+
+        Returns the keys of all the biases.
+        """
         distinct = []
         for each in keys:
             found, of_entry = np.unique(each, return_inverse=True)
             biases = np.zeros(len(found), dtype=np.float32)
             self.time_groups.append(gibbs.Groups(of_entry.astype(np.uint32), biases))
             distinct.append(found)
-        self.time_precisions = np.full(len(keys), _FIRST_TIME_PRECISION)
+        self.time_precisions = _FIRST_TIME_PRECISION / np.array(shares)
+        self._time_sizes = [_prior_size(self.users.rows, share) for share in shares]
         _, self._item_order = group_by(
             self.users.rows.columns.view(np.int32), len(self.items.vectors)
         )
@@ -211,11 +234,11 @@ class Chain:
 
     def _draw_time_biases(self) -> None:
         """The biases are kept out of the users' and items' targets, so no other step sees them."""
-        rows, size = self.users.rows, self.users.prior_size
+        rows = self.users.rows
         precisions = np.repeat(self.users.reliabilities, np.diff(rows.starts))
         precisions *= self.items.reliabilities.take(rows.columns)
         precisions *= np.float32(self.noise_precision) * self._rated
-        for term, groups in enumerate(self.time_groups):
+        for term, (groups, size) in enumerate(zip(self.time_groups, self._time_sizes, strict=True)):
             n_biases, prior = len(groups.biases), self.time_precisions[term]
             gaussians = self.sampler.gaussians(n_biases, 1)
             gibbs.draw_group_biases(groups, prior, gaussians, precisions, self.errors, rows.values)
@@ -235,6 +258,10 @@ class Chain:
         self.noise_precision = draw(self._n_ratings, squares)
 
 
+def _prior_size(rows: Rows, share: float) -> float:
+    return float(np.clip((len(rows.values) / _PLENTY) ** 0.5, _LEAST_SIZE, 1)) * share**0.5
+
+
 def _sum_inputs(rows: Rows, columns: Rows, features: csr_array | None) -> list[Rows]:
     """`columns` is the transpose of `rows`."""
     implicit = columns._replace(values=sum_norms(rows.starts)[columns.columns])
@@ -245,18 +272,6 @@ def _sum_inputs(rows: Rows, columns: Rows, features: csr_array | None) -> list[R
         implicit,
         Rows(given.indptr.astype(np.int64), given.indices.astype(np.uint32), given.data),
     ]
-
-
-def kurtosis(values: Floats) -> float:
-    """Of the values that aren't NaN. It is 3 for a normal distribution, and more for long tails."""
-    squares = values[~np.isnan(values)].astype(np.float64)
-    squares -= squares.mean()
-    squares **= 2
-    return (
-        float(np.einsum("n,n", squares, squares) * len(squares) / squares.sum() ** 2)
-        if squares.any()
-        else 1.0
-    )
 
 
 def width_for(size: int) -> int:

@@ -8,13 +8,17 @@ import numpy as np
 from cfnumba.arrays import Codes, Doubles, Floats, Integers
 from cfnumba.data.feedback import Feedback
 from cfnumba.jit.sparse import Rows
-from cfnumba.models.bayesian.chain import Chain, Unknowns
+from cfnumba.models.baselines.baseline import Baseline
+from cfnumba.models.baselines.signals import Signals
+from cfnumba.models.bayesian.chain import Chain, Shares, Unknowns
 from cfnumba.models.bayesian.posterior import Averages, Posterior
 from cfnumba.models.bayesian.time_biases import period_keys
 from cfnumba.models.bayesian.unrated import allow_for_choice, choice_biases, fill_unrated, regress
 
 # The priors suit ratings with this standard deviation, as five stars usually have.
 _PRIOR_STD = 1.1
+# The range of the bias signal in which the priors stay those of stars.
+_STARS_BIASES = 0.5, 4.0
 # Enough entries to tell a mean product by.
 _SAMPLED = 100_000
 
@@ -22,18 +26,20 @@ _SAMPLED = 100_000
 class Training:
     """Runs a sweep for each epoch, and hands the learned state, by name, to `take`.
 
-    Users and items with no entries stay out of the chain, which they would only slow down.
+    `baseline` has been fitted on the feedback. Users and items with no entries stay out of the
+    chain, which they would only slow down.
     """
 
     def __init__(
         self,
-        feedback: Feedback,
+        baseline: Baseline,
         n_factors: int,
         averages: Averages,
         seed: int | None,
         take: Callable[[dict[str, Any]], None],
     ) -> None:
-        self.feedback, self.averages, self.take = feedback, averages, take
+        self.feedback = feedback = baseline.feedback_
+        self.baseline, self.averages, self.take = baseline, averages, take
         self.unit = feedback.std / _PRIOR_STD
         self.counts = entry_counts(feedback)
         users, items = (np.flatnonzero(each) for each in self.counts)
@@ -45,13 +51,19 @@ class Training:
         )
         sides = (feedback.user_features, users), (feedback.item_features, items)
         features = [None if rows is None else rows.normalized()[codes] for rows, codes in sides]
-        self.chain = Chain(targets, len(items), n_factors, seed, *features)
+        signals = Signals(baseline)
+        (least, most), biases = _STARS_BIASES, signals.biases()
+        shares = Shares(min(biases / least, 1), signals.taste(), even_noise=signals.tails() ** -2)
+        self.heavy_tailed = shares.even_noise < 1
+        self.chain = Chain(targets, len(items), n_factors, seed, shares, *features)
         self.time_range = np.zeros(2)
         self.time_keys: Integers = np.empty(0, dtype=np.int64)
         if feedback.times is not None:
             self.time_range[:] = np.nanmin(feedback.times), np.nanmax(feedback.times)
             keys = period_keys(feedback.pairs(), self.time_range)
-            self.time_keys = self.chain.add_time_biases(keys)
+            # The time signal is the users'. Items can drift only by what the biases leave.
+            of_users, of_items = signals.time(), min(most / biases, 1)
+            self.time_keys = self.chain.add_time_biases(keys, [of_users, of_users, of_items])
 
     def run_epoch(self, epoch: int) -> float:
         chain, averages = self.chain, self.averages
@@ -77,7 +89,7 @@ class Training:
             time_biases=np.concatenate([np.empty(0, dtype=np.float32), *time_biases]),
             time_variances=1 / chain.time_precisions,
         )
-        if chain.heavy_tailed:
+        if self.heavy_tailed:
             averages.add_overall(errors=chain.errors)
         return rmse * self.unit
 
@@ -87,8 +99,8 @@ class Training:
         user_counts, item_counts = self.counts
         users, items = self._posterior("user", user_counts), self._posterior("item", item_counts)
         offset = mean("offset")
-        if chain.heavy_tailed:
-            offset += _restore_means(feedback, mean("errors"), users.biases, items.biases)
+        if self.heavy_tailed:
+            offset += self._restore_means(users.biases, items.biases)
         met = feedback.pairs().select(slice(None, None, len(feedback) // _SAMPLED + 1))
         of_items = self._state_of("item", items, users, item_counts, chain.items, met[1::-1])
         self.take(
@@ -109,6 +121,28 @@ class Training:
                 "time_variances_": mean("time_variances"),
             }
         )
+
+    def _restore_means(self, user_biases: Floats, item_biases: Floats) -> float:
+        """Add to the biases what the errors still show of them, and return what they show of μ.
+
+        The chain heeds noisy users and items less. Where the noise is a long tail on one side, as
+        with prices, that leaves it nearer the usual value than the mean.
+        """
+        baseline, rated = self.baseline, ~np.isnan(self.feedback.values)
+        users, items, _ = self.feedback.pairs().select(rated)
+        left = self.averages.mean("errors")[rated].astype(np.float64)
+        left -= (offset := float(left.mean()))
+        residuals = baseline.residuals()[rated] / self.unit
+        sides = (item_biases, items, baseline.reg_item_), (user_biases, users, baseline.reg_user_)
+        for biases, codes, reg in sides:
+            counts = np.bincount(codes, minlength=len(biases))
+            shifts = _shrunk_means(left, codes, counts)
+            # That hardly moves the few biases far out in the tail, which the baseline gets right.
+            excess = left - shifts[codes] - residuals
+            shifts += np.bincount(codes, excess, len(counts)) / (counts + reg)
+            biases += shifts
+            left -= shifts[codes]
+        return offset
 
     def _posterior(self, name: str, counts: Integers) -> Posterior:
         drawn = self.averages.posterior(name, f"{name}_squares")
@@ -153,29 +187,10 @@ def _scattered(rows: Floats, counts: Integers) -> Floats:
     return every
 
 
-def _restore_means(
-    feedback: Feedback, errors: Floats, user_biases: Floats, item_biases: Floats
-) -> float:
-    """Add to the biases what the errors still show of them, and return what they show of μ.
-
-    The chain heeds noisy users and items less. Where the noise is a long tail on one side, as with
-    prices, that leaves it nearer the usual value than the mean.
-    """
-    rated = ~np.isnan(feedback.values)
-    users, items, _ = feedback.pairs().select(rated)
-    left = errors[rated].astype(np.float64)
-    left -= (offset := float(left.mean()))
-    for biases, codes in (item_biases, items), (user_biases, users):
-        shifts = _shrunk_means(left, codes, len(biases))
-        biases += shifts
-        left -= shifts[codes]
-    return offset
-
-
-def _shrunk_means(values: Doubles, codes: Codes, n_codes: int) -> Doubles:
+def _shrunk_means(values: Doubles, codes: Codes, counts: Integers) -> Doubles:
     """Each code's mean, shrunk by how little two values of one code have in common."""
-    counts, sums = np.bincount(codes, minlength=n_codes), np.bincount(codes, values, n_codes)
+    sums = np.bincount(codes, values, len(counts))
     variance = float(np.mean(values**2))
     n_pairs = np.sum(counts * (counts - 1.0))
     shared = (np.sum(sums**2) - np.sum(values**2)) / max(n_pairs, 1)
-    return sums / (counts + variance / shared) if shared > 0 else np.zeros(n_codes)
+    return sums / (counts + variance / shared) if shared > 0 else np.zeros(len(counts))

@@ -8,6 +8,7 @@ import numpy as np
 from cfnumba.arrays import Codes, Floats
 from cfnumba.data.feedback import Feedback, Pairs
 from cfnumba.models.baselines.baseline import Baseline
+from cfnumba.models.baselines.signals import Signals
 from cfnumba.models.core.defaults import Auto, ByDensity
 from cfnumba.models.core.epochs import Monitor, run_epochs
 from cfnumba.models.core.model import Contribution, Model, Side
@@ -19,7 +20,6 @@ from cfnumba.models.koren.driver.interface import AnyTerm, Loss, SquaredError
 from cfnumba.models.koren.driver.term_checks import naming_compile_errors, rule_faults, try_out
 from cfnumba.models.koren.driver.training import Training
 from cfnumba.models.koren.fold_in import fold_in_items, fold_in_users
-from cfnumba.models.koren.signals import Signals
 from cfnumba.models.koren.terms.biases import Biases
 from cfnumba.progress import stage
 

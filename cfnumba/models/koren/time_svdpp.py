@@ -9,12 +9,12 @@ from pydantic import Field
 from cfnumba.arrays import UNKNOWN, Codes, Doubles, Floats, Integers
 from cfnumba.data.feedback import Pairs
 from cfnumba.data.times import LARGEST_SECONDS, SECONDS_PER_DAY
+from cfnumba.models.baselines.signals import Signals
 from cfnumba.models.core.defaults import Auto, ByDensity
 from cfnumba.models.core.parameters import NonNegative, Range, SearchSpace
 from cfnumba.models.core.state import learned
 from cfnumba.models.koren.driver.interface import AnyTerm
 from cfnumba.models.koren.sgd_model import BIAS_REG, Defaults
-from cfnumba.models.koren.signals import Signals
 from cfnumba.models.koren.svdpp import SVDpp
 from cfnumba.models.koren.terms.time import (
     BiasDrift,
