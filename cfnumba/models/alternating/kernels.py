@@ -28,9 +28,8 @@ def update_factors(
     `p` and `q` are padded with zeros to whole blocks. Returns each row's squared error as it was.
     """
     squared_errors, kappa = np.zeros(len(p)), np.float32(shrinkage)
-    longest = np.diff(rows.starts).max()
     for part in prange(len(parts) - 1):
-        estimates = np.empty(longest, dtype=np.float32)
+        estimates = np.empty(len(q), dtype=np.float32)
         sums = np.empty((2, p.shape[1]), dtype=np.float32)
         for u in range(parts[part], parts[part + 1]):
             squared_errors[u] = _estimate(rows, u, p, q, estimates)
