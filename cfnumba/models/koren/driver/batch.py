@@ -90,6 +90,13 @@ class ScoringBatch(Batch):
         self.users, self.u = _distinct(pairs.users, model.feedback_.n_users)
         self.items, self.i = _distinct(pairs.items, model.feedback_.n_items)
 
+    def _in_slots(self, array: NDArray[Any], axes: tuple[Any, ...], factor: float = 1) -> Floats:
+        """A list scores every item, and copying their w would take longer than one user's list."""
+        codes = self._codes_along(axes[0], len(array))
+        if axes[-1] == "factors" or not np.array_equal(codes, np.arange(len(array))):
+            return super()._in_slots(array, axes, factor)
+        return np.ascontiguousarray(array if factor == 1 else array * np.float32(factor))
+
     def indices(self, row: int) -> tuple[int, int, int]:
         """A term's arguments for a row, whose matches are then in hand, to call it from Python."""
         indices = int(self.u[row]), int(self.i[row]), row

@@ -90,7 +90,7 @@ class MatchFinder(Struct):
     users: Codes
     items: Codes
     n_neighbors: Offsets
-    """By i."""
+    """By i, rounded up to whole lanes."""
     feedback: Rows
     """Each user's d_uj, in the units of the ratings."""
     stretch: float
@@ -177,12 +177,12 @@ def find_matches(
 ) -> MatchFinder:
     """Matches that are found one list at a time, from the model's `neighbors_` and `residuals_`."""
     feedback = model.feedback_
-    neighbors = model.neighbors_[items] if model.neighbors_.size else model.neighbors_
+    codes = model.neighbors_.take(items, axis=0) if model.neighbors_.size else model.neighbors_
     index_type = np.uint16 if feedback.n_items < 2**16 else np.uint32
-    neighbors = np.pad(
-        neighbors, ((0, 0), (0, -neighbors.shape[1] % LANES)), constant_values=UNKNOWN
-    )
-    is_spare = neighbors == UNKNOWN
+    n_rows, k = codes.shape
+    neighbors = np.full((n_rows, k + -k % LANES), feedback.n_items, dtype=index_type)
+    # Without its sign, UNKNOWN is the largest code.
+    np.minimum(codes.view(np.uint32), feedback.n_items, out=neighbors[:, :k], casting="unsafe")
     room = (neighbors.shape[1] or feedback.n_items) + _SPACING
     bounds = np.zeros((n_workers, _SPACING), dtype=np.int64)
     bounds[:, 0], bounds[:, 3] = np.arange(n_workers) * 2 * room, UNKNOWN
@@ -192,14 +192,14 @@ def find_matches(
         bounds=bounds.ravel(),
         columns=np.empty(n_workers * 2 * room, dtype=index_type),
         residuals=np.empty(n_workers * 2 * room, dtype=np.float32),
-        neighbors=np.where(is_spare, feedback.n_items, neighbors).astype(index_type),
+        neighbors=neighbors,
     )
     return MatchFinder(
         lists,
         room,
         users=users,
         items=items,
-        n_neighbors=(~is_spare).sum(axis=1),
+        n_neighbors=LANES * (codes[:, ::LANES] != UNKNOWN).sum(axis=1),
         feedback=feedback.by_user(model.residuals_),
         stretch=float(model.stretch_),
         has_unrated=feedback.n_ratings < len(feedback),
