@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from cfnumba.jit.compiling import inlined
 
-PhaseCounters = NDArray[np.int64]
+StepCounters = NDArray[np.int64]
 Reference = Any
 
 _SPACING = 16  # Counters this far apart never share a cache line.
@@ -25,42 +25,42 @@ _SPINS_BEFORE_SLEEPING = 3000
 _SLEEP, _BRIEFLY = ("Sleep", 0) if sys.platform == "win32" else ("usleep", 50)
 
 
-def new_counters(n_tasks: int) -> PhaseCounters:
+def new_counters(n_tasks: int) -> StepCounters:
     """For each task, twice the number of its finished steps, and one more while a step runs."""
-    return np.zeros((1 + n_tasks) * _SPACING, dtype=np.int64)
+    return np.zeros(n_tasks * _SPACING, dtype=np.int64)
 
 
 def _counter(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    board = context.make_array(signature.args[0])(context, builder, args[0])
-    return builder.gep(board.data, [args[1]])
+    counters = context.make_array(signature.args[0])(context, builder, args[0])
+    return builder.gep(counters.data, [args[1]])
 
 
 @intrinsic
-def _read(typing: Any, board: Any, index: Any) -> Any:
+def _read(typing: Any, counters: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.load_atomic(_counter(context, builder, signature, args), "acquire", 8)
 
-    return types.int64(board, types.int64), generate
+    return types.int64(counters, types.int64), generate
 
 
 @intrinsic
-def _increment(typing: Any, board: Any, index: Any) -> Any:
+def _increment(typing: Any, counters: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         counter = _counter(context, builder, signature, args)
         return builder.atomic_rmw("add", counter, ir.IntType(64)(1), "acq_rel")
 
-    return types.int64(board, types.int64), generate
+    return types.int64(counters, types.int64), generate
 
 
 @intrinsic
-def _increment_if_equal(typing: Any, board: Any, index: Any, expected: Any) -> Any:
+def _increment_if_equal(typing: Any, counters: Any, index: Any, expected: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         counter = _counter(context, builder, signature, args)
         raised = builder.add(args[2], ir.IntType(64)(1))
         outcome = builder.cmpxchg(counter, args[2], raised, "acq_rel", "acquire")
         return builder.extract_value(outcome, 1)
 
-    return types.boolean(board, types.int64, types.int64), generate
+    return types.boolean(counters, types.int64, types.int64), generate
 
 
 @intrinsic
@@ -99,20 +99,20 @@ def dereference(typing: Any, pointer: Any) -> Any:
 
 
 @inlined
-def progress_of(board: PhaseCounters, task: int) -> tuple[int, int]:
+def progress_of(counters: StepCounters, task: int) -> tuple[int, int]:
     """How many of a task's steps are finished, and 1 if the next is running."""
-    count = _read(board, task * _SPACING)
+    count = _read(counters, task * _SPACING)
     return count >> 1, count & 1
 
 
 @inlined
-def claim(board: PhaseCounters, task: int, step: int) -> bool:
-    return _increment_if_equal(board, task * _SPACING, 2 * step)
+def claim(counters: StepCounters, task: int, step: int) -> bool:
+    return _increment_if_equal(counters, task * _SPACING, 2 * step)
 
 
 @inlined
-def finish(board: PhaseCounters, task: int) -> None:
-    _increment(board, task * _SPACING)
+def finish(counters: StepCounters, task: int) -> None:
+    _increment(counters, task * _SPACING)
 
 
 @inlined
@@ -123,14 +123,14 @@ def pause(n_tries: int) -> None:
 
 
 class Queue(NamedTuple):
-    """Jobs that need no phases. A worker whose core is slowed just takes fewer of them."""
+    """Jobs that need no steps. A worker whose core is slowed just takes fewer of them."""
 
     jobs: NDArray[np.int64]
-    n_taken: PhaseCounters
+    n_taken: StepCounters
 
     @classmethod
     def dearest_first(cls, costs: NDArray[np.float64]) -> "Queue":
-        return cls(np.argsort(-costs), new_counters(0))
+        return cls(np.argsort(-costs), new_counters(1))
 
 
 @inlined

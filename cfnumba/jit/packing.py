@@ -5,26 +5,14 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
-from cfnumba.jit.simd import LANES, LanesType
+from cfnumba.jit.simd import LANES, LanesType, pointer_to_run
 
 _INT32 = ir.IntType(32)
 # For each byte, the places of its set bits and then those of the others.
 _BITS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, np.newaxis], axis=1, bitorder="little")
 _SET_FIRST = np.argsort(1 - _BITS, axis=1, kind="stable").astype(np.uint8)
-
-
-def _item(context: Any, builder: Any, array_type: Any, array: Any, index: Any, count: int) -> Any:
-    """A pointer to `count` items of a contiguous row."""
-    assert (array_type.ndim, array_type.layout) == (1, "C")
-    row = context.make_array(array_type)(context, builder, array)
-    if context.enable_boundscheck:
-        cgutils.do_boundscheck(
-            context, builder, builder.add(index, index.type(count - 1)), row.nitems
-        )
-    return builder.gep(row.data, [index])
 
 
 @intrinsic
@@ -33,10 +21,10 @@ def look_up(typing: Any, table: Any, indices: Any, first: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         lanes = ir.VectorType(ir.FloatType(), LANES)(ir.Undefined)
-        start = _item(context, builder, indices, args[1], args[2], LANES)
+        start = pointer_to_run(context, builder, indices, args[1], args[2], LANES)
         for lane in map(_INT32, range(LANES)):
             index = builder.zext(builder.load(builder.gep(start, [lane])), args[2].type)
-            value = builder.load(_item(context, builder, table, args[0], index, 1))
+            value = builder.load(pointer_to_run(context, builder, table, args[0], index, 1))
             lanes = builder.insert_element(lanes, value, lane)
         return lanes
 
@@ -48,7 +36,7 @@ def _packer(is_kept: Any) -> Any:
     def pack(typing: Any, lanes: Any, first: Any, places: Any, values: Any, size: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             def append(array_type: Any, array: Any, vector: Any) -> None:
-                end = _item(context, builder, array_type, array, args[4], LANES)
+                end = pointer_to_run(context, builder, array_type, array, args[4], LANES)
                 builder.store(vector, builder.bitcast(end, vector.type.as_pointer()), align=1)
 
             bits = builder.bitcast(is_kept(builder, args[0]), ir.IntType(LANES))

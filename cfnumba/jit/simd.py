@@ -145,17 +145,27 @@ def total(typing: Any, lanes: Any) -> Any:
     return types.float32(lanes), generate
 
 
+def pointer_to_run(
+    context: Any, builder: Any, array_type: Any, array: Any, index: Any, count: int
+) -> Any:
+    """A pointer to `count` items of a contiguous row."""
+    assert (array_type.ndim, array_type.layout) == (1, "C")
+    row = context.make_array(array_type)(context, builder, array)
+    if context.enable_boundscheck:
+        cgutils.do_boundscheck(
+            context, builder, builder.add(index, index.type(count - 1)), row.nitems
+        )
+    return builder.gep(row.data, [index])
+
+
 @intrinsic
 def flags_above(typing: Any, numbers: Any, start: Any, bar: Any) -> Any:
     """A bit for each of `RUN` numbers from `start`, which is set if the number is above `bar`."""
-    assert (numbers.dtype, numbers.ndim, numbers.layout) == (types.float32, 1, "C")
+    assert numbers.dtype == types.float32
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        array = context.make_array(numbers)(context, builder, args[0])
-        if context.enable_boundscheck:
-            last = builder.add(args[1], args[1].type(RUN - 1))
-            cgutils.do_boundscheck(context, builder, last, array.nitems)
-        address = builder.bitcast(builder.gep(array.data, [args[1]]), _vector(RUN).as_pointer())
+        run = pointer_to_run(context, builder, numbers, args[0], args[1], RUN)
+        address = builder.bitcast(run, _vector(RUN).as_pointer())
         bars = _as_vector(context, builder, args[2], types.float32, RUN)
         flags = builder.fcmp_ordered(">", builder.load(address, align=4), bars)
         return builder.bitcast(flags, ir.IntType(RUN))

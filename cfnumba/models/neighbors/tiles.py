@@ -119,7 +119,7 @@ class Tiles:
         )
 
     def _compare(self, blocks: Rows, ranks: slice, room: tuple[Floats, Floats], band: Band) -> None:
-        jobs = Queue(np.arange(ranks.start, ranks.stop, TILE), new_counters(0))
+        jobs = Queue(np.arange(ranks.start, ranks.stop, TILE), new_counters(1))
         compare_tiles(blocks, self._measure, self._sizes, jobs, *room, band)
 
 

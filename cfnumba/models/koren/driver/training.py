@@ -90,7 +90,7 @@ class Training:
         self.model, self.terms, self.declared = model, terms, declared_weights(terms)
         self.rng = np.random.default_rng(model.random_state)
         trained = [term for term in terms if term.trained or resume]
-        has_sums = any(isinstance(term, ItemSum) for term in trained)
+        self.has_sums = has_sums = any(isinstance(term, ItemSum) for term in trained)
         order = self._order(trained, has_sums)
         feedback = model.feedback_ if entries is None else model.feedback_.select(entries)
         schedule, rows = make_schedule(
@@ -166,7 +166,7 @@ class Training:
         cells, sums, n_waves = self.epoch.compiled(), self.sums.compiled(), schedule.n_waves
         are_owned = all(each.owner in ("users", "items") for each in self.declared.values())
         n_workers = min(thread_count(), schedule.n_blocks) if are_owned else 1
-        n_blocks, has_sums = schedule.n_blocks, int(not isinstance(self.sums, Nothing))
+        n_blocks, has_sums = schedule.n_blocks, int(self.has_sums)
         work = len(schedule.items) * sum(math.prod(w.shape[1:]) for w in self.weights.values())
         # In a fixed order, p_u would learn to offset what y happens to be at that user's turn.
         waves = self.rng.permutation(n_waves)

@@ -4,7 +4,7 @@ Each block of items takes the same steps in a wave: its cell on every diagonal a
 sums, a step before those and one after. A cell can start once its users have left the next block.
 """
 
-from cfnumba.jit.atomics import PhaseCounters, claim, pause, progress_of
+from cfnumba.jit.atomics import StepCounters, claim, pause, progress_of
 from cfnumba.jit.compiling import helper
 from cfnumba.jit.structs import Struct
 
@@ -12,7 +12,7 @@ FINISHED = -1
 
 
 class Turns(Struct):
-    counters: PhaseCounters
+    counters: StepCounters
     n_blocks: int
     has_sums: int
     n_waves: int
