@@ -58,8 +58,8 @@ def _batches(text: Text, separator: str, layout: Layout, request: Request) -> It
             continue
         standard, n_borrowed = _standard_form(block, following, separator)
         if standard.endswith(spare := _mark(separator) + "\n"):
-            n_rows = standard.count("\n")
-            if standard.count(spare) == n_rows == standard.count(spare[0]) / layout.width:
+            n_rows, unquoted = standard.count("\n"), re.sub('"[^"\n]*"', "", standard)
+            if standard.count(spare) == n_rows == unquoted.count(spare[0]) / layout.width:
                 standard = standard.replace(spare, "\n")  # Every row ends in a separator too many.
         if standard:
             cells, lines, misfits = _split(standard, first_line, separator, layout.width, request)
@@ -98,7 +98,8 @@ def _fitted(row: Row, typed: str, separator: str, layout: Layout, fewest: int) -
     line, cells = row
     is_long = any(map(str.strip, cells[layout.width :]))
     if is_long and layout.open_ended:
-        return typed.split(separator, layout.width - 1)
+        gap = "[ \t]+" if separator == " " else re.escape(separator)
+        return re.split(gap, typed.lstrip(" \t" * (separator == " ")), maxsplit=layout.width - 1)
     if is_long or len(cells) < fewest:
         may_be_lists = layout.names is None and "".join(cells).isdecimal()
         raise DataError(

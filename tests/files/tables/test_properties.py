@@ -71,6 +71,10 @@ def test_delimited_text_comes_back(read, written, pack, data):
     assert_same(read(pack(data.draw(delimited(written))), duplicates="keep"), written)
 
 
+def test_a_quoted_comma_and_an_empty_last_cell_are_no_spare_separator(read):
+    assert triples(read('user,item,rating\nann,"Birds, The",\n')) == [("ann", "Birds, The", None)]
+
+
 @settings(reusing_a_file, max_examples=60)
 @given(
     st.lists(

@@ -65,3 +65,8 @@ def test_titles_from_a_spreadsheet_in_another_script(write, encoding, titles):
 
 def test_any_other_encoding_can_be_named(write):
     assert read_titles(write("1,Łódź".encode("cp1250")), encoding="cp1250") == {"1": "Łódź"}
+
+
+def test_a_title_with_spaces_may_follow_any_white_space(write):
+    titles = read_titles(write("id title\n1 Heat\n2\tThe Big Sleep\n 3  Rear Window\n"))
+    assert titles == {"1": "Heat", "2": "The Big Sleep", "3": "Rear Window"}
