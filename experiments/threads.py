@@ -22,7 +22,12 @@ MODELS = (
     cf.SVDpp,
     cf.GlobalNeighborhood,
     cf.Integrated,
+    cf.TimeSVDpp,
     cf.BayesianSVDpp,
+    cf.NMF,
+    cf.CoClustering,
+    cf.ImplicitALS,
+    cf.BPR,
 )
 
 
@@ -65,6 +70,8 @@ def row_for(kind: type[cf.Model], train: cf.Ratings) -> dict[str, str]:
 
 if __name__ == "__main__":
     train, _ = cf.random_split(cf.load_dataset("ml-1m"), test_size=0.1, random_state=0)
+    days = np.random.default_rng(0).integers(1_000, size=len(train))
+    timed = cf.Ratings.from_frame(train.to_frame().assign(time=10**9 + 86_400 * days))
     write_page(
         "threads",
         "One thread against two",
@@ -72,6 +79,6 @@ if __name__ == "__main__":
         f"An epoch on the ML-1M training split, with each model's defaults. Fits of {EPOCHS} "
         f"epochs take turns on one and two threads, and each time is the median of {ROUNDS}. "
         f"In the last two columns another process keeps one core busy, for {BUSY_ROUNDS} rounds, "
-        "and the CPU time is that of the whole fit.",
-        pd.DataFrame([row_for(kind, train) for kind in MODELS]),
+        "and the CPU time is that of the whole fit. TimeSVDpp's dates are drawn at random.",
+        pd.DataFrame([row_for(kind, timed if kind is cf.TimeSVDpp else train) for kind in MODELS]),
     )
