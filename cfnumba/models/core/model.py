@@ -135,8 +135,8 @@ class Model(CodedModel):
     def add_items(self, features: Any = None, ratings: Any = None) -> Self:
         """A new model that also knows some items, from their features, first ratings or both.
 
-        Only the items named here are learned, new or known. One whose features and ratings are
-        as before stays as it was. So do known users, and new ones are folded in.
+        Only the items named here are learned, new or known. One that has its old features and
+        no row in `ratings` stays as it was. New users are folded in.
 
         Parameters
         ----------
