@@ -98,8 +98,7 @@ def _fitted(row: Row, typed: str, separator: str, layout: Layout, fewest: int) -
     line, cells = row
     is_long = any(map(str.strip, cells[layout.width :]))
     if is_long and layout.open_ended:
-        gap = "[ \t]+" if separator == " " else re.escape(separator)
-        return re.split(gap, typed.lstrip(" \t" * (separator == " ")), maxsplit=layout.width - 1)
+        return typed.split(None if separator == " " else separator, layout.width - 1)
     if is_long or len(cells) < fewest:
         may_be_lists = layout.names is None and "".join(cells).isdecimal()
         raise DataError(
