@@ -2,9 +2,11 @@
 
 import copy
 import functools
+import gc
 import json
 import pickle
 import random
+import weakref
 from contextlib import suppress
 
 import numba
@@ -220,3 +222,19 @@ def test_the_same_bits_on_1_2_and_4_threads_in_a_second_process(name, two_proces
 
 def test_a_second_process_compiles_nothing(two_processes):
     assert two_processes[1]["compiled"] == []
+
+
+@every_model
+def test_a_model_that_was_used_is_freed_without_the_garbage_collector(name):
+    def used():
+        model = make_brief(name).fit(TRAIN)
+        folded = model.fold_in(rows(("new", model.item_ids_[0], 4)))
+        folded.recommend(["new", "nobody"])
+        return weakref.ref(model), weakref.ref(folded)
+
+    used()  # Numba keeps the callers' frames for a while when it loads a kernel.
+    gc.disable()
+    try:
+        assert [model() for model in used()] == [None, None]
+    finally:
+        gc.enable()

@@ -258,15 +258,8 @@ class CodedModel(Estimator):
 
     def _catch_up(self, old: Feedback, advanced: Callable[[CodedModel], CodedModel]) -> None:
         """Replace each inner model that is still on the `old` feedback."""
-
-        def caught_up(part: Any) -> Any:
-            if type(part) is list:
-                return list(map(caught_up, part))
-            is_behind = isinstance(part, CodedModel) and part.feedback_ is old
-            return advanced(part) if is_behind else part
-
         for name in declared_state(self):
-            setattr(self, name, caught_up(getattr(self, name)))
+            setattr(self, name, _caught_up(getattr(self, name), old, advanced))
 
     def _predict_codes(self, pairs: Pairs, *, clip: bool = True) -> Doubles:
         """`predict` by codes."""
@@ -298,17 +291,20 @@ class CodedModel(Estimator):
     ) -> TopLists:
         """`recommend` by codes, among the items that are `eligible`."""
 
-        def score_rows(batch: Codes) -> Floats:
-            if not (known := batch != UNKNOWN).all():
-                scores = np.tile(self._fallback_scores(), (len(batch), 1))
-                if known.any():
-                    scores[known] = score_rows(batch[known])
-                return scores
+        def of_known(batch: Codes) -> Floats:
             scores = self._score_users(batch)
             if not include_seen:
                 owners, entries = self.feedback_.entries_of(batch)
                 seen = self.feedback_.seen[entries]
                 scores[owners[seen], self.feedback_.item_codes[entries[seen]]] = -np.inf
+            return scores
+
+        def score_rows(batch: Codes) -> Floats:
+            if (known := batch != UNKNOWN).all():
+                return of_known(batch)
+            scores = np.tile(self._fallback_scores(), (len(batch), 1))
+            if known.any():
+                scores[known] = of_known(batch[known])
             return scores
 
         with self._running():
@@ -341,3 +337,9 @@ class CodedModel(Estimator):
         self._check_fitted()
         check_value(type(self).__name__, "n_jobs", self.n_jobs, Jobs)
         return use_threads(self.n_jobs)
+
+
+def _caught_up(part: Any, old: Feedback, advanced: Callable[[CodedModel], CodedModel]) -> Any:
+    if type(part) is list:
+        return [_caught_up(each, old, advanced) for each in part]
+    return advanced(part) if isinstance(part, CodedModel) and part.feedback_ is old else part
