@@ -315,15 +315,17 @@ class CodedModel(Estimator):
             return top_lists(users, score_rows, eligible, n)
 
     def _fallback_scores(self) -> Floats:
-        """The most rated items first. Those with only features follow, by their own scores."""
+        """The most rated items first. Those with only features follow, by their appeal."""
         scores = self.item_counts_.astype(np.float32)
         if self.feedback_.item_features:
             unrated = np.flatnonzero(scores == 0).astype(np.int32)
-            pairs = Pairs(np.full_like(unrated, UNKNOWN), unrated)
-            # A list model scores them all alike for a stranger, so predicted ratings break ties.
-            order = np.lexsort((-self._predict_codes(pairs, clip=False), -self._list_scores(pairs)))
+            order = np.argsort(-self._appeal(unrated), kind="stable")
             scores[unrated[order]] = -np.arange(len(unrated))
         return scores
+
+    def _appeal(self, items: Codes) -> Floats | Doubles:
+        """What orders these unrated items for an unknown user."""
+        return self._list_scores(Pairs(np.full_like(items, UNKNOWN), items))
 
     def _check_fitted(self) -> None:
         """Raise unless the model is fitted, and with the parameters that it has now."""

@@ -118,14 +118,10 @@ class Recommender(Model):
     def _score_pairs(self, pairs: Pairs) -> Floats | Doubles:
         return (self.blend_.rater_ or self.blend_)._score_pairs(pairs)
 
-    def _fallback_scores(self) -> Floats:
-        """The most rated items first, and then the rest by the appeal of their features."""
-        scores = self.item_counts_.astype(np.float32)
-        if (features := self.blend_.features_) is not None:
-            unrated = np.flatnonzero(scores == 0).astype(np.int32)
-            order = np.argsort(-features._appeal(unrated), kind="stable")
-            scores[unrated[order]] = -np.arange(len(unrated))
-        return scores
+    def _appeal(self, items: Codes) -> Floats:
+        """A list model would score them all alike."""
+        assert self.blend_.features_ is not None
+        return self.blend_.features_._appeal(items)
 
     def _add_items(self, items: Codes) -> None:
         """The blend has done so."""

@@ -15,7 +15,7 @@ from cfnumba.arrays import UNKNOWN, Codes, Floats
 from cfnumba.jit.atomics import Reference, dereference, reference_to
 from cfnumba.jit.compiling import helper, kernel
 from cfnumba.jit.packing import look_up, pack_below_infinity, pack_nan
-from cfnumba.jit.simd import LANES
+from cfnumba.jit.simd import LANES, padded
 from cfnumba.jit.sparse import Offsets, Rows
 from cfnumba.jit.structs import Cursor, Struct
 from cfnumba.memory import available_bytes
@@ -180,7 +180,7 @@ def find_matches(
     codes = model.neighbors_.take(items, axis=0) if model.neighbors_.size else model.neighbors_
     index_type = np.uint16 if feedback.n_items < 2**16 else np.uint32
     n_rows, k = codes.shape
-    neighbors = np.full((n_rows, k + -k % LANES), feedback.n_items, dtype=index_type)
+    neighbors = np.full((n_rows, padded(k)), feedback.n_items, dtype=index_type)
     # Without its sign, UNKNOWN is the largest code.
     np.minimum(codes.view(np.uint32), feedback.n_items, out=neighbors[:, :k], casting="unsafe")
     room = (neighbors.shape[1] or feedback.n_items) + _SPACING
