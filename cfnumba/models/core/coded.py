@@ -77,6 +77,8 @@ class CodedModel(Estimator):
     """Whether `_fit` heeds `feedback.weights`. If not, `sample_weight` is refused."""
     uses_features: ClassVar[bool] = False
     """Whether `_fit` heeds the feedback's features of items and users. If not, they are refused."""
+    reads_other_users: ClassVar[bool] = True
+    """False promises that a user is folded in and scored from their own rows and weights alone."""
     search_space: ClassVar[SearchSpace] = {}
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -214,7 +216,7 @@ class CodedModel(Estimator):
         return model.set_params(n_jobs=-1)  # From now on, whatever threads its owner has.
 
     def _learn(self, feedback: Feedback, monitor: Monitor) -> Self:
-        self.feedback_ = feedback
+        self.feedback_, self._item_cache = feedback, {}
         self.item_counts_ = feedback.item_counts()
         self.history_ = pd.DataFrame({"epoch": np.empty(0, int), "seconds": [], "train_rmse": []})
         self._draw_seed()
@@ -222,6 +224,7 @@ class CodedModel(Estimator):
         before = set(vars(self))
         with use_threads(self.n_jobs):
             self._fit(feedback, monitor)
+        self._item_cache = {}
         self._check_still_bound("was changed by _fit. Declare what _fit sets with cf.learned.")
         gained = vars(self).keys() - before - declared_state(self).keys()
         self._undeclared = sorted(name for name in gained if not is_cache(self, name))
@@ -240,6 +243,7 @@ class CodedModel(Estimator):
         model.item_counts_[items] = feedback.item_counts()[items]
         model._catch_up(self.feedback_, lambda inner: inner._with_items(feedback, items))
         model._add_items(items)
+        model._item_cache = {}
         return model
 
     def _grown(self, feedback: Feedback, axis: Literal["users", "items"]) -> Self:
@@ -247,6 +251,7 @@ class CodedModel(Estimator):
         model = copy.copy(self)
         ready_to_grow(model, axis)
         model.feedback_ = feedback
+        model._item_cache = self._item_cache if axis == "users" else {}
         model.__dict__.update({name: self._parameter(name) for name in self._parameter_types()})
         size = len(getattr(feedback, axis))
         for name, declared in declared_state(model).items():
@@ -280,6 +285,12 @@ class CodedModel(Estimator):
         if clip and self.predicts_ratings and self.feedback_.scale is not None:
             return scores.clip(*self.feedback_.scale)
         return scores
+
+    def _list_rows(self, users: Codes) -> Floats:
+        return self._score_users(users)
+
+    def _list_terms(self, user: int, item: int) -> list[Contribution]:
+        return self._explain(user, item)
 
     def _list_scores(self, pairs: Pairs) -> Doubles:
         """The score that lists rank each pair by."""

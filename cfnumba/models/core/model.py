@@ -116,7 +116,12 @@ class Model(CodedModel):
             allowed = isinstance(validation, Unchecked)
             rows = validation.rows if allowed else validation
             held_out = draft._held_out(rows, allow_cold=allowed, allow_seen=allowed)
-            monitor = Monitor(lambda: held_out.rmse(draft._predict_codes(held_out.pairs)), callback)
+
+            def validation_rmse() -> float:
+                draft._item_cache = {}
+                return held_out.rmse(draft._predict_codes(held_out.pairs))
+
+            monitor = Monitor(validation_rmse, callback)
         self._take_state(draft._learn(feedback, monitor))
         stop_unscorable_searches()
         return self

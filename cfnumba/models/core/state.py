@@ -1,10 +1,13 @@
 """Declaring what a model learns. Saving, checking a loaded file and fold-in all work from it."""
 
+from collections.abc import Callable
 from dataclasses import field, fields
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, get_type_hints
+from typing import Any, Generic, Literal, NamedTuple, TypeVar, get_type_hints
 
 import numpy as np
+
+T = TypeVar("T")
 
 
 class Learned(NamedTuple):
@@ -51,6 +54,24 @@ def learned(
     ...     item_factors_: np.ndarray = cf.learned("items", "factors")
     """
     return field(init=init, metadata={"learned": Learned(axes, dtype, indexes, optional, gaps)})
+
+
+class item_cache(Generic[T]):
+    """A `cached_property` for what is laid out from the items' state alone.
+
+    A fold-in changes only users, so the new model shares it. `fit` and `add_items` clear it.
+    """
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self.compute, self.__doc__ = compute, compute.__doc__
+
+    def __get__(self, model: Any, _: type | None = None) -> T:
+        if model is None:
+            return self  # type: ignore[return-value]
+        cache, name = model._item_cache, self.compute.__qualname__
+        if name not in cache:
+            cache[name] = self.compute(model)
+        return cache[name]
 
 
 def declared_state(model: Any) -> dict[str, Learned]:

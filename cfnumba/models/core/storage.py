@@ -187,7 +187,7 @@ class _Decoder:
 def _restore(model: Model, state: dict[str, Any]) -> None:
     if differing := state.keys() ^ declared_state(model).keys():
         raise ValueError(f"its {type(model).__name__} differs in {sorted(differing)}")
-    model.__dict__.update(state)
+    model.__dict__.update(state, _item_cache={})
     model._bind_parameters()
     check_fitted_model(model)
 
