@@ -72,6 +72,13 @@ def plain_name(name: object) -> str:
     return re.sub(r"(?<=.)[(\[:].*|[\W_]", "", text)
 
 
+def words(text: object) -> list[str]:
+    """The words of a name in small letters: "orderID2" and "Order_ID 2" give order, id and 2."""
+    gaps = r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|(?<=[^\W\d])(?=\d)"
+    spaced = re.sub(gaps, " ", unicodedata.normalize("NFKC", str(text)))
+    return re.findall(r"[^\W_]+", spaced.casefold())
+
+
 _ANY_NAME = {role: re.compile("|".join(tiers)) for role, tiers in _USUAL_NAMES.items()}
 
 
