@@ -167,7 +167,8 @@ def tune(
     features: FeatureTables,
 ) -> None:
     """Search for a model's best settings, and print them for an experiment file and `fit`."""
-    from cfnumba.runner import comparing, tuning
+    from cfnumba.runner import tuning
+    from cfnumba.runner.plan.experiment import LISTS
     from cfnumba.runner.plan.model_spec import build_model, unwrapped
 
     found = tuning.tune(
@@ -193,7 +194,7 @@ def tune(
         keys["split"]["kind"] = "new-items"
     keys |= features
     if not found["measure"].isin(["rmse", "mae"]).all():
-        keys["ranking"] = {"n": int((metric or "").partition("@")[2] or 10), **comparing.LISTS}
+        keys["ranking"] = {"n": int((metric or "").partition("@")[2] or 10), **LISTS}
     print(*map(printable, tuning.as_toml(keys).split("\n")), sep="\n")
     for row in found.to_dict("records"):
         lines = [

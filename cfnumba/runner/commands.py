@@ -1,4 +1,4 @@
-"""What the commands share: how one is written down, and where its results go."""
+"""What the commands share: how one is written down, where its results go, and what it needs."""
 
 import itertools
 import os
@@ -6,9 +6,11 @@ import re
 import shlex
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from cfnumba.errors import CfnumbaError
 from cfnumba.runner.plan.experiment import as_table
 
 RUNS = Path("runs")
@@ -70,3 +72,11 @@ def portable(place: Any) -> str | None:
     path, here = Path(os.path.abspath(Path(place).expanduser())), Path.cwd()  # noqa: PTH100
     inside = path.is_relative_to(here) and here != here.parent
     return path.relative_to(here).as_posix() if inside else path.name
+
+
+def require_extra(extra: str, package: str, purpose: str) -> None:
+    if find_spec(package) is None:
+        raise CfnumbaError(
+            f"{purpose} needs the package {package}, from cfnumba's extra {extra!r}. "
+            f'In a clone of cfnumba, run: pip install ".[{extra}]"'
+        )

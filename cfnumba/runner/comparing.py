@@ -1,25 +1,19 @@
 """`compare`: the experiment that sets models side by side, with their defaults, on one split."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from cfnumba.checks import check_value
-from cfnumba.errors import ParameterError
 from cfnumba.files.writing import Place
-from cfnumba.models.registry import MODELS, SLOW_MODELS
 from cfnumba.runner.commands import command_line, feature_flags, portable, reader_flags
-from cfnumba.runner.execution.dispatch import Resources
-from cfnumba.runner.plan.experiment import Experiment, StudySeed, check_experiment
+from cfnumba.runner.dispatch import Resources
+from cfnumba.runner.plan.experiment import (
+    ALL,
+    Models,
+    preset,
+)
 from cfnumba.runner.plan.grids import expand_grids
-from cfnumba.runner.studies import StudyResult, conduct
-
-ALL = "all"
-LISTS = {"relevant_from": "liked", "max_users": "auto"}
-"""The [ranking] table of `compare` and `tune`."""
-
-Models = str | Sequence[Any] | None
-"""Names with commas between, or a list of names, estimators and [[models]] tables."""
+from cfnumba.runner.studies import StudyResult, run_study
 
 
 def compare(
@@ -97,38 +91,4 @@ def compare(
     )
     points = expand_grids(experiment, "compare", Path())
     how = {"resumes": False, "only_suited": models is None}
-    return conduct(experiment, points, "compare", command, out, Resources(jobs), **how)
-
-
-def preset(
-    origin: str,
-    data: Any,
-    models: Models,
-    seed: int,
-    reading: Mapping[str, Any] | None,
-    split: Mapping[str, Any],
-    **more: Any,
-) -> Experiment:
-    """The experiment behind `compare`, whose data and split `tune` and `profile` use too."""
-    check_value(origin, "seed", seed, StudySeed)
-    tables = [model if isinstance(model, dict) else {"model": model} for model in _listed(models)]
-    content = {
-        "title": "Models compared",
-        "data": {"source": data, "reader": dict(reading or {})},
-        "split": {name: value for name, value in split.items() if value is not None}
-        | ({"seed": int(seed)} if split.get("test") is None else {}),
-        "ranking": LISTS,
-        "seeds": [int(seed)],
-        "models": [{"optional": True, **table} for table in tables],
-    }
-    return check_experiment(content | more, origin)
-
-
-def _listed(models: Models) -> list[Any]:
-    if models is None or models == ALL:
-        return [name for name in MODELS if models == ALL or name not in SLOW_MODELS]
-    if isinstance(models, str):
-        models = list(dict.fromkeys(filter(None, map(str.strip, models.split(",")))))
-    if not isinstance(models, Sequence) or not models:
-        raise ParameterError(f"Give a list of models, or {ALL!r}. There are: {', '.join(MODELS)}.")
-    return list(models)
+    return run_study(experiment, points, "compare", command, out, Resources(jobs), **how)

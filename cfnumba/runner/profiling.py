@@ -17,12 +17,12 @@ from cfnumba.models.core.model import Model
 from cfnumba.models.core.sharing import SharedWork
 from cfnumba.progress import compile_time, stage
 from cfnumba.runner.commands import fresh_folder
-from cfnumba.runner.comparing import Models, preset
-from cfnumba.runner.execution.timing import timed_fit
+from cfnumba.runner.measuring import timed_fit
+from cfnumba.runner.plan.experiment import Models, preset
 from cfnumba.runner.plan.folds import Fold, Folds
 from cfnumba.runner.plan.grids import expand_grids, suited
+from cfnumba.runner.store.folder import as_csv
 from cfnumba.runner.store.machine import this_machine, watch_memory
-from cfnumba.runner.store.tables import as_csv
 
 _Counts = Annotated[list[Count], Field(min_length=1)] | None
 
@@ -160,7 +160,7 @@ def _measure(unfitted: Model, fold: Fold, threads: int) -> dict[str, Any]:
 
 
 def _write(frame: pd.DataFrame, out: Place | None) -> Path:
-    from cfnumba.runner.report.profile import draw_profile  # Matplotlib is slow to import.
+    from cfnumba.runner.report.charts import draw_profile  # Matplotlib is slow to import.
 
     folder = OutputFolder(fresh_folder("profile") if out is None else out)
     folder.write("profile.csv", as_csv(frame))

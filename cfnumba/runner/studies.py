@@ -20,11 +20,10 @@ from cfnumba.runner.commands import (
     fresh_folder,
     portable,
     reader_flags,
+    require_extra,
     slug,
 )
-from cfnumba.runner.execution.dispatch import Resources, carry_out
-from cfnumba.runner.execution.extras import require_extra
-from cfnumba.runner.execution.worker import Worker
+from cfnumba.runner.dispatch import Resources, carry_out
 from cfnumba.runner.plan.experiment import (
     Experiment,
     FeaturesTable,
@@ -32,14 +31,15 @@ from cfnumba.runner.plan.experiment import (
     check_experiment,
     read_experiment,
 )
-from cfnumba.runner.plan.fingerprints import digest
 from cfnumba.runner.plan.folds import Folds
 from cfnumba.runner.plan.grids import Point, expand_grids, suited
+from cfnumba.runner.plan.own_code import digest
 from cfnumba.runner.plan.sources import found_from
 from cfnumba.runner.plan.tasks import Task, plan_study
 from cfnumba.runner.store import folder as store
+from cfnumba.runner.store.folder import StoredStudy
 from cfnumba.runner.store.records import Run
-from cfnumba.runner.store.tables import StoredStudy
+from cfnumba.runner.worker import Worker
 
 
 class StudyResult(pd.DataFrame):
@@ -123,7 +123,7 @@ def run_experiment(
     checked = _with_data(checked, folder, data, reading or {})
     checked = _with_features(checked, folder, features)
     points = expand_grids(checked, origin, folder)
-    return conduct(checked, points, name, command, out, Resources(jobs, workers, scheduler))
+    return run_study(checked, points, name, command, out, Resources(jobs, workers, scheduler))
 
 
 def _with_data(
@@ -150,7 +150,7 @@ def _with_features(experiment: Experiment, folder: Path, given: Mapping[str, Any
     return experiment.model_copy(update=tables)
 
 
-def conduct(
+def run_study(
     experiment: Experiment,
     points: list[Point],
     name: str,

@@ -10,7 +10,7 @@ import cfnumba as cf
 from cfnumba import progress
 from cfnumba.evaluation.top_k import top_k_ranks
 from cfnumba.models.core.scoring import HeldOut
-from cfnumba.runner.execution import worker
+from cfnumba.runner import worker
 from cfnumba.runner.report.context import provenance
 from cfnumba.runner.store.folder import load_study
 from cfnumba.runner.store.records import ACTIVITY_FLOORS

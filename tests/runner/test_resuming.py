@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from cfnumba import DataError, Notice
-from cfnumba.runner.plan import fingerprints
+from cfnumba.runner.plan import own_code
 from cfnumba.runner.store.folder import load_study, run_file
 from cfnumba.runner.studies import run_experiment
 from tests.runner.scripted import CFNUMBA, Script, started
@@ -103,7 +103,7 @@ def test_editing_an_own_estimator_makes_only_its_runs_stale(script):
 
 def test_a_change_to_cfnumba_makes_every_run_stale(script, monkeypatch):
     first = run_experiment(script.file, out="out")
-    monkeypatch.setattr(fingerprints, "package_hash", lambda: "another")
+    monkeypatch.setattr(own_code, "package_hash", lambda: "another")
     assert not (run_experiment(script.file, out="out")["key"] == first["key"]).any()
 
 
@@ -113,7 +113,7 @@ def test_the_package_hash_follows_the_code_that_decides_results(tmp_path, monkey
     for name in "kernels/a.py", "cli/a.py", "kernels/a.py":
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(f"x = {len(hashes)}")
-        hashes.append(fingerprints.package_hash.__wrapped__())
+        hashes.append(own_code.package_hash.__wrapped__())
     assert hashes[0] == hashes[1] != hashes[2]
 
 

@@ -5,7 +5,7 @@ import pytest
 
 import cfnumba as cf
 from cfnumba.models.core.parameters import Range
-from cfnumba.runner.execution import extras
+from cfnumba.runner import commands
 from cfnumba.runner.tuning import as_toml
 
 pytestmark = pytest.mark.usefixtures("quick_study")
@@ -92,6 +92,6 @@ def test_settings_of_any_kind_are_valid_toml():
 def test_what_can_t_be_tuned_says_why(small, monkeypatch):
     with pytest.raises(cf.DataError, match="nothing to tune"):
         cf.tune(small, "popularity")
-    monkeypatch.setattr(extras, "find_spec", lambda name: None)
+    monkeypatch.setattr(commands, "find_spec", lambda name: None)
     with pytest.raises(cf.CfnumbaError, match=r'pip install "\.\[tune\]"'):
         cf.tune(small)

@@ -9,11 +9,11 @@ import psutil
 import pytest
 
 from cfnumba import CfnumbaError, Notice, ParameterError
-from cfnumba.runner.execution import extras
-from cfnumba.runner.execution.worker import Worker
+from cfnumba.runner import commands
 from cfnumba.runner.plan.own_code import pack
 from cfnumba.runner.store.folder import load_study
 from cfnumba.runner.studies import run_experiment
+from cfnumba.runner.worker import Worker
 from tests.runner.scripted import CFNUMBA, Script, started, wait_until
 from tests.runner.tagged import MODEL, write_files
 
@@ -138,7 +138,7 @@ def test_a_worker_with_other_code_refuses_its_task():
 
 
 def test_a_missing_extra_is_named_with_its_install_command(monkeypatch):
-    monkeypatch.setattr(extras, "find_spec", lambda name: None)
+    monkeypatch.setattr(commands, "find_spec", lambda name: None)
     with pytest.raises(CfnumbaError, match=r'pip install "\.\[cluster\]"'):
         run_experiment({"models": ["baseline"]}, scheduler="never used")
 

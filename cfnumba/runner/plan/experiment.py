@@ -3,20 +3,28 @@
 import math
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from cfnumba.checks import Count, CountOrZero, Finite
+from cfnumba.checks import Count, CountOrZero, Finite, check_value
 from cfnumba.data.splits import FoldCount, Share
 from cfnumba.errors import ParameterError
 from cfnumba.evaluation.ranking import METRICS
+from cfnumba.models.registry import MODELS, SLOW_MODELS
 from cfnumba.runner.store.records import Published, TopKCurve
 
 NONE = "none"
 """How a file spells None, which TOML lacks."""
+
+ALL = "all"
+LISTS = {"relevant_from": "liked", "max_users": "auto"}
+"""The [ranking] table of `compare` and `tune`."""
+
+Models = str | Sequence[Any] | None
+"""Names with commas between, or a list of names, estimators and [[models]] tables."""
 
 PROBE = "Netflix Probe"
 FEATURE_KEYS = ("item_features", "user_features")
@@ -272,3 +280,37 @@ def check_experiment(content: Mapping[str, Any], origin: str) -> Experiment:
 def _describe(origin: str, place: tuple[int | str, ...], message: str) -> str:
     steps = (f" number {step + 1}" if isinstance(step, int) else f", {step}" for step in place)
     return f"{origin}{''.join(steps)}: {message.removeprefix('Value error, ')}."
+
+
+def preset(
+    origin: str,
+    data: Any,
+    models: Models,
+    seed: int,
+    reading: Mapping[str, Any] | None,
+    split: Mapping[str, Any],
+    **more: Any,
+) -> Experiment:
+    """The experiment behind `compare`, whose data and split `tune` and `profile` use too."""
+    check_value(origin, "seed", seed, StudySeed)
+    tables = [model if isinstance(model, dict) else {"model": model} for model in _listed(models)]
+    content = {
+        "title": "Models compared",
+        "data": {"source": data, "reader": dict(reading or {})},
+        "split": {name: value for name, value in split.items() if value is not None}
+        | ({"seed": int(seed)} if split.get("test") is None else {}),
+        "ranking": LISTS,
+        "seeds": [int(seed)],
+        "models": [{"optional": True, **table} for table in tables],
+    }
+    return check_experiment(content | more, origin)
+
+
+def _listed(models: Models) -> list[Any]:
+    if models is None or models == ALL:
+        return [name for name in MODELS if models == ALL or name not in SLOW_MODELS]
+    if isinstance(models, str):
+        models = list(dict.fromkeys(filter(None, map(str.strip, models.split(",")))))
+    if not isinstance(models, Sequence) or not models:
+        raise ParameterError(f"Give a list of models, or {ALL!r}. There are: {', '.join(MODELS)}.")
+    return list(models)

@@ -19,14 +19,13 @@ from cfnumba.files.datasets import load_folds, read_folds
 from cfnumba.models.core.given_features import add_features
 from cfnumba.models.core.model import Model
 from cfnumba.models.core.scoring import (
-    MOST_SEEN_IN_A_LOG,
     SeenTestError,
     UnsoundTestError,
     check_test_set,
 )
 from cfnumba.progress import stage
 from cfnumba.runner.plan.experiment import DataTable, Experiment, SplitTable
-from cfnumba.runner.plan.fingerprints import digest, ratings_hash
+from cfnumba.runner.plan.own_code import digest, ratings_hash
 from cfnumba.runner.plan.sources import (
     SYNTHETIC,
     Source,
@@ -156,7 +155,7 @@ def _overlap(
     """Refuse a held-out set whose scores would mislead, and count its pairs that are not new."""
     try:
         n_seen = check_test_set(known, held, allow_cold=allow_cold, allow_seen=allow_seen).n_seen
-        if n_seen > MOST_SEEN_IN_A_LOG * len(held) and not allow_seen:
+        if n_seen >= (held.n_ratings or len(held)) and not allow_seen:
             raise SeenTestError("They hold the same pairs, so the score would mislead.")
     except UnsoundTestError as error:
         key = "allow_seen" if isinstance(error, SeenTestError) else "allow_cold"

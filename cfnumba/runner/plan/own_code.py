@@ -1,29 +1,36 @@
-"""A user's own estimator: loading its file, and sending it to workers that don't have that file.
+"""The code behind a run: loading a user's file, sending it to workers, and hashing it.
 
-The file becomes a real module, named as `import` would name it, since the kernel cache and model
-files know a class by its module.
+A user's file becomes a real module, named as `import` would name it, since the kernel cache and
+model files know a class by its module.
 """
 
 import ast
 import hashlib
 import importlib
 import importlib.util
+import json
 import pickle
+import secrets
 import site
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
 import cloudpickle
+import numpy as np
 
+import cfnumba
+from cfnumba.data.ratings import Ratings
 from cfnumba.errors import ParameterError
 from cfnumba.files.folders import user_cache
 from cfnumba.files.writing import write_atomically
+from cfnumba.progress import batches
 
 _SOURCE_IN_USE = "__cfnumba_source__"
 
@@ -169,3 +176,51 @@ def _imported_names(module: ModuleType) -> Iterator[str]:
                 written = "." * node.level + (node.module or "")
                 parent = importlib.util.resolve_name(written, module.__package__)
                 yield from (parent, *(f"{parent}.{alias.name}" for alias in node.names))
+
+
+_LENGTH = 16
+_STRETCH = 1 << 24
+_ONLY_SHOWS_RESULTS = ("cli/", "runner/report/")
+
+
+def digest(*parts: Any) -> str:
+    """A hash of JSON values."""
+    return _hash([json.dumps(parts, sort_keys=True).encode()])
+
+
+def ratings_hash(ratings: Ratings) -> str:
+    ids = [list(map(str, side.labels.tolist())) for side in (ratings.users, ratings.items)]
+    hashed = hashlib.sha256(digest(ids, repr(ratings.scale), ratings.times is None).encode())
+    columns = [
+        ratings.user_codes,
+        ratings.item_codes,
+        ratings.values,
+        ratings.times,
+        ratings.weights,
+    ]
+    for part in batches("Hashing the data", len(ratings), _STRETCH):
+        for column in columns:
+            if column is not None:
+                hashed.update(np.ascontiguousarray(column[part]).data)
+    return hashed.hexdigest()[:_LENGTH]
+
+
+@cache
+def package_hash() -> str:
+    """A hash of every file of cfnumba that can change a result."""
+    root = Path(cfnumba.__file__).parent
+    names = sorted(path.relative_to(root).as_posix() for path in root.rglob("*.py"))
+    deciding = (name for name in names if not name.startswith(_ONLY_SHOWS_RESULTS))
+    return _hash((root / name).read_text(encoding="utf-8").encode() for name in deciding)
+
+
+def code_hash(classes: Iterable[type]) -> str:
+    """A hash of cfnumba and of the user's own classes. Code with no file never hashes the same."""
+    sources = [source_in_use(module) for each in classes for module in own_modules(each)]
+    own = (secrets.token_bytes() if source is None else source for source in sources)
+    return _hash([package_hash().encode(), *own]) if sources else package_hash()
+
+
+def _hash(parts: Iterable[bytes]) -> str:
+    joined = b"".join(hashlib.sha256(part).digest() for part in parts)
+    return hashlib.sha256(joined).hexdigest()[:_LENGTH]

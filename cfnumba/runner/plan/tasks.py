@@ -13,10 +13,9 @@ from cfnumba.models.core.model import Model
 from cfnumba.models.core.parameters import SearchSpace
 from cfnumba.runner.plan import model_spec
 from cfnumba.runner.plan.experiment import Experiment, Metric, TopKTable, TuneTable
-from cfnumba.runner.plan.fingerprints import code_hash, digest, package_hash
 from cfnumba.runner.plan.folds import Fold, Folds
 from cfnumba.runner.plan.grids import Point, limit_runs
-from cfnumba.runner.plan.own_code import pack
+from cfnumba.runner.plan.own_code import code_hash, digest, pack, package_hash
 from cfnumba.runner.store.machine import this_machine
 from cfnumba.runner.store.records import ERROR_MEASURES, Ranking, Run, Study
 

@@ -3,8 +3,8 @@
 from datetime import timedelta
 from typing import NamedTuple
 
+from cfnumba.runner.store.folder import StoredStudy
 from cfnumba.runner.store.records import WITH_FEATURES, Machine
-from cfnumba.runner.store.tables import StoredStudy
 
 
 class Caveat(NamedTuple):

@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cfnumba.runner.report.paired import CONFIDENCE, paired_difference
-from cfnumba.runner.report.results import (
+from cfnumba.runner.report.findings import (
     CHOSEN_ON_TEST,
+    CONFIDENCE,
     Findings,
     Result,
     describe_setting,
     first_of_each,
+    paired_difference,
     worse_by,
 )
 from cfnumba.runner.store.records import RANKING_MEASURES, describe_settings

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 
-from cfnumba.runner.report.results import Result
+from cfnumba.runner.report.findings import Result
 from cfnumba.runner.store import records
 from cfnumba.runner.store.folder import open_folder, save
 

@@ -2,9 +2,9 @@ import itertools
 
 import pytest
 
-from cfnumba.runner.report import curves, standings, sweeps
+from cfnumba.runner.report import figures
 from cfnumba.runner.report.charts import assign_looks, styled
-from cfnumba.runner.report.results import Findings
+from cfnumba.runner.report.findings import Findings
 from cfnumba.runner.store.folder import load_study
 from cfnumba.runner.store.records import Published
 from tests.runner.report.studies import full_run, result, store
@@ -40,7 +40,7 @@ def test_a_sweep_puts_no_limit_last_and_published_figures_on_their_own_panel(dra
     paper = Published(
         label="mine", source="s", data="d", parameter="k", values=[250, None], rmse=[0.91, 0.9]
     )
-    ours, theirs = draw(sweeps.sweeps, results, published=[paper]).axes
+    ours, theirs = draw(figures.sweeps, results, published=[paper]).axes
     assert [label.get_text() for label in ours.get_xticklabels()] == ["250", "1000", "∞"]
     assert list(ours.lines[0].get_ydata()) == [0.84, 0.82, 0.80]
     assert list(theirs.lines[0].get_ydata()) == [0.91, 0.9]
@@ -51,14 +51,14 @@ def test_a_sweep_puts_no_limit_last_and_published_figures_on_their_own_panel(dra
 def test_a_large_grid_is_drawn_as_its_best_line_with_labels_that_dont_collide(draw):
     grid = itertools.product(range(10, 310, 10), range(5))
     results = [result("svd", [full_run(0.9 + r / 100)], n_factors=n, reg=r) for n, r in grid]
-    figure = draw(sweeps.sweeps, results)
+    figure = draw(figures.sweeps, results)
     assert [text.get_text()[:9] for text in figure.legends[0].texts] == ["svd, best"]
     assert set(figure.axes[0].lines[0].get_ydata()) == {0.9}
     assert not overlap(figure.axes[0].get_xticklabels())
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("function", [standings.rmse_by_model, curves.learning_curves])
+@pytest.mark.parametrize("function", [figures.rmse_by_model, figures.learning_curves])
 def test_many_long_names_all_fit(draw, function):
     results = [result(f"{n} {'long ' * 30}", [full_run(0.8 + n / 100)]) for n in range(15)]
     figure = draw(function, results, synthetic=True)
@@ -71,19 +71,19 @@ def test_many_long_names_all_fit(draw, function):
 
 def test_a_learning_curve_is_the_mean_as_far_as_every_run_went(draw):
     runs = [full_run(0.8, n_epochs=4), full_run(0.9, n_epochs=6, fold=2)]
-    (line,) = draw(curves.learning_curves, [result("svd", runs)]).axes[1].lines
+    (line,) = draw(figures.learning_curves, [result("svd", runs)]).axes[1].lines
     assert list(line.get_xdata()) == [1, 2, 3, 4]
     assert line.get_ydata()[0] == pytest.approx(0.95)
 
 
 def test_a_band_of_activity_with_one_user_is_left_out(draw):
     run = full_run(0.8, users_by_activity=[10] * 9 + [1])
-    (panel,) = draw(curves.rmse_by_activity, [result("svd", [run])]).axes
+    (panel,) = draw(figures.rmse_by_activity, [result("svd", [run])]).axes
     assert panel.get_xticklabels()[-1].get_text() == "500–999"
 
 
 def test_whiskers_of_two_models_stand_apart(draw):
     runs = [full_run(0.8), full_run(0.9, fold=2)]
     results = [result(name, runs, n_factors=n) for name in ("svd", "svdpp") for n in (10, 50)]
-    one, other = draw(sweeps.sweeps, results).axes[0].containers
+    one, other = draw(figures.sweeps, results).axes[0].containers
     assert 0 < other.lines[0].get_xdata()[0] - one.lines[0].get_xdata()[0] < 0.05

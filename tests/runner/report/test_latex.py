@@ -6,9 +6,8 @@ import pytest
 
 from cfnumba.models.registry import MODELS
 from cfnumba.runner.report import write_report
-from cfnumba.runner.report.escaping import latex
-from cfnumba.runner.report.references import references
-from cfnumba.runner.report.results import Findings
+from cfnumba.runner.report.findings import Findings
+from cfnumba.runner.report.pages import latex, references
 from cfnumba.runner.report.tables import main_tables
 from cfnumba.runner.store import load_study
 from cfnumba.runner.store.records import DataSummary

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from cfnumba.runner.report.paired import paired_difference
+from cfnumba.runner.report.findings import paired_difference
 from cfnumba.runner.store.records import N_BUCKETS, ErrorSums, RankingSums
 from tests.runner.report.studies import make_run, result
 

@@ -13,15 +13,13 @@ from cfnumba.errors import CfnumbaError, LimitError
 from cfnumba.jit.threads import thread_count, use_threads
 from cfnumba.models.core.model import Model
 from cfnumba.models.core.sharing import SharedWork
-from cfnumba.runner.execution.scoring import score
-from cfnumba.runner.execution.search import find_settings, with_settings
-from cfnumba.runner.execution.timing import timed_fit
-from cfnumba.runner.plan.fingerprints import package_hash
+from cfnumba.runner.measuring import score, timed_fit
 from cfnumba.runner.plan.folds import Fold, Folds
 from cfnumba.runner.plan.model_spec import only_ranks, parameters_of, stops_early
-from cfnumba.runner.plan.own_code import unpack
+from cfnumba.runner.plan.own_code import package_hash, unpack
 from cfnumba.runner.plan.tasks import Outcome, Task
 from cfnumba.runner.store.machine import this_machine, watch_memory
+from cfnumba.runner.tuning import find_settings, with_settings
 
 # What is larger is found again when it is needed, so that a run takes what one fit would.
 _MOST_SHARED_BYTES = 1 << 28

@@ -9,9 +9,9 @@ from distributed import Client, KilledWorker, WorkerPlugin, get_worker
 
 from cfnumba.errors import CfnumbaError
 from cfnumba.progress import announce, stage
-from cfnumba.runner.execution.worker import Worker
 from cfnumba.runner.plan.folds import Folds
 from cfnumba.runner.plan.tasks import Outcome
+from cfnumba.runner.worker import Worker
 
 # A run has its worker's threads and memory to itself, however many tasks Dask would allow.
 _one_at_a_time = threading.Lock()

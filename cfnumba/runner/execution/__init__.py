@@ -1,1 +1,0 @@
-"""Running it: fitting, searching and scoring, here or on other workers."""
