@@ -13,7 +13,7 @@ from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
 
 import cfnumba as cf
 from cfnumba.data.feature_rows import FeatureRows
-from cfnumba.models.core.feature_ridge import fit_ridge
+from cfnumba.models.core.cold_start import guesses, regress
 from tests.models.contract import TEST, TRAIN, every_model, fitted, make
 
 MEANS = TRAIN.to_frame().groupby("item").rating.mean()
@@ -39,8 +39,8 @@ class Described(cf.Baseline):
         super()._add_items(items)
         if rows := self.feedback_.item_features:
             unrated = items[self.item_counts_[items] == 0]
-            ridge = fit_ridge(rows, self.item_biases_, self.item_counts_)
-            self.item_biases_[unrated] = ridge.predict(rows.matrix[unrated])
+            regression = regress(rows, self.item_biases_, self.item_counts_)
+            self.item_biases_[unrated] = guesses(regression, rows, unrated)
 
 
 @pytest.fixture(scope="module")
@@ -301,10 +301,12 @@ def test_the_ridge_solves_its_equations_and_finds_nothing_in_noise():
     design, weights = (rng.random((400, 12)) < 0.3).astype(np.float32), rng.integers(0, 9, 400)
     rows, noise = FeatureRows(csr_array(design), [], [], ""), rng.normal(size=(400, 10))
     targets = 2 + design @ rng.normal(size=(12, 10)) + noise
-    ridge, design = fit_ridge(rows, targets, weights), np.column_stack([np.ones(400), design])
+    found, design = regress(rows, targets, weights), np.column_stack([np.ones(400), design])
     weighted = design.T * weights / weights[weights > 0].mean()
-    penalty = np.diag([0] + [ridge.strength] * 12)
-    exact = np.linalg.solve(weighted @ design + penalty, weighted @ targets)
-    assert ridge.strength < 20
-    assert np.vstack([ridge.intercept, ridge.coefficients]) == pytest.approx(exact, abs=1e-3)
-    assert not fit_ridge(rows, noise, weights).coefficients.any()
+    penalties = [np.diag([0] + [strength] * 12) for strength in 4.0 ** np.arange(-2, 3)]
+    exact = [np.linalg.solve(weighted @ design + each, weighted @ targets) for each in penalties]
+    assert any(found == pytest.approx(each, abs=1e-3) for each in exact)
+    described = design[:, 1:].any(axis=1, keepdims=True)
+    every = np.arange(400, dtype=np.int32)
+    assert guesses(found, rows, every) == pytest.approx(described * design @ found, abs=1e-4)
+    assert not regress(rows, noise, weights)[1:].any()
