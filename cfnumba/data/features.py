@@ -12,9 +12,11 @@ import pandas as pd
 
 from cfnumba.arrays import UNKNOWN, Codes, Doubles
 from cfnumba.data.columns.cells import typed_ids
-from cfnumba.data.columns.feature_cells import Cells, Kind, Reading
-from cfnumba.data.columns.kinds import (
+from cfnumba.data.columns.feature_cells import (
     CONSTANT,
+    Cells,
+    Kind,
+    Reading,
     guess_id_column,
     guess_reading,
     is_id_name,

@@ -9,8 +9,7 @@ import pandas as pd
 
 from cfnumba.arrays import Integers
 from cfnumba.data.columns.cells import DATE, first_cells, to_numbers
-from cfnumba.data.columns.checks import refuse_totals
-from cfnumba.data.columns.names import has_names, locate, option, plain_name, role_of
+from cfnumba.data.columns.names import has_names, locate, option, plain_name, refuse_totals, role_of
 from cfnumba.data.columns.options import Options
 from cfnumba.data.values import MOST_POINTS
 from cfnumba.errors import DataError, notify

@@ -62,6 +62,7 @@ _USUAL_NAMES = {
     # What tells two items of one title apart.
     "edition": ["(release|movie|film|originalpublication)?year", "authors?|artist(name)?"],
 }
+_TOTAL = re.compile(r"(?i)(grand |sub)?totals?( ?[(:].*)?|(sum|average|avg|mean|count):?")
 _MOST_LISTED = 12
 
 
@@ -130,6 +131,15 @@ def locate(names: Sequence[Any], role: str, column: str | int) -> int | None:
         f"{column!r} does not pick out one of the columns ({listing(names)}). "
         f"Give {option(role)} one of these names or positions."
     )
+
+
+def refuse_totals(label: object, place: str) -> None:
+    """For the last row or column, whose totals would pass for one more user or item."""
+    if _TOTAL.fullmatch(str(label)):
+        raise DataError(
+            f"{place} seems to hold totals, under {label!r}. Remove them; or, if that is a real "
+            "id, move it so that it does not come last."
+        )
 
 
 def option(role: str, column: str | int | None = None) -> str:

@@ -13,7 +13,7 @@ from cfnumba.data.ids import Vocabulary
 from cfnumba.data.ratings import Ratings
 from cfnumba.data.times import SECONDS_PER_DAY
 from cfnumba.errors import DataError
-from cfnumba.files.netflix.parsing import BLANK, LINE, Batch, Place
+from cfnumba.files.netflix.parsing import BLANK, LINE, Batch, Location
 from cfnumba.memory import require_memory
 from cfnumba.progress import batches, stage
 
@@ -43,7 +43,7 @@ class Lines:
     def __init__(self) -> None:
         # One growing buffer goes back to the system when freed. Many small arrays would not.
         self._buffer = bytearray()
-        self.places: dict[int, list[tuple[Place, slice]]] = defaultdict(list)
+        self.places: dict[int, list[tuple[Location, slice]]] = defaultdict(list)
         """For each movie, where its lines are in the files and in the buffer."""
 
     def __len__(self) -> int:

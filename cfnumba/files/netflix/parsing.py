@@ -48,7 +48,7 @@ class Part(Enum):
     QUALIFYING = (CUSTOMER, DAY)
 
 
-class Place(NamedTuple):
+class Location(NamedTuple):
     """Where some consecutive lines about one movie are."""
 
     movie: int
@@ -61,7 +61,7 @@ class Block(NamedTuple):
     """The text under a heading. A long one comes as several blocks."""
 
     part: Part
-    place: Place
+    place: Location
     text: str
 
 
@@ -69,7 +69,7 @@ class Batch(NamedTuple):
     """The lines of some blocks, end to end."""
 
     part: Part
-    places: list[Place]
+    places: list[Location]
     lines: NDArray[Any]
 
 
@@ -88,7 +88,7 @@ def read_blocks(stream: IO[bytes], file: str, part: Part) -> Iterator[Block]:
                 n_blank = piece.removesuffix(piece.lstrip()).count("\n")
                 raise _unexpected(file, line, piece, n_blank, "a heading such as '1:' first")
             is_empty = False
-            yield Block(part, Place(movie, file, line, n_lines), piece)
+            yield Block(part, Location(movie, file, line, n_lines), piece)
         line += n_lines
     if is_empty:
         raise DataError(f"{file} has no line of data. Restore it from the download.")

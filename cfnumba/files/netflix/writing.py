@@ -20,7 +20,7 @@ from cfnumba.data.times import SECONDS_PER_DAY
 from cfnumba.errors import DataError
 from cfnumba.files.folders import fill_atomically
 from cfnumba.files.netflix.assembly import NetflixData
-from cfnumba.files.netflix.layouts import (
+from cfnumba.files.netflix.loading import (
     PROBE_FILE,
     QUALIFYING_FILE,
     SYNTHETIC_MARK,

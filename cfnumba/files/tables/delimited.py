@@ -16,8 +16,8 @@ from cfnumba.data.columns.cells import is_number
 from cfnumba.data.values import quoted
 from cfnumba.errors import DataError, LimitError
 from cfnumba.files.spreadsheet import unescape_cell
+from cfnumba.files.tables.source import Text
 from cfnumba.files.tables.table import POOL, FindLayout, Layout, Request, Row, Table, to_batch
-from cfnumba.files.tables.text import Text
 
 MOST_COLUMNS = 100_000
 

@@ -13,10 +13,8 @@ import pandas as pd
 import scipy.sparse
 
 from cfnumba.data.columns.cells import DATE, is_missing, is_number
-from cfnumba.data.columns.checks import refuse_totals
-from cfnumba.data.columns.feature_cells import Cells
-from cfnumba.data.columns.kinds import is_id_name
-from cfnumba.data.columns.names import are_numbered, plain_name
+from cfnumba.data.columns.feature_cells import Cells, is_id_name
+from cfnumba.data.columns.names import are_numbered, plain_name, refuse_totals
 from cfnumba.data.columns.options import Column
 from cfnumba.data.features import (
     Choices,
@@ -31,7 +29,6 @@ from cfnumba.data.features import (
 from cfnumba.data.frames import as_frame
 from cfnumba.data.values import quoted
 from cfnumba.errors import DataError, ParameterError, notify
-from cfnumba.files.tables.cells import id_notices, read_cells
 from cfnumba.files.tables.formats import open_table
 from cfnumba.files.tables.layout import (
     bare_lines,
@@ -40,7 +37,7 @@ from cfnumba.files.tables.layout import (
     separators_to_try,
     usual_width,
 )
-from cfnumba.files.tables.table import Layout, Row, Table
+from cfnumba.files.tables.table import Layout, Row, Table, id_notices, read_cells
 from cfnumba.memory import require_memory
 
 _USUAL_FILE = r"u\.item|(movies|items|products|.*features)\.\w+"

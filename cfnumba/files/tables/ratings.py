@@ -11,19 +11,17 @@ import numpy as np
 import pandas as pd
 
 from cfnumba.data.assembly import assemble
-from cfnumba.data.columns.checks import refuse_totals
 from cfnumba.data.columns.grid import grid_advice, unstack
-from cfnumba.data.columns.names import are_numbered, option, role_of
+from cfnumba.data.columns.names import are_numbered, option, refuse_totals, role_of
 from cfnumba.data.columns.options import Column, Options
 from cfnumba.data.columns.roles import IF_COUNTS, Positions, find_columns
 from cfnumba.data.duplicates import Duplicates
 from cfnumba.data.ratings import Ratings
 from cfnumba.data.values import Place, Scale
 from cfnumba.errors import DataError, notify
-from cfnumba.files.tables.cells import id_notices, read_cells, to_amounts, to_ids
 from cfnumba.files.tables.formats import open_table
 from cfnumba.files.tables.layout import find_layout, separators_to_try
-from cfnumba.files.tables.table import Table
+from cfnumba.files.tables.table import Table, id_notices, read_cells, to_amounts, to_ids
 from cfnumba.memory import require_memory
 
 # The peak while reading, with times and numbers for ids.

@@ -5,8 +5,7 @@ import re
 from collections.abc import Container
 
 from cfnumba.data.columns.cells import is_number, typed_ids
-from cfnumba.data.columns.checks import refuse_totals
-from cfnumba.data.columns.names import listing, plain_name, role_of, usually_named
+from cfnumba.data.columns.names import listing, plain_name, refuse_totals, role_of, usually_named
 from cfnumba.data.ids import id_text
 from cfnumba.data.values import quoted
 from cfnumba.errors import DataError, notify

@@ -1,13 +1,13 @@
 import pytest
 
 import cfnumba as cf
-from cfnumba.files.netflix import cache
+from cfnumba.files.netflix import loading
 
 
 @pytest.fixture(autouse=True)
 def cache_folder(monkeypatch, tmp_path_factory):
     folder = tmp_path_factory.mktemp("cache")
-    monkeypatch.setattr(cache, "user_cache", lambda: folder)
+    monkeypatch.setattr(loading, "user_cache", lambda: folder)
     return folder
 
 

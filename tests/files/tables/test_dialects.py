@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 from cfnumba import DataError, Notice, ParameterError
-from cfnumba.files.tables import text
+from cfnumba.files.tables import source
 from cfnumba.files.tables.ratings import inspect_ratings, read_ratings
 from tests.files.tables.helpers import gzipped, parquet, triples, workbook, zipped
 
@@ -79,8 +79,8 @@ def test_the_same_ratings(read, name):
 def test_the_same_ratings_wherever_blocks_end(read, name, monkeypatch):
     whole = triples(read(SAME[name]))
     for size in 14, 23:
-        monkeypatch.setattr(text, "_FIRST_BLOCK", size)
-        monkeypatch.setattr(text, "_LAST_BLOCK", size)
+        monkeypatch.setattr(source, "_FIRST_BLOCK", size)
+        monkeypatch.setattr(source, "_LAST_BLOCK", size)
         assert triples(read(SAME[name])) == whole
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from cfnumba import LimitError, memory
 from cfnumba.files.tables import source
-from cfnumba.files.tables.text import LONGEST_LINE
+from cfnumba.files.tables.source import LONGEST_LINE
 from cfnumba.progress import record_stages
 from tests.files.tables.helpers import gzipped, parquet, zipped
 
