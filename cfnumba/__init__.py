@@ -1,9 +1,13 @@
 """Collaborative filtering on parallel Numba kernels."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.2.0"
+
+IMPORTED_IN = os.getpid()
+"""By this, modules that are imported later can tell that the process has since forked."""
 
 if TYPE_CHECKING:
     from cfnumba.api import *  # noqa: F403

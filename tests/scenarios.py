@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import joblib
 import numba
 import numpy as np
+from numba.core import event
 
 import cfnumba as cf
 from tests.samples import stars
@@ -29,11 +30,19 @@ def threads():
     return numba.threading_layer()
 
 
+def without_loading_a_kernel(model):
+    with event.install_recorder("numba:compiler_lock") as loads:
+        result = fit_and_rank(model)
+    assert not loads.buffer
+    return result
+
+
 def workers():
-    expected = fit_and_rank(model := cf.Baseline(n_jobs=2))
+    expected = fit_and_rank(model := cf.SVD(n_epochs=2, n_jobs=2))
     for method in {"fork", "spawn"} & set(multiprocessing.get_all_start_methods()):
         with multiprocessing.get_context(method).Pool(1) as pool:
-            result = pool.apply_async(fit_and_rank, [model]).get(timeout=300)
+            job = without_loading_a_kernel if method == "fork" else fit_and_rank
+            result = pool.apply_async(job, [model]).get(timeout=300)
         np.testing.assert_array_equal(result, expected)
     [result] = joblib.Parallel(2, max_nbytes=100)([joblib.delayed(fit_and_rank)(model)])
     np.testing.assert_array_equal(result, expected)

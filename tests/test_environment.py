@@ -1,5 +1,6 @@
 """It works where people run it."""
 
+import sys
 from importlib import import_module
 
 import numpy as np
@@ -28,6 +29,44 @@ def test_two_python_threads_fit_at_once(layer):
 
 def test_forked_spawned_and_joblib_workers_train_after_their_parent():
     assert run_python("-m", "tests.scenarios", "workers").strip() == "finished"
+
+
+FORK_AFTER_OWN_THREADS = """
+import os, numba
+{imports}
+@numba.njit(parallel=True)
+def count(n):
+    total = 0
+    for _ in numba.prange(n):
+        total += 1
+    return total
+count(1000)
+if os.fork() == 0:
+    import cfnumba as cf
+    cf.Baseline().fit(cf.make_ratings(2000))
+    os._exit(0)
+print(os.wait()[1])
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+@pytest.mark.parametrize("imports", ["import cfnumba", ""])
+def test_a_fork_after_the_programs_own_parallel_code_fits(imports):
+    script = FORK_AFTER_OWN_THREADS.format(imports=imports)
+    assert run_python("-c", script, NUMBA_NUM_THREADS=2).strip() == "0"
+
+
+def test_a_fit_in_a_thread_that_outlives_the_main_one():
+    script = """
+import threading, cfnumba as cf
+ratings, model = cf.make_ratings(5000), cf.ImplicitALS(n_factors=8, n_jobs=2)
+def fit():
+    threading.main_thread().join()
+    model.fit(ratings)
+    print("fitted")
+threading.Thread(target=fit).start()
+"""
+    assert run_python("-c", script, NUMBA_NUM_THREADS=2).strip() == "fitted"
 
 
 def test_more_jobs_than_cores():

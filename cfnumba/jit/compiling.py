@@ -1,19 +1,16 @@
 """How kernels are compiled. No other module decides any of it."""
 
 import functools
-import gc
 import threading
 import time
 from collections.abc import Callable
-from contextlib import nullcontext
 from typing import Any, ParamSpec, TypeVar
 
 import numba
 from numba.core import event
 
-from cfnumba.jit.cache import frozen_values, source_digest
 from cfnumba.jit.numba_internals import AS_HELPER, AS_KERNEL, WITHOUT_REFERENCE_COUNTS, KernelCache
-from cfnumba.jit.threads import launch_guard, threads_work
+from cfnumba.jit.threads import launch
 from cfnumba.progress import announce, compile_time
 
 P = ParamSpec("P")
@@ -49,8 +46,8 @@ def inlined(function: Callable[P, R]) -> Callable[P, R]:
 def kernel(function: Callable[P, R]) -> Callable[P, R]:
     """Compile a function with Numba on its first call, and keep it on disk for later processes.
 
-    Its `numba.prange` loops run on the threads of the model that calls it. An edit of its file,
-    or of a module beside it that the file imports, compiles it again.
+    Its `numba.prange` loops run on the threads of the model that calls it. A change to its code, or
+    to a function or a global that it uses, compiles it again.
 
     Parameters
     ----------
@@ -68,47 +65,34 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
     >>> values.tolist()
     [0.5, 0.5]
     """
-    digest = source_digest(function.__module__)
-
-    @functools.cache
-    def dispatcher(parallel: bool) -> Any:
-        compiled = numba.njit(function, parallel=parallel and dict(_ONLY_PRANGE), **_KERNEL_OPTIONS)
-        if digest is not None:
-            name = function.__module__, function.__qualname__, function.__code__.co_firstlineno
-            KernelCache(repr((name, digest, frozen_values(function), parallel))).attach_to(compiled)
+    # An IndexError raised on a worker thread is lost, so bounds are checked on one thread.
+    parallel = "prange" in function.__code__.co_names and not numba.config.BOUNDSCHECK
+    compiled = numba.njit(function, parallel=parallel and dict(_ONLY_PRANGE), **_KERNEL_OPTIONS)
+    KernelCache((function, _ONLY_PRANGE, _KERNEL_OPTIONS, INLINED_OPTIONS)).attach_to(compiled)
+    if not parallel:
         return compiled
-
-    has_prange = "prange" in function.__code__.co_names
 
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
-        parallel = has_prange and threads_work()
-        with launch_guard() if parallel else nullcontext():
-            return dispatcher(parallel)(*args, **kwargs)
+        return launch(compiled, args, kwargs)
 
     return call
 
 
 class _CompileTimer(event.Listener, threading.local):
-    """Counts the time spent compiling kernels or loading them from the cache.
-
-    It also pauses the garbage collector, whose passes would add a tenth to that time.
-    """
+    """Counts the time spent compiling kernels or loading them from the cache."""
 
     depth = 0
 
     def on_start(self, _: Any) -> None:
         if self.depth == 0:
-            self.started, self.collecting = time.perf_counter(), gc.isenabled()
-            gc.disable()
+            self.started = time.perf_counter()
         self.depth += 1
 
     def on_end(self, _: Any) -> None:
         self.depth -= 1
         if self.depth == 0:
             compile_time.seconds += time.perf_counter() - self.started
-            if self.collecting:
-                gc.enable()
 
 
 class _CompileNotice(event.Listener):

@@ -1,4 +1,4 @@
-"""All our use of Numba's private API. If Numba changes it, that costs time and never a fit."""
+"""Where we reach into Numba's compiler. If Numba changes its private API, that costs only time."""
 
 import copy
 import hashlib
@@ -13,9 +13,11 @@ from typing import Any
 
 import cloudpickle
 import numba
+import numpy as np
 from llvmlite import binding
 
-from cfnumba.jit.cache import kernel_home, source_digest
+from cfnumba import __version__
+from cfnumba.jit.cache import Key, kernel_home, kernel_key
 
 _CHECKSUM_SIZE = hashlib.sha256().digest_size
 # A `_Part` can't fail safely, so a release that it was not tested with compiles in the slow way.
@@ -75,14 +77,60 @@ with suppress(Exception):
                 library = numba.core.codegen.JITCodeLibrary(self.state.targetctx.codegen(), "whole")
                 library.enable_object_caching()
                 library._optimize_final_module = partial(
-                    _keep_helpers_inside, library._final_module, library._optimize_final_module
+                    _finish_kernel, library._final_module, library._optimize_final_module
                 )
                 self.state.library = library
 
     AS_KERNEL["pipeline_class"], AS_HELPER["pipeline_class"] = _KernelCompiler, _HelperCompiler
 
 
-def _keep_helpers_inside(module: Any, optimize: Callable[[], None]) -> None:
+# A `prange` with one thread or one iteration runs on the caller's thread, and wakes no other. So
+# one compiled form also serves a forked process, in which Numba's pool must not be touched.
+_LAUNCH = """
+declare i64 @get_sched_size(i64, i64, i64*, i64*)
+declare void @numba_parallel_for(i8*, i8*, i8*, i8*, i8*, i64, i64, i64)
+
+define weak_odr i64 @our_get_sched_size(i64 %n_threads, i64 %n_axes, i64* %first, i64* %last) {
+  %from = load i64, i64* %first
+  %to = load i64, i64* %last
+  %is_short = icmp sge i64 %from, %to
+  %is_flat = icmp eq i64 %n_axes, 1
+  %is_single = and i1 %is_short, %is_flat
+  %n_useful = select i1 %is_single, i64 1, i64 %n_threads
+  %n_shares = call i64 @get_sched_size(i64 %n_useful, i64 %n_axes, i64* %first, i64* %last)
+  ret i64 %n_shares
+}
+
+define weak_odr void @our_numba_parallel_for(
+    i8* %body, i8* %arrays, i8* %sizes, i8* %steps, i8* %data,
+    i64 %n_axes, i64 %n_arrays, i64 %n_threads) {
+  %first_size = bitcast i8* %sizes to i64*
+  %n_shares = load i64, i64* %first_size
+  %has_one_share = icmp eq i64 %n_shares, 1
+  %has_one_thread = icmp eq i64 %n_threads, 1
+  %is_serial = or i1 %has_one_share, %has_one_thread
+  br i1 %is_serial, label %here, label %on_pool
+here:
+  %run = bitcast i8* %body to void (i8*, i8*, i8*, i8*)*
+  call void %run(i8* %arrays, i8* %sizes, i8* %steps, i8* %data) noinline
+  ret void
+on_pool:
+  call void @numba_parallel_for(
+    i8* %body, i8* %arrays, i8* %sizes, i8* %steps, i8* %data,
+    i64 %n_axes, i64 %n_arrays, i64 %n_threads)
+  ret void
+}
+"""
+
+
+def _finish_kernel(module: Any, optimize: Callable[[], None]) -> None:
+    replaced = [f for f in module.functions if f.name in ("get_sched_size", "numba_parallel_for")]
+    for function in replaced:
+        function.name = f"our_{function.name}"
+    if replaced:
+        launch = binding.parse_assembly(_LAUNCH)
+        launch.triple, launch.data_layout = module.triple, module.data_layout
+        module.link_in(launch)
     for function in module.functions:
         if function.linkage.name.endswith("_odr") and not function.name.startswith("NRT_"):
             function.linkage = "internal"
@@ -93,8 +141,8 @@ class KernelCache:
     """Stands in for a dispatcher's own cache, which overlooks compile flags, code in other files
     and damage. Each signature of a kernel is one file, which starts with its checksum."""
 
-    def __init__(self, kernel_key: str) -> None:
-        self._kernel_key = kernel_key
+    def __init__(self, kernel_and_options: Any) -> None:
+        self._kernel_and_options = kernel_and_options
 
     def attach_to(self, dispatcher: Any) -> None:
         with suppress(Exception):
@@ -103,34 +151,37 @@ class KernelCache:
 
     def _load(self, signature: Any, context: Any) -> Any:
         with suppress(Exception):
-            context.refresh()
-            stored = self._path(signature, context.codegen()).read_bytes()
+            key = self._key(signature, context.codegen())
+            stored = _path(key).read_bytes()
             checksum, payload = stored[:_CHECKSUM_SIZE], stored[_CHECKSUM_SIZE:]
             if hashlib.sha256(payload).digest() == checksum:
                 parts = _Unpickler(io.BytesIO(payload), _named_tuples(signature)).load()
+                numba.core.runtime.rtsys.initialize(context)
+                if not key.is_all_ours:  # This imports all of Numba, which our kernels can spare.
+                    context.refresh()
                 return numba.core.compiler.CompileResult._rebuild(context, *parts)
         return None
 
     def _save(self, signature: Any, compiled: Any) -> None:
         with suppress(Exception):  # Such as a read-only folder, or a full disk.
             if not compiled.library.has_dynamic_globals and not compiled.lifted:
-                path, payload = self._path(signature, compiled.codegen), io.BytesIO()
+                path, payload = _path(self._key(signature, compiled.codegen)), io.BytesIO()
                 _Pickler(payload, _named_tuples(signature)).dump(compiled._reduce())
                 path.parent.mkdir(parents=True, exist_ok=True)
                 # A file that is cut short, or that two processes wrote at once, fails its checksum.
                 path.write_bytes(hashlib.sha256(payload.getvalue()).digest() + payload.getvalue())
 
-    def _path(self, signature: Any, codegen: Any) -> Path:
+    def _key(self, signature: Any, codegen: Any) -> Key:
         tuples = _named_tuples(signature)
-        if not all(getattr(each, "has_source", True) for each in tuples):
-            raise LookupError("Code that has no file can't be told from a later edit of it.")
-        versions = numba.__version__, sys.version, codegen.magic_tuple(), numba.config.BOUNDSCHECK
-        layout = str(signature), [each.fields for each in tuples]
-        key = repr((self._kernel_key, _OWN_DIGEST, versions, layout))
-        return kernel_home() / f"kernels/{hashlib.sha256(key.encode()).hexdigest()[:32]}.kernel"
+        config, layout = numba.config, (str(signature), [each.fields for each in tuples])
+        versions = __version__, numba.__version__, np.__version__, sys.version
+        target = codegen.magic_tuple(), config.BOUNDSCHECK, str(config.OPT), config.LOOP_VECTORIZE
+        methods = [each.methods for each in tuples if hasattr(each, "methods")]
+        return kernel_key((self._kernel_and_options, versions, target, layout), methods)
 
 
-_OWN_DIGEST = source_digest(__name__)
+def _path(key: Key) -> Path:
+    return kernel_home() / f"kernels/{key.digest}.kernel"
 
 
 def _named_tuples(numba_types: Any) -> list[Any]:

@@ -12,10 +12,8 @@ from numpy.typing import NDArray
 
 from cfnumba.arrays import Codes
 from cfnumba.errors import LimitError
-from cfnumba.jit.shares import on_threads, slices
 from cfnumba.jit.sparse import Indices, Offsets, Rows, count_keys, place_by_key
-from cfnumba.jit.threads import thread_count
-from cfnumba.progress import stage
+from cfnumba.jit.threads import on_threads, slices, thread_count
 
 T = TypeVar("T", bound=np.generic)
 
@@ -69,9 +67,10 @@ def transposed(rows: Rows, n_columns: int) -> Rows:
 
 def in_parts(job: Callable[[slice], object], parts: list[slice]) -> None:
     """One pass of a sort, on several threads and with its progress shown."""
-    with stage("Sorting", len(parts)) as advance:
-        for _ in on_threads(job, parts):
-            advance(1)
+    if len(parts) == 1:
+        job(parts[0])
+    else:
+        on_threads(job, parts, "Sorting")
 
 
 def _parts(total: int, shortest: int = 1) -> list[slice]:

@@ -13,7 +13,7 @@ from collections import defaultdict, namedtuple
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, fields
 from functools import cache
-from typing import Any, ClassVar, dataclass_transform
+from typing import Any, dataclass_transform
 
 import numpy as np
 from numba import typeof, types
@@ -28,7 +28,6 @@ from numba.extending import (
 )
 
 from cfnumba.arrays import Floats
-from cfnumba.jit.cache import frozen_values, source_digest
 from cfnumba.jit.compiling import INLINED_OPTIONS
 from cfnumba.jit.simd import (
     LANES,
@@ -52,12 +51,8 @@ _COUNTERS: dict[str, Iterator[int]] = defaultdict(itertools.count)
 class Struct:
     """A dataclass of arrays, numbers and other structs, whose methods kernels can call."""
 
-    _digests: ClassVar[tuple[str | None, ...]] = ()
-
     def __init_subclass__(cls) -> None:
         dataclass(cls, eq=False, repr=False)
-        inherited = [each for base in cls.__bases__ for each in getattr(base, "_digests", ())]
-        cls._digests = (*inherited, source_digest(cls.__module__))
 
     def compiled(self) -> Any:
         """The form that a kernel takes. It shares its arrays with this one."""
@@ -75,15 +70,13 @@ class Struct:
 
 @cache
 def _tuple_class(struct: Any) -> Any:
-    # The name is part of the cache's key, and of every compiled function's symbol.
-    has_source = None not in struct._digests
-    methods = dict(inspect.getmembers(struct, inspect.isfunction))
-    frozen = [frozen_values(method) for name, method in methods.items() if name != "__init__"]
-    # Two classes may be alike in all this, as when a file is loaded twice.
-    n_alike = next(_COUNTERS[identity := repr((struct.__qualname__, struct._digests, frozen))])
-    name = f"{struct.__name__}_{hashlib.sha256(identity.encode()).hexdigest()[:12]}_{n_alike}"
+    # Numba tells named tuples apart by name, and two classes may share theirs, as in a notebook.
+    n_alike = next(_COUNTERS[identity := f"{struct.__module__}.{struct.__qualname__}"])
+    name = f"{struct.__name__}_{hashlib.sha256(identity.encode()).hexdigest()[:8]}_{n_alike}"
+    members = inspect.getmembers(struct, inspect.isfunction)
+    methods = {key: each for key, each in members if key in _OPERATORS or not key.startswith("__")}
     tuple_class = namedtuple(name, [each.name for each in fields(struct)])  # type: ignore[misc]
-    traits = {"has_source": has_source, "is_cursor": issubclass(struct, Cursor)}
+    traits = {"methods": methods, "is_cursor": issubclass(struct, Cursor)}
     # Numba would take a struct with no fields for false, and call its methods with no `self`.
     numba_type = type(name, (types.NamedTuple,), traits | {"__bool__": lambda _: True})
     register_model(numba_type)(models.TupleModel)
@@ -100,9 +93,10 @@ def _expose(numba_type: type, name: str, method: Callable[..., Any]) -> None:
         return method if isinstance(self, numba_type) else None
 
     choose.__signature__ = inspect.signature(method)  # type: ignore[attr-defined]
+    choose.is_method = True  # type: ignore[attr-defined]  # A kernel's key finds it by its type.
     if name in _OPERATORS:
         overload(_OPERATORS[name], jit_options=INLINED_OPTIONS, strict=False)(choose)
-    elif not name.startswith("__"):
+    else:
         overload_method(numba_type, name, jit_options=INLINED_OPTIONS, strict=False)(choose)
 
 
