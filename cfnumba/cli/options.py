@@ -65,6 +65,7 @@ _READER_OPTIONS = {
     "date_format": _reader_option(str, "--date-format", "Such as %d/%m/%Y.", "FORMAT"),
     "header": _reader_option(bool, "--header/--no-header", "Whether a row names the columns."),
     "grid": _reader_option(bool, "--grid", "The file is a grid of users by items."),
+    "baskets": _reader_option(bool, "--baskets", "Each line is a basket of items, with no user."),
     "scale": _reader_option(
         tuple[float, float], "--scale", "The lowest and highest rating.", "LOW HIGH"
     ),

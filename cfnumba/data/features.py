@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import scipy.sparse
 
 from cfnumba.arrays import UNKNOWN, Codes, Doubles
 from cfnumba.data.columns.cells import typed_ids
@@ -29,8 +30,13 @@ from cfnumba.data.columns.options import Column
 from cfnumba.data.ids import Vocabulary, factorize_ids
 from cfnumba.data.values import ENOUGH_TO_JUDGE, Place, quoted, row_number
 from cfnumba.errors import DataError, ParameterError
+from cfnumba.memory import require_memory
 
 Columns = Column | Sequence[Column]
+
+MATRIX_ROW = "row of the matrix"
+"""The `id_column` of features that came with no ids."""
+_BYTES_PER_CELL = 30
 
 
 class Choices(NamedTuple):
@@ -130,6 +136,32 @@ def frame_cells(frame: pd.DataFrame) -> tuple[dict[str, Cells], bool]:
                 names.insert(0, "id" if name is None else str(name))
                 cells.insert(0, Cells.of(pd.Series(index.get_level_values(level))))
     return by_name(names, cells), has_header
+
+
+def matrix_features(matrix: Any) -> Features:
+    """Of a NumPy or SciPy matrix, under the ids 0, 1, ... Zeros and ones alone are tags."""
+    if matrix.ndim != 2 or 0 in matrix.shape or matrix.dtype.kind not in "iufb":
+        raise DataError("A matrix of features needs a row of numbers for each item or user.")
+    n_rows, width = matrix.shape
+    entries = scipy.sparse.csr_array(matrix, dtype=np.float64).tocoo(copy=True)
+    entries.sum_duplicates()
+    entries.eliminate_zeros()
+    owners = np.arange(n_rows, dtype=np.int32)
+    if (entries.data == 1).all():
+        # A row with no tag for every id, and then one for each tag.
+        tags = Cells(np.arange(width), np.append(np.full(n_rows, UNKNOWN), entries.col))
+        cells, owners = {"column": tags}, np.append(owners, entries.row).astype(np.int32)
+        readings = [Reading("column", "tags")]
+    else:
+        job = f"A matrix of {n_rows:,} × {width:,} numbers"
+        require_memory(
+            n_rows * width * _BYTES_PER_CELL, job, "Keep fewer columns, or only 0 and 1."
+        )
+        columns = (Cells.of(pd.Series(column)) for column in entries.toarray().T)
+        cells = dict(zip(unnamed(width), columns, strict=True))
+        readings = [Reading(name, "number") for name in cells]
+    ids = Vocabulary(np.arange(n_rows, dtype=np.int64))
+    return Features(ids, owners, MATRIX_ROW, cells, readings, True, True)
 
 
 def unnamed(width: int) -> list[str]:

@@ -12,9 +12,20 @@ from cfnumba.data.assembly import assemble
 from cfnumba.data.columns.grid import unstack
 from cfnumba.data.columns.names import has_names, role_of
 from cfnumba.data.columns.options import Options
-from cfnumba.data.columns.roles import IF_COUNTS, find_columns
+from cfnumba.data.columns.roles import IF_COUNTS, find_columns, with_fitted_events
 from cfnumba.data.duplicates import R
 from cfnumba.errors import DataError, notify
+
+_IF_BASKETS = (
+    " If each row is a basket of items, give "
+    "frame.stack().dropna().droplevel(1).rename_axis('user').rename('item')."
+)
+_PLAIN_TYPES = {
+    pa.string_view(): pa.string(),
+    pa.large_string(): pa.string(),
+    pa.binary_view(): pa.binary(),
+    pa.float16(): pa.float32(),
+}
 
 
 def is_frame(data: Any) -> bool:
@@ -25,7 +36,7 @@ def as_frame(data: Any) -> pd.DataFrame:
     """From any frame that speaks Arrow, a dict of columns, or rows as dicts or sequences."""
     try:
         if isinstance(data, pd.DataFrame | pd.Series | Mapping):
-            return pd.DataFrame(data)
+            return _with_plain_columns(pd.DataFrame(data))
         if is_frame(data):
             table = pa.table(data)
             frame = pd.DataFrame(dict(enumerate(map(as_column, table.columns))))
@@ -48,14 +59,44 @@ def as_frame(data: Any) -> pd.DataFrame:
 def as_column(column: Any) -> Any:
     """A polars or Arrow column as a pandas one. Any other is left as it is."""
     is_arrow = hasattr(column, "__arrow_c_stream__") or isinstance(column, pa.Array)
-    if not is_arrow or isinstance(column, pd.Series | pd.DataFrame):
+    if not is_arrow or isinstance(column, pd.DataFrame):
         return column
-    cells = pa.chunked_array([column] if isinstance(column, pa.Array) else column)
+    if isinstance(column, pd.Series):
+        is_wrapped = isinstance(column.dtype, pd.ArrowDtype)
+        return as_column(pa.array(column)).set_axis(column.index) if is_wrapped else column
+    cells = plain_arrow(pa.chunked_array([column] if isinstance(column, pa.Array) else column))
     if pa.types.is_nested(cells.type):  # pandas can't take polars' lists of text.
         return pd.Series(cells.to_pylist(), dtype=object)
-    if pa.types.is_dictionary(cells.type):  # pandas has no unsigned codes, which polars uses.
-        cells = cells.cast(pa.dictionary(pa.int32(), cells.type.value_type))
     return cells.to_pandas(integer_object_nulls=True)
+
+
+def plain_arrow(cells: Any) -> Any:
+    """An array, whole or in chunks, in one of the few types that all of Arrow's functions take."""
+    if isinstance(cells, pa.ChunkedArray):
+        return pa.chunked_array(map(plain_arrow, cells.chunks or [pa.nulls(0)]))
+    kind = cells.type
+    if isinstance(kind, pa.UuidType):
+        return pa.array((each and str(each) for each in cells.to_pylist()), pa.string())
+    if isinstance(kind, pa.BaseExtensionType):
+        # Those of pandas, such as periods, mean something other than the numbers that they store.
+        if kind.extension_name.startswith("pandas."):
+            return pa.array(cells.to_pandas().astype("string"), pa.string())
+        return plain_arrow(cells.storage)
+    if pa.types.is_run_end_encoded(kind):
+        return pa.array(cells.to_pylist(), plain_arrow(cells.values).type)
+    if pa.types.is_dictionary(kind):  # pandas has no unsigned codes, which polars uses.
+        codes = cells.indices.cast(pa.int32())
+        return pa.DictionaryArray.from_arrays(codes, plain_arrow(cells.dictionary))
+    return cells.cast(_PLAIN_TYPES[kind]) if kind in _PLAIN_TYPES else cells
+
+
+def _with_plain_columns(frame: pd.DataFrame) -> pd.DataFrame:
+    """With NumPy's types, or text, for the columns that pandas holds in Arrow's."""
+    wrapped = [at for at, kind in enumerate(frame.dtypes) if isinstance(kind, pd.ArrowDtype)]
+    frame = frame.copy(deep=False) if wrapped else frame
+    for at in wrapped:
+        frame.isetitem(at, as_column(frame.iloc[:, at]))
+    return frame
 
 
 def read_frame(
@@ -72,11 +113,13 @@ def read_frame(
         return assemble(kind, unstack(frame, options)[0] | given, options)
     named, in_order = has_names(frame), in_order or options.pairs_only
     frame = _with_index(frame, options) if named else frame
+    options = with_fitted_events(frame, options)
     try:
         found, notices = find_columns(frame, options, in_order=in_order)
     except DataError as error:
         in_index = " If ids are in the index, call reset_index()." * (frame.index.nlevels > 1)
-        raise DataError(f"{error}{in_index}") from None
+        are_words = not (named or in_order) and frame.select_dtypes("number").empty
+        raise DataError(f"{error}{in_index}{_IF_BASKETS * are_words}") from None
     for notice in notices:
         notify(notice)
     columns = {role: frame.iloc[:, at] for role, at in found.items()}

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from cfnumba.arrays import Doubles, Flags
 from cfnumba.data.columns.cells import MISSING, SAMPLE_ROWS
-from cfnumba.data.columns.names import plain_name
+from cfnumba.data.columns.names import is_date_name
 from cfnumba.data.times import LARGEST_SECONDS, SECONDS_PER_DAY
 from cfnumba.data.values import ENOUGH_TO_JUDGE, Place, quoted
 from cfnumba.errors import DataError, ParameterError
@@ -30,10 +30,14 @@ _YEAR_1900, _YEAR_1973, _YEAR_2100 = -2_208_988_800, 1e8, 4_102_444_800
 _ZONE = r"[T ][\d:.,]+ ?[Z+-]"
 _REMEDY = "date_format= (--date-format)"
 _BATCH = 100_000
+# In a second. A float of today's seconds holds nothing finer.
+_MICROSECONDS = 1_000_000
 
 _EPOCH, _ISO, _SPREADSHEET = "epoch", "ISO8601", "spreadsheet"
 _UTC_SUFFIX = " ?(?:UTC|GMT)$"
-_TIMES_OF_DAY = "%H:%M", "%H:%M:%S", "%I:%M %p", "%I:%M:%S %p", "%H:%M:%S.%f", "%H:%M:%S %z"
+_DECIMAL_COMMA = r"(:\d\d:\d\d),(\d)"
+_TIMES_OF_DAY: tuple[str, ...] = "%H:%M", "%H:%M:%S", "%I:%M %p", "%I:%M:%S %p", "%H:%M:%S %z"
+_TIMES_OF_DAY += tuple(clock.replace("%S", "%S.%f") for clock in _TIMES_OF_DAY if "%S" in clock)
 _CLOCKS = ["", *(gap + clock for gap, clock in product((" ", ", "), _TIMES_OF_DAY))]
 
 _DIGITS_ONLY = {
@@ -69,7 +73,7 @@ def check_date_format(date_format: str) -> None:
 
 
 def read_times(column: Any, date_format: str | None, place: Place) -> Doubles:
-    """Seconds, or NaN for no time. One format must fit every row, and no other may differ."""
+    """Seconds with their fractions, or NaN. One format must fit every row, and no other differ."""
     times = pd.Series(column).infer_objects()
     if times.dtype.kind == "M":
         return _seconds(pd.to_datetime(pa.array(times).to_pandas(date_as_object=False), utc=True))
@@ -126,7 +130,7 @@ def _formats(sample: pa.Array, numbers: Doubles, name: Any) -> list[str]:
     """The formats that the column could have. Only a named one can hold a spreadsheet's days."""
     if np.isnan(numbers).mean() > 0.5:
         return _formats_of(str(sample[int(np.isnan(numbers).argmax())]).strip())
-    is_date, middle = "date" in plain_name(name), _middle(numbers)
+    is_date, middle = is_date_name(name), _middle(numbers)
     if name is not None and _FIRST_SERIAL < np.nanmin(numbers) <= np.nanmax(numbers) < _LAST_SERIAL:
         return [_SPREADSHEET] if is_date else [_SPREADSHEET, _EPOCH]
     n_digits = (len(str(int(middle))) + 1) // 2 * 2  # A number loses its leading 0.
@@ -140,7 +144,7 @@ def _formats_of(text: str) -> list[str]:
     """The formats that a column with this date in it could have, each without its clock."""
     if re.match(r"\d{4}-\d\d-\d\d(?!.*[AP]M)", text):
         return [_ISO]
-    text = re.sub(_UTC_SUFFIX, "", text)
+    text = re.sub(_DECIMAL_COMMA, r"\1.\2", re.sub(_UTC_SUFFIX, "", text))
     return [day for day in _DAYS if any(_fits(text, day, clock) for clock in _CLOCKS)] or [_ISO]
 
 
@@ -164,7 +168,7 @@ def _middle(numbers: Doubles) -> float:
 
 def _parser(date_format: str, numbers: Doubles) -> Parser:
     if date_format == _SPREADSHEET:
-        return lambda cells: np.round((_numbers(cells) - _SERIAL_OF_1970) * SECONDS_PER_DAY)
+        return _from_spreadsheet
     if date_format != _EPOCH:
         return partial(_from_text, date_format=date_format)
     per_second = 1.0
@@ -173,11 +177,15 @@ def _parser(date_format: str, numbers: Doubles) -> Parser:
     return partial(_from_epoch, per_second=per_second)
 
 
+def _from_spreadsheet(cells: pa.Array) -> Doubles:
+    return np.round((_numbers(cells) - _SERIAL_OF_1970) * SECONDS_PER_DAY, 3)  # It keeps no finer.
+
+
 def _from_epoch(cells: pa.Array, per_second: float) -> Doubles:
     seconds = _numbers(cells) / per_second
     if per_second > 1:
         seconds[(seconds > 0) & (seconds < _YEAR_1973 / 10)] = np.nan  # in a coarser unit
-    return np.floor(seconds + 1e-6)  # Nanoseconds lose their last digits in a float.
+    return np.round(seconds, 6) if per_second > _MICROSECONDS else seconds
 
 
 def _from_text(cells: pa.Array, date_format: str) -> Doubles:
@@ -188,6 +196,8 @@ def _from_text(cells: pa.Array, date_format: str) -> Doubles:
     texts = pc.utf8_trim_whitespace(distinct.cast(pa.string()).fill_null("")).to_pandas()
     if "%Z" not in date_format:
         texts = texts.str.replace(_UTC_SUFFIX, "", regex=True)
+    if ",%f" not in date_format:
+        texts = texts.str.replace(_DECIMAL_COMMA, r"\1.\2", regex=True)
     # pandas would read "now" and "today" off the clock.
     unread = texts.str.contains(r"\d").to_numpy(dtype=bool, copy=True)
     for n_digits in (n for n, formats in _DIGITS_ONLY.items() if date_format in formats):
@@ -206,8 +216,8 @@ def _from_text(cells: pa.Array, date_format: str) -> Doubles:
 
 
 def _seconds(moments: pd.Series) -> Doubles:
-    whole = moments.dt.tz_localize(None).to_numpy().astype("datetime64[s]")
-    return np.where(np.isnat(whole), np.nan, whole.astype(np.int64))
+    whole = moments.dt.tz_localize(None).to_numpy().astype("datetime64[us]")
+    return np.where(np.isnat(whole), np.nan, whole.astype(np.int64) / _MICROSECONDS)
 
 
 def _numbers(cells: pa.Array) -> Doubles:

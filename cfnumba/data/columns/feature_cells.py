@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from cfnumba.arrays import Codes, Doubles, Integers
 from cfnumba.data.columns.cells import DATE, THOUSANDS, is_missing, is_number, to_numbers
-from cfnumba.data.columns.names import is_title, plain_name, role_of
+from cfnumba.data.columns.names import has_word, is_title, name_words, plain_name, role_of
 from cfnumba.data.ids import factorize, id_text
 from cfnumba.data.values import MOST_STARS, quoted
 from cfnumba.errors import DataError
@@ -46,8 +46,8 @@ _CODE = re.compile(
     "(ids?|idx|codes?|zip|zipcode|postcode|categor(y|ies)|occupation|type|class|group|band|genres?"
     "|tags?|cluster|region|country|brand|department|aisle|segment|gender|sex|language|colou?r)"
 )
-_SELDOM_SHARED = re.compile(r"zip|post(al)?code|^column\d")
-_PROSE = re.compile("(name|title|description|summary|overview|synopsis|plot|text|url|link)$")
+_SELDOM_SHARED = "zip(code)?|postal|post(al)?code|column"
+_PROSE = re.compile(r"\w*(name|title|description|url)|summary|overview|synopsis|plot|text|link")
 _ROW_NUMBERS = re.compile(r"|unnamed|index|level0|indexlevel0")
 # Whole numbers that can't be read as one number, as 1,2 or 1,200,300 can.
 _LIST_OF_CODES = re.compile(r"(?!\d+(,\d+|(,\d{3})+)$)\d+([,;|] ?\d+)+")
@@ -224,11 +224,11 @@ def _ungrouped(text: str, decimal: str) -> str:
 
 def is_id_name(name: str) -> bool:
     """Whether it is a usual name for users or items. A title is too, in a table with no other."""
-    return role_of(name) in ("user", "item") or is_title(name) or _words(name)[-1] == "id"
+    return role_of(name) in ("user", "item") or is_title(name) or name_words(name)[-1] == "id"
 
 
 def is_prose(name: str) -> bool:
-    return _PROSE.search(plain_name(name)) is not None
+    return _PROSE.fullmatch(name_words(name)[-1]) is not None
 
 
 def is_row_number(name: str) -> bool:
@@ -281,7 +281,7 @@ def why_useless(reading: Reading, cells: Cells, owners: Codes, n_ids: int) -> st
     n_words = sum(tag.count(" ") + 1 for tag in tags) / len(tags)
     if len(tags) > n_uses / 2 and n_words > _MOST_WORDS:
         return "free text"
-    most = 0.5 if are_words or _SELDOM_SHARED.search(plain_name(reading.column)) else 0.8
+    most = 0.5 if are_words or has_word(reading.column, _SELDOM_SHARED) else 0.8
     is_judged = counts[cells.present].sum() >= _ENOUGH_IDS or (are_words and len(tags) == n_uses)
     return "seldom the same twice" if is_judged and len(tags) > most * n_uses else None
 
@@ -294,7 +294,7 @@ def _guess_kind(name: str, cells: Cells) -> Kind:
 
     if np.count_nonzero(counts) <= _MOST_CODES and share("flag") == 1:
         return "flag"
-    numbers, words = cells.numbers(Reading(name, "number")), _words(name)
+    numbers, words = cells.numbers(Reading(name, "number")), name_words(name)
     numbers, n_words = numbers[~np.isnan(numbers)], np.count_nonzero(np.isnan(numbers) * counts)
     is_text = cells.distinct.dtype.kind not in "iuf"
     if len(numbers) > 10 * n_words or share("number") >= (0.6 if n_words == 1 else 0.8):
@@ -340,8 +340,3 @@ def _refuse_doubtful_points(reading: Reading, cells: Cells) -> None:
             "point could stand for thousands or for decimals. Write the numbers with no mark for "
             "thousands, and with other than three decimals."
         )
-
-
-def _words(name: str) -> list[str]:
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", re.sub(r"(?<=.)[(\[:].*", "", name))
-    return re.findall(r"[^\W_]+", spaced.lower()) or [""]

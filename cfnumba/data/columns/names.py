@@ -19,7 +19,9 @@ _ITEM = (
     "|restaurant|place|venue|hotel|video|show|article|course|beer|wine|app)"
 )
 _DEED = "(rating|review|order|invoice|purchase|transaction|event|click|watch)"
-_TITLE = f"{_ITEM}(name|title|description)|title"
+_TITLE = f"{_ITEM}(name|title|description)|lineitemname|title"
+# Starts a pattern for the last words of a name. The others are for the whole of its `plain_name`.
+_ENDING = "(.* )?"
 
 # Each role's names, best first: `movieId` beats `title`, and `rating` beats `score`.
 _USUAL_NAMES = {
@@ -29,12 +31,13 @@ _USUAL_NAMES = {
         f"{_USER}(ids?|idx|no|number|key)|id{_USER}|uid",
         f"{_USER}|users",
         f"{_USER}name",
-        ".*(userid|steamid|username|profilename)",
+        f"{_ENDING}(user ?id|steam ?id|user ?name|profile ?name)",
     ],
     "item": [
         "itemid",
         "item",
-        f"{_ITEM}(ids?|idx|no|number|code|key)|id{_ITEM}|iid|asin|isbn|sku|stockcode|contentid",
+        f"{_ITEM}(ids?|idx|no|number|code|key)|id{_ITEM}|iid|asin|isbn|sku|stockcode|contentid"
+        "|(item|product|lineitem)sku",
         f"{_ITEM}|items|parentasin|isbn13|imdbid|gmapid",
         f"{_ITEM}{_ITEM}id",
         _TITLE,
@@ -52,7 +55,7 @@ _USUAL_NAMES = {
         *("timestampms", "updatedat"),
     ],
     "weight": [
-        "(order(ed)?|product|item|purchase)?(quantity|qty)(ordered|sold)?|units",
+        "(order(ed)?|product|(line)?item|purchase)?(quantity|qty)(ordered|sold)?|units",
         "(n|num|total)?(play|listen|view|click|purchase|visit|scrobble)(s|counts?|cnt)"
         "|count|cnt|freq|frequency|numrepeat",
         "weight",
@@ -62,7 +65,18 @@ _USUAL_NAMES = {
     # What tells two items of one title apart.
     "edition": ["(release|movie|film|originalpublication)?year", "authors?|artist(name)?"],
 }
+# Names that are too common to tell what a table is, and count only once it is known to be a log.
+_LAST_RESORTS = {
+    "user": [f"{_USER}?e?mail(address)?"],
+    "order": ["(order|invoice|transaction)(id|no|number)?"],
+    "status": [
+        "(order|(line|order)?item|financial|payment|transaction|purchase|booking|delivery|return)?"
+        "status|orderstate"
+    ],
+    "cancelled": ["(is|was|order)?((cancell?ed|refunded)(at|on|date)?|returned)|cancell?ationdate"],
+}
 _TOTAL = re.compile(r"(?i)(grand |sub)?totals?( ?[(:].*)?|(sum|average|avg|mean|count):?")
+_NOTE = r"(?<=.)[(\[:].*"
 _MOST_LISTED = 12
 
 
@@ -70,7 +84,7 @@ _MOST_LISTED = 12
 def plain_name(name: object) -> str:
     """A column's name without case, punctuation, or a note such as "(1-5)" or ":token"."""
     text = unicodedata.normalize("NFKC", str(name)).casefold()
-    return re.sub(r"(?<=.)[(\[:].*|[\W_]", "", text)
+    return re.sub(rf"{_NOTE}|[\W_]", "", text)
 
 
 def words(text: object) -> list[str]:
@@ -80,12 +94,32 @@ def words(text: object) -> list[str]:
     return re.findall(r"[^\W_]+", spaced.casefold())
 
 
-_ANY_NAME = {role: re.compile("|".join(tiers)) for role, tiers in _USUAL_NAMES.items()}
+def has_word(name: object, pattern: str) -> bool:
+    """Whether a whole word of the name matches: "air" is in `air_date` but not in `repair_date`.
+
+    It may be run together with a usual ending, as in `orderid` and `releasedate`.
+    """
+    return any(re.fullmatch(f"({pattern})(s|id|no|date|year)?", word) for word in name_words(name))
 
 
+def name_words(name: object) -> list[str]:
+    """The words of a name without its note. There is always one."""
+    return words(re.sub(_NOTE, "", str(name))) or [""]
+
+
+def _fits(name: object, pattern: str) -> bool:
+    text = " ".join(name_words(name)) if pattern.startswith(_ENDING) else plain_name(name)
+    return re.fullmatch(pattern, text) is not None
+
+
+@lru_cache(1024, typed=True)
 def role_of(name: object) -> str | None:
-    plain = plain_name(name)
-    return next((role for role, names in _ANY_NAME.items() if names.fullmatch(plain)), None)
+    roles = (role for role, tiers in _USUAL_NAMES.items() if any(_fits(name, t) for t in tiers))
+    return next(roles, None)
+
+
+def is_date_name(name: object) -> bool:
+    return has_word(name, f"({_DEED}+|rated?)?date(time|rated)?")
 
 
 def is_title(name: object) -> bool:
@@ -109,10 +143,8 @@ def has_names(frame: pd.DataFrame) -> bool:
 def usually_named(names: Sequence[Any], role: str, taken: Iterable[int] = ()) -> list[int]:
     """The positions, other than those `taken`, that have the best of the role's usual names."""
     free = sorted(set(range(len(names))) - set(taken))
-    tiers = (
-        [at for at in free if re.fullmatch(t, plain_name(names[at]))] for t in _USUAL_NAMES[role]
-    )
-    return next(filter(None, tiers), [])
+    tiers = _USUAL_NAMES.get(role, []) + _LAST_RESORTS.get(role, [])
+    return next(filter(None, ([at for at in free if _fits(names[at], t)] for t in tiers)), [])
 
 
 def locate(names: Sequence[Any], role: str, column: str | int) -> int | None:

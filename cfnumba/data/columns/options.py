@@ -30,6 +30,8 @@ class Options:
     duplicates: Duplicates = "last"
     fewest_ones: float = ENOUGH_TO_JUDGE
     """How many ones, from several users, make a click log. Set by the caller, not by the user."""
+    fitted_event_weights: Mapping[str, float] | None = None
+    """A model's, which stand in for `event_weights` if the table has events. Set by the caller."""
 
     def __post_init__(self) -> None:
         check_value("Ratings", "duplicates", self.duplicates, Duplicates)

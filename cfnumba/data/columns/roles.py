@@ -1,6 +1,7 @@
 """Which column holds the users, the items, the ratings and so on, and signs of a misreading."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -10,9 +11,12 @@ from cfnumba.data.columns.cells import DATE, SAMPLE_ROWS, first_cells, is_number
 from cfnumba.data.columns.grid import grid_advice
 from cfnumba.data.columns.names import (
     has_names,
+    has_word,
+    is_date_name,
     is_title,
     listing,
     locate,
+    name_words,
     option,
     plain_name,
     role_of,
@@ -29,9 +33,6 @@ Positions = dict[str, int]
 PLAIN_ORDER = "user", "item", "rating", "time"
 IF_COUNTS = f"For weights, set {option('weight', 2)}; for ratings, {option('rating', 2)}."
 
-_TIME_NAME = re.compile(r"(?!.*(up|candi|vali)date$).*(date|timestamp).*")
-_OTHER_DATE = re.compile("release|publi|premier|air|birth|dob|join|signup|regist|since|expir")
-
 _YEAR_1973 = 1e8
 _ENOUGH_REPEATS = 50
 _MARK = re.compile(
@@ -40,12 +41,41 @@ _MARK = re.compile(
 _TRUTH = re.compile("(?i)true|false")
 
 # Words in the names of columns.
-_OPINION = re.compile("rating|score|stars|grade|like|recommend|vote|label")
-_OF_A_LOG = re.compile("order|invoice|price|transaction|cart|basket|purchase|sales|session")
-_NO_OPINION = re.compile(
-    f"{_OF_A_LOG.pattern}|amount|cost|revenue|discount|categor|itude|zone|id$|code$"
-    "|^(index.*|row|level.|age|(date)?(hour|minute|day|week(no|day)?|month|year))$"
+_OTHER_DATE = (
+    "released?|publish(ed)?|publication|premiered?|air(ed)?|birth(day)?|dob|join(ed)?|signup"
+    "|regist(er|ered|ration)|since|expir(y|es|ed|ation)|cancel(l?ed|l?ation)|refunded"
 )
+_OPINION = (
+    "(user|avg|star)?(rating|score)|star|grade|(dis)?liked?|recommend(ed|ation)?|(up|down)?voted?"
+    "|label"
+)
+_OF_A_LOG = "order(ed)?|invoice|(unit)?price|transaction|cart|basket|purchased?|sale|session"
+_NO_OPINION = (
+    f"{_OF_A_LOG}|amount|cost|revenue|discount|categor(y|ies)|(lat|long|alt)itude|(time)?zone"
+)
+# The whole of a plain name.
+_ID_OR_CALENDAR = re.compile(
+    ".*(id|code)|index.*|row|level.|age|(date)?(hour|minute|day|week(no|day)?|month|year)"
+)
+_OF_A_ROW = f"{_OF_A_LOG}|review|rating|event|row|record|user|customer"
+
+
+def is_about_order(role: str) -> bool:
+    """Whether a role is one of those from which `read_events` learns an order's status."""
+    return role.startswith(("order", "status", "cancelled"))
+
+
+def with_fitted_events(sample: pd.DataFrame, options: Options) -> Options:
+    """With a model's weights for events, if none were given and a column holds events."""
+    fitted = options.fitted_event_weights
+    if not fitted or options.event_weights or options.grid or options.pairs_only:
+        return options
+    # Events that are numbered could be any column's ids or counts.
+    events = {id_text(each).casefold() for each in fitted if not is_number(id_text(each))}
+    columns = (first_cells(sample, at) for at in range(sample.shape[1]))
+    are_held = (2 * sum(cell.casefold() in events for cell in c) > len(c) for c in columns)
+    has_events = usually_named(list(sample.columns), "event") or any(are_held)
+    return replace(options, event_weights=fitted) if has_events else options
 
 
 def find_columns(
@@ -111,6 +141,8 @@ def _add_by_name(sample: pd.DataFrame, options: Options, found: Positions) -> No
         if role in found or role in options.chosen:
             return
         matches = usually_named(names, role, found.values())
+        if role == "item":
+            matches = _without_gaps(sample, matches)
         if role == "time":
             matches = matches or _date_columns(sample, found)
         if role in ("rating", "weight") and len(matches) == 1 and not options.pairs_only:
@@ -128,6 +160,8 @@ def _add_by_name(sample: pd.DataFrame, options: Options, found: Positions) -> No
     add("user", vital=True)
     add("item", vital="user" in found | options.chosen)
     _require_ids(sample, options, found)
+    if "item" not in options.chosen:
+        _doubt_title(sample, found)
     add("rating", vital=not options.pairs_only)
     add("time")
     item = found["item"]
@@ -139,8 +173,52 @@ def _add_by_name(sample: pd.DataFrame, options: Options, found: Positions) -> No
     if "rating" not in found or (to_numbers(first_cells(sample, found["rating"])) == 1).all():
         add("weight", vital=True)
         add("event")
+        _add_statuses(sample, found)
     if not ("rating" in found | options.chosen or options.weighs):
         _refuse_unnamed_ratings(sample, found)
+
+
+def _without_gaps(sample: pd.DataFrame, matches: list[int]) -> list[int]:
+    """Shopify lets a product have no SKU, and then only its name tells what was bought."""
+    plain = list(map(plain_name, sample.columns))
+    if [plain[at] for at in matches] == ["lineitemsku"] and "lineitemname" in plain:
+        name = plain.index("lineitemname")
+        if len(first_cells(sample, matches[0])) < len(first_cells(sample, name)):
+            return [name]
+    return matches
+
+
+def _doubt_title(sample: pd.DataFrame, found: Positions) -> None:
+    """A bare "title" may be a review's headline, beside an item's id under a name we don't know."""
+    names, title = list(sample.columns), found["item"]
+    if plain_name(names[title]) != "title" or "user" not in found:
+        return
+    n_titles, n_rows = _n_distinct(sample, title), min(len(sample), SAMPLE_ROWS)
+    is_shared = _n_distinct(sample, title, found["user"]) > n_titles
+    for at, name in enumerate(names):
+        is_id = re.fullmatch("(uu)?id|code|key|no|number|slug", name_words(name)[-1])
+        if not is_id or at in found.values() or has_word(name, _OF_A_ROW):
+            continue
+        numbers_rows = plain_name(name) == "id" and _n_distinct(sample, at) == n_rows
+        goes_with_title = is_shared and _n_distinct(sample, title, at) == n_titles
+        if not (numbers_rows or goes_with_title):
+            raise DataError(
+                f"Both {name!r} and {names[title]!r} could be the item. Choose with "
+                f"{option('item', str(name))} or {option('item', str(names[title]))}."
+            )
+
+
+def _add_statuses(sample: pd.DataFrame, found: Positions) -> None:
+    """Every column that may mark an order as void, and the one that says which lines share it."""
+    names, n_found = list(sample.columns), len(found)
+    for role in "status", "cancelled":
+        for n, at in enumerate(usually_named(names, role, found.values())):
+            found[f"{role} {n + 1}" if n else role] = at
+    orders, plain = usually_named(names, "order", found.values()), list(map(plain_name, names))
+    if {"name", "lineitemquantity"} <= set(plain):  # Shopify
+        orders = [plain.index("name")]
+    if len(found) > n_found and orders and orders[0] not in found.values():
+        found["order"] = orders[0]
 
 
 def _require_ids(sample: pd.DataFrame, options: Options, found: Positions) -> None:
@@ -179,9 +257,12 @@ def _event_column(sample: pd.DataFrame, options: Options, found: Positions) -> i
 def _date_columns(sample: pd.DataFrame, found: Positions) -> list[int]:
     """Columns of dates under any name, but for such as a release date or a birthday."""
     dated = []
-    for at, name in enumerate(map(plain_name, sample.columns)):
-        if at not in found.values() and not _OTHER_DATE.search(name):
-            cells, hinted = first_cells(sample, at), _TIME_NAME.fullmatch(name)
+    for at, name in enumerate(sample.columns):
+        if at not in found.values() and not has_word(name, _OTHER_DATE):
+            cells, hinted = (
+                first_cells(sample, at),
+                is_date_name(name) or has_word(name, "timestamp"),
+            )
             fits = [bool(DATE.match(cell) or (hinted and is_number(cell))) for cell in cells]
             dated += [at] * (sum(fits) > len(cells) / 2)
     return dated
@@ -203,12 +284,14 @@ def _refuse_fact_about_items(sample: pd.DataFrame, item: int, role: str, at: int
 
 def _refuse_unnamed_ratings(sample: pd.DataFrame, found: dict[str, int]) -> None:
     """A column that may hold ratings under an unusual name must not pass for clicks."""
-    names = list(map(plain_name, sample.columns))
-    is_log = bool({"weight", "event"} & found.keys()) or any(map(_OF_A_LOG.search, names))
-    for at, name in sorted(enumerate(names), key=lambda column: not _OPINION.search(column[1])):
-        is_opinion = _OPINION.search(name) and not name.endswith("id")
-        is_index = at == 0 and name in ("", "unnamed")
-        is_known = is_index or role_of(name) or _NO_OPINION.search(name)
+    names = list(sample.columns)
+    is_log = bool({"weight", "event"} & found.keys()) or any(has_word(n, _OF_A_LOG) for n in names)
+    for at, name in sorted(enumerate(names), key=lambda column: not has_word(column[1], _OPINION)):
+        plain = plain_name(name)
+        is_opinion = has_word(name, _OPINION) and not plain.endswith("id")
+        is_index = at == 0 and plain in ("", "unnamed")
+        is_other = has_word(name, _NO_OPINION) or _ID_OR_CALENDAR.fullmatch(plain)
+        is_known = is_index or role_of(name) or is_other
         if at in found.values() or (is_known and not is_opinion):
             continue
         cells = first_cells(sample, at)

@@ -16,6 +16,7 @@ from cfnumba.data.columns.cells import is_number
 from cfnumba.data.values import quoted
 from cfnumba.errors import DataError, LimitError
 from cfnumba.files.spreadsheet import unescape_cell
+from cfnumba.files.tables.layout import IF_BASKETS
 from cfnumba.files.tables.source import Text
 from cfnumba.files.tables.table import POOL, FindLayout, Layout, Request, Row, Table, to_batch
 
@@ -28,12 +29,7 @@ _CODED = pa.dictionary(pa.int32(), pa.string())
 
 
 def delimited_table(text: Text, head: str, separator: str, find_layout: FindLayout) -> Table:
-    standard, _ = _standard_form(head, "", separator)
-    (single,), lines, misfits = _split(standard or "\n", 1, separator, 1, Request([0]))
-    fits = zip(lines.tolist(), single.to_pylist(), strict=True)
-    rows = sorted([*misfits, *((line, [cell]) for line, cell in fits)])
-    rows = [(line, list(map(_text_of, cells))) for line, cells in rows]
-    layout = find_layout([(line, cells) for line, cells in rows if any(cells)])
+    layout = find_layout(_ragged_rows(_standard_form(head, "", separator)[0], 1, separator))
     batches = partial(_batches, text, separator, layout)
     return Table(
         *("delimited text", layout.names, layout.width, text.n_lines, batches),
@@ -41,6 +37,28 @@ def delimited_table(text: Text, head: str, separator: str, find_layout: FindLayo
         separator=separator,
         encoding=text.encoding,
     )
+
+
+class RaggedText(Table):
+    """Text whose rows have any number of cells, and so no columns."""
+
+    def __init__(self, text: Text, separator: str) -> None:
+        super().__init__("delimited text", None, 0, text.n_lines, lambda request: iter(()))
+        self._text, self.separator, self.encoding = text, separator, text.encoding
+
+    def rows(self, step: int = 0) -> Iterator[Row]:
+        separator = str(self.separator)
+        for first_line, block in self._text.blocks():
+            yield from _ragged_rows(_standard_form(block, "", separator)[0], first_line, separator)
+
+
+def _ragged_rows(standard: str, first_line: int, separator: str) -> list[Row]:
+    """Those that are not blank, each with as many cells as it has."""
+    (single,), lines, misfits = _split(standard or "\n", first_line, separator, 1, Request([0]))
+    fits = zip(lines.tolist(), single.to_pylist(), strict=True)
+    rows = sorted([*misfits, *((line, [cell]) for line, cell in fits)])
+    rows = [(line, list(map(_text_of, cells))) for line, cells in rows]
+    return [(line, cells) for line, cells in rows if any(cells)]
 
 
 def _text_of(cell: str) -> str:
@@ -105,6 +123,8 @@ def _fitted(row: Row, typed: str, separator: str, layout: Layout, fewest: int) -
             f"Line {line:,} has {len(cells)} cells where the table has {layout.width}: "
             f"{quoted(typed)}. Correct or remove the line, quote any cell that holds "
             f"{separator!r}, or set separator= (--separator).{_IF_LISTS * may_be_lists}"
+            + f" {IF_BASKETS}"
+            * (layout.names is None)
         )
     return cells + [""] * (layout.width - len(cells))
 

@@ -40,6 +40,9 @@ def read_newcomers(
             usual = {"user": "none", "item": title, **site}
             options = replace(options, **{k: v for k, v in usual.items() if k not in reading})
         ratings = read_table(table, options, os.fspath(path)).ratings
+        if reading.get("baskets"):  # The model's own baskets are numbered from 1 too.
+            names = [f"{Path(path).name} #{number}" for number in ratings.user_ids]
+            return replace(ratings, users=Vocabulary(np.array(names, dtype=object)))
         if not alone:
             return ratings
         ratings = replace(ratings, users=Vocabulary(np.array([Path(path).name], dtype=object)))

@@ -4,6 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,7 @@ from cfnumba.data.features import (
     choose_readings,
     frame_cells,
     identified,
+    matrix_features,
     unnamed,
 )
 from cfnumba.data.frames import as_frame
@@ -44,6 +46,7 @@ _USUAL_FILE = r"u\.item|(movies|items|products|.*features)\.\w+"
 _USUAL_NAME = re.compile("genres?|tags?|categor(y|ies)|brand|gender|sex|title|name|description")
 _BYTES_PER_CELL = 50
 _N_GENRES = 19
+_OF_A_PRODUCT = "title", "vendor", "productcategory", "type", "tags"
 
 # MovieLens has no headers. Its tables are known by a row, with a bar for each separator.
 _MOVIELENS = {
@@ -72,9 +75,10 @@ def read_features(
 
     Parameters
     ----------
-    source : path or frame
+    source : path, frame or matrix
         A table with a column of ids, in any format that `read_ratings` or `Ratings.from_frame`
-        takes. An id may have several rows, and a cell may hold a list of tags.
+        takes. An id may have several rows, and a cell may hold a list of tags. A NumPy or SciPy
+        matrix has no ids: its row i is column (or row) i of ratings that came as a matrix.
     id : str or int, optional
         The column of ids, by name or by position counting from 0.
     columns : list, optional
@@ -110,8 +114,15 @@ def load_features(
     expected: Collection[str] = (),
 ) -> tuple[Features, list[str]]:
     """The features, and notices. A first row with a name that is `expected` is a header."""
+    is_numbers = isinstance(source, np.ndarray) and source.dtype.kind in "iufb"
+    if scipy.sparse.issparse(source) or (is_numbers and choices.id is None):
+        if choices._replace(columns=choices.columns or None) != Choices():
+            raise ParameterError("A matrix is read whole. To choose columns, make it a frame.")
+        return matrix_features(source), []
     if not isinstance(source, str | os.PathLike):
-        features = identified(*frame_cells(_as_frame(source)), choices.id)
+        cells, has_header = frame_cells(_as_frame(source))
+        cells, choices, _ = _without_variant_gaps(cells, choices)
+        features = identified(cells, has_header, choices.id)
         return features, choose_readings(features, choices)
     separators = separators_to_try(separator, header)
     layout = partial(_find_layout, header=header, expected=set(map(plain_name, expected)))
@@ -121,11 +132,8 @@ def load_features(
 
 
 def _as_frame(source: Any) -> pd.DataFrame:
-    try:
-        if not scipy.sparse.issparse(source):
-            return as_frame(source)
-    except DataError:
-        pass
+    with suppress(DataError):
+        return as_frame(source)
     raise DataError(
         f"Features must be a path, or a frame with a column of ids, not this "
         f"{type(source).__name__}. A row for each id and tag will do, as in [('Up', 'Comedy')]."
@@ -148,13 +156,46 @@ def _read_table(table: Table, choices: Choices, path: Path) -> tuple[Features, l
     def place(row: int) -> str:
         return f"{table.unit} {lines[row]:,}"
 
-    named = by_name(names or unnamed(table.width), cells)
+    named, choices, rows = _without_variant_gaps(
+        by_name(names or unnamed(table.width), cells), choices
+    )
+    lines = lines[rows]
     features = identified(named, has_header, choices.id, place)
     labels, owners = features.ids.labels, features.owners
     if len(labels) > 1 and np.count_nonzero(owners == owners[-1]) == 1:
         refuse_totals(labels[owners[-1]], place(-1))
     notices = [*id_notices("id", list(map(str, labels)))] if labels.dtype == object else []
     return features, notices + choose_readings(features, choices, place)
+
+
+def _without_variant_gaps(
+    cells: dict[str, Cells], choices: Choices
+) -> tuple[dict[str, Cells], Choices, Any]:
+    """Shopify describes a product on its first row, and adds a row for each variant and image.
+
+    Gives every variant its product's cells, and which rows were kept. Other tables are left alone.
+    """
+    names = {plain_name(name): name for name in cells}
+    of_variants = [name for plain, name in names.items() if plain in ("variantsku", "variantprice")]
+    if "handle" not in names or not of_variants:
+        return cells, choices, slice(None)
+    handles = cells[names["handle"]].codes
+    _, firsts, products = np.unique(handles, return_index=True, return_inverse=True)
+    kept = np.isin(np.arange(len(handles)), firsts)
+    for column in (cells[name] for name in of_variants):
+        kept |= np.append(column.present, False)[column.codes]
+    of_products = [names[plain] for plain in _OF_A_PRODUCT if plain in names]
+    filled = {}
+    for name, column in cells.items():
+        codes = column.codes[firsts[products]] if name in of_products else column.codes
+        filled[name] = Cells.of(
+            pd.Series(np.append(column.distinct, np.array([None]))[codes[kept]])
+        )
+    if choices.columns is None:
+        price = [name for name in of_variants if plain_name(name) == "variantprice"]
+        numbers = price if (choices.tags, choices.numbers) == ((), ()) else choices.numbers
+        choices = choices._replace(columns=of_products, numbers=numbers)
+    return filled, choices._replace(id=names["handle"] if choices.id is None else choices.id), kept
 
 
 def _movielens_names(table: Table, path: Path) -> list[str] | None:

@@ -13,20 +13,26 @@ from typing import IO, Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet
-import scipy.io
-import scipy.sparse
-from python_calamine import CalamineError, CalamineWorkbook
 
 from cfnumba.data.columns.cells import SAMPLE_ROWS
 from cfnumba.data.columns.names import listing, role_of
 from cfnumba.data.columns.roles import PLAIN_ORDER
+from cfnumba.data.frames import plain_arrow
 from cfnumba.data.values import quoted
-from cfnumba.errors import DataError, LimitError, ParameterError
-from cfnumba.files.tables.delimited import delimited_table
+from cfnumba.errors import DataError, LimitError, ParameterError, notify
+from cfnumba.files.tables.delimited import RaggedText, delimited_table
 from cfnumba.files.tables.layout import SEPARATORS, find_separator, named_header
 from cfnumba.files.tables.source import DAMAGE, Source, Text
-from cfnumba.files.tables.table import BATCH_ROWS, FindLayout, Request, Table, as_text, to_batch
+from cfnumba.files.tables.table import (
+    BATCH_ROWS,
+    FindLayout,
+    Request,
+    Row,
+    Table,
+    as_text,
+    held_whole,
+    to_batch,
+)
 from cfnumba.memory import require_memory
 
 ChooseSeparator = Callable[[str, Sequence[str]], str]
@@ -50,10 +56,12 @@ def open_table(
     separators: Sequence[str] = tuple(SEPARATORS.values()),
     encoding: str | None = None,
     choose: ChooseSeparator = find_separator,
+    baskets: bool = False,
 ) -> Iterator[Table]:
     """Any complaint about the data that is raised inside the block gains the file's name.
 
     `usual` is a pattern for the name of the file to take from a zip, or the sheet from a workbook.
+    With `baskets`, text has rows of any length, which only `Table.rows` gives.
     """
     if not isinstance(path, str | os.PathLike):
         raise ParameterError(f"Expected a path, not a {type(path).__name__}. {_FOR_FRAMES}")
@@ -67,11 +75,12 @@ def open_table(
             elif start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
                 yield _workbook_table(source, usual, find_layout)
             else:
-                yield _text_table(Text(source, encoding), find_layout, separators, choose)
+                text = Text(source, encoding)
+                if text.notice:
+                    notify(f"{path}: {text.notice}")
+                yield _text_table(text, find_layout, separators, choose, baskets)
     except (DataError, LimitError) as error:
         raise type(error)(f"{path}: {error}") from None
-    except CalamineError as error:
-        raise DataError(f"{path}: Can't open this workbook ({error}). Save it as CSV.") from None
     except (MemoryError, *DAMAGE) as error:
         # Under `ulimit -v`, a thread's stack may be the first thing not to fit.
         if isinstance(error, MemoryError) or "launch worker thread" in str(error):
@@ -88,7 +97,11 @@ def _open_file(path: Path) -> IO[bytes]:
 
 
 def _text_table(
-    text: Text, find_layout: FindLayout, separators: Sequence[str], choose: ChooseSeparator
+    text: Text,
+    find_layout: FindLayout,
+    separators: Sequence[str],
+    choose: ChooseSeparator,
+    baskets: bool,
 ) -> Table:
     start = text.start(_HEAD_CHARACTERS).lstrip()
     if re.match(r"""((```|//|#).*\s+)?\[?\s*\{\s*["']|\[\s*\[\s*["\d]""", start):
@@ -101,6 +114,8 @@ def _text_table(
             "give its folder. Training files must be named mv_*.txt or combined_data_*.txt."
         )
     head = _head(text)
+    if baskets:
+        return RaggedText(text, choose(head, separators))
     if {" ", "\t"} & set(separators) and _are_user_lists(head):
         return _user_lists_table(text)
     return delimited_table(text, head, choose(head, separators), find_layout)
@@ -118,6 +133,8 @@ def _head(text: Text) -> str:
 
 
 def _parquet_table(source: Source) -> Table:
+    import pyarrow.parquet
+
     for _ in source.chunks():  # Seeking to the footer must not skip the limit on unpacking.
         pass
     file = pyarrow.parquet.ParquetFile(source.rewound(), pre_buffer=False)
@@ -126,7 +143,9 @@ def _parquet_table(source: Source) -> Table:
     def batches(request: Request) -> Iterator[pa.Table]:
         done, chosen = 1, [names[at] for at in request.wanted]
         for batch in file.iter_batches(BATCH_ROWS, None, chosen, use_threads=False):
-            yield to_batch((batch[name] for name in chosen), np.arange(done, done + len(batch)))
+            yield to_batch(
+                (plain_arrow(batch[name]) for name in chosen), np.arange(done, done + len(batch))
+            )
             done += len(batch)
 
     nested = {each.name for each in file.schema_arrow if pa.types.is_nested(each.type)}
@@ -137,14 +156,7 @@ def _parquet_table(source: Source) -> Table:
 
 def _workbook_table(source: Source, usual: str, find_layout: FindLayout) -> Table:
     """The one sheet that is filled, or has a usual header, or a `usual` name."""
-    require_memory(source.size * _BYTES_PER_BYTE, "This workbook", "Save the sheet as CSV.")
-    workbook, sheets = CalamineWorkbook.from_filelike(source.rewound()), {}
-    for name in workbook.sheet_names:
-        sheet = workbook.get_sheet_by_name(name, load_merged_cells=False)
-        values = sheet.to_python(skip_empty_area=False, preserve_errors=True)
-        texts = ([as_text(getattr(cell, "value", cell)).strip() for cell in row] for row in values)
-        if rows := [(line, cells) for line, cells in enumerate(texts, 1) if any(cells)]:
-            sheets[name] = rows
+    sheets = _filled_sheets(source)
     headed = [n for n in sheets if named_header([c for _, c in sheets[n][:_HEAD_ROWS]]) is not None]
     called = [name for name in sheets if re.fullmatch(usual, f"{name.lower()}.sheet")]
     if len(meant := called or headed or list(sheets)) != 1:
@@ -159,14 +171,24 @@ def _workbook_table(source: Source, usual: str, find_layout: FindLayout) -> Tabl
     n_breaks = "".join(layout.names or ()).count("\n")  # In a sheet they take up no rows.
     rows = [row for row in rows if row[0] >= layout.first_line - n_breaks]
     columns = [[cells[at] for _, cells in rows] for at in range(layout.width)]
-    return _held_whole("workbook", layout.names, columns, [line for line, _ in rows], "Row")
+    return held_whole("workbook", layout.names, columns, [line for line, _ in rows], "Row")
 
 
-def _held_whole(kind: str, header: list[str] | None, columns: Any, lines: Any, unit: str) -> Table:
-    def batches(request: Request) -> Iterator[pa.Table]:
-        yield to_batch((columns[at] for at in request.wanted), lines)
+def _filled_sheets(source: Source) -> dict[str, list[Row]]:
+    from python_calamine import CalamineError, CalamineWorkbook
 
-    return Table(kind, header, len(columns), len(lines), batches, unit)
+    require_memory(source.size * _BYTES_PER_BYTE, "This workbook", "Save the sheet as CSV.")
+    sheets = {}
+    try:
+        workbook = CalamineWorkbook.from_filelike(source.rewound())
+        for name in workbook.sheet_names:
+            sheet = workbook.get_sheet_by_name(name, load_merged_cells=False)
+            values = sheet.to_python(skip_empty_area=False, preserve_errors=True)
+            texts = ([as_text(getattr(c, "value", c)).strip() for c in row] for row in values)
+            sheets[name] = [(line, cells) for line, cells in enumerate(texts, 1) if any(cells)]
+    except CalamineError as error:
+        raise DataError(f"Can't open this workbook ({error}). Save it as CSV.") from None
+    return {name: rows for name, rows in sheets.items() if rows}
 
 
 def _json_table(text: Text, start: str) -> Table:
@@ -233,6 +255,8 @@ def _json_array(text: Text) -> list[Any]:
 
 def _matrix_market_table(text: Text) -> Table:
     """Rows and columns keep the numbers that they have in the file, which count from 1."""
+    import scipy.io
+
     require_memory(text.size * _BYTES_PER_BYTE, "This matrix", "Read part of the file.")
     data = text.start().strip().encode() + b"\n"
     try:
@@ -243,7 +267,7 @@ def _matrix_market_table(text: Text) -> Table:
     except (ValueError, OverflowError) as error:
         raise DataError(f"This Matrix Market file can't be read ({error}). Correct it.") from None
     columns = [matrix.row + 1, matrix.col + 1, matrix.data][: 2 if field == "pattern" else 3]
-    return _held_whole("Matrix Market", None, columns, np.arange(matrix.nnz) + 1, "Entry")
+    return held_whole("Matrix Market", None, columns, np.arange(matrix.nnz) + 1, "Entry")
 
 
 def _are_user_lists(head: str) -> bool:

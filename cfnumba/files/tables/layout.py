@@ -12,6 +12,8 @@ from cfnumba.files.tables.table import Layout, Row
 
 SEPARATORS = {"colons": "::", "tab": "\t", "semicolon": ";", "bar": "|", "comma": ",", "space": " "}
 
+IF_BASKETS = "If each line is a basket of items, with no user, set baskets=True (--baskets)."
+
 _SPOILT_NUMBER = re.compile(r"[-+#]|\d|inf(inity)?$|.* \d++$", re.IGNORECASE)
 _OTHER_SEPARATOR = re.compile(r"::|[\t;|,]|^\d++ [\d.]+$")
 _CELLS_JUDGED = 500

@@ -9,7 +9,7 @@ from cfnumba.arrays import UNKNOWN
 from cfnumba.data.columns.feature_cells import Cells, guess_id_column, is_id_name, is_row_number
 from cfnumba.data.columns.names import listing, plain_name, role_of
 from cfnumba.data.feature_rows import FeatureRows
-from cfnumba.data.features import Choices, Features, doubts, identified, ids_in, unnamed
+from cfnumba.data.features import MATRIX_ROW, Choices, Features, doubts, identified, ids_in, unnamed
 from cfnumba.data.feedback import Feedback
 from cfnumba.data.ids import Vocabulary, id_text
 from cfnumba.data.ratings import Ratings
@@ -24,13 +24,21 @@ _FEW_IN_COMMON = 0.01
 
 
 def add_features(feedback: Feedback, *, from_matrix: bool = False, **sides: Any) -> Feedback:
-    """With the features of each side, "item" or "user", that has any."""
+    """With the features of each side, "item" or "user", that has any.
+
+    `from_matrix` says that the ratings' ids are the positions in a matrix.
+    """
     rated = {"item": feedback.items, "user": feedback.users}
     for side, given in sides.items():
         if given is None:
             continue
         features = read_features(given)
-        _check_ids(features, side, rated[side], rated[_OTHER[side]])
+        if features.id_column != MATRIX_ROW:
+            _check_ids(features, side, rated[side], rated[_OTHER[side]])
+        elif from_matrix:
+            _check_rows(features, side, rated[side], rated[_OTHER[side]])
+        else:
+            raise _lack_of_ids(side)
         features = replace(features, ids=_typed_like(features.ids, rated[side]))
         feedback = feedback.with_features(side, features)
         if not getattr(feedback, f"{side}_features").names:
@@ -50,6 +58,26 @@ def _typed_like(ids: Vocabulary, known: Vocabulary) -> Vocabulary:
     elif labels.dtype == np.float64 and known.labels.dtype == np.int64 and not any(labels % 1):
         labels = labels.astype(np.int64)
     return Vocabulary(labels)
+
+
+def _lack_of_ids(side: str) -> DataError:
+    return DataError(
+        f"The {side} features are a matrix, which has no ids, and the ratings' {side}s are not "
+        "known to be its rows. Add ids with pd.DataFrame(matrix, index=pd.Index(ids, name='id')), "
+        "after .toarray() if it is sparse. If a column holds them, say id=0 in read_features."
+    )
+
+
+def _check_rows(features: Features, side: str, own: Vocabulary, others: Vocabulary) -> None:
+    """A matrix may go on past the last id that has ratings, but may not stop short of it."""
+    n_rows, other = len(features.ids), _OTHER[side]
+    n_own, n_others = (int(ids.labels.max()) + 1 for ids in (own, others))
+    if n_rows < n_own or n_own < n_rows == n_others:
+        raise DataError(
+            f"The {side} features have {n_rows:,} rows, for a matrix of {n_own:,} {side}s and "
+            f"{n_others:,} {other}s. Give a row for each {side}, or add ids with "
+            "pd.DataFrame(matrix, index=pd.Index(ids, name='id'))."
+        )
 
 
 def _check_ids(features: Features, side: str, own: Vocabulary, others: Vocabulary) -> None:
@@ -72,7 +100,7 @@ def _check_ids(features: Features, side: str, own: Vocabulary, others: Vocabular
             if is_rival and _overlap(ids_in(cells)[0], own) > (0.5 + overlap) * (overlap > 0):
                 raise DataError(
                     f"{start} fit the ratings' {side}s worse than those in {quoted(rival)}. "
-                    "Choose the column with id= in read_features, or name it 'id'."
+                    f"Choose with id= in read_features, as in id={rival!r}, or name it 'id'."
                 )
     if overlap == 0:
         ours, theirs = _written_otherwise(ids, own) or (ids.labels[0], own.labels[0])
@@ -144,6 +172,8 @@ def later_features(given: Any, feedback: Feedback) -> Features:
         )
     if not isinstance(given, Features):
         given, _ = load_features(given, Choices(columns=()), expected=fitted.header)
+    if given.id_column == MATRIX_ROW:
+        return _later_matrix(given, fitted, feedback)
     names = _fitted_names(given, fitted)
     cells = dict(zip(names, given.cells.values(), strict=True))
     used = [coding.column for coding in fitted.codings]
@@ -173,6 +203,18 @@ def later_features(given: Any, feedback: Feedback) -> Features:
         notify(f"Left out tags that the model was not fitted with: {_some(unseen)}.")
     _tell_if_written_otherwise("The new features' ids", features.ids, feedback.items, "item")
     return replace(features, ids=_typed_like(features.ids, feedback.items))
+
+
+def _later_matrix(given: Features, fitted: FeatureRows, feedback: Feedback) -> Features:
+    """The fitted matrix again, with the new items' rows below it."""
+    if fitted.id_column != MATRIX_ROW:
+        raise _lack_of_ids("item")
+    if list(given.cells) != fitted.header or len(given.ids) < feedback.n_items:
+        raise DataError(
+            f"Row i of a matrix is item i, so give the {feedback.n_items:,} rows that the model "
+            "knows, with the same columns, and the new items' rows below them."
+        )
+    return given
 
 
 def _id_column(cells: dict[str, Cells], fitted: FeatureRows) -> str:

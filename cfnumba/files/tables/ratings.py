@@ -4,24 +4,44 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from cfnumba.checks import check_value
 from cfnumba.data.assembly import assemble
 from cfnumba.data.columns.grid import grid_advice, unstack
 from cfnumba.data.columns.names import are_numbered, option, refuse_totals, role_of
 from cfnumba.data.columns.options import Column, Options
-from cfnumba.data.columns.roles import IF_COUNTS, Positions, find_columns
+from cfnumba.data.columns.roles import (
+    IF_COUNTS,
+    Positions,
+    find_columns,
+    is_about_order,
+    with_fitted_events,
+)
 from cfnumba.data.duplicates import Duplicates
 from cfnumba.data.ratings import Ratings
 from cfnumba.data.values import Place, Scale
-from cfnumba.errors import DataError, notify
+from cfnumba.errors import DataError, ParameterError, notify
+from cfnumba.files.tables.baskets import (
+    basket_layout,
+    basket_pairs,
+    basket_separator,
+    refuse_baskets,
+)
 from cfnumba.files.tables.formats import open_table
-from cfnumba.files.tables.layout import find_layout, separators_to_try
-from cfnumba.files.tables.table import Table, id_notices, read_cells, to_amounts, to_ids
+from cfnumba.files.tables.layout import IF_BASKETS, find_layout, named_header, separators_to_try
+from cfnumba.files.tables.table import (
+    Layout,
+    Row,
+    Table,
+    id_notices,
+    read_cells,
+    to_amounts,
+    to_ids,
+)
 from cfnumba.memory import require_memory
 
 # The peak while reading, with times and numbers for ids.
@@ -60,6 +80,7 @@ def read_ratings(
     date_format: str | None = None,
     header: bool | None = None,
     grid: bool = False,
+    baskets: bool = False,
     scale: Scale | None = None,
     duplicates: Duplicates = "last",
 ) -> Ratings:
@@ -88,6 +109,8 @@ def read_ratings(
     grid : bool
         Whether there is a row for each user and a column for each item. With `item`, which then
         names the column of labels, it is the other way round.
+    baskets : bool
+        Whether each line is a basket of items, with no user. The baskets become users 1, 2, ...
     scale : (float, float), optional
         The lowest and highest rating allowed; by default the range of the data. It also says that
         every value is a real rating.
@@ -132,11 +155,26 @@ def open_ratings(
     separator: str | None = None,
     encoding: str | None = None,
     header: bool | None = None,
+    baskets: bool = False,
     **options: Any,
 ) -> Iterator[tuple[Table, Options]]:
     given = Options(**options)
     separators = separators_to_try(separator, header)
-    layout = partial(find_layout, header=header, grid=given.grid)
+    check_value("read_ratings", "baskets", baskets, bool)
+    if baskets:
+        if given.grid or given.chosen or given.event_weights:
+            raise ParameterError("Baskets have no columns to choose, and are no grid.")
+        with open_table(
+            path, _USUAL_FILE, basket_layout, separators, encoding, basket_separator, baskets
+        ) as table:
+            yield basket_pairs(table, header), given
+        return
+
+    def layout(rows: list[Row]) -> Layout:
+        if not (given.grid or given.chosen) and named_header([cells for _, cells in rows]) is None:
+            refuse_baskets(rows)
+        return find_layout(rows, header, given.grid)
+
     with open_table(path, _USUAL_FILE, layout, separators, encoding) as table:
         yield table, given
 
@@ -145,6 +183,7 @@ def read_table(table: Table, options: Options, name: str) -> Inspection:
     """The ratings in an open table, with notices under its file's `name`."""
     n_bytes = _BYTES_TO_START + table.most_rows * (BYTES_PER_ROW + 8 * table.width * options.grid)
     require_memory(n_bytes, f"Reading {table.most_rows:,} rows", "Read part of the file.")
+    options = with_fitted_events(table.sample, options)
     found, notices = ({}, []) if options.grid else _choose_columns(table, options)
     columns, place = _read_columns(table, found, options)
     is_guess = are_numbered(table.names) and options.rating is None and not options.grid
@@ -170,7 +209,8 @@ def read_table(table: Table, options: Options, name: str) -> Inspection:
 
 def _read_columns(table: Table, found: Positions, options: Options) -> tuple[dict[str, Any], Place]:
     """Each role's cells as ids, numbers or times, and where each row is in the file."""
-    wanted, fewest = list(found.values()) or range(table.width), max(found.values(), default=0) + 1
+    wanted = list(found.values()) or range(table.width)
+    fewest = 1 + max((at for role, at in found.items() if not is_about_order(role)), default=0)
     cells, lines = read_cells(table, wanted, found.get("time"), fewest)
     columns = dict(zip(found, cells, strict=False))
     if options.grid:
@@ -203,6 +243,7 @@ def _choose_columns(table: Table, options: Options) -> tuple[Positions, list[str
     try:
         found, notices = find_columns(table.sample, options)
     except DataError as error:
+        doubts += [IF_BASKETS] * (not (named and known) and table.format != "Matrix Market")
         raise DataError(" ".join([str(error), *doubts])) from None
     for role, at in found.items():
         if table.names[at] in table.nested:

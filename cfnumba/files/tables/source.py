@@ -1,7 +1,6 @@
 """A file as bytes that can be rewound, unpacked and within limits; and those bytes as text."""
 
 import bz2
-import codecs
 import gzip
 import io
 import lzma
@@ -13,11 +12,11 @@ from contextlib import contextmanager
 from pathlib import PurePosixPath
 from typing import IO
 
-import charset_normalizer
 import numpy as np
 import pyarrow as pa
 
 from cfnumba.data.columns.names import listing
+from cfnumba.data.values import quoted
 from cfnumba.errors import DataError, LimitError, ParameterError
 from cfnumba.memory import require_memory
 from cfnumba.progress import stage
@@ -35,8 +34,8 @@ LONGEST_LINE = 4_000_000
 # Blocks start small, for quick samples. A line inside one is always within the limit.
 _FIRST_BLOCK, _LAST_BLOCK = 131_072, 2_097_152
 _REMEDY = "Name the encoding with encoding= (--encoding), or save the file as UTF-8 CSV."
-# Accents come singly, and other scripts in runs. Shift JIS may put an ASCII byte second.
-_OTHER_SCRIPT = re.compile(rb"(?:[\x81-\x9f][\x40-\xfc]){2,}|[\x80-\xff]{3,}")
+_WINDOWS_PAGES = 874, 932, 936, 949, 950, *range(1250, 1259)
+_ENCODINGS = ["utf-8", "utf-16", *(f"cp{page}" for page in _WINDOWS_PAGES)]
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
 
 
@@ -125,7 +124,16 @@ class Text:
                 self.n_lines += _count(chunk, "\n") or _count(chunk, "\r")
                 self.size += len(chunk)
                 evidence = evidence or (b"" if chunk.isascii() else chunk)
-        self.encoding = encoding or _detect_encoding(evidence)
+        self.encoding = encoding or (_detect_encoding(evidence) if evidence else "utf-8")
+        self.notice = None
+        """Of an encoding that is only the likeliest, with the first line that depends on it."""
+        if not (encoding or self.encoding.startswith("utf")):
+            lines = evidence.decode(self.encoding, "replace").splitlines()
+            example = quoted(next((line for line in lines if not line.isascii()), ""))
+            self.notice = (
+                f"Read as {self.encoding}, which gives {example}. If that is garbled, name the "
+                "encoding with encoding= (--encoding)."
+            )
 
     def start(self, size: int = -1) -> str:
         """The first characters, or all of them, however long the lines."""
@@ -185,18 +193,16 @@ def _count(data: bytes, character: str) -> int:
 
 
 def _detect_encoding(evidence: bytes) -> str:
-    if evidence.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    # Left free to choose, charset-normalizer takes "Amélie" for Russian, and ids for noise.
-    runs, n_high = _OTHER_SCRIPT.findall(evidence), np.sum(np.frombuffer(evidence, np.uint8) > 127)
-    legacy = ["cp1251", "gb18030", "cp932"] if sum(map(len, runs)) > n_high / 2 else ["cp1252"]
+    import chardet  # Plain ASCII never needs it.
+
+    # It judges by the start of what it is given, so the cells that tell nothing are left out.
     cells = (cell for cell in re.split(rb'[\r\n\t,;"]+', evidence) if not cell.isascii())
-    matches = charset_normalizer.from_bytes(
-        b" ".join(dict.fromkeys(cells)),
-        cp_isolation=["utf_8", *legacy],
-        threshold=float("inf"),
-        preemptive_behaviour=False,
+    found = chardet.detect(
+        b" ".join(dict.fromkeys(cells)) + b"\n",  # A last é alone could be UTF-8 that was cut.
+        include_encodings=_ENCODINGS,
+        compat_names=False,
+        no_match_encoding=None,
     )
-    if (best := matches.best()) is None:
+    if found["encoding"] is None:
         raise DataError(f"This is not text in any usual encoding. {_REMEDY}")
-    return "utf-8" if any(match.encoding == "utf_8" for match in matches) else best.encoding
+    return found["encoding"]

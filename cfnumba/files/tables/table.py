@@ -106,6 +106,13 @@ class Table:
         return pd.DataFrame(cells, columns=pd.Index(self.names, dtype=object), dtype=object)
 
 
+def held_whole(kind: str, header: list[str] | None, columns: Any, lines: Any, unit: str) -> Table:
+    def batches(request: Request) -> Iterator[pa.Table]:
+        yield to_batch((columns[at] for at in request.wanted), lines)
+
+    return Table(kind, header, len(columns), len(lines), batches, unit)
+
+
 def to_batch(columns: Iterable[Any], lines: Any) -> pa.Table:
     arrays = [*columns, np.asarray(lines, dtype=np.uint32)]
     return pa.table(arrays, names=list(map(str, range(len(arrays)))))

@@ -5,7 +5,15 @@ import re
 from collections.abc import Container
 
 from cfnumba.data.columns.cells import is_number, typed_ids
-from cfnumba.data.columns.names import listing, plain_name, refuse_totals, role_of, usually_named
+from cfnumba.data.columns.names import (
+    is_title,
+    listing,
+    name_words,
+    plain_name,
+    refuse_totals,
+    role_of,
+    usually_named,
+)
 from cfnumba.data.ids import id_text
 from cfnumba.data.values import quoted
 from cfnumba.errors import DataError, notify
@@ -104,10 +112,10 @@ def _titles_layout(rows: list[Row]) -> Layout:
 def _id_and_title(names: list[str]) -> tuple[int, int]:
     plain = list(map(plain_name, names))
     ids = [at for at, name in enumerate(names) if _is_id_name(name)]
-    titles = [at for word in ("title", "name") for at, n in enumerate(plain) if n.endswith(word)]
+    titles = [at for word in ("title", "name") for at, n in enumerate(names) if _ends_in(n, word)]
     titles.sort(key=lambda at: plain[at] != "title")
     titles += ids[1:] if len(names) == 2 else []  # as in id,film
-    titles += [at for at, name in enumerate(plain) if name.endswith("description")]
+    titles += [at for at, name in enumerate(names) if _ends_in(name, "description")]
     if not ids or not titles:
         raise DataError(f"Of the columns ({listing(names)}), name one id and one title.")
     return min(set(ids) - {titles[0]}, key=lambda at: (plain[at] == "id", at)), titles[0]
@@ -117,3 +125,8 @@ def _is_id_name(name: str) -> bool:
     plain = plain_name(name)
     is_words = plain.endswith(("title", "name", "description"))
     return plain == "id" or (role_of(name) == "item" and not is_words)
+
+
+def _ends_in(name: str, word: str) -> bool:
+    """As `movie_title` and `movietitle` end in "title", and `subtitle` does not."""
+    return name_words(name)[-1] == word or (is_title(name) and plain_name(name).endswith(word))

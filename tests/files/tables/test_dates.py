@@ -154,3 +154,18 @@ def test_a_workbook_has_dates_of_its_own(read):
     rows = [(n, 1, 3, moment) for n, moment in enumerate(MOMENTS.to_pydatetime())]
     content = workbook(Sheet=[["user", "item", "rating", "when"], *rows])
     assert read(content).seconds().tolist() == SECONDS
+
+
+@pytest.mark.parametrize(
+    "time",
+    [
+        *(1711360800.25, "1711360800,25", 1711360800250, 1711360800250000, 1711360800250000000),
+        *("2024-03-25T10:00:00.250Z", "2024-03-25 10:00:00,250", "2024-03-25T12:00:00.25+02:00"),
+        *("25/03/2024 10:00:00.25", "Mar 25, 2024 10:00:00.25 AM", "25.03.2024 10:00:00,25"),
+        *("3/25/2024 11:00:00.250 +0100", 45376 + 36000.25 / 86400),
+        pd.Timestamp("2024-03-25 10:00:00.25"),
+        pd.Timestamp("2024-03-25 11:00:00.25+01:00"),
+    ],
+)
+def test_fractions_of_a_second_are_kept(time):
+    assert dates.read_times(pd.Series([time], name="date"), None, str).tolist() == [1711360800.25]

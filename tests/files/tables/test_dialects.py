@@ -68,7 +68,7 @@ SAME = {
 }
 
 
-@pytest.mark.filterwarnings("error", "ignore:.*The columns have no names", "ignore:.*as a title")
+@pytest.mark.filterwarnings("error", "ignore:.*(The columns have no names|as a title|Read as cp)")
 @pytest.mark.parametrize("name", SAME)
 def test_the_same_ratings(read, name):
     found = triples(read(SAME[name]))
@@ -166,7 +166,7 @@ def test_a_pipe(tmp_path):
 
 
 def test_inspection_says_what_was_found(write):
-    found = inspect_ratings(write("note;asin;userId;stars\né;x;1;4\n".encode("cp1252")))
+    found = inspect_ratings(write("note;asin;userId;stars\nCrème brûlée;x;1;4\n".encode("cp1252")))
     assert (found.format, found.separator, found.encoding) == ("delimited text", ";", "cp1252")
     assert found.header
     assert found.columns == {"user": "userId", "item": "asin", "rating": "stars"}
@@ -177,3 +177,8 @@ def test_single_colons_stay_in_a_cell_between_double_ones(read):
     assert triples(read("user::item::rating\nana::Up::4\nbo::a:b::3\n"))[1] == ("bo", "a:b", 3)
     with pytest.raises(DataError, match="Line 3 has 2 cells"):
         read("user::item::rating\nana::Up::4\nbo::Up:x:3\n")
+
+
+@pytest.mark.parametrize("item", ["Café", "Müller", "El niño", "Tea – green", "€5 voucher"])
+def test_one_western_word_is_enough(read, item):
+    assert read(f"user,rating,item\na,4,{item}".encode("cp1252")).item_ids.tolist() == [item]

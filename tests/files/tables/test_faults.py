@@ -78,7 +78,7 @@ def test_line_numbers_count_titles_blanks_and_cells_over_lines(read, end, n_rows
         (HEADER, "no data"),
         (workbook(a=[["user", "item", "rating"]]), "no data"),
         ("\n\n", "empty"),
-        (b"a,\x81,4\n", "--encoding"),
+        (bytes(range(256)), "--encoding"),
         ("a,x,4\n".encode("utf-16-le"), "Line 1 .*--encoding"),
         ('{"user": 1, "item": 2}\n{"user": 1,', "Line 2 is not a JSON object"),
         ("123:\n5,4,2005-01-01\n", "load_netflix"),

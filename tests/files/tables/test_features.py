@@ -261,6 +261,7 @@ def test_faults_name_their_place(write, content, options, message):
 )
 def test_movielens_files_as_they_come(real_data, file, n_ids, n_features, first, its_tags):
     with warnings.catch_warnings(action="error"):
+        warnings.filterwarnings("ignore", ".*Read as cp1252")
         table = coded(real_data / file)
     assert len(table) == n_ids and len(table.columns) == (n_features or min(len(table.columns), 50))
     assert table.index[0] == first and (table.loc[first, list(its_tags)] == 1).all()

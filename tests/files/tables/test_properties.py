@@ -4,7 +4,6 @@ import bz2
 import csv
 import io
 import json
-import re
 from contextlib import suppress
 
 import pytest
@@ -60,15 +59,16 @@ def delimited(draw, written):
         cells = escape_cell(user), escape_cell(item), rating, time
         writer.writerow([cells[at] for at in order])
         writer.writerows(draw(st.sampled_from([[], [], [[]], [[""] * 4]])))
-    # In cp1252, a run of accents has the bytes of Russian or of UTF-8.
-    legacy = [] if re.search("[é€ß]{2}", file.getvalue()) else ["cp1252"]
-    return file.getvalue().encode(draw(st.sampled_from(["utf-8", "utf-8-sig", "utf-16", *legacy])))
+    encoding = draw(st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]))
+    # Random accents show no language, so nothing could tell their code page.
+    return file.getvalue().encode(encoding), encoding if encoding == "cp1252" else None
 
 
 @reusing_a_file
 @given(rows, packings, st.data())
 def test_delimited_text_comes_back(read, written, pack, data):
-    assert_same(read(pack(data.draw(delimited(written))), duplicates="keep"), written)
+    content, encoding = data.draw(delimited(written))
+    assert_same(read(pack(content), duplicates="keep", encoding=encoding), written)
 
 
 def test_a_quoted_comma_and_an_empty_last_cell_are_no_spare_separator(read):

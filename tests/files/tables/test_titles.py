@@ -55,6 +55,12 @@ def test_the_cause_is_named(write, content, message):
         ("cp1251", ["Ирония судьбы", "Сталкер", "Брат 2"]),
         ("gb18030", ["霸王别姬", "卧虎藏龙", "活着"]),
         ("cp932", ["七人の侍", "となりのトトロ", "アキラ"]),
+        ("cp1250", ["Człowiek z żelaza", "Nóż w wodzie", "Popiół i diament"]),
+        ("cp1250", ["Ostře sledované vlaky", "Pelíšky", "Hoří, má panenko"]),
+        ("cp1253", ["Κυνόδοντας", "Ο Θίασος", "Πολίτικη κουζίνα"]),
+        ("cp1254", ["Kış Uykusu", "Eşkıya", "Babam ve Oğlum"]),
+        ("cp949", ["기생충", "올드보이", "살인의 추억"]),
+        ("cp950", ["臥虎藏龍", "悲情城市", "飲食男女"]),
         ("cp1252", ["Coração", "“Ça”", "Amélie"]),
     ],
 )
@@ -70,3 +76,12 @@ def test_any_other_encoding_can_be_named(write):
 def test_a_title_with_spaces_may_follow_any_white_space(write):
     titles = read_titles(write("id title\n1 Heat\n2\tThe Big Sleep\n 3  Rear Window\n"))
     assert titles == {"1": "Heat", "2": "The Big Sleep", "3": "Rear Window"}
+
+
+def test_a_notice_names_an_encoding_that_is_only_the_likeliest(write):
+    with pytest.warns(UserWarning, match="Read as cp1251, which gives '1,Сталкер'.*--encoding"):
+        read_titles(write("1,Сталкер\n2,Ирония судьбы\n".encode("cp1251")))
+
+
+def test_a_title_is_known_by_a_whole_word(write):
+    assert read_titles(write("id,subtitle,film_name\n1,Part two,Heat\n")) == {"1": "Heat"}
