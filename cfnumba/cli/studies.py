@@ -60,7 +60,7 @@ _FORMATS = {
     "peak_memory_mb": ",.0f",
 }
 _ONLY_IN_FILES = {"predict_seconds", "reused_seconds", "total_seconds", "peak_memory_mb"}
-_ONLY_IN_FILES |= {"map", "precision", "hit_rate"}
+_ONLY_IN_FILES |= {"map", "precision", "hit_rate", "mrr", "novelty", "gini"}
 
 
 @reads_ratings
@@ -108,13 +108,17 @@ def compare(
 def run(
     file: Annotated[Path, typer.Argument(metavar="FILE.toml", help="The experiment.")],
     data: Annotated[
-        str | None, typer.Option(metavar="PATH", help="Data in place of the experiment's own.")
+        list[str] | None,
+        typer.Option(metavar="PATH", help="Data in place of the experiment's own. Repeatable."),
     ] = None,
     out: Out = None,
     jobs: Jobs = None,
     workers: Annotated[int, typer.Option(metavar="N", help="Runs at once, a process each.")] = 1,
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")
+    ] = None,
+    publish: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Put the page, figures and summary here too.")
     ] = None,
     form: OutputFormat = Format.TABLE,
     *,
@@ -126,11 +130,12 @@ def run(
 
     runs = run_experiment(
         file,
-        data,
+        data or None,
         out,
         jobs=jobs,
         workers=workers,
         scheduler=scheduler,
+        publish=publish,
         reading=reading,
         **features,
     )
@@ -147,7 +152,8 @@ def tune(
     metric: Annotated[
         str | None,
         typer.Option(
-            metavar="NAME", help="Such as mae or recall@20. Else rmse, or ndcg for lists."
+            metavar="NAME",
+            help="Such as recall@20 or file.py:function. Else rmse, or ndcg for lists.",
         ),
     ] = None,
     trials: Annotated[int, typer.Option(metavar="N", min=1, help="Trials for each model.")] = 50,
@@ -168,7 +174,7 @@ def tune(
 ) -> None:
     """Search for a model's best settings, and print them for an experiment file and `fit`."""
     from cfnumba.runner import tuning
-    from cfnumba.runner.plan.experiment import LISTS
+    from cfnumba.runner.plan.experiment import LISTS, is_own
     from cfnumba.runner.plan.model_spec import build_model, unwrapped
 
     found = tuning.tune(
@@ -194,7 +200,8 @@ def tune(
         keys["split"]["kind"] = "new-items"
     keys |= features
     if not found["measure"].isin(["rmse", "mae"]).all():
-        keys["ranking"] = {"n": int((metric or "").partition("@")[2] or 10), **LISTS}
+        n = 10 if is_own(metric) else int((metric or "").partition("@")[2] or 10)
+        keys |= {"ranking": {"n": n, **LISTS}} | ({"metrics": [metric]} if is_own(metric) else {})
     print(*map(printable, tuning.as_toml(keys).split("\n")), sep="\n")
     for row in found.to_dict("records"):
         lines = [
@@ -263,7 +270,10 @@ def _print_study(runs: "StudyResult", form: Format) -> None:
 
     stored = runs.stored
     summary = stored.summary()
-    heading = f"{stored.study.data.describe()}. Split: {stored.study.split}."
+    described = (
+        f"{each.data.describe()}. Split: {each.split}." for each in stored.study.conditions
+    )
+    heading = "\n".join(dict.fromkeys(described))
     if features := describe_features(stored):
         heading += f"\nFeatures: {features}."
     if lists := describe_lists(stored):
@@ -280,6 +290,9 @@ def _print_study(runs: "StudyResult", form: Format) -> None:
     if len(summary):
         exact = {name: "g" for name in summary.select_dtypes(float) if name in stored.swept}
         print_frame(summary, form, _FORMATS | exact)
+    if form == Format.TABLE and stored.study.reference and len(tests := runs.comparisons()):
+        print()
+        print_frame(tests, form, {"p": ".2g", "p_holm": ".2g"})
     if runs["reused_seconds"].any():
         print_message("Shared preparation was done once, and counts in each fit that uses it.")
     if runs["side_by_side"].any():

@@ -71,6 +71,6 @@ def _fit_and_score(
     model.fit(train, **features)
     fitted = clock()
     measure: Any = evaluate if model.predicts_ratings and test.n_ratings else evaluate_ranking
-    metrics = dict(vars(measure(model, test, allow_cold=allow_cold)))
-    metrics.pop("per_user", None)
+    found = vars(measure(model, test, allow_cold=allow_cold))
+    metrics = {name: each for name, each in found.items() if not isinstance(each, pd.DataFrame)}
     return metrics | {"fit_seconds": fitted - started, "test_seconds": clock() - fitted}

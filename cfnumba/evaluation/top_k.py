@@ -12,7 +12,7 @@ from cfnumba.checks import Count, Seed, check_value
 from cfnumba.data.feedback import Feedback, Pairs
 from cfnumba.data.ratings import as_ratings
 from cfnumba.errors import DataError
-from cfnumba.evaluation.relevance import relevant_rows
+from cfnumba.evaluation.ranking import relevant_rows
 from cfnumba.models.core.model import Model
 from cfnumba.models.core.ranking import SCORES_PER_BATCH
 from cfnumba.models.core.scoring import check_test_set
@@ -29,6 +29,8 @@ class TopKRanks:
     n_available: int
     """How many cases the test set holds, of which `n_cases` were ranked."""
     n_random: int
+    rows: Integers
+    """Each case's position in the test set."""
 
     @property
     def n_cases(self) -> int:
@@ -107,9 +109,10 @@ def top_k_ranks(
     ranks = []
     for part in batches("Ranking favourites", len(cases), SCORES_PER_BATCH // most):
         ranks.append(_ranks(model, pairs.select(cases[part]), [*map(rivals, cases[part])]))
-    if len(ranked := np.concatenate(ranks)) == 0:
+    ranked = np.concatenate(ranks)
+    if not (has_rivals := ~np.isnan(ranked)).any():
         raise DataError("These users have rated every item, which leaves none to rank against.")
-    return TopKRanks(ranked, n_available, int(n_random))
+    return TopKRanks(ranked[has_rivals], n_available, int(n_random), cases[has_rivals])
 
 
 def _draw_others(rng: np.random.Generator, n_items: int, taken: Integers, most: int) -> Codes:
@@ -121,10 +124,10 @@ def _draw_others(rng: np.random.Generator, n_items: int, taken: Integers, most: 
 
 
 def _ranks(model: Model, cases: Pairs, rivals: list[Codes]) -> Doubles:
-    """The rank of each case that has any rivals."""
+    """The rank of each case, or NaN if it has no rivals."""
     sizes = np.array([len(items) for items in rivals])
     owners = np.repeat(np.arange(len(sizes)), sizes)
     contests = cases.select(owners)._replace(items=np.concatenate(rivals))
     own_scores = model._list_scores(cases)
     ahead = (1 + np.sign(model._list_scores(contests) - own_scores[owners])) / 2
-    return np.bincount(owners, ahead, len(sizes))[sizes > 0] / sizes[sizes > 0]
+    return np.bincount(owners, ahead, len(sizes)) / np.where(sizes, sizes, np.nan)

@@ -5,7 +5,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any
 
-from distributed import Client, KilledWorker, WorkerPlugin, get_worker
+from distributed import Client, KilledWorker, Scheduler, SchedulerPlugin, WorkerPlugin, get_worker
 
 from cfnumba.errors import CfnumbaError
 from cfnumba.progress import announce, stage
@@ -23,19 +23,37 @@ class _Data(WorkerPlugin):
     Scattered data would be lost with the last worker that held it.
     """
 
-    def __init__(self, folds: Folds) -> None:
-        self.folds = folds
+    def __init__(self, cuts: list[Folds]) -> None:
+        self.cuts = cuts
 
     def setup(self, worker: Any) -> None:
-        self.worker = Worker(self.folds, worker.state.nthreads)
+        self.worker = Worker(self.cuts, worker.state.nthreads)
+
+    def teardown(self, worker: Any) -> None:
+        del self.worker, self.cuts
+
+
+class _Cleaner(SchedulerPlugin):
+    """Takes a study's data off the cluster when its client goes, even if that was killed."""
+
+    def __init__(self, client_id: str) -> None:
+        self.name = client_id
+
+    def remove_client(self, scheduler: Scheduler, client: str) -> None:
+        if client == self.name:
+            scheduler.loop.add_callback(self._clean, scheduler)
+
+    async def _clean(self, scheduler: Scheduler) -> None:
+        scheduler.remove_plugin(self.name)
+        if self.name in scheduler.worker_plugins:
+            await scheduler.unregister_worker_plugin(None, self.name)
 
 
 class ClusterPool:
     crash = KilledWorker
 
-    def __init__(self, folds: Folds, address: str, study_id: str) -> None:
-        """A study that was killed leaves its data behind, until the same `study_id` replaces it."""
-        self._name, self._address = f"cfnumba-{study_id}", address
+    def __init__(self, cuts: list[Folds], address: str) -> None:
+        self._address = address
         try:
             with stage("Connecting to the scheduler"):
                 self._client = Client(address, set_as_default=False)
@@ -44,9 +62,11 @@ class ClusterPool:
                 f"Found no Dask scheduler at {address} ({error}). Start one with "
                 "`dask scheduler`, and give its address, such as tcp://127.0.0.1:8786."
             ) from None
+        self._name = self._client.id
         self._executor = self._client.get_executor(pure=False)
         with stage("Sending the data"):
-            self._client.register_plugin(_Data(folds), name=self._name)
+            self._client.register_plugin(_Cleaner(self._name), name=self._name)
+            self._client.register_plugin(_Data(cuts), name=self._name)
         if self.size() == 0:
             announce(f"Waiting for a worker. Start one with `dask worker {address}`.")
 

@@ -19,10 +19,11 @@ from cfnumba.progress import compile_time, stage
 from cfnumba.runner.commands import fresh_folder
 from cfnumba.runner.measuring import timed_fit
 from cfnumba.runner.plan.experiment import Models, preset
-from cfnumba.runner.plan.folds import Fold, Folds
+from cfnumba.runner.plan.folds import Fold, cut_data
 from cfnumba.runner.plan.grids import expand_grids, suited
 from cfnumba.runner.store.folder import as_csv
 from cfnumba.runner.store.machine import this_machine, watch_memory
+from cfnumba.runner.worker import warm_up
 
 _Counts = Annotated[list[Count], Field(min_length=1)] | None
 
@@ -82,7 +83,7 @@ def profile(
     features = {"item_features": item_features, "user_features": user_features}
     experiment = preset("profile", data, models, 0, reading, {"allow_cold": True}, **features)
     points = expand_grids(experiment, "profile", Path())
-    folds = Folds(experiment)
+    (folds,) = cut_data(experiment)
     fold, thread_counts = next(iter(folds)), _thread_counts(threads)
     rows = []
     for point in suited(points, folds.summary) if models is None else points:
@@ -139,6 +140,7 @@ def _profile_one(name: str, model: Model, fold: Fold, threads: list[int]) -> lis
 
 def _measure(unfitted: Model, fold: Fold, threads: int) -> dict[str, Any]:
     model, compiled_before = clone(unfitted).set_params(n_jobs=threads), compile_time.seconds
+    warm_up(model, fold, None, threads)
     with watch_memory() as peak:
         fit = timed_fit(model, fold, SharedWork())
     epochs = model.history_["seconds"]

@@ -1,6 +1,5 @@
 """Running an experiment from start to finish: check, plan, do what is missing, and report."""
 
-import platform
 import tempfile
 from collections.abc import Iterable, Mapping
 from contextlib import closing, suppress
@@ -25,13 +24,16 @@ from cfnumba.runner.commands import (
 )
 from cfnumba.runner.dispatch import Resources, carry_out
 from cfnumba.runner.plan.experiment import (
+    DataTable,
     Experiment,
     FeaturesTable,
     as_table,
     check_experiment,
+    data_sets,
+    load_metrics,
     read_experiment,
 )
-from cfnumba.runner.plan.folds import Folds
+from cfnumba.runner.plan.folds import cut_data
 from cfnumba.runner.plan.grids import Point, expand_grids, suited
 from cfnumba.runner.plan.own_code import digest
 from cfnumba.runner.plan.sources import found_from
@@ -54,6 +56,12 @@ class StudyResult(pd.DataFrame):
 
         return Gallery(self.stored)
 
+    def comparisons(self) -> pd.DataFrame:
+        """A row for each test of a model against the reference, or else against the best."""
+        from cfnumba.runner.report.findings import comparisons, findings_of
+
+        return comparisons(findings_of(self.stored))
+
     def _repr_html_(self) -> str:
         from cfnumba.runner.report.pages import notebook_page
 
@@ -71,6 +79,7 @@ def run_experiment(
     reading: Mapping[str, Any] | None = None,
     item_features: Any = None,
     user_features: Any = None,
+    publish: Place | None = None,
 ) -> StudyResult:
     """Run a study, store its runs and write its report. Runs that are stored are not repeated.
 
@@ -79,7 +88,8 @@ def run_experiment(
     experiment
         An experiment file, or a dict with the same keys.
     data
-        Data in place of the experiment's own: a path, a data set's name or ratings.
+        Data in place of the experiment's own: a path, a data set's name or ratings, or a list
+        of those.
     out
         The study's folder. By default it is under runs/.
     jobs
@@ -92,6 +102,8 @@ def run_experiment(
         Options for `read_ratings`.
     item_features, user_features
         Features in place of the experiment's own, as in `compare`.
+    publish
+        A second folder, for only what people read: README.md, its figures and summary.csv.
 
     Returns
     -------
@@ -116,27 +128,36 @@ def run_experiment(
         file = Path(experiment).expanduser()
         origin, folder, name = str(file), file.parent, file.stem
         checked = read_experiment(file)
-        options = {"data": portable(data), **reader_flags(reading), "out": portable(out)}
+        places = [place for each in data_sets(data) if (place := portable(each))]
+        options = {"data": places, **reader_flags(reading), "out": portable(out)}
         options |= feature_flags(features, portable)
         options |= {"jobs": jobs, "workers": workers if workers != 1 else None}
-        command = command_line("run", portable(file), **options)
+        command = command_line("run", portable(file), **options, publish=portable(publish))
     checked = _with_data(checked, folder, data, reading or {})
-    checked = _with_features(checked, folder, features)
+    checked = load_metrics(_with_features(checked, folder, features), folder)
     points = expand_grids(checked, origin, folder)
-    return run_study(checked, points, name, command, out, Resources(jobs, workers, scheduler))
+    resources = Resources(jobs, workers, scheduler)
+    return run_study(checked, points, name, command, out, resources, publish=publish)
 
 
 def _with_data(
     experiment: Experiment, folder: Path, data: Any, reading: Mapping[str, Any]
 ) -> Experiment:
-    table, split = experiment.data, experiment.split
-    changes = {"source": found_from(folder, table.source), "reader": {**table.reader, **reading}}
+    tables = [
+        t.model_copy(update={"source": found_from(folder, t.source)}) for t in experiment.data
+    ]
     if data is not None:
-        changes |= {"source": data, "generator": {}}
-    split = split.model_copy(
-        update={name: found_from(folder, getattr(split, name)) for name in ("test", "validation")}
-    )
-    return experiment.model_copy(update={"data": table.model_copy(update=changes), "split": split})
+        options = tables[0] if len(tables) == 1 else DataTable()
+        tables = [
+            options.model_copy(update={"source": s, "generator": {}}) for s in data_sets(data)
+        ]
+    tables = [table.model_copy(update={"reader": {**table.reader, **reading}}) for table in tables]
+    files = ("test", "validation")
+    splits = [
+        split.model_copy(update={key: found_from(folder, getattr(split, key)) for key in files})
+        for split in experiment.split
+    ]
+    return experiment.model_copy(update={"data": tables, "split": splits})
 
 
 def _with_features(experiment: Experiment, folder: Path, given: Mapping[str, Any]) -> Experiment:
@@ -160,6 +181,7 @@ def run_study(
     *,
     resumes: bool = True,
     only_suited: bool = False,
+    publish: Place | None = None,
 ) -> StudyResult:
     """The one path that every study takes.
 
@@ -171,9 +193,11 @@ def run_study(
         require_extra("tune", "optuna", "Tuning")
     if out is not None:
         store.open_for_study(out)
-    worker = Worker(Folds(experiment))
-    points = suited(points, worker.folds.summary) if only_suited else points
-    study, tasks = plan_study(experiment, points, worker.folds, worker.fold(1), resources.jobs)
+    if publish is not None:
+        OutputFolder(publish).check("summary.csv", "figures/*")
+    cuts = cut_data(experiment)
+    points = suited(points, cuts[0].summary) if only_suited else points
+    study, tasks = plan_study(experiment, points, cuts, resources.jobs)
     earlier: list[Path] = []  # Versions of this study, which may hold runs that it needs.
     if out is None and resumes:
         out = RUNS / f"{slug(name)}-{digest(study.model_dump(mode='json'))[:8]}"
@@ -190,20 +214,19 @@ def run_study(
             announce(
                 f"Runs already stored in {folder.path}: {done:,}. Left to do: {len(missing):,}."
             )
-        _do(missing, worker, resources, folder)
-        return _finish(folder)
+        _do(missing, Worker(cuts), resources, folder)
+        return _finish(folder, publish)
 
 
 def _do(tasks: dict[str, Task], worker: Worker, resources: Resources, folder: OutputFolder) -> None:
-    study_id = digest(platform.node(), str(folder.path.resolve()))
     # Fold by fold, so that each fold is made once and its runs can share work.
-    in_order = sorted(tasks.values(), key=lambda task: task.blank.fold)
-    outcomes = carry_out(in_order, worker, resources, study_id)
+    in_order = sorted(tasks.values(), key=lambda task: (task.cut, task.blank.fold))
+    outcomes = carry_out(in_order, worker, resources)
     with stage("Runs", len(tasks)) as advance, closing(outcomes):
         for run, predictions in outcomes:
-            if worker.folds.netflix and predictions is not None:
+            if (netflix := worker.cuts[tasks[run.key].cut].netflix) and predictions is not None:
                 with tempfile.TemporaryDirectory() as scratch:
-                    write_qualifying(draft := Path(scratch, "x"), worker.folds.netflix, predictions)
+                    write_qualifying(draft := Path(scratch, "x"), netflix, predictions)
                     folder.write(_predictions_file(tasks[run.key]), draft.read_bytes())
             store.save(folder, run)
             announce(f"{tasks[run.key].name}: {_in_brief(run)}")
@@ -235,14 +258,16 @@ def _in_brief(run: Run) -> str:
     return f"{figure}fitted in {run.fit_seconds:.2f} s ({whole})"
 
 
-def _finish(folder: OutputFolder) -> StudyResult:
-    from cfnumba.runner.report import write_report  # Matplotlib is slow to import.
+def _finish(folder: OutputFolder, publish: Place | None) -> StudyResult:
+    from cfnumba.runner.report import publish_report, write_report  # Matplotlib is slow to import.
 
     stored = store.load_study(folder.path)
     for name, table in stored.csv_files().items():
         folder.write(name, table)
     with stage("Writing the report"):
         page = write_report(folder.path)
+        if publish is not None:
+            publish_report(folder.path, publish)
     for status in "left out", "failed":
         for problem in stored.problems(status):
             notify(f"{status.capitalize()}: {problem}")

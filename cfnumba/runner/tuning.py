@@ -13,7 +13,6 @@ import pandas as pd
 from sklearn.base import clone
 
 from cfnumba.checks import Count, Jobs, Positive, check_value
-from cfnumba.data.ratings import Ratings
 from cfnumba.errors import DataError, DivergenceError, LimitError, ParameterError, notify
 from cfnumba.models.core.model import Model
 from cfnumba.models.core.parameters import Range
@@ -22,13 +21,13 @@ from cfnumba.models.core.sharing import SharedWork, sharing
 from cfnumba.progress import clock, stage
 from cfnumba.runner.commands import command_line, feature_flags, reader_flags, require_extra
 from cfnumba.runner.measuring import score_errors, score_lists
-from cfnumba.runner.plan.experiment import NONE, Models, preset
-from cfnumba.runner.plan.folds import Fold, Folds
+from cfnumba.runner.plan.experiment import NONE, Models, name_of, preset
+from cfnumba.runner.plan.folds import Fold, cut_data
 from cfnumba.runner.plan.grids import Point, expand_grids
 from cfnumba.runner.plan.model_spec import as_json, full_name, is_for_lists, unwrapped
 from cfnumba.runner.plan.sources import SYNTHETIC
-from cfnumba.runner.plan.tasks import Search, choose_ranking
-from cfnumba.runner.store.records import ERROR_MEASURES, Ranking, Tuning
+from cfnumba.runner.plan.tasks import Scoring, Search, choose_scoring
+from cfnumba.runner.store.records import ERROR_MEASURES, Tuning, worse_by
 
 # Early epochs favour large steps and little regularisation, which overfit later.
 _EPOCHS_BEFORE_PRUNING = 10
@@ -40,13 +39,16 @@ def with_settings(model: Model, settings: dict[str, Any]) -> Model:
     return changed
 
 
-def figure_of(model: Model, held_out: Ratings, metric: str, ranking: Ranking) -> float:
-    """One metric, such as "rmse", "ndcg" or "recall@20"."""
+def figure_of(model: Model, fold: Fold, metric: str, scoring: Scoring) -> float:
+    """One metric on the fold's test set, such as "rmse", "ndcg" or "recall@20"."""
+    if fold.known:
+        model = model.fold_in(fold.known)
     if metric in ERROR_MEASURES:
-        return score_errors(model, held_out)["metrics"][metric]
+        return score_errors(model, fold)["metrics"][metric]
     name, _, n = metric.partition("@")
-    ranking = ranking.model_copy(update={"cutoffs": [int(n or ranking.cutoffs[0])]})
-    return score_lists(model, held_out, ranking)[0][name]
+    ranking = scoring.ranking.model_copy(update={"cutoffs": [int(n or scoring.ranking.cutoffs[0])]})
+    own = tuple(each for each in scoring.own if each.__name__ == name)
+    return score_lists(model, fold, ranking, own, intervals=False)["metrics"][name]
 
 
 def _metric_for(fitted: Model, asked: str | None) -> str:
@@ -57,7 +59,7 @@ def _metric_for(fitted: Model, asked: str | None) -> str:
 
 
 def find_settings(
-    model: Model, search: Search, fold: Fold, ranking: Ranking, seed: int
+    model: Model, search: Search, fold: Fold, scoring: Scoring, seed: int
 ) -> tuple[dict[str, Any], Tuning]:
     """The best settings, which are empty if no trial beats the model as it was given."""
     import optuna  # An extra, and slow to import.
@@ -77,7 +79,7 @@ def find_settings(
         try:
             # Trials reuse the untuned fit's work. Their own is dropped, or it would pile up.
             fitted = fit(settings, SharedWork(dict(work.results)), **watch)
-            results.append((figure_of(fitted, inner.test, metric, ranking), settings))
+            results.append((figure_of(fitted, inner, metric, scoring), settings))
         except (DataError, DivergenceError, LimitError) as error:
             raise optuna.TrialPruned from error
         return results[-1][0]
@@ -89,8 +91,8 @@ def find_settings(
     started, inner, work = clock(), fold.for_validation(seed), SharedWork()
     as_given = fit({}, work)
     metric = _metric_for(as_given, search.metric)
-    results: list[tuple[float, Any]] = [(figure_of(as_given, inner.test, metric, ranking), {})]
-    prunes, lower_is_better = metric == "rmse", metric in ERROR_MEASURES
+    results: list[tuple[float, Any]] = [(figure_of(as_given, inner, metric, scoring), {})]
+    prunes, lower_is_better = metric == "rmse" and not inner.known, worse_by(metric, 1) > 0
     del as_given
     with _quiet(optuna.logging), stage("Trials", search.n_trials) as advance:
         study = optuna.create_study(
@@ -135,7 +137,7 @@ def tune(
     data: Any = None,
     models: Models = "svdpp",
     *,
-    metric: str | None = None,
+    metric: Any = None,
     n_trials: int = 50,
     timeout: float | None = None,
     item_features: Any = None,
@@ -156,8 +158,8 @@ def tune(
     data, models, item_features, user_features, test, new_items, seed, jobs, reading
         As in `compare`. A parameter that a model is given stays as it is.
     metric
-        What to search for: "rmse", "mae", or a ranking metric such as "ndcg" or "recall@20". By
-        default it is RMSE, and NDCG@10 for a model that ranks.
+        What to search for: "rmse", "mae", or a ranking metric such as "ndcg" or "recall@20", or
+        a function of your own. By default it is RMSE, and NDCG@10 for a model that ranks.
     n_trials
         How many settings to try for each model.
     timeout
@@ -189,9 +191,9 @@ def tune(
     points = expand_grids(experiment, "tune", Path())
     if any(point.table.grid for point in points):
         raise ParameterError("tune takes no grid. Leave it out, or use [tune] in an experiment.")
-    folds = Folds(experiment)
+    (folds,), metric = cut_data(experiment), name_of(metric)
     fold = next(iter(folds))
-    ranking = choose_ranking(experiment, fold)
+    scoring = choose_scoring(experiment, points, fold, folds.n_seen)
     nothing = "has nothing to tune: its search_space is empty or set."
     problems = [
         point.model._data_problem(fold.train) if point.space else f"{point.variant.name} {nothing}"
@@ -208,7 +210,7 @@ def tune(
         seen = fold.seen_by(point.uses_features)
         with stage(f"Tuning {point.variant.name}"):
             search = Search(point.space, metric, n_trials, timeout)
-            settings, found = find_settings(model, search, seen, ranking, seed)
+            settings, found = find_settings(model, search, seen, scoring, seed)
             winner = seen.fit(with_settings(model, settings))
         if metric not in (None, found.metric):
             notify(f"{point.variant.name} predicts no ratings, so it was tuned for NDCG.")
@@ -218,7 +220,7 @@ def tune(
                 "measure": found.metric,
                 "untuned_validation": found.untuned,
                 "validation": found.best,
-                "test": figure_of(winner, fold.test, found.metric, ranking),
+                "test": figure_of(winner, fold, found.metric, scoring),
                 "n_trials": found.n_trials,
                 "n_pruned": found.n_pruned,
                 "parameters": point.given | settings,

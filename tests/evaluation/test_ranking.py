@@ -1,4 +1,6 @@
-from collections import defaultdict
+from collections import Counter, defaultdict
+from math import log2
+from statistics import mean
 
 import pytest
 from hypothesis import assume, given
@@ -116,3 +118,33 @@ def test_the_whole_catalogue_is_ranked_unless_a_floor_is_asked_for():
     model = cf.Baseline().fit(train)
     assert cf.evaluate_ranking(model, test).n_eligible == train.n_items
     assert cf.evaluate_ranking(model, test, min_ratings="auto").n_eligible < train.n_items
+
+
+@given(small_ratings(), small_ratings(n_users=7, n_items=10), st.integers(1, 6), st.booleans())
+def test_mrr_novelty_gini_and_the_bands_match_their_formulas(train, test, n, include_seen):
+    seen = {(user, item) for user, item, _ in triples(train)}
+    relevant = {(user, item) for user, item, _ in triples(test)} - (set() if include_seen else seen)
+    assume(relevant)
+    model, users = cf.Baseline().fit(train), sorted({user for user, _ in relevant})
+    frame = model.recommend(users, n, min_ratings=0, include_seen=include_seen)
+    lists = {user: frame["item"][frame["user"] == user].tolist() for user in users}
+    had, rated = Counter(item for _, item in seen), Counter(user for user, _ in seen)
+    listed = [Counter(frame["item"])[item] for item in had]
+
+    allowed = {"allow_cold": True, "allow_seen": True}
+    result = cf.evaluate_ranking(model, test, n, include_seen=include_seen, **allowed)
+
+    hits = [[r for r, i in enumerate(lists[u], 1) if (u, i) in relevant] for u in users]
+    assert result.mrr == pytest.approx(mean(1 / ranks[0] if ranks else 0 for ranks in hits))
+    surprises = [[-log2(had[i] / len(rated)) for i in lists[u]] or [0] for u in users]
+    assert result.novelty == pytest.approx(mean(map(mean, surprises)))
+    differences = sum(abs(a - b) for a in listed for b in listed)
+    assert result.gini == pytest.approx(differences / (2 * len(listed) * max(sum(listed), 1)))
+    for low, high in (0, 1), (1, 5), (5, 10):
+        found = [item in lists[user] for user, item in relevant if low <= had[item] < high]
+        band = result.by_popularity.loc[low].fillna(0)
+        assert (band["n_pairs"], band["recall"]) == pytest.approx((len(found), mean(found or [0])))
+        any_hit = [bool(h) for u, h in zip(users, hits, strict=True) if low <= rated[u] < high]
+        band = result.by_activity.loc[low].fillna(0)
+        expected = len(any_hit), mean(any_hit or [0])
+        assert (band["n_users"], band["hit_rate"]) == pytest.approx(expected)

@@ -52,7 +52,9 @@ def test_every_click_is_a_case(split):
 
 
 def test_the_curve_is_cumulative():
-    result = TopKRanks(np.array([0, 3 / 1000, 0.5, 1]), n_available=4, n_random=1000)
+    result = TopKRanks(
+        np.array([0, 3 / 1000, 0.5, 1]), n_available=4, n_random=1000, rows=np.arange(4)
+    )
     assert result.curve([0, 0.0029, 0.009 / 3, 1]).share.tolist() == [0.25, 0.25, 0.5, 1]
     assert result.curve().iloc[500].tolist() == [0.5, 0.75]
 

@@ -90,7 +90,7 @@ def test_rated_data_gets_ndcg_beside_rmse_for_a_stated_sample_of_users(small, mo
 
     monkeypatch.setattr(tasks, "_USERS_BESIDE_RMSE", 20)
     sampled = cf.compare(small, "baseline,popularity").stored
-    first, second = (run.ranked.counts for run in sampled.runs.values())
+    first, second = (run.ranked.ndcg_by_activity.counts for run in sampled.runs.values())
     assert first == second and sum(first) == 20
     assert f"for 20 of the {whole.n_users} test users, drawn with seed 0" in describe_lists(sampled)
 

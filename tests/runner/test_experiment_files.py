@@ -33,6 +33,13 @@ SVD = '[[models]]\nmodel = "svd"\n'
         ("[split]\ntest_size = 20\n" + SVD, "test_size: .*less than 1"),
         ("[split]\nkind = 'file'\n" + SVD, "needs test"),
         ("metrics = ['rsme']\n" + SVD, "metrics number 1: .*'rmse'"),
+        ("metrics = ['mine.py:ndcg']\n" + SVD, "'ndcg' has a meaning"),
+        ("reference = 'sdv'\n" + SVD, "reference 'sdv' is none of the models. Use one of: svd"),
+        ("split.grid.seed = 3\n" + SVD, "grid takes lists"),
+        ("split.grid.train_size = [0.5, 50]\n" + SVD, "split, train_size: .*equal to 1"),
+        ("split = { seed = 1, grid.seed = [2] }\n" + SVD, "both set and in the grid"),
+        ("split = { kind = 'time', grid.seed = [1, 2] }\n" + SVD, "seed does nothing"),
+        ("split = { kind = 'time', at = 2024-06-01, test_size = 0.2 }\n" + SVD, "Keep one"),
         ("[top_k]\nn_random = 5\n" + SVD, "does nothing unless"),
         ("[tune]\nmetric = 'auc'\n" + SVD, "no metric 'auc'.*recall@20"),
         ("[tune]\n" + SVD + "patience = 3", "tuning takes no patience"),
@@ -55,7 +62,7 @@ SVD = '[[models]]\nmodel = "svd"\n'
     ],
 )
 def test_a_mistake_is_named_before_any_data_is_read(text, message, monkeypatch):
-    monkeypatch.delattr(studies, "Folds")
+    monkeypatch.delattr(studies, "cut_data")
     Path("study.toml").write_text(text)
     with pytest.raises(cf.ParameterError, match=f"study.toml.*{message}"):
         cf.run_experiment("study.toml")

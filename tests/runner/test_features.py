@@ -7,7 +7,7 @@ import pytest
 
 import cfnumba as cf
 from cfnumba.runner.plan.experiment import check_experiment
-from cfnumba.runner.plan.folds import Folds
+from cfnumba.runner.plan.folds import cut_data
 from cfnumba.runner.report import pages
 from tests.runner.tagged import MODEL, Tagged, write_files
 
@@ -71,7 +71,7 @@ def test_a_file_names_its_features_from_its_own_folder_unless_they_are_replaced(
 
 
 def test_validation_holds_out_whole_items_too():
-    (fold,) = Folds(check_experiment(STUDY, "study"))
+    ((fold,),) = cut_data(check_experiment(STUDY, "study"))
     inner = fold.for_validation()
     parts = [set(part.item_ids) for part in (inner.train, inner.test, fold.test)]
     assert list(map(len, parts)) == [44, 4, 12]

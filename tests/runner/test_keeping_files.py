@@ -32,7 +32,7 @@ def contents(folder="."):
 )
 def test_the_users_own_file_is_refused_before_any_work(small, command, name, monkeypatch):
     for module in studies, profiling:
-        monkeypatch.delattr(module, "Folds")
+        monkeypatch.delattr(module, "cut_data")
     small.to_frame().to_csv(name, index=False)
     before = contents()
     assert refusal(command, name, "--out", ".").startswith(f"{name} is ")

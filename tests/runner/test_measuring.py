@@ -1,4 +1,5 @@
 import pickle
+import re
 import time
 from pathlib import Path
 
@@ -8,12 +9,12 @@ import pytest
 
 import cfnumba as cf
 from cfnumba import progress
+from cfnumba.evaluation.ranking import BANDS
 from cfnumba.evaluation.top_k import top_k_ranks
 from cfnumba.models.core.scoring import HeldOut
 from cfnumba.runner import worker
 from cfnumba.runner.report.context import provenance
 from cfnumba.runner.store.folder import load_study
-from cfnumba.runner.store.records import ACTIVITY_FLOORS
 
 pytestmark = pytest.mark.usefixtures("quick_study")
 
@@ -66,12 +67,10 @@ def test_errors_by_activity_match_a_plain_computation(small):
     rows = test.to_frame()
     squares = (rows["rating"] - cf.Baseline().fit(train).predict(test)) ** 2
     activity = rows["user"].map(train.to_frame()["user"].value_counts()).fillna(0)
-    bands = squares.groupby(
-        pd.cut(activity, [*ACTIVITY_FLOORS, np.inf], right=False), observed=False
-    )
+    bands = squares.groupby(pd.cut(activity, [*BANDS, np.inf], right=False), observed=False)
     assert run.by_activity.counts == list(bands.size())
     assert run.by_activity.squared_errors == pytest.approx(list(bands.sum()), rel=1e-6)
-    assert sum(run.by_bucket.squared_errors) == pytest.approx(squares.sum(), rel=1e-6)
+    assert run.estimates["rmse"].value == pytest.approx(squares.mean() ** 0.5, rel=1e-6)
 
 
 def test_folds_and_seeds_match_cross_validation(small):
@@ -92,7 +91,7 @@ def test_held_out_pairs_join_the_feedback_only_on_request(small):
         (run,) = runs_of(small, {"model": "svdpp", "n_epochs": 5}, split=asked)
         by_hand = cf.SVDpp(n_epochs=5).fit(train, implicit=implicit)
         assert run.metrics["rmse"] == pytest.approx(cf.evaluate(by_hand, test).rmse, rel=1e-6)
-        assert load_study("out").study.held_out_implicit == bool(asked)
+        assert load_study("out").study.conditions[0].held_out_implicit == bool(asked)
 
 
 def test_shared_preparation_is_done_once_and_counted_in_each_fit(small):
@@ -160,8 +159,10 @@ def test_several_cut_offs_are_measured_with_known_and_unknown_users_apart(small)
     errors = [
         cf.evaluate(model, test[rows], allow_cold=True).rmse for rows in (is_known, ~is_known)
     ]
-    figures = [*errors, at[5].known["ndcg"], at[5].unknown["ndcg"]]
-    assert "".join(f"<td>{each:.4f}</td>" for each in figures) in runs._repr_html_()
+    for known, unknown in errors, (at[5].known["ndcg"], at[5].unknown["ndcg"]):
+        cells = rf"<td>{known:.4f}</td><td>([\d.−]+) to ([\d.]+)</td><td>{unknown:.4f}</td>"
+        low, high = re.search(cells, runs._repr_html_()).groups()
+        assert float(low.replace("−", "-")) < known < float(high)
 
 
 def test_lists_come_from_the_whole_catalogue_unless_a_floor_is_asked_for(small):
@@ -203,3 +204,27 @@ def test_a_training_loop_of_the_users_own_is_never_shown_the_test_split(small):
 
     (run,) = runs_of(small, Peeking, metrics=["curves"])
     assert run.status == "done" and shown == [None]
+
+
+def test_no_time_includes_the_first_call_of_a_kernel(small, monkeypatch):
+    fit, calls, a_day = cf.Baseline._fit, [], 86_400
+
+    def slow_at_first(*arguments):
+        progress.compile_time.seconds -= a_day * (not calls)  # The clock jumps ahead.
+        calls.append(fit(*arguments))
+
+    monkeypatch.setattr(progress.compile_time, "seconds", 0.0)
+    monkeypatch.setattr(worker, "_warm", set())
+    monkeypatch.setattr(cf.Baseline, "_fit", slow_at_first)
+    (run,) = runs_of(small, "baseline")
+    assert run.fit_seconds < run.total_seconds < a_day and len(calls) == 2
+
+
+def test_the_top_k_curve_has_intervals(small):
+    asked = {"metrics": ["top_k"], "top_k": {"n_random": 50}, "models": ["popularity", "baseline"]}
+    runs = cf.run_experiment(asked, small)
+    run, _ = runs.stored.runs.values()
+    assert run.estimates["top-k 0.02"].value == run.top_k.points[0.02] > 0
+    ends = re.findall(rf"{run.top_k.points[0.02]:.3f} \(([\d.]+) to ([\d.]+)\)", runs._repr_html_())
+    assert float(ends[-1][0]) < run.top_k.points[0.02] < float(ends[-1][1])
+    assert "Gap at 2%" in runs._repr_html_()

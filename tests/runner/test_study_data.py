@@ -149,7 +149,7 @@ def test_a_folder_that_comes_split_is_tested_on_its_own_test_file(small):
     write_tabs(test, "shop/test.txt")
     runs = cf.compare("shop", "baseline")
     assert runs["rmse"][0] == baseline_rmse(train, test)
-    assert runs.stored.study.data.name == "shop/train.txt"
+    assert runs.stored.study.conditions[0].data.name == "shop/train.txt"
 
 
 def test_netflix_is_scored_on_probe_and_gets_a_prediction_file(small, tmp_path, monkeypatch):
@@ -161,7 +161,7 @@ def test_netflix_is_scored_on_probe_and_gets_a_prediction_file(small, tmp_path, 
     data = load_netflix("netflix")
     assert runs["rmse"][0] == baseline_rmse(data.train, data.probe)
     study = load_study("out").study
-    assert study.data.synthetic and study.published[0].other_data
+    assert study.conditions[0].data.synthetic and study.published[0].other_data
 
     (file,) = Path("out/qualifying").iterdir()
     file.unlink()

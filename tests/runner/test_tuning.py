@@ -6,6 +6,8 @@ import pytest
 import cfnumba as cf
 from cfnumba.models.core.parameters import Range
 from cfnumba.runner import commands
+from cfnumba.runner.plan.experiment import check_experiment
+from cfnumba.runner.plan.folds import cut_data
 from cfnumba.runner.tuning import as_toml
 
 pytestmark = pytest.mark.usefixtures("quick_study")
@@ -68,6 +70,8 @@ def test_a_study_gives_each_model_the_same_trials_and_scores_the_test_split_once
         scored.append(rows)
         return held_out(model, rows, *more, **options)
 
+    monkeypatch.setattr("cfnumba.runner.worker.warm_up", lambda *_: None)
+    monkeypatch.setattr("cfnumba.runner.dispatch.warm_up", lambda *_: None)
     monkeypatch.setattr(cf.Model, "_held_out", counting)
     models = ["baseline", {"model": "svd", "n_epochs": 3, "grid": {"n_factors": [2]}}, "item-mean"]
     split = {"test": test, "validation": validation}
@@ -95,3 +99,42 @@ def test_what_can_t_be_tuned_says_why(small, monkeypatch):
     monkeypatch.setattr(commands, "find_spec", lambda name: None)
     with pytest.raises(cf.CfnumbaError, match=r'pip install "\.\[tune\]"'):
         cf.tune(small)
+
+
+class Lucky(cf.SVD):
+    search_space: ClassVar = {"random_state": [0, 1, 2]}
+
+
+def test_a_seed_is_never_tuned(small):
+    with pytest.raises(cf.DataError, match="nothing to tune"):
+        cf.tune(small, [Lucky, "recommender"])
+
+
+@pytest.mark.filterwarnings("ignore::cfnumba.Notice")
+@pytest.mark.parametrize(
+    ("split", "again"),
+    [
+        ({"kind": "last-n", "n": 2}, lambda train: cf.last_n_split(train, 2)),
+        ({"kind": "time", "test_size": 0.2}, cf.time_split),
+        ({"kind": "user"}, lambda train: cf.user_split(train, 0.1)),
+        ({"kind": "new-users", "n_known": 3}, lambda train: cf.new_user_split(train, n_known=3)),
+        ({"kind": "k-fold"}, cf.random_split),
+    ],
+)
+def test_tuning_validates_as_the_study_splits(small, split, again):
+    experiment = {"data": small, "split": split, "models": ["baseline"], "tune": {"trials": 1}}
+    (folds,) = cut_data(check_experiment(experiment, "study"))
+    train, *known, validation = again(next(iter(folds)).train)
+    model = cf.Baseline().fit(train)
+    expected = cf.evaluate(model.fold_in(*known) if known else model, validation).rmse
+    first, *_ = cf.run_experiment(experiment).stored.runs.values()
+    assert first.tuning.untuned == pytest.approx(expected)
+
+
+@pytest.mark.filterwarnings("ignore::cfnumba.Notice")
+@pytest.mark.parametrize("cut", [cf.time_split, cf.last_n_split, cf.random_split])
+def test_a_test_file_is_validated_as_it_was_cut(small, cut):
+    train, test = (part.to_frame() for part in cut(small))
+    experiment = {"data": train, "split": {"test": test}, "models": ["baseline"]}
+    ((fold,),) = cut_data(check_experiment(experiment, "study"))
+    assert fold.for_validation().test.to_frame().equals(cut(train)[1].to_frame())

@@ -1,9 +1,8 @@
-import json
 import os
 import signal
 import subprocess
 import sys
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -88,24 +87,44 @@ def test_busy_workers_end_with_their_parent(script, stop):
         assert "Traceback" not in program.communicate(timeout=120)[1]
 
 
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    """A client of a real scheduler with two worker processes, all on loopback."""
+    distributed = pytest.importorskip("distributed")
+    with (
+        distributed.LocalCluster(
+            n_workers=2,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+            worker_dashboard_address="127.0.0.1:0",
+            scheduler_kwargs={"dashboard": False},
+            local_directory=tmp_path_factory.mktemp("cluster"),
+        ) as local,
+        distributed.Client(local, set_as_default=False) as client,
+    ):
+        yield client
+
+
 @pytest.fixture
-def scheduler(tmp_path):
-    """The address of a real scheduler with two workers, each in a folder of its own."""
-    pytest.importorskip("distributed")
-    file = tmp_path / "scheduler.json"
-    dask = sys.executable, "-m", "dask"
-    loopback = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
-    with ExitStack() as running:
-        running.enter_context(
-            started(*dask, "scheduler", *loopback, "--port", 0, "--scheduler-file", file)
-        )
-        wait_until(lambda: file.exists() and file.read_text().rstrip().endswith("}"))
-        address = json.loads(file.read_text())["address"]
-        for name in "first", "second":
-            (home := tmp_path / name).mkdir()
-            options = "--no-nanny", "--nthreads", 1, "--local-directory", home
-            running.enter_context(started(*dask, "worker", address, *loopback, *options, cwd=home))
-        yield address
+def scheduler(cluster):
+    return cluster.scheduler.address
+
+
+def test_a_killed_study_leaves_no_ratings_on_the_cluster(script, cluster, scheduler):
+    def holders():
+        on_workers = cluster.run(lambda dask_worker: list(dask_worker.plugins)).values()
+        on_scheduler = cluster.cluster.scheduler
+        names = [*on_workers, on_scheduler.worker_plugins, on_scheduler.plugins]
+        return sum(any(name.startswith("Client-") for name in each) for each in names)
+
+    script.mark("hold-0")
+    with started(*CFNUMBA, "run", script.file, "--scheduler", scheduler) as program:
+        script.wait_for_fit(0, program)
+        assert holders() == 4
+        program.kill()
+        wait_until(lambda: holders() == 0)
+    script.unmark("hold-0")
 
 
 def test_a_cluster_gives_the_serial_metrics_though_a_worker_is_killed(script, scheduler):

@@ -1,20 +1,26 @@
 """An experiment file: the keys that it may have, and how a mistake in it is reported."""
 
+import itertools
 import math
+import os
 import re
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+import pandas as pd
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from cfnumba.checks import Count, CountOrZero, Finite, check_value
+from cfnumba.data.ratings import Ratings
 from cfnumba.data.splits import FoldCount, Share
 from cfnumba.errors import ParameterError
 from cfnumba.evaluation.ranking import METRICS
 from cfnumba.models.registry import MODELS, SLOW_MODELS
-from cfnumba.runner.store.records import Published, TopKCurve
+from cfnumba.runner.plan.own_code import load_class
+from cfnumba.runner.store.folder import OWN_COLUMNS
+from cfnumba.runner.store.records import ERROR_MEASURES, RANKING_MEASURES, Published, Run, TopKCurve
 
 NONE = "none"
 """How a file spells None, which TOML lacks."""
@@ -29,10 +35,11 @@ Models = str | Sequence[Any] | None
 PROBE = "Netflix Probe"
 FEATURE_KEYS = ("item_features", "user_features")
 
-Metric = Literal["rmse", "mae", "curves", "top_k", "ranking"]
-SplitKind = Literal[
-    "random", "user", "new-users", "new-items", "k-fold", "time", "last-n", "file", "standard"
-]
+MOST_RUNS = 10_000
+MEASURED = ("rmse", "mae", "curves", "top_k", "ranking")
+
+OwnMetric = Callable[[pd.DataFrame, pd.DataFrame, pd.DataFrame], pd.Series]
+"""From the lists, the relevant test rows and the training rows, to a score for each user."""
 StudySeed = Annotated[int, Field(ge=0, lt=2**32)]
 
 _KEYS_OF_SPLIT = {
@@ -41,11 +48,25 @@ _KEYS_OF_SPLIT = {
     "new-users": {"test_size", "seed", "n_known"},
     "new-items": {"test_size", "seed"},
     "k-fold": {"n_folds", "seed"},
-    "time": {"test_size"},
+    "time": {"test_size", "at"},
+    "probe": set(),
     "last-n": {"n"},
     "file": {"test"},
     "standard": set(),
 }
+SplitKind = Literal[
+    "random",
+    "user",
+    "new-users",
+    "new-items",
+    "k-fold",
+    "time",
+    "probe",
+    "last-n",
+    "file",
+    "standard",
+]
+_KEYS_OF_SOME_SPLITS = set().union(*_KEYS_OF_SPLIT.values())
 
 
 class _Table(BaseModel):
@@ -90,6 +111,10 @@ class SplitTable(_Table):
     kind: SplitKind | None = None
     """Left out, it is "file" with a `test`, "standard" for data that comes split, else "random"."""
     test_size: Share = 0.1
+    at: Any = None
+    """The moment of a time split, in any form that `time_split` takes."""
+    train_size: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """The share of the training part that is used."""
     n_folds: FoldCount = 5
     n: Count = 1
     n_known: Count | None = None
@@ -100,18 +125,50 @@ class SplitTable(_Table):
     allow_cold: bool = False
     allow_seen: bool = False
 
+    @property
+    def uses_seed(self) -> bool:
+        return self.train_size < 1 or "seed" in _KEYS_OF_SPLIT[self.kind or "random"]
+
     @model_validator(mode="after")
     def _refuse_idle_keys(self) -> Self:
         kind = self.kind or ("random" if self.test is None else "file")
-        idle = set().union(*_KEYS_OF_SPLIT.values()) - _KEYS_OF_SPLIT[kind]
+        idle = _idle_keys(kind, self.model_fields_set)
         for key in sorted(idle & self.model_fields_set):
             kinds = " or ".join(f'"{name}"' for name, keys in _KEYS_OF_SPLIT.items() if key in keys)
             raise ValueError(f"{key} does nothing in a {kind} split. It goes with kind = {kinds}")
+        if {"at", "test_size"} <= self.model_fields_set:
+            raise ValueError("at and test_size both say where to cut. Keep one of the two")
         if kind == "file" and self.test is None:
             raise ValueError('kind = "file" needs test, the file of test ratings')
         if kind == "new-users" and self.held_out_implicit:
             raise ValueError("held_out_implicit would train on the new users. Leave it out")
         return self
+
+
+def _idle_keys(kind: Any, given: Collection[str]) -> set[str]:
+    used = _KEYS_OF_SPLIT.get(kind, set()) | ({"seed"} if "train_size" in given else set())
+    return _KEYS_OF_SOME_SPLITS - used
+
+
+def _points_of_split(table: Any) -> Iterator[Any]:
+    """A [split] table for each point of its grid. Of several kinds, each takes its own keys."""
+    if not isinstance(table, dict) or "grid" not in table:
+        yield table
+        return
+    fixed = dict(table)
+    grid = fixed.pop("grid")
+    if not isinstance(grid, dict) or not all(v and isinstance(v, list) for v in grid.values()):
+        raise ValueError("a split's grid takes lists of values, as in grid.seed = [0, 1]")
+    if math.prod(map(len, grid.values())) > MOST_RUNS:
+        raise ValueError(f"a split's grid may have {MOST_RUNS:,} points")
+    for key in grid.keys() & fixed:
+        raise ValueError(f"the split's {key} is both set and in the grid. Keep one of the two")
+    idle = {str(kind): _idle_keys(str(kind), [*fixed, *grid]) for kind in grid.get("kind", ())}
+    used = {key for keys in idle.values() for key in _KEYS_OF_SOME_SPLITS - keys}
+    for values in itertools.product(*grid.values()):
+        point = fixed | dict(zip(grid, values, strict=True))
+        others = used & idle.get(str(point.get("kind")), set())
+        yield {key: value for key, value in point.items() if key not in others}
 
 
 class ModelTable(_Table):
@@ -145,20 +202,44 @@ class RankingTable(_Table):
     relevant_from: Finite | Literal["liked"] | None = None
     min_ratings: CountOrZero | Literal["auto"] = 0
     max_users: Count | Literal["auto"] | None = None
+    include_seen: bool = False
 
 
 class TuneTable(_Table):
     trials: Count = 50
-    metric: str | None = None
+    metric: Any = None
+    """A name such as "recall@20", or a metric of the user's own."""
 
-    @model_validator(mode="after")
-    def _check_metric(self) -> Self:
-        if not re.fullmatch(rf"rmse|mae|({'|'.join(METRICS)})(@[1-9]\d*)?", self.metric or "rmse"):
-            raise ValueError(
-                f"there is no metric {self.metric!r}. Use rmse, mae, or one of "
-                f"{', '.join(METRICS)}, which may have a cut-off as in recall@20"
-            )
-        return self
+
+def is_own(metric: Any) -> bool:
+    """Whether it is a function of the user's, or names one as file.py:function."""
+    return callable(metric) or (isinstance(metric, str) and ":" in metric)
+
+
+def name_of(metric: Any) -> Any:
+    if not is_own(metric):
+        return metric
+    return metric.rpartition(":")[2] if isinstance(metric, str) else getattr(metric, "__name__", "")
+
+
+def _check_metric(metric: Any) -> Any:
+    if not is_own(metric):
+        if metric not in MEASURED:
+            choices = ", ".join(map(repr, MEASURED))
+            raise ValueError(f"there is no metric {metric!r}. Use {choices} or file.py:function")
+    elif not (name := name_of(metric)).isidentifier():
+        raise ValueError("a metric of your own needs a name, so write it with def")
+    elif name in {
+        *MEASURED,
+        *RANKING_MEASURES,
+        *OWN_COLUMNS,
+        *Run.model_fields,
+        "known",
+        "data",
+        *SplitTable.model_fields,
+    }:
+        raise ValueError(f"{name!r} has a meaning in the results already. Rename your function")
+    return metric
 
 
 class PublishedTable(_Table):
@@ -206,18 +287,22 @@ class Experiment(_Table):
     title: str | None = None
     description: str = ""
     notes: list[str] = []
-    data: DataTable = DataTable()
+    data: Annotated[list[DataTable], Field(min_length=1)] = [DataTable()]
     item_features: FeaturesTable | None = None
     user_features: FeaturesTable | None = None
-    split: SplitTable = SplitTable()
+    split: Annotated[list[SplitTable], Field(min_length=1)] = [SplitTable()]
+    """With any grid worked out. Each is made of each data set."""
     seeds: Annotated[list[StudySeed], Field(min_length=1)] = [0]
-    metrics: Annotated[list[Metric], Field(min_length=1)] | None = None
+    metrics: (
+        Annotated[list[Annotated[Any, AfterValidator(_check_metric)]], Field(min_length=1)] | None
+    ) = None
     """Left out, they follow from the data and the models."""
     top_k: TopKTable = TopKTable()
     ranking: RankingTable = RankingTable()
     tune: TuneTable | None = None
     qualifying: bool = False
     models: Annotated[list[ModelTable], Field(min_length=1)]
+    reference: str | None = None
     published: list[PublishedTable] = []
 
     @property
@@ -225,14 +310,25 @@ class Experiment(_Table):
         """Those that are given, under the names by which `fit` takes them."""
         return {key: table for key in FEATURE_KEYS if (table := getattr(self, key))}
 
+    @property
+    def own_metrics(self) -> list[Any]:
+        """With the one to tune for. Until `load_metrics`, some may be file.py:function."""
+        named = [*(self.metrics or ()), self.tune and self.tune.metric]
+        return list(dict.fromkeys(filter(is_own, named)))
+
     @model_validator(mode="before")
     @classmethod
     def _expand_short_forms(cls, given: Any) -> Any:
         """`data = "ml-1m"` and `models = ["svd"]` stand for tables with one key."""
         given = dict(given)
-        for key in given.keys() & {"data", *FEATURE_KEYS}:
-            if key == "data" or given[key] is not None:
+        for key in FEATURE_KEYS:
+            if given.get(key) is not None:
                 given[key] = as_table(given[key])
+        if "data" in given:
+            given["data"] = [as_table(each) for each in data_sets(given["data"])]
+        if "split" in given:
+            tables = given["split"] if isinstance(given["split"], list) else [given["split"]]
+            given["split"] = [point for table in tables for point in _points_of_split(table)]
         if isinstance(given.get("models"), list | tuple):
             given["models"] = [m if isinstance(m, dict) else {"model": m} for m in given["models"]]
         return given
@@ -241,12 +337,38 @@ class Experiment(_Table):
     def _refuse_idle_tables(self) -> Self:
         if "top_k" in self.model_fields_set and "top_k" not in (self.metrics or ()):
             raise ValueError('[top_k] does nothing unless "top_k" is in metrics')
-        ranks = self.tune or "ranking" in (self.metrics or ["ranking"])
+        ranks = self.tune or self.own_metrics or "ranking" in (self.metrics or ["ranking"])
         if "ranking" in self.model_fields_set and not ranks:
             raise ValueError('[ranking] does nothing unless "ranking" is in metrics')
-        if self.split.kind == "new-items" and self.ranking.min_ratings not in (0, "auto"):
+        kinds = [split.kind for split in self.split]
+        if "new-items" in kinds and self.ranking.min_ratings not in (0, "auto"):
             raise ValueError("new items have no ratings, so leave out min_ratings")
         return self
+
+    @model_validator(mode="after")
+    def _check_names_of_metrics(self) -> Self:
+        own = [name_of(_check_metric(each)) for each in self.own_metrics]
+        if len(set(own)) < len(own):
+            raise ValueError("two metrics of your own have the same name. Rename one")
+        asked, of_lists = name_of(self.tune and self.tune.metric), [*RANKING_MEASURES, *own]
+        pattern = rf"{'|'.join(ERROR_MEASURES)}|({'|'.join(of_lists)})(@[1-9]\d*)?"
+        if asked is not None and not re.fullmatch(pattern, str(asked)):
+            raise ValueError(
+                f"there is no metric {asked!r} to tune for. Use rmse, mae, file.py:function, or "
+                f"one of {', '.join(of_lists)}, which may have a cut-off as in recall@20"
+            )
+        return self
+
+
+def data_sets(given: Any) -> list[Any]:
+    """A list may be several data sets, or the rows of one."""
+
+    def is_whole(each: Any) -> bool:
+        if isinstance(each, dict):
+            return each.keys() <= DataTable.model_fields.keys() or "source" in each
+        return isinstance(each, str | os.PathLike | Ratings | pd.DataFrame)
+
+    return given if isinstance(given, list) and given and is_whole(given[0]) else [given]
 
 
 def as_table(given: Any) -> dict[str, Any]:
@@ -274,12 +396,34 @@ def check_experiment(content: Mapping[str, Any], origin: str) -> Experiment:
         return Experiment.model_validate(dict(content))
     except ValidationError as error:
         problems = (_describe(origin, each["loc"], each["msg"]) for each in error.errors())
-        raise ParameterError("\n".join(problems)) from None
+        raise ParameterError("\n".join(dict.fromkeys(problems))) from None
 
 
 def _describe(origin: str, place: tuple[int | str, ...], message: str) -> str:
+    if place[:1] in (("data",), ("split",)):  # Their numbers may be those of a grid's points.
+        place = place[:1] + place[2:]
     steps = (f" number {step + 1}" if isinstance(step, int) else f", {step}" for step in place)
     return f"{origin}{''.join(steps)}: {message.removeprefix('Value error, ')}."
+
+
+def load_metrics(experiment: Experiment, folder: Path) -> Experiment:
+    """With the function in place of each file.py:function, whose path starts at `folder`."""
+
+    def loaded(metric: Any) -> Any:
+        if not (is_own(metric) and isinstance(metric, str)):
+            return metric
+        if not callable(function := load_class(metric, folder, "metric")):
+            raise ParameterError(f"The metric {metric!r} is not a function.")
+        if name_of(function) != name_of(metric):
+            raise ParameterError(f"The metric {metric!r} needs a def of that name.")
+        return function
+
+    metrics, tune = experiment.metrics, experiment.tune
+    changes = {
+        "metrics": metrics and list(map(loaded, metrics)),
+        "tune": tune and tune.model_copy(update={"metric": loaded(tune.metric)}),
+    }
+    return experiment.model_copy(update=changes)
 
 
 def preset(
@@ -303,7 +447,7 @@ def preset(
         "seeds": [int(seed)],
         "models": [{"optional": True, **table} for table in tables],
     }
-    return check_experiment(content | more, origin)
+    return load_metrics(check_experiment(content | more, origin), Path())
 
 
 def _listed(models: Models) -> list[Any]:

@@ -1,11 +1,15 @@
 """A study's data, cut into the training and test sets that its experiment asks for."""
 
+import hashlib
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from datetime import date
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from cfnumba.data import splits
@@ -23,9 +27,9 @@ from cfnumba.models.core.scoring import (
     UnsoundTestError,
     check_test_set,
 )
-from cfnumba.progress import stage
+from cfnumba.progress import batches, stage
 from cfnumba.runner.plan.experiment import DataTable, Experiment, SplitTable
-from cfnumba.runner.plan.own_code import digest, ratings_hash
+from cfnumba.runner.plan.own_code import digest
 from cfnumba.runner.plan.sources import (
     SYNTHETIC,
     Source,
@@ -36,6 +40,8 @@ from cfnumba.runner.plan.sources import (
 )
 from cfnumba.runner.store.records import PROBE_SPLIT, DataSummary
 
+_STRETCH = 1 << 24
+
 Parts = tuple[Ratings, ...]
 """The training rows, any newcomers' known rows, and the test rows."""
 
@@ -44,7 +50,7 @@ class Fold(NamedTuple):
     number: int
     train: Ratings
     test: Ratings
-    kind: str = "random"
+    split: SplitTable = SplitTable(kind="random")
     implicit: Ratings | None = None
     """The held-out pairs, if they are to join N(u)."""
     known: Ratings | None = None
@@ -60,39 +66,70 @@ class Fold(NamedTuple):
         return model.fit(self.train, implicit=self.implicit, **self.features, **watching)
 
     def for_validation(self, seed: int = 0) -> "Fold":
-        """A fold on which to choose: the validation file, or a tenth of the training part."""
+        """A fold on which to choose: the validation file, or the training part split once more."""
         if self.validation:
-            train, held = self.train, self.validation
-        elif self.kind == "time":
-            train, held = splits.time_split(self.train, 0.1)
-        elif self.kind == "new-items":
-            train, held = splits.item_split(self.train, 0.1, seed)
+            parts: Parts = self.train, self.validation
         else:
-            train, held = splits.random_split(self.train, 0.1, seed)
-        implicit = self.implicit and _pairs_of(held)
-        return Fold(self.number, train, held, self.kind, implicit, features=self.features)
+            again = {"kind": self._kind_of_cut(), "test_size": 0.1, "at": None, "seed": seed}
+            parts, _ = _cut(self.train, self.split.model_copy(update=again))
+        train, *known, held = parts
+        implicit, newcomers = self.implicit and _pairs_of(held), known[0] if known else None
+        return Fold(self.number, train, held, self.split, implicit, newcomers, None, self.features)
+
+    def _kind_of_cut(self) -> str | None:
+        """The study's own kind or, if its test set was given, the one that could have made it."""
+        if self.split.kind not in ("k-fold", "file", "standard"):
+            return self.split.kind
+        if not (self.train.why_no_time() or self.test.why_no_time()):
+            before, after = self.train.seconds(), self.test.seconds()
+            if after.min() >= before.max():
+                return "time"
+            latest = np.full(self.train.n_users + 1, -np.inf)
+            np.fmax.at(latest, self.train.user_codes, before)
+            own_latest = latest[self.train.users.find(self.test.users)[self.test.user_codes]]
+            if (after >= own_latest).all() and not np.isnan(before).any():
+                return "last-n"
+        return "random"
 
 
-class Folds:
-    """All that a worker needs of the data. Of k folds, only the one in use is ever made."""
-
-    def __init__(self, experiment: Experiment) -> None:
-        """Load, filter, split and check. Of a single split, the whole is let go once it is cut."""
-        data, split, tables = experiment.data, experiment.split, experiment.features
-        self.features = {key: load_features(**dict(table)) for key, table in tables.items()}
-        self.features_described = "; ".join(
-            _describe(key, tables[key].source, each) for key, each in self.features.items()
-        )
+def cut_data(experiment: Experiment) -> list["Folds"]:
+    """Load and filter each data set, and make and check each split of it."""
+    features = {key: load_features(**dict(table)) for key, table in experiment.features.items()}
+    cuts, names = [], Counter[str]()
+    for data in experiment.data:
         source = _load(data)
-        kind = split.kind or _usual_kind(source, split)
+        names[source.name] += 1
+        if names[source.name] > 1:
+            source = source._replace(name=f"{source.name} ({names[source.name]})")
         if data.min_user_ratings or data.min_item_ratings:
-            if kind == "standard":
+            if any(_kind(source, split) == "standard" for split in experiment.split):
                 raise ParameterError("A standard split can't be filtered. Choose another kind.")
             kept = filter_ratings(source.ratings, data.min_user_ratings, data.min_item_ratings)
             source = source._replace(ratings=kept)
+        is_only = len(experiment.split) == 1
+        cuts += [Folds(source, data, split, features, is_only) for split in experiment.split]
+    return cuts
+
+
+class Folds:
+    """One split of one data set, with all that a worker needs of it.
+
+    Of k folds or several splits, only the one in use is ever made. Where there `is_only` one, the
+    whole is let go once it is cut.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        data: DataTable,
+        split: SplitTable,
+        features: dict[str, Features],
+        is_only: bool,
+    ) -> None:
+        kind, self.features, self.asked = _kind(source, split), features, split
+        self.split = split = split.model_copy(update={"kind": kind})
         counts = {n: getattr(source.ratings, n) for n in DataSummary.model_fields.keys() - {"name"}}
         self.summary = DataSummary(name=source.name, **counts)
-        self.kind, self.held_out_implicit = kind, split.held_out_implicit
         # Only with the Probe split, where it is no second copy.
         self.netflix = source.netflix if kind == "standard" else None
         self.qualifying = self.netflix.qualifying if self.netflix else None
@@ -100,16 +137,19 @@ class Folds:
         self._parts: Callable[[], Iterable[Parts]]
         if kind == "k-fold":
             self._parts = partial(splits.k_fold_split, source.ratings, split.n_folds, split.seed)
-            self.count, self.description = (
-                split.n_folds,
-                f"{split.n_folds} random folds, seed {split.seed}",
-            )
-            hashes = [ratings_hash(source.ratings), self.description]
+            self.count, self.description = split.n_folds, f"{split.n_folds} random folds"
+            hashes = [ratings_hash(source.ratings), f"{self.description}, seed {split.seed}"]
+            first = next(iter(self._parts()))
         else:
             with stage("Splitting"):
-                made, self.description = _split(source, kind, split, data)
-            self._parts, self.count = partial(list, made), len(made)
+                made, self.description = _split(source, split, data)
+            is_kept = is_only or kind in ("file", "standard")
+            self._parts = partial(list, made) if is_kept else partial(_again, source.ratings, split)
+            self.count, first = len(made), made[0]
             hashes = [ratings_hash(part) for parts in made for part in parts]
+        if split.train_size < 1:
+            self.description += f", trained on {100 * split.train_size:g}% of the rest"
+            hashes.append(f"{split.train_size}, seed {split.seed}")
         self.validation = None
         if split.validation is not None:
             self.validation, name = _load_held_out(split.validation, source, data)
@@ -117,31 +157,51 @@ class Folds:
         hashes += [ratings_hash(part) for part in (self.qualifying, self.validation) if part]
         self.hash = digest(hashes, split.held_out_implicit)
         self.hash_with_features = digest(self.hash, {k: f.digest for k, f in self.features.items()})
-
-        parts = next(iter(self._parts()))
-        train, test = parts[0], parts[-1]
-        cold, seen = split.allow_cold, split.allow_seen
         with stage("Checking the split"):
-            sides = {key.partition("_")[0]: each for key, each in self.features.items()}
-            known = add_features(Feedback.from_ratings(train), **sides)
-            if self.validation:
-                _overlap(known, self.validation, ("training", "validation"), cold, seen)
-                validated = Feedback.from_ratings(self.validation)
-                _overlap(validated, test, ("validation", "test"), True, seen)
-            cold |= kind in ("new-users", "new-items")
-            self.n_seen = _overlap(known, test, ("training", "test"), cold, seen)
+            self.n_seen = self._check(first[0], first[-1])
             """How many of the first fold's test pairs are in its training set too."""
+
+    def _check(self, train: Ratings, test: Ratings) -> int:
+        cold, seen = self.split.allow_cold, self.split.allow_seen
+        sides = {key.partition("_")[0]: each for key, each in self.features.items()}
+        known = add_features(Feedback.from_ratings(train), **sides)
+        if self.validation:
+            _overlap(known, self.validation, ("training", "validation"), cold, seen)
+            validated = Feedback.from_ratings(self.validation)
+            _overlap(validated, test, ("validation", "test"), True, seen)
+        cold |= self.split.kind in ("new-users", "new-items")
+        return _overlap(known, test, ("training", "test"), cold, seen)
 
     def __iter__(self) -> Iterator[Fold]:
         return map(self._fold, range(1, self.count + 1), self._parts())
 
     def _fold(self, number: int, parts: Parts) -> Fold:
-        train, *known, test = parts
-        implicit = _pairs_of(test, self.qualifying) if self.held_out_implicit else None
+        (train, *known, test), split = parts, self.split
+        if split.train_size < 1:  # With one seed, each size holds the smaller ones.
+            lots = np.random.default_rng([split.seed, 1]).permutation(len(train))
+            train = train[lots < max(round(split.train_size * len(train)), 1)]
+        if self.netflix:
+            split = split.model_copy(update={"kind": "probe"})
+        implicit = _pairs_of(test, self.qualifying) if split.held_out_implicit else None
         newcomers = known[0] if known else None
-        return Fold(
-            number, train, test, self.kind, implicit, newcomers, self.validation, self.features
-        )
+        return Fold(number, train, test, split, implicit, newcomers, self.validation, self.features)
+
+
+def ratings_hash(ratings: Ratings) -> str:
+    ids = [list(map(str, side.labels.tolist())) for side in (ratings.users, ratings.items)]
+    hashed = hashlib.sha256(digest(ids, repr(ratings.scale), ratings.times is None).encode())
+    columns = [
+        ratings.user_codes,
+        ratings.item_codes,
+        ratings.values,
+        ratings.times,
+        ratings.weights,
+    ]
+    for part in batches("Hashing the data", len(ratings), _STRETCH):
+        for column in columns:
+            if column is not None:
+                hashed.update(np.ascontiguousarray(column[part]).data)
+    return digest(hashed.hexdigest())
 
 
 def _pairs_of(*parts: Ratings | None) -> Ratings:
@@ -168,10 +228,13 @@ def _overlap(
     return n_seen
 
 
-def _describe(key: str, source: object, features: Features) -> str:
-    name = Path(source).name if isinstance(source, str | os.PathLike) else "a table in memory"
-    side = key.partition("_")[0]
-    return f"{describe_features(features)} of {len(features.ids):,} {side}s, from {name}"
+def describe_given_features(experiment: Experiment, features: dict[str, Features]) -> str:
+    parts = []
+    for key, each in features.items():
+        source, side = experiment.features[key].source, key.partition("_")[0]
+        name = Path(source).name if isinstance(source, str | os.PathLike) else "a table in memory"
+        parts.append(f"{describe_features(each)} of {len(each.ids):,} {side}s, from {name}")
+    return "; ".join(parts)
 
 
 def _load(data: DataTable) -> Source:
@@ -190,34 +253,48 @@ def _load_held_out(place: object, source: Source, data: DataTable) -> tuple[Rati
     return held.ratings, held.name
 
 
-def _usual_kind(source: Source, split: SplitTable) -> str:
-    if split.test is not None:
-        return "file"
+def _kind(source: Source, split: SplitTable) -> str:
+    if split.kind or split.test is not None:
+        return split.kind or "file"
     comes_split = source.test_file or (source.netflix and source.netflix.probe)
     return "standard" if comes_split and "test_size" not in split.model_fields_set else "random"
 
 
-def _split(
-    source: Source, kind: str, split: SplitTable, data: DataTable
-) -> tuple[list[Parts], str]:
-    ratings, size, seed = source.ratings, split.test_size, split.seed
-    share = f"{100 * size:g}%"
-    if kind == "random":
-        return [splits.random_split(ratings, size, seed)], f"a random {share} held out, seed {seed}"
-    if kind == "user":
-        words = f"a random {share} of each user's rows held out, seed {seed}"
-        return [splits.user_split(ratings, size, seed)], words
-    if kind == "new-users":
-        words = f"{share} of the users held out and folded in by {split.n_known or '80%'} of their"
-        made = splits.new_user_split(ratings, size, seed, split.n_known)
-        return [made], f"{words} rows, seed {seed}"
-    if kind == "new-items":
-        words = f"{share} of the items held out whole, seed {seed}"
-        return [splits.item_split(ratings, size, seed)], words
-    if kind == "time":
-        return [splits.time_split(ratings, size)], f"the latest {share} held out"
-    if kind == "last-n":
-        return [splits.last_n_split(ratings, split.n)], f"each user's last {split.n} held out"
+def _cut(ratings: Ratings, split: SplitTable) -> tuple[Parts, str]:
+    """One of the library's splits, and the words for it."""
+    size, seed, share = split.test_size, split.seed, f"{100 * split.test_size:g}%"
+    match split.kind:
+        case "user":
+            words = f"a random {share} of each user's rows held out"
+            return splits.user_split(ratings, size, seed), words
+        case "new-users":
+            known = f"{split.n_known or '80%'} of their rows"
+            words = f"{share} of the users held out and folded in by {known}"
+            return splits.new_user_split(ratings, size, seed, split.n_known), words
+        case "new-items":
+            return splits.item_split(ratings, size, seed), f"{share} of the items held out whole"
+        case "time" if split.at is not None:
+            at = split.at.isoformat() if isinstance(split.at, date) else split.at
+            return splits.time_split(ratings, at=at), f"everything from {at} on held out"
+        case "time":
+            return splits.time_split(ratings, size), f"the latest {share} held out"
+        case "probe":
+            words = "a third of each user's last nine ratings held out, as in Netflix's Probe"
+            return splits.probe_split(ratings), words
+        case "last-n":
+            return splits.last_n_split(ratings, split.n), f"each user's last {split.n} held out"
+    return splits.random_split(ratings, size, seed), f"a random {share} held out"
+
+
+def _again(ratings: Ratings, split: SplitTable) -> list[Parts]:
+    return [_cut(ratings, split)[0]]
+
+
+def _split(source: Source, split: SplitTable, data: DataTable) -> tuple[list[Parts], str]:
+    ratings, kind = source.ratings, split.kind
+    if kind not in ("file", "standard"):
+        parts, words = _cut(ratings, split)
+        return [parts], words
     if kind == "file" or source.test_file:
         test, name = _load_held_out(
             split.test if kind == "file" else source.test_file, source, data
@@ -225,7 +302,7 @@ def _split(
         return [(ratings, test)], f"tested on {name}"
     if source.netflix and source.netflix.probe:
         return [(source.netflix.train, source.netflix.probe)], PROBE_SPLIT
-    if source.name == "ml-100k" or (source.file and source.file.name == "u.data"):
+    if source.name.split()[0] == "ml-100k" or (source.file and source.file.name == "u.data"):
         folds = read_folds(source.file.parent) if source.file else load_folds()
         return list(folds), "the five standard folds, u1 to u5"
     raise DataError(

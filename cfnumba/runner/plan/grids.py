@@ -13,11 +13,9 @@ from cfnumba.models.baselines.popularity import Popularity
 from cfnumba.models.core.model import Model
 from cfnumba.models.core.parameters import SearchSpace
 from cfnumba.runner.plan import model_spec
-from cfnumba.runner.plan.experiment import NONE, Experiment, ModelTable
+from cfnumba.runner.plan.experiment import MOST_RUNS, NONE, Experiment, ModelTable
 from cfnumba.runner.plan.model_spec import only_ranks, stops_early
 from cfnumba.runner.store.records import WITH_FEATURES, DataSummary, Variant
-
-MOST_RUNS = 10_000
 
 
 class Point(NamedTuple):
@@ -38,14 +36,19 @@ class Point(NamedTuple):
 
     @property
     def space(self) -> SearchSpace:
-        """What is left to tune."""
+        """What is left to tune. A seed never is: the best one was only lucky."""
         space = getattr(model_spec.unwrapped(self.model), "search_space", {})
-        return {name: values for name, values in space.items() if name not in self.given}
+        return {
+            name: values
+            for name, values in space.items()
+            if name not in self.given and name.rpartition("__")[2] not in ("random_state", "seed")
+        }
 
 
 def expand_grids(experiment: Experiment, origin: str, folder: Path) -> list[Point]:
     """Build and check every model, which needs no data."""
-    limit_runs(sum(table.n_points for table in experiment.models) * len(experiment.seeds))
+    n_repeats = len(experiment.seeds) * len(experiment.data) * len(experiment.split)
+    limit_runs(sum(table.n_points for table in experiment.models) * n_repeats)
     points: list[Point] = []
     for number, table in enumerate(experiment.models, start=1):
         try:
@@ -65,6 +68,12 @@ def expand_grids(experiment: Experiment, origin: str, folder: Path) -> list[Poin
     if count > 1:
         raise ParameterError(
             f"{origin} has {name!r} {count} times. Remove the repeat, or give each its own label."
+        )
+    labels = dict.fromkeys(point.variant.label for point in points)
+    if experiment.reference not in (None, *labels, *(point.variant.name for point in points)):
+        raise ParameterError(
+            f"{origin}: the reference {experiment.reference!r} is none of the models. Use one of: "
+            f"{', '.join(labels)}."
         )
     return points
 

@@ -1,5 +1,6 @@
 """From a model's name and parameters, as a file gives them, to the model itself and back."""
 
+import dataclasses
 import inspect
 import math
 import sys
@@ -33,6 +34,8 @@ def build_model(spec: Mapping[str, Any], folder: Path = Path(), seed: int | None
     cls = _find_class(parameters.pop("model"), folder)
     takes = cls._get_param_names()
     check_names(cls.__name__, parameters, takes)
+    if isinstance(measure := parameters.get("similarity"), str) and ":" in measure:
+        parameters["similarity"] = {"model": measure}
     parameters = {name: _build_value(value, folder, seed) for name, value in parameters.items()}
     if seed is not None and "random_state" in takes:
         parameters.setdefault("random_state", seed)
@@ -74,10 +77,25 @@ def _build_value(value: Any, folder: Path, seed: int | None) -> Any:
     if isinstance(value, Model):
         return build_model({"model": value}, folder, seed)
     if isinstance(value, dict) and "model" in value:
-        return build_model(value, folder, seed)
+        return _build_part(value, folder) or build_model(value, folder, seed)
     if isinstance(value, list):
         return [_build_value(each, folder, seed) for each in value]
     return None if isinstance(value, str) and value == NONE else value
+
+
+def _build_part(spec: dict[str, Any], folder: Path) -> Any:
+    """A part of a model, such as the user's own similarity. None if `spec` names no such class."""
+    settings = dict(spec)
+    name = settings.pop("model")
+    cls = load_class(name, folder) if isinstance(name, str) and ":" in name else name
+    if not (isinstance(cls, type) and _is_part(cls)):
+        return None
+    check_names(cls.__name__, settings, [field.name for field in dataclasses.fields(cls)])
+    return cls(**settings)
+
+
+def _is_part(cls: type) -> bool:
+    return dataclasses.is_dataclass(cls) and not issubclass(cls, BaseEstimator)
 
 
 def stops_early(model: Model) -> bool:
@@ -100,9 +118,11 @@ def unwrapped(model: Any) -> Any:
 
 
 def classes_in(model: Model) -> Iterator[type]:
-    """The class of a model, and those of the models inside it."""
+    """The class of a model, and those of the models and parts inside it."""
     parts = (unwrapped(model), *unwrapped(model).get_params().values())  # As in a Pipeline.
-    yield from (type(part) for part in parts if isinstance(part, BaseEstimator))
+    yield from (
+        type(part) for part in parts if isinstance(part, BaseEstimator) or _is_part(type(part))
+    )
     for inner in model._inner_models():
         yield from classes_in(inner)
 
@@ -126,9 +146,22 @@ def parameters_of(model: Any) -> dict[str, JsonValue]:
     return {name: as_json(value) for name, value in parameters.items() if name != "n_jobs"}
 
 
+def automatic_values(fitted: Model) -> dict[str, JsonValue]:
+    """What each parameter `x` that was left at "auto" came to, which the model keeps as `x_`."""
+    names = [name for name, value in parameters_of(fitted).items() if value == "auto"]
+    found = {name: getattr(fitted, f"{name}_") for name in names if hasattr(fitted, f"{name}_")}
+    return {
+        name: as_json(float(f"{value:.4g}") if isinstance(value, float | np.floating) else value)
+        for name, value in found.items()
+    }
+
+
 def as_json(value: Any) -> JsonValue:
     if isinstance(value, BaseEstimator):
         return {"model": full_name(value), **parameters_of(value)}
+    if _is_part(type(value)):
+        settings = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        return as_json({"model": full_name(value), **settings})
     if isinstance(value, np.generic):
         return as_json(value.item())
     if isinstance(value, list | tuple):

@@ -14,7 +14,7 @@ import secrets
 import site
 import sys
 import sysconfig
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
@@ -23,19 +23,16 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 import cloudpickle
-import numpy as np
 
 import cfnumba
-from cfnumba.data.ratings import Ratings
 from cfnumba.errors import ParameterError
 from cfnumba.files.folders import user_cache
 from cfnumba.files.writing import write_atomically
-from cfnumba.progress import batches
 
 _SOURCE_IN_USE = "__cfnumba_source__"
 
 
-def load_class(reference: str, folder: Path) -> type:
+def load_class(reference: str, folder: Path, what: str = "estimator") -> type:
     """The class that `file.py:Class` or `module:Class` names. Both are looked for in `folder`."""
     place, _, name = reference.rpartition(":")
     try:
@@ -48,8 +45,8 @@ def load_class(reference: str, folder: Path) -> type:
             return getattr(importlib.import_module(place), name)
     except Exception as error:
         raise ParameterError(
-            f"Could not load the estimator {reference!r} ({type(error).__name__}: {error}). "
-            "Write file.py:Class, with the path from the experiment file, or module:Class."
+            f"Could not load the {what} {reference!r} ({type(error).__name__}: {error}). "
+            "Write file.py:name, with the path from the experiment file, or module:name."
         ) from error
 
 
@@ -106,8 +103,8 @@ def _first_in(places: list[Any], place: Any) -> Iterator[None]:
         places.remove(place)
 
 
-def pack(value: Any, classes: Iterable[type]) -> bytes:
-    """A pickle of `value` that carries the user's files behind these classes."""
+def pack(value: Any, classes: Iterable[Callable[..., Any]]) -> bytes:
+    """A pickle of `value` that carries the user's files behind these classes or functions."""
     files = {
         module.__name__: _File(Path(module.__file__ or ""), source_in_use(module) or b"")
         for each in classes
@@ -130,11 +127,11 @@ def unpack(packed: bytes) -> Any:
     return pickle.loads(value)
 
 
-def own_modules(estimator_class: type) -> list[ModuleType]:
+def own_modules(code: Callable[..., Any]) -> list[ModuleType]:
     """The module of a class that isn't cfnumba's, and the user's modules that it imports."""
-    if estimator_class.__module__.startswith("cfnumba."):
+    if code.__module__.startswith("cfnumba."):
         return []
-    modules = [sys.modules[estimator_class.__module__]]
+    modules = [sys.modules[code.__module__]]
     for module in modules:  # The list grows as imports are found.
         for name in _imported_names(module):
             imported = sys.modules.get(name)
@@ -179,30 +176,12 @@ def _imported_names(module: ModuleType) -> Iterator[str]:
 
 
 _LENGTH = 16
-_STRETCH = 1 << 24
 _ONLY_SHOWS_RESULTS = ("cli/", "runner/report/")
 
 
 def digest(*parts: Any) -> str:
     """A hash of JSON values."""
     return _hash([json.dumps(parts, sort_keys=True).encode()])
-
-
-def ratings_hash(ratings: Ratings) -> str:
-    ids = [list(map(str, side.labels.tolist())) for side in (ratings.users, ratings.items)]
-    hashed = hashlib.sha256(digest(ids, repr(ratings.scale), ratings.times is None).encode())
-    columns = [
-        ratings.user_codes,
-        ratings.item_codes,
-        ratings.values,
-        ratings.times,
-        ratings.weights,
-    ]
-    for part in batches("Hashing the data", len(ratings), _STRETCH):
-        for column in columns:
-            if column is not None:
-                hashed.update(np.ascontiguousarray(column[part]).data)
-    return hashed.hexdigest()[:_LENGTH]
 
 
 @cache
@@ -214,8 +193,8 @@ def package_hash() -> str:
     return _hash((root / name).read_text(encoding="utf-8").encode() for name in deciding)
 
 
-def code_hash(classes: Iterable[type]) -> str:
-    """A hash of cfnumba and of the user's own classes. Code with no file never hashes the same."""
+def code_hash(classes: Iterable[Callable[..., Any]]) -> str:
+    """A hash of cfnumba and of the user's own code. Code with no file never hashes the same."""
     sources = [source_in_use(module) for each in classes for module in own_modules(each)]
     own = (secrets.token_bytes() if source is None else source for source in sources)
     return _hash([package_hash().encode(), *own]) if sources else package_hash()

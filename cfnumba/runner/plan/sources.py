@@ -92,10 +92,14 @@ def found_from(folder: Path, data: Any) -> Any:
 
 
 def _ratings_file(path: Path) -> Path | None:
+    """The file itself or, of a folder, the one with a known name or else its only one."""
     if not path.is_dir():
         return path if path.exists() else None
     inside = [*(path / archive.ratings for archive in MOVIELENS.values()), path / _TRAIN]
-    return next(filter(Path.is_file, inside), None)
+    if known := next(filter(Path.is_file, inside), None):
+        return known
+    entries = [entry for entry in path.iterdir() if not entry.name.startswith(".")]
+    return entries[0] if len(entries) == 1 and entries[0].is_file() else None
 
 
 def _name_of(file: Path) -> str:

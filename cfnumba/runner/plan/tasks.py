@@ -1,9 +1,14 @@
 """A study's list of runs: what a worker is asked to do, and what it hands back."""
 
 import itertools
+import os
 from collections.abc import Iterator
+from datetime import date
+from pathlib import Path
 from typing import Any, NamedTuple
 
+import cloudpickle
+import joblib
 import numpy as np
 
 from cfnumba.arrays import Doubles
@@ -12,12 +17,20 @@ from cfnumba.errors import DataError
 from cfnumba.models.core.model import Model
 from cfnumba.models.core.parameters import SearchSpace
 from cfnumba.runner.plan import model_spec
-from cfnumba.runner.plan.experiment import Experiment, Metric, TopKTable, TuneTable
-from cfnumba.runner.plan.folds import Fold, Folds
+from cfnumba.runner.plan.experiment import (
+    Experiment,
+    OwnMetric,
+    SplitTable,
+    TopKTable,
+    TuneTable,
+    is_own,
+    name_of,
+)
+from cfnumba.runner.plan.folds import Fold, Folds, describe_given_features
 from cfnumba.runner.plan.grids import Point, limit_runs
 from cfnumba.runner.plan.own_code import code_hash, digest, pack, package_hash
 from cfnumba.runner.store.machine import this_machine
-from cfnumba.runner.store.records import ERROR_MEASURES, Ranking, Run, Study
+from cfnumba.runner.store.records import ERROR_MEASURES, Condition, Parameters, Ranking, Run, Study
 
 # How many test users get a list when max_users is "auto".
 _USERS_BESIDE_RMSE, _USERS_OF_CLICKS = 2_000, 50_000
@@ -26,10 +39,11 @@ _USERS_BESIDE_RMSE, _USERS_OF_CLICKS = 2_000, 50_000
 class Scoring(NamedTuple):
     """What every run of a study measures."""
 
-    metrics: tuple[Metric, ...]
+    metrics: tuple[str, ...]
     top_k: TopKTable
     ranking: Ranking
     qualifying: bool
+    own: tuple[OwnMetric, ...]
 
 
 class Search(NamedTuple):
@@ -51,6 +65,8 @@ class Task(NamedTuple):
 
     name: str
     model: Model
+    cut: int
+    """Which of the study's `Folds` it runs on."""
     blank: Run
     """The run's record, with no figures yet."""
     scoring: Scoring
@@ -66,12 +82,13 @@ class Task(NamedTuple):
 
     def packed(self) -> bytes:
         """For a worker elsewhere, with the hash of the cfnumba that it must have."""
-        return pack((self, package_hash()), model_spec.classes_in(self.model))
+        return pack((self, package_hash()), [*model_spec.classes_in(self.model), *self.scoring.own])
 
 
 def choose_scoring(experiment: Experiment, points: list[Point], fold: Fold, n_seen: int) -> Scoring:
     """RMSE and MAE come together, and with anything else that is measured on rated data."""
-    metrics, tune, is_rated = set(experiment.metrics or ()), experiment.tune, fold.train.n_ratings
+    metrics = {"ranking" if is_own(each) else each for each in experiment.metrics or ()}
+    tune, is_rated = experiment.tune, fold.train.n_ratings
     if experiment.metrics is None:
         wants_lists = (
             "ranking" in experiment.model_fields_set
@@ -91,7 +108,8 @@ def choose_scoring(experiment: Experiment, points: list[Point], fold: Fold, n_se
             'items. Use metrics = ["ranking"].'
         )
     ranking = choose_ranking(experiment, fold)
-    return Scoring(tuple(sorted(metrics)), experiment.top_k, ranking, experiment.qualifying)
+    own = tuple(experiment.own_metrics)
+    return Scoring(tuple(sorted(metrics)), experiment.top_k, ranking, experiment.qualifying, own)
 
 
 def choose_ranking(experiment: Experiment, fold: Fold) -> Ranking:
@@ -107,8 +125,10 @@ def choose_ranking(experiment: Experiment, fold: Fold) -> Ranking:
         relevant_from=relevant_from,
         min_ratings=asked.min_ratings,
         max_users=usual_users if asked.max_users == "auto" else asked.max_users,
-        seed=experiment.split.seed,
-        only_held_out=fold.kind == "new-items",
+        seed=fold.split.seed,
+        only_held_out=fold.split.kind == "new-items",
+        include_seen=asked.include_seen,
+        own=list(map(name_of, experiment.own_metrics)),
     )
 
 
@@ -123,41 +143,88 @@ def _liked_from(train: Ratings) -> float | None:
 
 
 def plan_study(
-    experiment: Experiment, points: list[Point], folds: Folds, first: Fold, jobs: int | None
+    experiment: Experiment, points: list[Point], cuts: list[Folds], jobs: int | None
 ) -> tuple[Study, dict[str, Task]]:
     """The study's record, as yet with no command, and its tasks by their keys."""
-    limit_runs(sum(len(point.models) for point in points) * folds.count)
-    if experiment.qualifying and folds.qualifying is None:
+    limit_runs(sum(len(point.models) for point in points) * sum(each.count for each in cuts))
+    if experiment.qualifying and any(each.qualifying is None for each in cuts):
         raise DataError(
             "qualifying = true needs a Netflix download with its probe.txt and qualifying.txt, "
             "and the standard split. Give such data, or leave the key out."
         )
-    scoring = choose_scoring(experiment, points, first, folds.n_seen)
-    _check_data(points, first.train)
-    variants = []
-    tasks: dict[str, Task] = {}
-    for point in points:
-        own = {
-            task.blank.key: task for task in _tasks(point, folds, scoring, experiment.tune, jobs)
-        }
-        variants.append(point.variant.model_copy(update={"run_keys": list(own)}))
+    conditions, tasks = [], {}
+    for varied, repeats in _conditions(cuts):
+        condition, own = _plan_condition(experiment, points, varied, repeats, jobs)
+        conditions.append(condition)
         tasks |= own
-    on_probe = folds.netflix is not None and not folds.summary.synthetic
+    on_probe = all(each.netflix is not None and not each.summary.synthetic for each in cuts)
     study = Study(
         title=experiment.title or "",
         description=experiment.description,
         command="",
-        data=folds.summary,
-        features=folds.features_described,
-        split=folds.description,
-        held_out_implicit=folds.held_out_implicit,
-        n_seen=folds.n_seen,
-        ranking=scoring.ranking if "ranking" in scoring.metrics else None,
-        variants=variants,
+        features=describe_given_features(experiment, cuts[0].features),
+        conditions=conditions,
+        reference=experiment.reference,
         published=[each.record(on_probe=on_probe) for each in experiment.published],
         notes=experiment.notes,
     )
     return study, tasks
+
+
+def _conditions(cuts: list[Folds]) -> list[tuple[Parameters, dict[int, Folds]]]:
+    """What tells each condition from the others, and by number its cuts, which differ by seed."""
+
+    def shown(value: Any) -> Any:
+        if isinstance(value, os.PathLike):
+            return Path(value).name
+        return value.isoformat() if isinstance(value, date) else model_spec.as_json(value)
+
+    keys = [key for key in SplitTable.model_fields if key != "seed"]
+    settings = [{"data": each.summary.name} for each in cuts]
+    if any(each.asked is not cuts[0].asked for each in cuts):
+        for own, each in zip(settings, cuts, strict=True):
+            own |= {key: shown(getattr(each.split, key)) for key in keys}
+    differing = [
+        key for key, first in settings[0].items() if any(s[key] != first for s in settings)
+    ]
+    groups: dict[str, tuple[Parameters, dict[int, Folds]]] = {}
+    for number, (own, folds) in enumerate(zip(settings, cuts, strict=True)):
+        varied: Parameters = {key: own[key] for key in differing}
+        _, repeats = groups.setdefault(digest(varied), (varied, {}))
+        if all(folds.hash != other.hash for other in repeats.values()):
+            repeats[number] = folds
+    return list(groups.values())
+
+
+def _plan_condition(
+    experiment: Experiment,
+    points: list[Point],
+    varied: Parameters,
+    repeats: dict[int, Folds],
+    jobs: int | None,
+) -> tuple[Condition, dict[str, Task]]:
+    first = next(iter(repeats.values()))
+    fold, seeds = next(iter(first)), ", ".join(str(each.split.seed) for each in repeats.values())
+    scoring = choose_scoring(experiment, points, fold, first.n_seen)
+    _check_data(points, fold.train)
+    condition = Condition(
+        varied=varied,
+        data=first.summary,
+        split=first.description
+        + f", seed{'s' * (len(repeats) > 1)} {seeds}" * first.split.uses_seed,
+        sampled="items" if first.split.kind == "new-items" else "users",
+        held_out_implicit=first.split.held_out_implicit,
+        n_seen=first.n_seen,
+        ranking=scoring.ranking if "ranking" in scoring.metrics else None,
+        variants=[],
+    )
+    tasks: dict[str, Task] = {}
+    for point in points:
+        name = condition.name_of(point.variant)
+        own = {t.blank.key: t for t in _tasks(name, point, repeats, scoring, experiment.tune, jobs)}
+        condition.variants.append(point.variant.model_copy(update={"run_keys": list(own)}))
+        tasks |= own
+    return condition, tasks
 
 
 def _check_data(points: list[Point], train: Ratings) -> None:
@@ -172,25 +239,41 @@ def _check_data(points: list[Point], train: Ratings) -> None:
 
 
 def _tasks(
-    point: Point, folds: Folds, scoring: Scoring, tune: TuneTable | None, jobs: int | None
+    name: str,
+    point: Point,
+    repeats: dict[int, Folds],
+    scoring: Scoring,
+    tune: TuneTable | None,
+    jobs: int | None,
 ) -> Iterator[Task]:
-    """A task for each fold and seed."""
-    machine, jobs = this_machine(), point.jobs or jobs
-    search = Search(point.space, tune.metric, tune.trials) if tune and point.space else None
+    """A task for each seed of the split, each fold and each seed of the model."""
+    machine, jobs, optional = this_machine(), point.jobs or jobs, point.table.optional
+    search = (
+        Search(point.space, name_of(tune.metric), tune.trials) if tune and point.space else None
+    )
     if (sample := point.table.top_k_cases) is not None:
         scoring = scoring._replace(top_k=scoring.top_k.model_copy(update={"max_cases": sample}))
-    for fold, (seed, model) in itertools.product(range(1, folds.count + 1), point.models.items()):
-        identity: dict[str, Any] = {
-            "model": model_spec.full_name(model),
-            "parameters": model_spec.parameters_of(model),
-            "fold": fold,
-            "seed": seed,
-            "data_hash": folds.hash_with_features if point.uses_features else folds.hash,
-            "code_hash": code_hash(model_spec.classes_in(model)),
-        }
-        key = digest(identity, repr(scoring), model_spec.as_json(search), jobs, machine.versions)
-        blank = Run(**identity, key=key, status="failed", threads=0, machine=machine)
-        name = f"{point.variant.name}, fold {fold}" if folds.count > 1 else point.variant.name
-        yield Task(
-            name, model, blank, scoring, jobs, point.table.optional, search, point.uses_features
-        )
+    # A function's file does not tell what it has closed over, and its pickle does.
+    measured = repr(scoring._replace(own=())), joblib.hash(cloudpickle.dumps(scoring.own))
+    how = measured, model_spec.as_json(search), jobs, machine.versions
+    for cut, folds in repeats.items():
+        split_seed = folds.split.seed if len(repeats) > 1 else None
+        for fold, (seed, model) in itertools.product(
+            range(1, folds.count + 1), point.models.items()
+        ):
+            identity: dict[str, Any] = {
+                "model": model_spec.full_name(model),
+                "parameters": model_spec.parameters_of(model),
+                "fold": fold,
+                "seed": seed,
+                "split_seed": split_seed,
+                "data_hash": folds.hash_with_features if point.uses_features else folds.hash,
+                "code_hash": code_hash([*model_spec.classes_in(model), *scoring.own]),
+            }
+            key = digest(identity, how)
+            blank = Run(**identity, key=key, status="failed", threads=0, machine=machine)
+            full = name + f", split {split_seed}" * (len(repeats) > 1)
+            full += f", fold {fold}" * (folds.count > 1)
+            yield Task(
+                full, model, cut, blank, scoring, jobs, optional, search, point.uses_features
+            )

@@ -17,8 +17,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 from PIL import Image
 
-from cfnumba.runner.report.findings import Result
-from cfnumba.runner.store.records import Published, Study
+from cfnumba.runner.report.findings import Findings, Result
+from cfnumba.runner.store.records import Published
 from cfnumba.text import printable
 
 COLORS = (*matplotlib.color_sequences["tab10"], "#1b2a6b", "#00695c", "#800040")
@@ -27,6 +27,7 @@ COLORS = (*matplotlib.color_sequences["tab10"], "#1b2a6b", "#00695c", "#800040")
 _MARKERS = "os^DvPX<>p"
 _LEGEND_LINE_INCHES = 0.2
 _LEGEND_CHARACTERS = 118
+_NOTICEABLE_SHARE = 0.02
 _SETTINGS: dict[str, Any] = {
     "figure.dpi": 140,
     "figure.constrained_layout.use": True,
@@ -51,11 +52,11 @@ _SETTINGS: dict[str, Any] = {
 class Chart:
     """One figure of a report. A model has the same colour and marker in all of them."""
 
-    def __init__(self, study: Study, name: str, title: str, figure: Figure) -> None:
-        self.study, self.name, self.title, self.figure = study, name, title, figure
+    def __init__(self, findings: Findings, name: str, title: str, figure: Figure) -> None:
+        self.condition, self.name, self.title, self.figure = findings.condition, name, title, figure
         self.panels = figure.axes
-        ours = [each.label for each in study.variants]
-        self.looks = assign_looks(ours + [each.label for each in study.published])
+        ours = [each.label for each in self.condition.variants]
+        self.looks = assign_looks(ours + [each.label for each in findings.study.published])
         self._lines: dict[str, Line2D] = {}
 
     def plot(self, panel: Axes, label: str, name: str, *points: Any, **style: Any) -> None:
@@ -72,15 +73,16 @@ class Chart:
         if not published:
             return ""
         other_data = any(each.other_data for each in published)
-        self.panels[0].set_title(wrapped(f"Measured here: {self.study.data.name}"))
+        self.panels[0].set_title(wrapped(f"Measured here: {self.condition.data.name}"))
         self.panels[1].set_title("Published" + ", on other data" * other_data)
         return f"On the right: {describe_origin(published)}."
 
     def finish(self, *notes: str) -> Self:
         """Add the caption and legend. A figure may travel alone, so it says what data it shows."""
         self.caption = " ".join(filter(None, notes))
-        marks = ["Synthetic data"] * self.study.data.synthetic
-        marks += ["Held-out pairs in N(u)"] * self.study.held_out_implicit
+        marks = [wrapped(self.condition.name, 100)] * bool(self.condition.name)
+        marks += ["Synthetic data"] * self.condition.data.synthetic
+        marks += ["Held-out pairs in N(u)"] * self.condition.held_out_implicit
         if marks:
             self.figure.suptitle(". ".join(marks), x=0.008, ha="left", size=9, style="italic")
         if self._lines:
@@ -172,9 +174,6 @@ def to_png(figure: Figure) -> bytes:
     image = Image.open(drawn).convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE)
     image.save(small, "PNG", dpi=(figure.dpi, figure.dpi))
     return small.getvalue()
-
-
-_NOTICEABLE_SHARE = 0.02
 
 
 def draw_profile(fits: pd.DataFrame, steps: pd.DataFrame) -> bytes:

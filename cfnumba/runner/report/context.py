@@ -1,10 +1,11 @@
 """What a reader must know to judge a study's figures: its data, its machine and its caveats."""
 
+from collections.abc import Callable
 from datetime import timedelta
 from typing import NamedTuple
 
 from cfnumba.runner.store.folder import StoredStudy
-from cfnumba.runner.store.records import WITH_FEATURES, Machine
+from cfnumba.runner.store.records import WITH_FEATURES, Condition, Machine, Run
 
 
 class Caveat(NamedTuple):
@@ -17,12 +18,13 @@ class Caveat(NamedTuple):
 def caveats(stored: StoredStudy) -> list[Caveat]:
     study, runs = stored.study, stored.runs.values()
     failed, left_out = (tuple(stored.problems(status)) for status in ("failed", "left out"))
+    n_seen = max(each.n_seen * bool(each.data.n_ratings) for each in study.conditions)
     n_failed = sum(run.status == "failed" for run in runs)
     possible = {
         Caveat(
             "Synthetic data",
             "These ratings were generated. The figures say nothing of accuracy on real ratings.",
-        ): study.data.synthetic,
+        ): any(each.data.synthetic for each in study.conditions),
         Caveat(
             "Failed runs", f"{n_failed:,} of {len(runs):,}. They are in no figure.", failed, True
         ): bool(failed),
@@ -35,12 +37,11 @@ def caveats(stored: StoredStudy) -> list[Caveat]:
             "Held-out pairs are in N(u)",
             "Training knew which items each user went on to rate, though not the ratings. That "
             "favours models with implicit feedback, and a live system would not know it.",
-        ): study.held_out_implicit,
+        ): any(each.held_out_implicit for each in study.conditions),
         Caveat(
             "Test pairs were trained on",
-            f"{study.n_seen:,} of them are in the training data too. They flatter an RMSE, and "
-            "are left out of the ranking metrics.",
-        ): study.n_seen > 0,
+            f"{n_seen:,} of them are in the training data too, and can flatter an RMSE.",
+        ): n_seen > 0,
         Caveat(
             "Timed side by side",
             "Runs shared the machine, so their times may be longer than they would be alone.",
@@ -54,9 +55,9 @@ def setting(stored: StoredStudy) -> dict[str, str]:
     """What was measured, and how."""
     budgets = {run.tuning.n_trials for run in stored.runs.values() if run.tuning}
     lines = {
-        "Data": stored.study.data.describe(),
+        "Data": _of_each(stored, lambda each: each.data.describe()),
         "Features": describe_features(stored),
-        "Split": _describe_split(stored),
+        "Split": _of_each(stored, lambda each: _describe_split(each, _runs_of(stored, each))),
         "Lists": describe_lists(stored),
         "Tuning": "".join(
             f"{n:,} trials on validation data, in each run of a model with anything to tune"
@@ -71,10 +72,22 @@ def describe_features(stored: StoredStudy) -> str:
     return used and f"{used}. Only the models marked '{WITH_FEATURES}' used them"
 
 
+def _of_each(stored: StoredStudy, describe: Callable[[Condition], str]) -> str:
+    return ". ".join(dict.fromkeys(filter(None, map(describe, stored.study.conditions))))
+
+
+def _runs_of(stored: StoredStudy, condition: Condition) -> list[Run]:
+    return [run for variant in condition.variants for run in stored.runs_of(variant)]
+
+
 def describe_lists(stored: StoredStudy) -> str:
-    if (ranking := stored.study.ranking) is None:
+    return _of_each(stored, lambda each: _describe_lists(each, _runs_of(stored, each)))
+
+
+def _describe_lists(condition: Condition, runs: list[Run]) -> str:
+    if (ranking := condition.ranking) is None:
         return ""
-    sums = next((run.ranked for run in stored.runs.values() if run.ranked), None)
+    sums = next((run.ranked for run in runs if run.ranked), None)
     words = f"top {' and '.join(map(str, ranking.cutoffs))} of the "
     if ranking.only_held_out:
         words += "held-out items, which a model without features can't list"
@@ -84,24 +97,27 @@ def describe_lists(stored: StoredStudy) -> str:
         floor = "the automatic floor" if ranking.min_ratings == "auto" else "a floor"
         words += f"{sums.n_eligible:,} " if sums else ""
         words += f"items that pass {floor} (min_ratings={ranking.min_ratings})"
+    words += ", with what the user already has" * ranking.include_seen
     if sums and sums.n_available > (ranking.max_users or sums.n_available):
         words += f", for {ranking.max_users:,} of the {sums.n_available:,} test users"
         words += f", drawn with seed {ranking.seed}"
+    if condition.n_seen and not condition.data.n_ratings and not ranking.include_seen:
+        words += f"; {condition.n_seen:,} test pairs repeat a training pair, and are left out"
     if ranking.relevant_from is None:
         return f"{words}; any held-out item is a hit"
     return f"{words}; a hit is a held-out rating of {ranking.relevant_from:g} or more"
 
 
-def _describe_split(stored: StoredStudy) -> str:
+def _describe_split(condition: Condition, runs: list[Run]) -> str:
     """With the test ratings that no model could know much about, which weigh on every RMSE."""
-    runs = sorted(stored.runs.values(), key=lambda run: run.n_unknown or 0)  # Features lower it.
-    folds = {run.fold: run for run in runs if run.n_test}.values()
+    runs = sorted(runs, key=lambda run: run.n_unknown or 0)  # Features lower it.
+    folds = {run.test_set: run for run in runs if run.n_test}.values()
     n_test = sum(run.n_test or 0 for run in folds)
     n_unknown = sum(run.n_unknown or 0 for run in folds)
-    if not n_unknown:
-        return stored.study.split
+    if not n_unknown or condition.varied:
+        return condition.split
     return (
-        f"{stored.study.split}; {n_unknown:,} of the {n_test:,} test ratings have a user or an "
+        f"{condition.split}; {n_unknown:,} of the {n_test:,} test ratings have a user or an "
         "item that training never saw"
     )
 

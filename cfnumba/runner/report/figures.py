@@ -1,5 +1,7 @@
 """The figures of a study. Each function yields those that the findings can support."""
 
+import copy
+import itertools
 import math
 import re
 from collections import defaultdict
@@ -11,6 +13,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from cfnumba.runner.commands import slug
 from cfnumba.runner.report.charts import (
     Chart,
     about_whiskers,
@@ -25,20 +28,30 @@ from cfnumba.runner.report.findings import (
     CONFIDENCE,
     Findings,
     Result,
+    band_name,
     describe_setting,
     first_of_each,
-    paired_difference,
+    is_number,
+    place_of,
 )
-from cfnumba.runner.store.records import ACTIVITY_FLOORS
+
+_DASHES = ("-", "--", "-.", (0, (6, 1, 1, 1, 1, 1)))
+_LEVEL: dict[str, Any] = {"linestyle": ":", "marker": "none"}
+_CHARACTERS_ACROSS = 80
+_WHISKERS_WIDTH = 0.05
+_FEWEST_RATINGS = 30
+# A band of one or two users shows their habits, and nothing about activity.
+_FEWEST_USERS = 5
+_TOP_K_HEAD = 0.02
 
 
 def rmse_by_model(findings: Findings) -> Iterator[Chart]:
     leaders = findings.leaders()
     if len(leaders) < 2:
         return
-    gaps = [None, *map(paired_difference, leaders[1:], leaders)]
+    gaps = [None, *(findings.interval(b, "rmse", a) for a, b in itertools.pairwise(leaders))]
     figure = new_rows([each.name for each in leaders], 2 if any(gaps) else 1)
-    chart, panels = Chart(findings.study, "rmse-by-model", "RMSE by model", figure), figure.axes
+    chart, panels = Chart(findings, "rmse-by-model", "RMSE by model", figure), figure.axes
     panels[0].set_xlabel("Test RMSE")
     for row, (result, gap) in enumerate(zip(leaders, gaps, strict=True)):
         look = chart.looks[result.label]
@@ -50,8 +63,8 @@ def rmse_by_model(findings: Findings) -> Iterator[Chart]:
         panels[1].axvline(0, color="black", linewidth=0.8, zorder=1)
         panels[1].set_xlabel(f"Gap to the model above, {CONFIDENCE:.0%} interval")
         notes.append(
-            "On the right, each model is paired with the one above it, on the same test users. "
-            "An interval that crosses zero leaves their order open."
+            "On the right, each model is paired with the one above it, on the same test "
+            f"{findings.condition.sampled}. An interval that crosses zero leaves their order open."
         )
     yield chart.finish(*notes)
 
@@ -64,7 +77,7 @@ def ranking_by_model(findings: Findings) -> Iterator[Chart]:
     theirs.sort(key=lambda each: -each.ranking.get("ndcg", 0))
     names = [each.name for each in ours] + [f"{each.label} (published)" for each in theirs]
     measures = ["ndcg", "recall"] + ["precision", "coverage"] * (not theirs)
-    chart = Chart(findings.study, "ranking", "Ranking", new_rows(names, len(measures)))
+    chart = Chart(findings, "ranking", "Ranking", new_rows(names, len(measures)))
     for panel, measure in zip(chart.panels, measures, strict=True):
         key = key_of(measure)
         for row, result in enumerate(ours):
@@ -86,19 +99,13 @@ def _about_grids(findings: Findings, key: str) -> str:
     return CHOSEN_ON_TEST * (len(findings.leaders(key)) < len(findings.best_first(key)))
 
 
-_DASHES = ("-", "--", "-.", (0, (6, 1, 1, 1, 1, 1)))
-_LEVEL: dict[str, Any] = {"linestyle": ":", "marker": "none"}
-_CHARACTERS_ACROSS = 80
-_WHISKERS_WIDTH = 0.05
-
-
 def sweeps(findings: Findings) -> Iterator[Chart]:
     for key in findings.headlines:
         for parameter in _worth_drawing(findings.best_first(key)):
             yield _sweep(findings, parameter, key)
     for key in findings.headlines[:1]:
         if "k" in _worth_drawing(results := findings.best_first(key)):
-            chart = Chart(findings.study, "time-by-k", "Time by k", new_figure())
+            chart = Chart(findings, "time-by-k", "Time by k", new_figure())
             _draw_grids(chart, results, "k", "fit_seconds")
             chart.panels[0].set(ylabel="Fit time (s)", ylim=(0, None))
             note = "The whole fit, with the search for neighbours."
@@ -112,7 +119,7 @@ def _worth_drawing(results: list[Result]) -> list[str]:
         for name, value in result.variant.varied.items():
             values[name][describe_setting(name, value)] = value
     swept = {name: list(seen.values()) for name, seen in values.items() if len(seen) > 1}
-    ranges = [name for name, seen in swept.items() if len(seen) > 2 or any(map(_is_number, seen))]
+    ranges = [name for name, seen in swept.items() if len(seen) > 2 or any(map(is_number, seen))]
     return ranges or list(swept)
 
 
@@ -122,7 +129,7 @@ def _sweep(findings: Findings, parameter: str, key: str) -> Chart:
     curves = [each for each in theirs if each.parameter == parameter]
     levels = [each for each in theirs if curves and each.parameter is None]
     name = re.sub("[^a-z0-9]+", "-", f"{key.partition('@')[0]} by {axis.lower()}")[:60]
-    chart = Chart(findings.study, name, f"{heading} by {axis}", new_figure(2 if curves else 1))
+    chart = Chart(findings, name, f"{heading} by {axis}", new_figure(2 if curves else 1))
     chart.panels[0].set_ylabel(f"Test {heading}")
     _draw_grids(chart, results, parameter, key)
     fixed = first_of_each([each for each in results if parameter not in each.variant.varied])
@@ -178,7 +185,7 @@ def _lines(results: list[Result], parameter: str) -> Iterator[tuple[str, Any, di
 
 def _mark(panel: Axes, parameter: str, values: Iterable[Any]) -> dict[str, float]:
     """Set the values a step apart from 0 to 1, numbers first. Returns the place of each text."""
-    ordered = sorted(values, key=lambda v: (v, "") if _is_number(v) else (math.inf, str(v)))
+    ordered = sorted(values, key=place_of)
     texts = list(dict.fromkeys(describe_setting(parameter, value) for value in ordered))
     places, labels = np.linspace(0, 1, len(texts)), [wrapped(text, 12) for text in texts]
     width = len(texts) * (min(max(map(len, texts)), 12) + 1) * len(panel.figure.axes)
@@ -192,16 +199,6 @@ def _axis_name(parameter: str) -> str:
     return "factors" if parameter == "n_factors" else parameter
 
 
-def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool)
-
-
-_FEWEST_RATINGS = 30
-# A band of one or two users shows their habits, and nothing about activity.
-_FEWEST_USERS = 5
-_TOP_K_HEAD = 0.02
-
-
 def learning_curves(findings: Findings) -> Iterator[Chart]:
     learners = {
         result: curves
@@ -212,7 +209,7 @@ def learning_curves(findings: Findings) -> Iterator[Chart]:
         return
     watched = any(curves[0].test_rmse for curves in learners.values())
     sides = {"train_rmse": "Training RMSE"} | ({"test_rmse": "Test RMSE"} if watched else {})
-    chart = Chart(findings.study, "learning-curves", "Learning curves", new_figure(len(sides)))
+    chart = Chart(findings, "learning-curves", "Learning curves", new_figure(len(sides)))
     lengths = [len(curves[0].seconds) for curves in learners.values()]
     for panel, (side, title) in zip(chart.panels, sides.items(), strict=True):
         for result, curves in learners.items():
@@ -235,7 +232,7 @@ def rmse_against_time(findings: Findings) -> Iterator[Chart]:
     timed = [each for each in findings.results if each.values("rmse") and _seconds(each) > 0]
     if len(timed) < 2:
         return
-    chart = Chart(findings.study, "rmse-against-time", "RMSE against time", new_figure())
+    chart = Chart(findings, "rmse-against-time", "RMSE against time", new_figure())
     (panel,) = chart.panels
     for first in first_of_each(timed):
         grid = [each for each in timed if each.label == first.label]
@@ -264,12 +261,12 @@ def rmse_by_activity(findings: Findings) -> Iterator[Chart]:
     sides = {"Test RMSE": rmse}
     if len(bands) > 1:
         sides["Difference from the best model"] = rmse.sub(rmse[best.name], axis="index")
-    chart = Chart(findings.study, "rmse-by-activity", title, new_figure(len(sides)))
+    chart = Chart(findings, "rmse-by-activity", title, new_figure(len(sides)))
     places = range(len(rmse))
     for panel, (side, figures) in zip(chart.panels, sides.items(), strict=True):
         for result in bands:
             chart.plot(panel, result.label, result.name, places, figures[result.name])
-        panel.set_xticks(places, map(_band_name, rmse.index), rotation=45, ha="right")
+        panel.set_xticks(places, map(band_name, rmse.index), rotation=45, ha="right")
         panel.set(xlabel="User's training ratings", ylabel=side)
     sizes = "; ".join(f"{size:,}" for size in bands[best]["size"][rmse.index])
     yield chart.finish(
@@ -281,7 +278,7 @@ def rmse_by_activity(findings: Findings) -> Iterator[Chart]:
 
 def _bands(result: Result) -> pd.DataFrame:
     """The RMSE over all runs, and the test ratings, of each band with enough ratings and users."""
-    runs = [(run.fold, run.by_activity) for run in result.runs if run.by_activity]
+    runs = [(str(run.test_set), run.by_activity) for run in result.runs if run.by_activity]
     squared = pd.DataFrame(sums.squared_errors for _, sums in runs).sum()
     counts = pd.DataFrame([sums.counts for _, sums in runs], [fold for fold, _ in runs])
     # Each fold counts once, since its seeds are all scored on the same ratings.
@@ -291,13 +288,6 @@ def _bands(result: Result) -> pd.DataFrame:
     return table[(size >= _FEWEST_RATINGS) & (n_users >= _FEWEST_USERS)]
 
 
-def _band_name(band: int) -> str:
-    low, *higher = ACTIVITY_FLOORS[band:]
-    if not higher:
-        return f"{low}+"
-    return str(low) if higher[0] == low + 1 else f"{low}–{higher[0] - 1}"
-
-
 def top_k_curves(findings: Findings) -> Iterator[Chart]:
     heads = {each: _head(curve) for each in findings.results if (curve := each.top_k)}
     if not heads:
@@ -305,7 +295,7 @@ def top_k_curves(findings: Findings) -> Iterator[Chart]:
     leaders = first_of_each(sorted(heads, key=lambda each: -max(heads[each][1])))
     published = [each for each in findings.study.published if each.top_k]
     figure = new_figure(2 if published else 1, sharey=True)
-    chart = Chart(findings.study, "top-k", "Top-K recommendation", figure)
+    chart = Chart(findings, "top-k", "Top-K recommendation", figure)
     for result in leaders:
         chart.plot(chart.panels[0], result.label, result.name, *heads[result], markevery=[-1])
     for each in published:
@@ -332,3 +322,31 @@ def _head(curve: dict[float, float]) -> tuple[list[float], list[float]]:
     """The start of a top-K curve, which is all that a short list can show a user."""
     ranks = [rank for rank in curve if rank <= _TOP_K_HEAD]
     return ranks, [curve[rank] for rank in ranks]
+
+
+def by_training_size(series: list[Findings]) -> Iterator[Chart]:
+    """`series` are conditions that differ only in their train_size, with the largest last."""
+    whole = copy.copy(series[-1])
+    varied = {key: v for key, v in whole.condition.varied.items() if key != "train_size"}
+    whole.condition = whole.condition.model_copy(update={"varied": varied})
+    sizes = np.array([each.condition.varied.get("train_size") for each in series])
+    for key in whole.headlines if len(series) > 1 else ():
+        heading, leaders = whole.heading(key), whole.leaders(key)
+        name = f"{slug(key.partition('@')[0])}-by-training-size"
+        chart = Chart(whole, *whole.named(name, f"{heading} by training size"), new_figure())
+        (panel,) = chart.panels
+        for leader in leaders:
+            at = {
+                n: r for n, each in enumerate(series) for r in each.results if r.name == leader.name
+            }
+            points = [
+                [measure(r, key) for r in at.values()] for measure in (Result.mean, Result.spread)
+            ]
+            chart.plot(panel, leader.label, leader.name, sizes[list(at)], *points)
+        panel.set(xlabel="Share of the training rows", ylabel=f"Test {heading}", xticks=sizes)
+        panel.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        yield chart.finish(
+            "The test set is the same at every size.",
+            about_whiskers(leaders),
+            _about_grids(whole, key),
+        )

@@ -1,26 +1,33 @@
 """What every table and figure is made from: a study's results, and the gaps between them."""
 
 import math
+from collections import defaultdict
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from pydantic import JsonValue
-from scipy.special import stdtrit
+from scipy.special import stdtr, stdtrit
 
 from cfnumba.arrays import Doubles
+from cfnumba.evaluation.ranking import BANDS
 from cfnumba.runner.store.folder import StoredStudy
 from cfnumba.runner.store.records import (
     ERROR_MEASURES,
     RANKING_MEASURES,
+    Condition,
     Ranking,
     Run,
     Variant,
     describe_value,
+    worse_by,
 )
 
 CHOSEN_ON_TEST = "Each model is at its best setting on the test data, which flatters it."
+CONFIDENCE = 0.95
+
+_FEWEST_BUCKETS = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,9 +46,10 @@ class Result:
         return self.variant.name
 
     def values(self, key: str) -> list[float]:
-        """A metric, or a field of `Run` such as "fit_seconds", from each run that has it."""
+        """A metric, an estimate or a field such as "fit_seconds", from each run that has it."""
         found = (run.metrics.get(key, getattr(run, key, None)) for run in self.runs)
-        return [value for value in found if value is not None]
+        values = [value for value in found if value is not None]
+        return values or [run.estimates[key].value for run in self.runs if key in run.estimates]
 
     def mean(self, key: str) -> float:
         return float(np.mean(self.values(key) or math.nan))
@@ -62,24 +70,97 @@ class Result:
         return pd.DataFrame(curves).mean().to_dict()
 
 
+class Interval(NamedTuple):
+    """`mean ± margin`, and the two-sided p-value for a true mean of 0."""
+
+    mean: float
+    margin: float
+    p: float
+
+
+@dataclass
+class Gap:
+    """A result's metric less that of `base`, which is the reference or else the best."""
+
+    base: Result
+    difference: Interval
+    p_holm: float = math.nan
+    """Corrected for all the tests of the study. NaN where the metric is not tested."""
+
+    @property
+    def is_significant(self) -> bool:
+        return self.p_holm < 1 - CONFIDENCE
+
+
 class Findings:
-    def __init__(self, stored: StoredStudy) -> None:
-        self.study = stored.study
-        self.ranking = stored.study.ranking or Ranking(cutoffs=[10])
-        finished = ((variant, stored.runs_of(variant)) for variant in stored.study.variants)
+    """The results of one condition. Get them from `findings_of`, which corrects the p-values."""
+
+    def __init__(self, stored: StoredStudy, condition: Condition, number: int = 1) -> None:
+        self.study, self.condition, self.number = stored.study, condition, number
+        self._sorted: dict[str, list[Result]] = {}
+        self.ranking = ranking = condition.ranking or Ranking(cutoffs=[10])
+        finished = ((variant, stored.runs_of(variant)) for variant in condition.variants)
         self.results = [Result(variant, runs) for variant, runs in finished if runs]
-        self.headlines = [key for key in ("rmse", self.ranking.key("ndcg")) if self.best_first(key)]
-        """The keys of RMSE and NDCG, as far as they were measured."""
+        own = [ranking.key(name) for name in ranking.own]
+        self.headlines = [
+            key for key in ("rmse", ranking.key("ndcg"), *own) if self.best_first(key)
+        ]
+        """The keys of RMSE, NDCG and the user's own metrics, as far as they were measured."""
+        names = ["ndcg", "recall", *ranking.own]
+        tested = ["rmse", *(ranking.key(name, n) for n in ranking.cutoffs for name in names)]
+        self.tests = {key: self.gaps(key) for key in tested}
 
     def heading(self, key: str) -> str:
         """A metric's name in print."""
         name, _, n = key.partition("@")
         cutoff = n or self.ranking.cutoffs[0]
-        return ERROR_MEASURES.get(name) or f"{RANKING_MEASURES[name]}@{cutoff}"
+        return ERROR_MEASURES.get(name) or f"{RANKING_MEASURES.get(name, name)}@{cutoff}"
+
+    def named(self, name: str, title: str) -> tuple[str, str]:
+        """A table's or figure's file name and title, told from those of the other conditions."""
+        if not self.condition.name:
+            return name, title
+        return f"{name}-{self.number}", f"{title}: {self.condition.name}"
+
+    def least_loss(self, key: str) -> float:
+        return next((best.loss(key) for best in self.best_first(key)), math.inf)
+
+    def interval(self, result: Result, key: str, less: Result | None = None) -> Interval | None:
+        return interval(result, less, key) if self.condition.sampled else None
+
+    def gaps(self, key: str) -> dict[Result, Gap]:
+        """Each result against the reference, at its own settings if that has them, or the best."""
+        results, gaps = self.best_first(key), {}
+        bases = self.references(key) or results[:1]
+        for result in results:
+            if result not in bases:
+                varied = result.variant.varied
+                alike = (base for base in bases if base.variant.varied.items() <= varied.items())
+                base = next(alike, bases[0])
+                if difference := self.interval(result, key, base):
+                    gaps[result] = Gap(base, difference)
+        return gaps
+
+    def n_tests(self, key: str) -> int:
+        """How many `gaps` could have been shown. The best is only known once every pair is seen."""
+        n, bases = len(self.best_first(key)), self.references(key)
+        if not bases:
+            return n * (n - 1) // 2
+        return sum(
+            1 if gap.base.variant.varied.items() <= result.variant.varied.items() else len(bases)
+            for result, gap in self.tests[key].items()
+        )
+
+    def references(self, key: str) -> list[Result]:
+        name = self.study.reference
+        return [r for r in self.best_first(key) if name in (r.label, r.name)] if name else []
 
     def best_first(self, key: str) -> list[Result]:
         """The results that have this metric."""
-        return sorted((r for r in self.results if r.values(key)), key=lambda r: r.loss(key))
+        if key not in self._sorted:
+            measured = (result for result in self.results if result.values(key))
+            self._sorted[key] = sorted(measured, key=lambda result: result.loss(key))
+        return self._sorted[key]
 
     def leaders(self, key: str = "rmse") -> list[Result]:
         """Each model that has this metric at its best setting, best first."""
@@ -94,11 +175,6 @@ def first_of_each(results: list[Result]) -> list[Result]:
     return list(first.values())
 
 
-def worse_by(key: str, difference: float) -> float:
-    """A difference in a metric, turned so that more is worse."""
-    return difference if key in ERROR_MEASURES else -difference
-
-
 def describe_setting(parameter: str, value: JsonValue) -> str:
     """A value as the papers write it: 50 for 50.0, and ∞ for no limit on k."""
     if value is None and parameter == "k":
@@ -106,61 +182,92 @@ def describe_setting(parameter: str, value: JsonValue) -> str:
     return describe_value(value).removesuffix(".0")
 
 
-CONFIDENCE = 0.95
+def is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
 
-_FEWEST_BUCKETS = 5
+
+def place_of(value: Any) -> tuple[float, str]:
+    """Sorts the values of a parameter: numbers first."""
+    return (value, "") if is_number(value) else (math.inf, str(value))
 
 
-class Difference(NamedTuple):
-    """The interval is `mean ± margin`."""
+def band_name(band: int) -> str:
+    low, *higher = BANDS[band:]
+    if not higher:
+        return f"{low}+"
+    return str(low) if higher[0] == low + 1 else f"{low}–{higher[0] - 1}"
 
-    mean: float
-    margin: float
+
+def findings_of(stored: StoredStudy) -> list[Findings]:
+    """For each condition, with Holm's correction over all the tests of them all."""
+    findings = [
+        Findings(stored, each, n) for n, each in enumerate(stored.study.conditions, start=1)
+    ]
+    n_tests = sum(each.n_tests(key) for each in findings for key in each.tests)
+    gaps = [gap for each in findings for tests in each.tests.values() for gap in tests.values()]
+    highest = 0.0
+    for n_done, gap in enumerate(sorted(gaps, key=lambda gap: gap.difference.p)):
+        gap.p_holm = highest = max(highest, min((n_tests - n_done) * gap.difference.p, 1))
+    return findings
+
+
+def comparisons(findings: list[Findings]) -> pd.DataFrame:
+    """A row for each test: a model's figure less the other's, with its interval and p-values."""
+    rows = []
+    for each in findings:
+        for key, gaps in each.tests.items():
+            for result, gap in gaps.items():
+                mean, margin, p = gap.difference
+                names = {"metric": key, "model": result.name, "against": gap.base.name}
+                figures = {"difference": mean, "low": mean - margin, "high": mean + margin}
+                rows.append(
+                    each.condition.varied | names | figures | {"p": p, "p_holm": gap.p_holm}
+                )
+    return pd.DataFrame(rows)
 
 
 class _Variance(NamedTuple):
     value: float
-    degrees_of_freedom: int
+    degrees_of_freedom: float
 
 
-def paired_difference(first: Result, second: Result, measure: str = "rmse") -> Difference | None:
-    """A metric of `first` less that of `second` on the folds that both finished, if it can be told.
+def interval(first: Result, second: Result | None, key: str = "rmse") -> Interval | None:
+    """A figure of `first`, less that of any `second` on the test sets of both, if it can be told.
 
     Folds share their users and most of their training data, so they are no independent samples.
-    The variance comes instead from a jackknife that leaves one bucket of users out of every fold
-    at once. To it is added each model's variance over seeds, where there are several.
+    The variance comes instead from a jackknife that leaves one bucket out of every fold at once.
+    To it is added each model's variance over seeds, where there are several.
     """
-    ours, theirs = ([r for r in each.runs if r.bucket_sums(measure)] for each in (first, second))
-    folds = {run.fold for run in ours} & {run.fold for run in theirs}
-    ours, theirs = ([run for run in runs if run.fold in folds] for runs in (ours, theirs))
-    filled = np.array([run.bucket_sums(measure)[1] for run in ours]) > 0
-    if not folds or filled.sum(axis=1).min() < _FEWEST_BUCKETS:
+    sides = [[run for run in each.runs if key in run.estimates] for each in (first, second) if each]
+    shared = set.intersection(*({run.test_set for run in runs} for runs in sides))
+    sides = [[run for run in runs if run.test_set in shared] for runs in sides]
+    filled = [[x is not None for x in run.estimates[key].without] for runs in sides for run in runs]
+    if not shared or min(map(sum, filled)) < _FEWEST_BUCKETS:
         return None
-    (one, one_over_seeds), (other, other_over_seeds) = (_of(r, measure) for r in (ours, theirs))
-    partial = (one - other)[1:][filled.any(axis=0)]
-    over_users = _Variance((len(partial) - 1) * float(partial.var()), len(partial) - 1)
-    margin = _margin([over_users, one_over_seeds, other_over_seeds])
-    return Difference(float(one[0] - other[0]), margin)
+    figures, over_seeds = zip(*(_over_runs(runs, key) for runs in sides), strict=True)
+    whole, *without = figures[0] - sum(figures[1:])
+    partial = np.array(without)[np.any(filled, axis=0)]
+    parts = [_Variance((len(partial) - 1) * float(partial.var()), len(partial) - 1), *over_seeds]
+    if (variance := sum(part.value for part in parts)) < 1e-24:
+        return Interval(float(whole), 0.0, float(whole == 0))
+    # Student's interval, with Welch and Satterthwaite's degrees of freedom.
+    freedom = 1 / sum((part.value / variance) ** 2 / part.degrees_of_freedom for part in parts)
+    margin = stdtrit(freedom, (1 + CONFIDENCE) / 2) * variance**0.5
+    p = 2 * stdtr(freedom, -abs(whole) / variance**0.5)
+    return Interval(float(whole), float(margin), float(p))
 
 
-def _of(runs: list[Run], measure: str) -> tuple[Doubles, _Variance]:
-    """The metric with every bucket and then without each, and its variance over seeds.
+def _over_runs(runs: list[Run], key: str) -> tuple[Doubles, _Variance]:
+    """The figure with every bucket and then without each, and its variance over seeds.
 
-    Each fold counts once, however many seeds it has.
+    Each test set counts once, however many seeds it has.
     """
-    left_out = np.pad([run.bucket_sums(measure) for run in runs], [(0, 0), (0, 0), (1, 0)])
-    sums, counts = (left_out.sum(axis=2, keepdims=True) - left_out).swapaxes(0, 1)
-    figures = pd.DataFrame((sums / counts) ** (0.5 if measure == "rmse" else 1))
-    seeds = figures[0].groupby(np.array([run.seed for run in runs])).mean()
-    over_seeds = _Variance(np.nan_to_num(seeds.var()) / len(seeds), max(len(seeds) - 1, 1))
-    by_fold = figures.groupby(np.array([run.fold for run in runs])).mean()
-    return by_fold.mean().to_numpy(), over_seeds
-
-
-def _margin(parts: list[_Variance]) -> float:
-    """Half the width of Student's interval, with Welch and Satterthwaite's degrees of freedom."""
-    total = sum(part.value for part in parts)
-    if total == 0:
-        return 0.0
-    freedom = 1 / sum((part.value / total) ** 2 / part.degrees_of_freedom for part in parts)
-    return float(stdtrit(freedom, (1 + CONFIDENCE) / 2) * total**0.5)
+    by_set, by_seed = defaultdict(list), defaultdict(list)
+    for run in runs:
+        whole, without = run.estimates[key].value, run.estimates[key].without
+        by_set[run.test_set].append([whole, *(whole if x is None else x for x in without)])
+        by_seed[run.seed].append(whole)
+    seeds = list(map(np.mean, by_seed.values()))
+    freedom = max(len(seeds) - 1, 1)
+    figures = np.mean([np.mean(rows, axis=0) for rows in by_set.values()], axis=0)
+    return figures, _Variance(float(np.var(seeds)) / freedom, freedom)

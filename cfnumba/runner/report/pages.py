@@ -3,6 +3,7 @@
 import base64
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
 from importlib.resources import files
@@ -13,13 +14,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 from pydantic import JsonValue
 
-from cfnumba.files.writing import Place
+from cfnumba.files.writing import OutputFolder, Place
 from cfnumba.progress import stage
 from cfnumba.runner.report import context, figures
 from cfnumba.runner.report.charts import Chart, styled, to_pdf, to_png
-from cfnumba.runner.report.findings import Findings
+from cfnumba.runner.report.findings import Findings, comparisons, findings_of, place_of
 from cfnumba.runner.report.tables import detail_tables, main_tables
-from cfnumba.runner.store.folder import StoredStudy, load_study, open_folder
+from cfnumba.runner.store.folder import StoredStudy, as_csv, load_study, open_folder
 from cfnumba.runner.store.records import PROBE_SPLIT
 from cfnumba.text import printable
 
@@ -102,64 +103,100 @@ def write_report(folder: Place) -> Path:
     """
     stored, out = load_study(folder), open_folder(folder)
     out.check("figures/*", "tables/*")
-    content, shown, written = _content(stored), [], set()
-
-    def write(name: str, file: bytes) -> Verbatim:
-        """Returns the name that it got, which is another if the user's own file has this one."""
-        written.add(path := out.write(name, file))
-        return Verbatim(path.relative_to(out.path).as_posix())
-
+    files, findings = _Files(out), findings_of(stored)
+    content = _content(stored, findings)
+    content["figures"] = shown = []
     with stage("Drawing the figures"):
-        for chart in _draw(stored):
+        for chart in _draw(findings):
             png = to_png(chart.figure)
-            files = {"png": write(f"figures/{chart.name}.png", png)}
-            files["pdf"] = write(f"figures/{chart.name}.pdf", to_pdf(chart.figure))
-            shown.append({**vars(chart), **files, "base64": base64.b64encode(png).decode()})
-    content["figures"] = shown
-    page = write("report.html", _render("report.html", content))
-    # An indented block is literal, so the command is the one thing that needs no escaping.
-    command = Verbatim(printable(stored.study.command))
-    write("README.md", _render("README.md", content, page=page, command=command))
+            names = {"png": files.write(f"figures/{chart.name}.png", png)}
+            names["pdf"] = files.write(f"figures/{chart.name}.pdf", to_pdf(chart.figure))
+            shown.append({**vars(chart), **names, "base64": base64.b64encode(png).decode()})
+    page = files.write("report.html", _render("report.html", content))
+    files.write("README.md", _render("README.md", content, page=page))
+    if len(tests := comparisons(findings)):
+        files.write("comparisons.csv", as_csv(tests))
 
     content["table_files"] = [
-        write(f"tables/{table.name}.tex", _render("table.tex", content, table=table))
-        for table in main_tables(Findings(stored), on_paper=True)
+        files.write(f"tables/{table.name}.tex", _render("table.tex", content, table=table))
+        for table in main_tables(findings, on_paper=True)
     ]
     cited = references(stored)
-    bibliography = cited and Verbatim(write("references.bib", cited.encode()).removesuffix(".bib"))
-    write("report.tex", _render("report.tex", content, bibliography=bibliography))
-    for pattern in "figures/*", "tables/*", "references.bib":
-        for earlier in set(out.path.glob(pattern)) - written:
-            out.remove(earlier)
+    bibliography = cited and files.write("references.bib", cited.encode()).removesuffix(".bib")
+    files.write("report.tex", _render("report.tex", content, bibliography=Verbatim(bibliography)))
+    files.remove_others("figures/*", "tables/*", "references.bib", "comparisons.csv")
     return out.path / page
+
+
+def publish_report(folder: Place, to: Place) -> None:
+    """Write only what people read of the study in `folder`: its page, figures and summary."""
+    stored, files = load_study(folder), _Files(OutputFolder(to))
+    files.out.check("summary.csv", "figures/*")
+    content = _content(stored, findings := findings_of(stored))
+    content["figures"] = [
+        {**vars(chart), "png": files.write(f"figures/{chart.name}.png", to_png(chart.figure))}
+        for chart in _draw(findings)
+    ]
+    files.write("README.md", _render("README.md", content, page=None))
+    files.write("summary.csv", as_csv(stored.summary()))
+    files.remove_others("figures/*.png")
+
+
+class _Files:
+    """The files of one report, which replace those of the last."""
+
+    def __init__(self, out: OutputFolder) -> None:
+        self.out, self._written = out, set[Path]()
+
+    def write(self, name: str, content: bytes) -> Verbatim:
+        """Returns the name that it got, which is another if the user's own file has this one."""
+        self._written.add(path := self.out.write(name, content))
+        return Verbatim(path.relative_to(self.out.path).as_posix())
+
+    def remove_others(self, *patterns: str) -> None:
+        for pattern in patterns:
+            for earlier in set(self.out.path.glob(pattern)) - self._written:
+                self.out.remove(earlier)
 
 
 def notebook_page(stored: StoredStudy, runs: str) -> str:
     """The report's head and tables, and folded away below them the HTML of the `runs`."""
-    return _render("notebook.html", _content(stored), runs=runs).decode()
+    return _render("notebook.html", _content(stored, findings_of(stored)), runs=runs).decode()
 
 
 class Gallery(dict[str, Figure]):
     """A study's figures by name."""
 
     def __init__(self, stored: StoredStudy) -> None:
-        super().__init__({chart.name: chart.figure for chart in _draw(stored)})
+        super().__init__({chart.name: chart.figure for chart in _draw(findings_of(stored))})
 
     def _repr_html_(self) -> str:
         images = (base64.b64encode(to_png(figure)).decode() for figure in self.values())
         return "".join(f'<img width="800" src="data:image/png;base64,{each}">' for each in images)
 
 
-def _draw(stored: StoredStudy) -> list[Chart]:
-    findings = Findings(stored)
+def _draw(findings: list[Findings]) -> list[Chart]:
+    """Conditions that differ only in train_size get a curve, and the largest's figures."""
+    by_size = defaultdict(list)
+    for each in sorted(
+        findings, key=lambda each: place_of(each.condition.varied.get("train_size"))
+    ):
+        by_size[str({**each.condition.varied, "train_size": None})].append(each)
+    charts: list[Chart] = []
     with styled():
-        return [chart for draw in _FIGURES for chart in draw(findings)]
+        for series in by_size.values():
+            charts += figures.by_training_size(series)
+            for chart in (chart for draw in _FIGURES for chart in draw(series[-1])):
+                chart.name, chart.title = series[-1].named(chart.name, chart.title)
+                charts.append(chart)
+    return charts
 
 
-def _content(stored: StoredStudy) -> dict[str, Any]:
-    findings = Findings(stored)
+def _content(stored: StoredStudy, findings: list[Findings]) -> dict[str, Any]:
     return {
         "study": stored.study,
+        # An indented block is literal, so in Markdown the command needs no escaping.
+        "command": Verbatim(printable(stored.study.command)),
         "setting": context.setting(stored),
         "caveats": context.caveats(stored),
         "provenance": context.provenance(stored),
@@ -182,10 +219,12 @@ def _templates(kind: str) -> Environment:
 
 def references(stored: StoredStudy) -> str:
     """The entries whose keywords name one of the study's models, or its data."""
-    study = stored.study
     used = set(_models_in([{"model": run.model, **run.parameters} for run in stored.runs.values()]))
-    if not study.data.synthetic:
-        used.add("netflix" if PROBE_SPLIT in study.split else study.data.name.split("/")[0].lower())
+    for each in stored.study.conditions:
+        if not each.data.synthetic:
+            used.add(
+                "netflix" if PROBE_SPLIT in each.split else each.data.name.split("/")[0].lower()
+            )
     entries = (files(__package__) / "references.bib").read_text("utf-8").strip().split("\n\n")
     keywords = (re.findall(r"keywords = \{(.*)\}", entry)[0].split(", ") for entry in entries)
     cited = (entry for entry, names in zip(entries, keywords, strict=True) if used & set(names))

@@ -1,39 +1,50 @@
 """The report's tables, as plain text that each kind of page escapes in its own way."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from cfnumba.runner.commands import slug
 from cfnumba.runner.report.findings import (
     CHOSEN_ON_TEST,
     CONFIDENCE,
     Findings,
+    Gap,
     Result,
+    band_name,
     describe_setting,
     first_of_each,
-    paired_difference,
+    place_of,
+)
+from cfnumba.runner.store.records import (
+    RANKING_MEASURES,
+    TOP_K_POINTS,
+    Run,
+    describe_settings,
+    describe_value,
     worse_by,
 )
-from cfnumba.runner.store.records import RANKING_MEASURES, describe_settings
 
 _TIMINGS = {"fit_seconds": "Fit", "epoch_seconds": "Epoch", "predict_seconds": "Predict"}
-_TOP_K_RANKS = (0, 0.002, 0.01, 0.02)
+_MOST_VALUES_ACROSS = 12
 _MOST_ROWS_ON_PAPER = 40
+_CORRECTED = "corrected by Holm's method for all the tests in this study"
 
 
 class Cell(NamedTuple):
     text: str
     is_best: bool = False
-    is_worse: bool = False
-    """Significantly, than the best."""
+    is_starred: bool = False
+    """It differs significantly from the reference, or is significantly worse than the best."""
 
 
 Row = dict[str, str | Cell]
 
 
-class Table:
+class ReportTable:
     def __init__(
         self, name: str, title: str, rows: list[Row], *notes: str, n_texts: int = 1
     ) -> None:
@@ -46,21 +57,74 @@ class Table:
         self.rows = [[row.get(heading, Cell("")) for heading in self.headings] for row in cells]
 
 
-def main_tables(findings: Findings, *, on_paper: bool = False) -> list[Table]:
-    tables = [_results(findings, on_paper), *_lists(findings, on_paper)]
-    tables += [_known_and_unknown(findings), _top_k(findings), _published(findings)]
+def main_tables(findings: list[Findings], *, on_paper: bool = False) -> list[ReportTable]:
+    tables = list(_across_conditions(findings)) if findings[1:] else []
+    for each in findings:
+        own = [_results(each, on_paper), *_grids(each), *_lists(each, on_paper)]
+        own += [*_known_and_unknown(each), *_by_bands(each), _top_k(each), _published(each)]
+        tables += _named_for(each, own)
     return [table for table in tables if table.rows]
 
 
-def detail_tables(findings: Findings) -> list[Table]:
-    return [table for table in (_tuning(findings), _parameters(findings)) if table.rows]
+def detail_tables(findings: list[Findings]) -> list[ReportTable]:
+    tables = [t for each in findings for t in _named_for(each, [_tuning(each), _parameters(each)])]
+    return [table for table in tables if table.rows]
 
 
-def _results(findings: Findings, on_paper: bool) -> Table:
+def _named_for(findings: Findings, tables: list[ReportTable]) -> list[ReportTable]:
+    for table in tables:
+        table.name, table.title = findings.named(table.name, table.title)
+    return tables
+
+
+def _across_conditions(findings: list[Findings]) -> Iterator[ReportTable]:
+    """For each headline metric, a row for each model and a column for each condition."""
+    tables: dict[str, dict[str, Row]] = defaultdict(dict)
+    for each in findings:
+        for key in each.headlines:
+            for result in each.best_first(key):
+                row = tables[each.heading(key)].setdefault(result.name, {"Model": result.name})
+                row[each.condition.name] = _cell(each, result, key, _with_spread(result, key))
+    for heading, rows in tables.items():
+        name, title = f"all-{slug(heading).lower()}", f"{heading} across the study"
+        notes = (
+            _about_spread(findings),
+            "The best of each column is bold.",
+            _about_stars(findings[0]),
+        )
+        yield ReportTable(name, title, list(rows.values()), *notes)
+
+
+def _grids(findings: Findings) -> Iterator[ReportTable]:
+    """Koren's layout: a row for each model whose grid has one parameter, a column a value."""
+    for key in findings.headlines:
+        grids: dict[str, list[Result]] = defaultdict(list)
+        for result in findings.results:
+            if len(result.variant.varied) == 1 and result.values(key):
+                grids[next(iter(result.variant.varied))].append(result)
+        for parameter, results in grids.items():
+            values = {result: result.variant.varied[parameter] for result in results}
+            if not 1 < len(set(map(str, values.values()))) <= _MOST_VALUES_ACROSS:
+                continue
+            rows: dict[str, Row] = {result.label: {"Model": result.label} for result in results}
+            columns = {}
+            for result in sorted(results, key=lambda each: place_of(values[each])):
+                column = f"{parameter}={describe_setting(parameter, values[result])}"
+                best = min(r.loss(key) for r in results if values[r] == values[result])
+                is_best = result.loss(key) == best and len(rows) > 1
+                rows[result.label][column] = Cell(_with_spread(result, key), is_best)
+                columns[column] = ""
+            title = f"{findings.heading(key)} for each {parameter}"
+            filled: list[Row] = [{"Model": "", **columns, **row} for row in rows.values()]
+            notes = _about_spread([findings]), "The best of each column is bold." * (len(rows) > 1)
+            yield ReportTable(slug(title).lower(), title, filled, *notes)
+
+
+def _results(findings: Findings, on_paper: bool) -> ReportTable:
     """A row for each variant, best first."""
     ndcg, recall = map(findings.ranking.key, ("ndcg", "recall"))
     keys = ["rmse", "mae", ndcg] if findings.leaders() else [ndcg, recall]
-    rows, notes = _scores(findings, findings.results, keys, 1, on_paper)
+    rows, notes = _scores(findings, findings.results, keys, keys[:1], on_paper)
     for result, row in rows.items():
         row |= {f"{name} (s)": _timing(result, key) for key, name in _TIMINGS.items()}
         if not on_paper:
@@ -75,76 +139,160 @@ def _results(findings: Findings, on_paper: bool) -> Table:
         "counted at what it took then." * bool(reused),
         "‡ Timed side by side with other runs." * any(run.side_by_side for run in runs),
     ]
-    return Table("results", "Results", list(rows.values()), *notes)
+    return ReportTable("results", "Results", list(rows.values()), *notes)
 
 
-def _lists(findings: Findings, on_paper: bool) -> Iterator[Table]:
+def _lists(findings: Findings, on_paper: bool) -> Iterator[ReportTable]:
     for n in findings.ranking.cutoffs:
-        names = dict.fromkeys(["ndcg", "recall", *RANKING_MEASURES])
+        names = dict.fromkeys(["ndcg", "recall", *findings.ranking.own, *RANKING_MEASURES])
         keys = [findings.ranking.key(name, n) for name in names]
-        rows, notes = _scores(findings, findings.best_first(keys[0]), keys, 2, on_paper)
-        yield Table(f"lists-of-{n}", f"Lists of {n}", list(rows.values()), *notes)
+        tested = [key for key in keys if key in findings.tests]
+        rows, notes = _scores(findings, findings.best_first(keys[0]), keys, tested, on_paper)
+        yield ReportTable(f"lists-of-{n}", f"Lists of {n}", list(rows.values()), *notes)
 
 
 def _scores(
-    findings: Findings, results: list[Result], keys: list[str], n_gaps: int, on_paper: bool
+    findings: Findings, results: list[Result], keys: list[str], tested: list[str], on_paper: bool
 ) -> tuple[dict[Result, Row], list[str]]:
     """A row of these metrics for each result, best first, and notes on them.
 
-    The first `n_gaps` of the metrics get their spread and, but on paper, their gap to the best.
+    Those that are `tested` get their spread and, but on paper, their gap and its p-value.
     """
     results = sorted(results, key=lambda each: [each.loss(key) for key in keys])
     if too_many := on_paper and len(results) > _MOST_ROWS_ON_PAPER:
         results = first_of_each(results)
     rows: dict[Result, Row] = {result: {"Model": result.name} for result in results}
-    paired = False
-    for key in keys if results else ():
-        best, heading = min(results, key=lambda each: each.loss(key)), findings.heading(key)
+    for key in keys:
+        heading, gaps = findings.heading(key), findings.tests.get(key, {})
         for result, row in rows.items():
-            gap = None if result is best else paired_difference(result, best, key)
-            # Where runs are missing, the best mean may be the worse on the folds that both have.
-            ends = [worse_by(key, gap.mean) + side * gap.margin for side in (-1, 1)] if gap else []
-            text = (
-                _with_spread(result, key) if key in keys[:n_gaps] else _decimals(result.mean(key))
-            )
-            is_best = result.mean(key) == best.mean(key) and len(rows) > 1
-            row[heading] = Cell(text, is_best, is_worse=min(ends, default=0) > 0)
-            paired |= gap is not None
-            if key in keys[:n_gaps] and not on_paper:
-                interval = " to ".join(map(_decimals, ends)).replace("-", "−")
-                row[f"{heading.partition('@')[0]} gap"] = interval
+            text = _with_spread(result, key) if key in tested else _decimals(result.mean(key))
+            cell = _cell(findings, result, key, text)
+            row[heading] = cell if on_paper else cell._replace(is_starred=False)
+            if key in tested and not on_paper:
+                gap, name = gaps.get(result), heading.partition("@")[0]
+                row[f"{name} gap"] = _gap(gap, key)
+                row[f"{name} p"] = _p_value(gap.p_holm) if gap else ""
     if any(len(each.runs) < len(each.variant.run_keys) for each in results):
         for result, row in rows.items():
             row["Runs"] = f"{len(result.runs)} of {len(result.variant.run_keys)}"
-    repeated = any(result.runs[1:] for result in results)
-    mark = "* Significantly worse than the best" if on_paper else "A gap is the distance from it"
+    about_gaps = f"{_about_gaps(findings)} Its p-value is {_CORRECTED}."
+    paired = any(findings.tests.get(key) for key in keys)
     return rows, [
         CHOSEN_ON_TEST * too_many,
-        "Figures are means over the runs, ± one standard deviation." * repeated,
+        _about_spread([findings]),
         "The best figure is bold." * (len(rows) > 1),
-        f"{mark}, by a paired {CONFIDENCE:.0%} interval over test users and any seeds." * paired,
+        (_about_stars(findings) if on_paper else about_gaps) * paired,
     ]
 
 
-def _known_and_unknown(findings: Findings) -> Table:
-    rows: dict[Result, Row] = {}
-    shares = {}
+def _cell(findings: Findings, result: Result, key: str, text: str) -> Cell:
+    gap = findings.tests.get(key, {}).get(result)
+    is_best = result.loss(key) == findings.least_loss(key) and bool(findings.results[1:] and text)
+    if gap is None or not gap.is_significant:
+        return Cell(text, is_best)
+    # Where runs are missing, the best mean may be the worse on the folds that both have.
+    is_worse = worse_by(key, gap.difference.mean) > 0
+    return Cell(text, is_best, is_worse or bool(findings.references(key)))
+
+
+def _gap(gap: Gap | None, key: str) -> str:
+    return _range(worse_by(key, gap.difference.mean), gap.difference.margin) if gap else ""
+
+
+def _own_interval(findings: Findings, result: Result, key: str, decimals: int = 4) -> str:
+    found = findings.interval(result, key)
+    return _range(found.mean, found.margin, decimals) if found else ""
+
+
+def _range(mean: float, margin: float, decimals: int = 4) -> str:
+    return f"{mean - margin:.{decimals}f} to {mean + margin:.{decimals}f}".replace("-", "−")
+
+
+def _p_value(p: float) -> str:
+    return "< 0.001" if p < 0.001 else f"{p:.3f}"
+
+
+def _about_spread(findings: list[Findings]) -> str:
+    repeated = any(result.runs[1:] for each in findings for result in each.results)
+    return "Figures are means over the runs, ± one standard deviation." * repeated
+
+
+def _about_gaps(findings: Findings) -> str:
+    return (
+        f"A gap says how much worse a model is than {_base(findings)}, as a paired "
+        f"{CONFIDENCE:.0%} interval over test {findings.condition.sampled} and any seeds."
+    )
+
+
+def _about_stars(findings: Findings) -> str:
+    how = "Differs from" if findings.study.reference else "Worse than"
+    return (
+        f"* {how} {_base(findings)}, with p < {1 - CONFIDENCE:.2f} in a paired test, {_CORRECTED}."
+    )
+
+
+def _base(findings: Findings) -> str:
+    reference = findings.study.reference
+    if reference is None:
+        return "the best"
+    has_all = all(map(findings.references, findings.headlines))
+    return f"“{reference}”" + " (or the best, where that has no such figure)" * (not has_all)
+
+
+def _known_and_unknown(findings: Findings) -> Iterator[ReportTable]:
     for key in findings.headlines:
-        for result in findings.best_first(key):
-            parts = [each for run in result.runs if (each := run.known_and_unknown(key))]
-            sums, sizes = np.mean(parts or np.zeros((1, 2, 2)), axis=0)
-            if sizes.all():
-                row = rows.setdefault(result, {"Model": result.name})
-                figures = (sums / sizes) ** (0.5 if key == "rmse" else 1)
-                for who, figure in zip(("known", "unknown"), figures, strict=True):
-                    row[f"{findings.heading(key)}, {who}"] = _decimals(figure)
-                what = "test ratings" if key == "rmse" else "lists"
-                shares[what] = f"{sizes[1] / sizes.sum():.1%} of the {what}"
-    note = f"Unknown users, who have no training rows, make up {' and '.join(shares.values())}."
-    return Table("known-and-unknown", "Known and unknown users", list(rows.values()), note)
+        known, unknown, heading = f"known {key}", f"unknown {key}", findings.heading(key)
+        results = [each for each in findings.best_first(known) if each.values(unknown)]
+        if not results:
+            continue
+        gaps = findings.gaps(known)
+        rows: list[Row] = [
+            {
+                "Model": result.name,
+                "Known": _decimals(result.mean(known)),
+                "Interval": _own_interval(findings, result, known),
+                "Gap": _gap(gaps.get(result), known),
+                "Unknown": _decimals(result.mean(unknown)),
+            }
+            for result in results
+        ]
+        runs = results[0].runs
+        n_known, n_unknown = (
+            sum(run.estimates[who].count for run in runs if who in run.estimates)
+            for who in (known, unknown)
+        )
+        what = "test ratings" if key == "rmse" else "lists"
+        share = f"{n_unknown / (n_known + n_unknown):.1%} of the {what}"
+        notes = [f"Unknown users, who have no training rows, make up {share}."]
+        notes += ["The intervals are those of the known users.", _about_gaps(findings)] * bool(gaps)
+        name = f"known-and-unknown-{slug(key)}"
+        yield ReportTable(name, f"{heading} for known and unknown users", rows, *notes)
 
 
-def _published(findings: Findings) -> Table:
+def _by_bands(findings: Findings) -> Iterator[ReportTable]:
+    """How each model's lists serve light and heavy users, and rare and popular items."""
+    leaders = findings.leaders(findings.ranking.key("ndcg"))
+    for field, measure, whose, counted in (
+        ("ndcg_by_activity", "ndcg", "user", "Users"),
+        ("recall_by_popularity", "recall", "item", "Relevant pairs"),
+    ):
+        rows: list[Row] = []
+        sizes: Row = {}
+        for result in leaders:
+            if found := [b for run in result.runs if (b := getattr(run.ranked, field, None))]:
+                sums, counts = np.mean([(each.sums, each.counts) for each in found], axis=0)
+                bands = {band_name(band): band for band in np.flatnonzero(counts).tolist()}
+                means = {name: _decimals(sums[band] / counts[band]) for name, band in bands.items()}
+                rows.append({"Model": result.name, **means})
+                sizes = {"Model": counted, **{n: f"{counts[b]:,.0f}" for n, b in bands.items()}}
+        if len(sizes) > 2:
+            title = f"{findings.heading(measure)} by the {whose}'s training rows"
+            note = "The share of each band's relevant pairs that were listed. " * (whose == "item")
+            note += "The last row is the size of each band in one run."
+            yield ReportTable(field.replace("_", "-"), title, [*rows, sizes], note)
+
+
+def _published(findings: Findings) -> ReportTable:
     rows: list[Row] = []
     for each in findings.study.published:
         points = [(v, {"rmse": x}) for v, x in zip(each.values or [None], each.rmse, strict=False)]
@@ -166,26 +314,35 @@ def _published(findings: Findings) -> Table:
     note = "The published figures were not measured here."
     if any(each.other_data for each in findings.study.published):
         note += " Where the data differs, compare the order of the models and not their figures."
-    return Table("published", "Beside the published figures", rows, note, n_texts=2)
+    return ReportTable("published", "Beside the published figures", rows, note, n_texts=2)
 
 
-def _top_k(findings: Findings) -> Table:
-    curves = {each.name: curve for each in findings.results if (curve := each.top_k)}
-    for each in findings.study.published if curves else ():
+def _top_k(findings: Findings) -> ReportTable:
+    def row_of(name: str, curve: dict[float, float]) -> Row:
+        shares = {f"{100 * r:g}%": f"{curve[r]:.3f}" for r in TOP_K_POINTS.values() if r in curve}
+        return {"Model": name, **shares}
+
+    rows, (*_, last) = [], TOP_K_POINTS
+    gaps = findings.gaps(last)
+    for result in findings.results:
+        if curve := result.top_k:
+            rows.append(row := row_of(result.name, curve))
+            for key, rank in TOP_K_POINTS.items():
+                if ends := _own_interval(findings, result, key, 3):
+                    row[f"{100 * rank:g}%"] = f"{curve[rank]:.3f} ({ends})"
+            row[f"Gap at {100 * TOP_K_POINTS[last]:g}%"] = _gap(gaps.get(result), last)
+    for each in findings.study.published if rows else ():
         if each.top_k:
-            curves[f"{each.label}, published in {each.origin}"] = each.top_k.points
-    rows: list[Row] = [
-        {"Model": name, **{f"{100 * r:g}%": f"{at[r]:.3f}" for r in _TOP_K_RANKS if r in at}}
-        for name, at in curves.items()
-    ]
-    note = "The share of cases that had at most so many of the random items ranked ahead."
-    return Table("top-k", "Points on the top-K curve", rows, note)
+            rows.append(row_of(f"{each.label}, published in {each.origin}", each.top_k.points))
+    notes = ["The share of cases that had at most so many of the random items ranked ahead."]
+    notes += [f"Its {CONFIDENCE:.0%} interval is in brackets.", _about_gaps(findings)] * bool(gaps)
+    return ReportTable("top-k", "Points on the top-K curve", rows, *notes)
 
 
-def _tuning(findings: Findings) -> Table:
+def _tuning(findings: Findings) -> ReportTable:
     rows: list[Row] = [
         {
-            "Model": f"{result.name} (fold {run.fold}, seed {run.seed})",
+            "Model": f"{result.name} ({_which(run)})",
             "Chosen": describe_settings(run.tuning.settings) or "the defaults",
             "For": run.tuning.metric.upper(),
             "Untuned": _decimals(run.tuning.untuned),
@@ -197,18 +354,38 @@ def _tuning(findings: Findings) -> Table:
         for run in result.runs
         if run.tuning
     ]
-    return Table("tuning", "Tuning", rows, "These figures are on the validation data.", n_texts=2)
+    return ReportTable(
+        "tuning", "Tuning", rows, "These figures are on the validation data.", n_texts=2
+    )
 
 
-def _parameters(findings: Findings) -> Table:
+def _which(run: Run) -> str:
+    split = "" if run.split_seed is None else f"split {run.split_seed}, "
+    return f"{split}fold {run.fold}, seed {run.seed}"
+
+
+def _parameters(findings: Findings) -> ReportTable:
     rows: list[Row] = []
     for result in first_of_each(findings.results):
         tuned = (name for run in result.runs if run.tuning for name in run.tuning.settings)
         varied = {*result.variant.varied, *tuned, "random_state", "n_jobs"}
         fixed = {name: v for name, v in result.runs[0].parameters.items() if name not in varied}
-        rows.append({"Model": result.label, "Parameters": describe_settings(fixed)})
-    note = "Those that the study neither varies nor tunes."
-    return Table("parameters", "Parameters", rows, note, n_texts=2)
+        runs = [run for each in findings.results if each.label == result.label for run in each.runs]
+        names = dict.fromkeys(name for run in runs for name in run.automatic)
+        came_to = (
+            f"{n}={_span([r.automatic[n] for r in runs if n in r.automatic])}" for n in names
+        )
+        words = {"Parameters": describe_settings(fixed), "What “auto” came to": ", ".join(came_to)}
+        rows.append({"Model": result.label, **words})
+    note = "Those that the study neither varies nor tunes. A range is over the model's runs."
+    return ReportTable("parameters", "Parameters", rows, note, n_texts=3)
+
+
+def _span(values: list[Any]) -> str:
+    texts = list(dict.fromkeys(map(describe_value, sorted(values, key=place_of))))
+    if len(texts) > 2 and not any(isinstance(value, str) for value in values):
+        return f"{texts[0]} to {texts[-1]}"
+    return " or ".join(texts)
 
 
 def _decimals(value: float) -> str:

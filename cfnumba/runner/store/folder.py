@@ -15,6 +15,7 @@ from cfnumba.files.spreadsheet import escape_cell
 from cfnumba.files.writing import CHECKSUMS, OutputFolder, Place
 from cfnumba.runner.store.records import (
     FORMAT_VERSION,
+    Condition,
     Run,
     Study,
     Variant,
@@ -25,7 +26,8 @@ from cfnumba.runner.store.records import (
 _ALWAYS_SHOWN = ("rmse", "mae")
 _COSTS = ("fit_seconds", "epoch_seconds", "predict_seconds", "reused_seconds", "peak_memory_mb")
 _CIRCUMSTANCES = ("threads", "side_by_side", "status", "problem", "key")
-_FIELDS = ("fold", "seed", *_COSTS, "total_seconds", *_CIRCUMSTANCES)
+_FIELDS = ("fold", "seed", "split_seed", *_COSTS, "total_seconds", *_CIRCUMSTANCES)
+OWN_COLUMNS = {"model", "variant", "tuned", "n_seen", *_ALWAYS_SHOWN, *_FIELDS}
 
 
 @dataclass(frozen=True)
@@ -40,41 +42,46 @@ class StoredStudy:
         return [run for run in stored if run.status == status]
 
     @property
+    def variants(self) -> list[tuple[Condition, Variant]]:
+        return [(each, variant) for each in self.study.conditions for variant in each.variants]
+
+    @property
     def n_missing(self) -> int:
         """How many runs an interrupted study has still to do."""
-        return len({key for each in self.study.variants for key in each.run_keys} - set(self.runs))
+        return len({key for _, each in self.variants for key in each.run_keys} - set(self.runs))
 
     def problems(self, status: str) -> list[str]:
         """A line for each variant and reason, for the status "failed" or "left out"."""
         lines = (
-            f"{variant.name}: {run.problem}"
-            for variant in self.study.variants
+            f"{condition.name_of(variant)}: {run.problem}"
+            for condition, variant in self.variants
             for run in self.runs_of(variant, status)
         )
         return list(dict.fromkeys(lines))
 
     @property
     def swept(self) -> list[str]:
-        """The parameters that some grid varies."""
-        names = (_column(name) for variant in self.study.variants for name in variant.varied)
-        return list(dict.fromkeys(names))
+        """The columns for what tells the conditions apart, and for what some grid varies."""
+        names = (name for each in self.variants for name in _settings(*each))
+        of_conditions = (name for each in self.study.conditions for name in each.varied)
+        return list(dict.fromkeys([*of_conditions, *names]))
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each run: model, swept parameters, fold, seed, metrics, timings and status."""
         rows = [
-            _row(variant, self.runs[key])
-            for variant in self.study.variants
+            _row(condition, variant, self.runs[key])
+            for condition, variant in self.variants
             for key in variant.run_keys
             if key in self.runs
         ]
         measured = (name for run in self.runs.values() for name in run.metrics)
         numbers = [*dict.fromkeys([*_ALWAYS_SHOWN, *measured]), *_COSTS]
         numbers += ["total_seconds"] * any(run.total_seconds for run in self.runs.values())
-        columns = ["model", *self.swept, "fold", "seed", *numbers, *_CIRCUMSTANCES, "variant"]
+        seeds = ["seed"] + ["split_seed"] * any(row["split_seed"] is not None for row in rows)
+        columns = ["model", *self.swept, "fold", *seeds, *numbers, *_CIRCUMSTANCES, "variant"]
         columns += ["tuned"] * any(run.tuning for run in self.runs.values())
+        columns += ["n_seen"] * any(each.n_seen for each in self.study.conditions)
         frame = pd.DataFrame(rows, columns=columns, dtype=object)
-        if self.study.n_seen:
-            frame["n_seen"] = self.study.n_seen
         # Left as objects, a swept 50 stays 50 beside the gaps of the models that don't sweep it.
         gapless = frame.dropna(axis="columns").infer_objects()
         return frame.assign(**gapless).astype(dict.fromkeys(numbers, float))
@@ -95,21 +102,22 @@ class StoredStudy:
         return {"summary.csv": as_csv(self.summary()), "runs.csv": as_csv(runs)}
 
 
-def _row(variant: Variant, run: Run) -> dict[str, Any]:
-    settings = {
-        _column(name): value if isinstance(value, int | float) else describe_value(value)
-        for name, value in variant.varied.items()
-    }
-    fields = {name: getattr(run, name) for name in _FIELDS}
+def _row(condition: Condition, variant: Variant, run: Run) -> dict[str, Any]:
+    names = {"model": variant.label, "variant": condition.name_of(variant)}
+    fields = {name: getattr(run, name) for name in _FIELDS} | {"n_seen": condition.n_seen}
     if run.tuning:
         fields["tuned"] = describe_settings(run.tuning.settings)
-    return {"model": variant.label, "variant": variant.name} | settings | fields | run.metrics
+    return names | _settings(condition, variant) | fields | run.metrics
 
 
-def _column(parameter: str) -> str:
-    """A user's own estimator may have a parameter called `seed`, say."""
-    taken = {"model", "variant", "tuned", *_ALWAYS_SHOWN, *_FIELDS}
-    return f"parameter_{parameter}" if parameter in taken else parameter
+def _settings(condition: Condition, variant: Variant) -> dict[str, Any]:
+    # A user's own estimator may have a parameter called `seed`, say.
+    taken = {*OWN_COLUMNS, *condition.varied}
+    own = {"parameter_" * (name in taken) + name: v for name, v in variant.varied.items()}
+    return {
+        name: value if isinstance(value, int | float) else describe_value(value)
+        for name, value in (condition.varied | own).items()
+    }
 
 
 def as_csv(frame: pd.DataFrame) -> bytes:
@@ -140,7 +148,9 @@ def load_study(folder: Place) -> StoredStudy:
             "`cfnumba compare` wrote."
         )
     study = _read(folder / STUDY_FILE, Study)
-    keys = (key for variant in study.variants for key in variant.run_keys)
+    keys = (
+        key for each in study.conditions for variant in each.variants for key in variant.run_keys
+    )
     return StoredStudy(study, {key: run for key in keys if (run := load_run(folder, key))})
 
 
@@ -183,7 +193,7 @@ def _read(path: Path, kind: type[R]) -> R:
         version = content["format"]
         if version <= FORMAT_VERSION:
             return kind.model_validate(content)
-    except (ValueError, KeyError, TypeError, RecursionError) as error:
+    except (ValueError, KeyError, AttributeError, TypeError, RecursionError) as error:
         raise DamagedRecordError(
             f"{path} is damaged, or is not cfnumba's. Move it, and run the study again."
         ) from error

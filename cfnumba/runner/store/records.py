@@ -1,22 +1,23 @@
-"""What is stored of a study and its runs: format version 2.
+"""What is stored of a study and its runs: format version 3.
 
-Every later release must open these records, so a field may be added with a default, but never
-renamed or given another meaning; the buckets and the bands below are part of the format too.
+Every later release must open these records, so a field may be added with a default, and any other
+change needs an `_upgrade`. The buckets, and the `BANDS` of activity, are part of the format too.
 They hold no ratings, predictions, ids or absolute paths.
 """
 
-from collections.abc import Sequence
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
+import numpy as np
+from numpy.typing import ArrayLike
 from pydantic import AfterValidator, BaseModel, ConfigDict, JsonValue, model_validator
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 N_BUCKETS = 40
-"""Users are dealt into this many buckets, the same way in every run of a study."""
+"""What a split samples, users or items, is dealt into so many buckets, alike in every run."""
 
-ACTIVITY_FLOORS = (0, 1, 5, 10, 20, 50, 100, 200, 500, 1000)
-"""The fewest training ratings of a user in each band of activity."""
+TOP_K_POINTS = {f"top-k {rank}": rank for rank in (0, 0.002, 0.01, 0.02)}
+"""The points of Koren's curve that get an interval, by their keys in `Run.estimates`."""
 
 PROBE_SPLIT = "Probe held out"
 WITH_FEATURES = "+ features"
@@ -29,7 +30,10 @@ RANKING_MEASURES = {
     "precision": "Precision",
     "recall": "Recall",
     "hit_rate": "Hit rate",
+    "mrr": "MRR",
+    "novelty": "Novelty",
     "coverage": "Coverage",
+    "gini": "Gini",
 }
 """With their names in print."""
 
@@ -37,8 +41,6 @@ Figure = Annotated[float, AfterValidator(lambda value: float(f"{value:.7g}"))]
 Seconds = Annotated[float, AfterValidator(lambda value: float(f"{value:.4g}"))]
 Parameters = dict[str, JsonValue]
 """None is stored as null, and a model inside another as {"model": its name, **its parameters}."""
-Sums = tuple[Sequence[float], ...]
-"""The sums and the counts of some groups, or nothing where they were not kept."""
 
 
 class Record(BaseModel):
@@ -70,16 +72,41 @@ class Curve(Record):
     test_rmse: list[Figure] = []
 
 
+class Estimate(Record):
+    """A figure, and what a jackknife needs to give it an interval."""
+
+    value: Figure
+    count: int
+    """How many ratings, lists or cases are behind it."""
+    without: list[Figure | None]
+    """The figure without each bucket in turn, or None where that changes nothing or leaves none."""
+
+    @classmethod
+    def of_sums(cls, key: str, sums: ArrayLike, counts: ArrayLike) -> dict[str, Self]:
+        """From each bucket's sum of scores or squared errors. Empty, if nothing was counted."""
+        sums, counts = np.asarray(sums), np.asarray(counts)
+        total, count, power = sums.sum(), counts.sum(), 0.5 if key.split()[-1] == "rmse" else 1
+        without = [
+            ((total - part) / (count - n)) ** power if 0 < n < count else None
+            for part, n in zip(sums, counts, strict=True)
+        ]
+        if not count:
+            return {}
+        return {key: cls(value=(total / count) ** power, count=int(count), without=without)}
+
+
 class ErrorSums(Record):
-    """For each group of users: their test ratings, and the sums of the errors on them."""
+    """For each band of users: their test ratings, and the sum of the squared errors on them."""
 
     counts: list[int]
     squared_errors: list[Figure]
-    absolute_errors: list[Figure] = []
 
-    def sums_of(self, key: str) -> Sums:
-        sums = self.squared_errors if key == "rmse" else self.absolute_errors
-        return (sums, self.counts) if sums else ()
+
+class Bands(Record):
+    """For each band of users or items: how many scores it has, and their sum."""
+
+    counts: list[int]
+    sums: list[Figure]
 
 
 class Ranking(Record):
@@ -93,6 +120,9 @@ class Ranking(Record):
     """Of the sample of users."""
     only_held_out: bool = False
     """Whether the lists are made from the test set's items alone."""
+    include_seen: bool = False
+    own: list[str] = []
+    """The names of the user's own metrics."""
 
     def key(self, measure: str, n: int | None = None) -> str:
         """In `Run.metrics`: "ndcg" where there is one cut-off, and else such as "ndcg@20"."""
@@ -100,14 +130,11 @@ class Ranking(Record):
         return measure if self.cutoffs == [n] else f"{measure}@{n}"
 
 
-class RankingSums(Record):
-    """For each bucket: its users who got a list, and by metric the sum of their scores."""
+class Lists(Record):
+    """What a run's lists were made from and, at the first cut-off, whom they served."""
 
-    counts: list[int]
-    sums: dict[str, list[Figure]]
-    n_unknown: int
-    """How many of those users the model did not know. `unknown_sums` is their part."""
-    unknown_sums: dict[str, Figure]
+    ndcg_by_activity: Bands | None = None
+    recall_by_popularity: Bands | None = None
     n_available: int
     """How many test users there were, before any sample was drawn."""
     n_eligible: int
@@ -153,9 +180,13 @@ class Run(Record):
     """Why the run failed or was left out. Such a run has no figures."""
     model: str
     parameters: Parameters
+    automatic: Parameters = {}
+    """What the parameters that were left at "auto" came to."""
     fold: int
     """Counted from 1."""
     seed: int
+    split_seed: int | None = None
+    """Only in a study that splits with several."""
     data_hash: str
     code_hash: str
 
@@ -164,13 +195,13 @@ class Run(Record):
     n_test: int | None = None
     n_unknown: int | None = None
     """How many of the `n_test` ratings were by a user, or of an item, that training never saw."""
-    by_bucket: ErrorSums | None = None
-    """For paired comparisons: runs on one fold have the same test ratings in each bucket."""
+    estimates: dict[str, Estimate] = {}
+    """By the keys of `metrics` and `TOP_K_POINTS`, and such as "known rmse" and "unknown ndcg"."""
     by_activity: ErrorSums | None = None
-    """A group for each of `ACTIVITY_FLOORS`."""
+    """A group for each of the `BANDS`."""
     users_by_activity: list[int] = []
     """How many test users are in each of those groups."""
-    ranked: RankingSums | None = None
+    ranked: Lists | None = None
     tuning: Tuning | None = None
     top_k: TopKCurve | None = None
     curve: Curve | None = None
@@ -182,7 +213,7 @@ class Run(Record):
     """The median."""
     predict_seconds: Seconds | None = None
     total_seconds: Seconds | None = None
-    """From the run's start to its end, with any compiling and tuning, and all of the scoring."""
+    """From the run's start to its end, with any tuning and all of the scoring."""
     preparation: list[Step] = []
     peak_memory_mb: int | None = None
     """The process's resident memory at its highest during this run, the data included."""
@@ -197,22 +228,35 @@ class Run(Record):
         reused = sum(step.seconds for step in self.preparation if step.reused)
         return None if self.fit_seconds is None else reused
 
-    def bucket_sums(self, key: str) -> Sums:
-        """What lies behind a metric in each bucket, where it is a mean or the root of one."""
-        if key in ERROR_MEASURES:
-            return self.by_bucket.sums_of(key) if self.by_bucket else ()
-        ranked = self.ranked
-        return (ranked.sums[key], ranked.counts) if ranked and key in ranked.sums else ()
+    @property
+    def test_set(self) -> tuple[int | None, int]:
+        """Runs of one condition that agree in this were scored on the same rows."""
+        return self.split_seed, self.fold
 
-    def known_and_unknown(self, key: str) -> Sums:
-        """The same for two groups: the users that the model knew, and the others."""
-        if key in ERROR_MEASURES and self.by_activity:
-            return tuple([sum(each[1:]), each[0]] for each in self.by_activity.sums_of(key))
-        if not self.ranked or key not in self.ranked.sums:
-            return ()
-        unknown = self.ranked.unknown_sums[key], self.ranked.n_unknown
-        both = zip(self.bucket_sums(key), unknown, strict=True)
-        return tuple([sum(every) - part, part] for every, part in both)
+    @model_validator(mode="before")
+    @classmethod
+    def _upgrade(cls, given: Any) -> Any:
+        """Versions 1 and 2 kept sums by bucket, and those of the unknown users as a whole."""
+        if given.get("format", FORMAT_VERSION) >= 3:
+            return given
+        estimates: dict[str, Estimate] = {}
+
+        def add_groups(key: str, sums: list[float], counts: list[int]) -> None:
+            """The first of the groups is the unknown users."""
+            estimates.update(Estimate.of_sums(f"known {key}", [sum(sums[1:])], [sum(counts[1:])]))
+            estimates.update(Estimate.of_sums(f"unknown {key}", sums[:1], counts[:1]))
+
+        for key, field in ("rmse", "squared_errors"), ("mae", "absolute_errors"):
+            if (buckets := given.get("by_bucket")) and buckets.get(field):
+                estimates |= Estimate.of_sums(key, buckets[field], buckets["counts"])
+        if bands := given.get("by_activity"):
+            add_groups("rmse", bands["squared_errors"], bands["counts"])
+        lists = given.get("ranked") or {"sums": {}}
+        for key, sums in lists["sums"].items():
+            estimates |= Estimate.of_sums(key, sums, lists["counts"])
+            part, n = lists["unknown_sums"][key], lists["n_unknown"]
+            add_groups(key, [part, sum(sums) - part], [n, sum(lists["counts"]) - n])
+        return {**given, "estimates": estimates, "format": FORMAT_VERSION}
 
 
 class Variant(Record):
@@ -276,32 +320,69 @@ class DataSummary(Record):
         return f"{self.name}: {sizes}" + " (synthetic, not real)" * self.synthetic
 
 
-class Study(Record):
-    format: int = FORMAT_VERSION
-    title: str
-    description: str = ""
-    command: str
+class Condition(Record):
+    """One data set, split in one way, on which every model of the study is run."""
+
+    varied: Parameters = {}
+    """What tells it from the study's other conditions, such as its data and train_size."""
     data: DataSummary
-    features: str = ""
-    """In words. The labels of the variants tell which were given them."""
     split: str
     """In words, such as "5 random folds"."""
+    sampled: Literal["users", "items"] | None = "users"
+    """What was dealt into the buckets. None if they are of no use."""
     held_out_implicit: bool = False
     """Whether the held-out pairs, without their values, were put into N(u)."""
     n_seen: int = 0
     """How many test pairs are in the training data too."""
     ranking: Ranking | None = None
     variants: list[Variant]
+
+    @property
+    def name(self) -> str:
+        """Such as "ml-100k, train_size=0.5". It is empty in a study with no other."""
+        words = (
+            str(value) if key in ("data", "kind") else describe_settings({key: value})
+            for key, value in self.varied.items()
+        )
+        return ", ".join(words)
+
+    def name_of(self, variant: Variant) -> str:
+        """Unique within a study."""
+        return f"{variant.name} ({self.name})" if self.name else variant.name
+
+
+class Study(Record):
+    format: int = FORMAT_VERSION
+    title: str
+    description: str = ""
+    command: str
+    features: str = ""
+    """In words. The labels of the variants tell which were given them."""
+    conditions: list[Condition]
+    reference: str | None = None
+    """The label, or the variant's name, that the others are tested against."""
     published: list[Published] = []
     notes: list[str] = []
 
     @model_validator(mode="before")
     @classmethod
     def _upgrade(cls, given: Any) -> Any:
-        """Version 1 kept only the length of its lists, and always made them with the floor."""
+        """Versions 1 and 2 had one condition, and dealt users into buckets whatever the split.
+
+        Version 1 kept only the length of its lists, and always made them with the floor.
+        """
+        if given.get("format", FORMAT_VERSION) >= 3:
+            return given
+        condition = {**given, "sampled": None if "items held out" in given["split"] else "users"}
         if n := given.get("ranking_n"):
-            return {**given, "ranking": Ranking(cutoffs=[n], min_ratings="auto")}
-        return given
+            condition["ranking"] = Ranking(cutoffs=[n], min_ratings="auto")
+        return {**given, "conditions": [condition]}
+
+
+def worse_by(key: str, difference: float) -> float:
+    """A difference in a metric, turned so that more is worse."""
+    name = key.split()[-1].partition("@")[0]
+    return difference if name in (*ERROR_MEASURES, "gini") else -difference
 
 
 def describe_settings(settings: Parameters) -> str:

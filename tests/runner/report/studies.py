@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 
+from cfnumba.evaluation.ranking import BANDS
 from cfnumba.runner.report.findings import Result
 from cfnumba.runner.store import records
 from cfnumba.runner.store.folder import open_folder, save
@@ -39,10 +40,11 @@ def full_run(rmse, seconds=1.0, n_epochs=20, **changes):
         squared = 100 * rmses**2
         return records.ErrorSums(counts=[100] * len(rmses), squared_errors=squared.tolist())
 
+    buckets = sums(noise.normal(rmse, 0.01, records.N_BUCKETS))
     measured = {
-        "by_bucket": sums(noise.normal(rmse, 0.01, records.N_BUCKETS)),
+        "estimates": records.Estimate.of_sums("rmse", buckets.squared_errors, buckets.counts),
         "by_activity": sums(noise.normal(rmse + np.linspace(0.1, -0.05, 10), 0.003)),
-        "users_by_activity": [10] * len(records.ACTIVITY_FLOORS),
+        "users_by_activity": [10] * len(BANDS),
         "top_k": records.TopKCurve(
             ranks=ranks.tolist(), shares=(ranks**0.6 / rmse**8).tolist(), n_cases=500
         ),
@@ -75,7 +77,9 @@ def store(folder, results, synthetic=False, **changes):
         "split": "2 random folds",
         "variants": [each.variant for each in results],
     }
-    save(out := open_folder(folder), records.Study(**fields | changes))
+    fields |= changes  # Each record takes the fields that it knows.
+    study = records.Study(**fields, conditions=[records.Condition(**fields)])
+    save(out := open_folder(folder), study)
     for each in results:
         for run in each.runs:
             save(out, run)

@@ -4,7 +4,7 @@ import pytest
 
 from cfnumba.runner.report import figures
 from cfnumba.runner.report.charts import assign_looks, styled
-from cfnumba.runner.report.findings import Findings
+from cfnumba.runner.report.findings import findings_of
 from cfnumba.runner.store.folder import load_study
 from cfnumba.runner.store.records import Published
 from tests.runner.report.studies import full_run, result, store
@@ -15,7 +15,7 @@ def draw(tmp_path):
     """Draws the first figure that some function makes of some results, and returns it."""
 
     def first_figure(function, results, **study):
-        findings = Findings(load_study(store(tmp_path, results, **study)))
+        (findings,) = findings_of(load_study(store(tmp_path, results, **study)))
         with styled():
             figure = next(function(findings)).figure
             figure.draw_without_rendering()

@@ -6,7 +6,7 @@ import pytest
 
 from cfnumba.models.registry import MODELS
 from cfnumba.runner.report import write_report
-from cfnumba.runner.report.findings import Findings
+from cfnumba.runner.report.findings import findings_of
 from cfnumba.runner.report.pages import latex, references
 from cfnumba.runner.report.tables import main_tables
 from cfnumba.runner.store import load_study
@@ -70,7 +70,7 @@ def test_every_model_from_a_paper_has_a_reference(tmp_path):
 def test_a_model_that_finished_only_the_easy_fold_gets_no_better_one_starred(tmp_path):
     lucky = result("lucky", [full_run(0.85), make_run(status="failed", fold=2)])
     better = result("better", [full_run(0.8), full_run(1.0, fold=2)])
-    findings = Findings(load_study(store(tmp_path, [lucky, better])))
+    findings = findings_of(load_study(store(tmp_path, [lucky, better])))
     (table, *_) = main_tables(findings, on_paper=True)
-    assert not any(cell.is_worse for row in table.rows for cell in row)
+    assert not any(cell.is_starred for row in table.rows for cell in row)
     assert [row[table.headings.index("Runs")].text for row in table.rows] == ["1 of 2", "2 of 2"]
