@@ -40,17 +40,18 @@ def _reason(
     is_rated = model.item_counts_[item] > 0
     if user == UNKNOWN:
         return "popular" if is_rated else ""
-    from_items, from_features = _parts(model, user, item)
+    from_items, from_features, popularity = _parts(model, user, item)
     if from_features:  # The blank item's score, and what anyone gets, have such parts too.
-        blank_items, blank_features = _parts(model, user, UNKNOWN)
+        blank_items, blank_features, _ = _parts(model, user, UNKNOWN)
         from_items.subtract(blank_items)
         from_features.subtract(blank_features)
         general -= _parts(model, UNKNOWN, item)[1].total()
     general = general if is_rated else 0.0
     unfeatured = lift - from_features.total()
     from_no_item = unfeatured - from_items.total()
-    if not model._ranker.predicts_ratings:  # A stranger's score may then be in other units.
-        general = min(general, from_no_item)
+    if not model._ranker.predicts_ratings:
+        # A stranger's score may then be in other units, or 0 where `explain` shows popularity.
+        general = min(max(general, popularity), from_no_item)
     taste = from_no_item - general
     least = max(_TRIFLE * max(general, taste, *from_items.values(), *from_features.values()), 1e-9)
     ratings = _liked_by(model, user)
@@ -69,15 +70,17 @@ def _reason(
     return "; ".join(sorted(named, key=lambda cause: -causes[cause]))
 
 
-def _parts(model: Model, user: int, item: int) -> tuple[Counter[int], Counter[str]]:
-    """What each of the user's items adds to a score, and what each feature does."""
-    from_items, from_features = Counter[int](), Counter[str]()
-    for name, part, source in model._explain(user, item):
+def _parts(model: Model, user: int, item: int) -> tuple[Counter[int], Counter[str], float]:
+    """What each of the user's items adds to a score, what each feature does, and popularity."""
+    from_items, from_features, popularity = Counter[int](), Counter[str](), 0.0
+    for name, part, source in model._list_terms(user, item):
         if source != UNKNOWN:
             from_items[source] += part  # type: ignore[assignment]
         elif name.startswith(FEATURE_TERM):
             from_features[name.removeprefix(FEATURE_TERM)] += part  # type: ignore[assignment]
-    return from_items, from_features
+        elif name == "popularity":
+            popularity += part
+    return from_items, from_features, popularity
 
 
 def _in_words(feedback: Feedback, feature: str, user: int, item: int) -> str:

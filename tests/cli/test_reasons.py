@@ -4,7 +4,7 @@ import pytest
 import cfnumba as cf
 from cfnumba.cli.reasons import reasons
 from cfnumba.models.core.model import Contribution
-from tests.samples import rows
+from tests.samples import rows, stars
 
 RATINGS = rows(("ana", "hated", 1), ("ana", "liked", 4), ("ana", "loved", 5), ("bo", "new", 3))
 
@@ -46,3 +46,13 @@ def test_only_what_carried_the_item_is_named(bias, parts, expected):
 def test_a_list_that_is_not_personal_says_so():
     model = cf.Popularity().fit(RATINGS)
     assert reasons(model, model.recommend(["ana", "nobody"], n=1), str) == ["popular"] * 2
+
+
+def test_someone_who_has_liked_nothing_is_told_what_explain_tells():
+    model = cf.Recommender().fit(stars())
+    model.blend_.popularity_weight_ = 0.1
+    model = model.fold_in(rows(("new", 100, 1), ("new", 101, 1)))
+    lists = model.recommend("new", n=3)
+    for item in lists["item"]:
+        assert model.explain("new", item).term.tolist() == ["popularity"]
+    assert reasons(model, lists, str) == ["popular"] * 3

@@ -1,5 +1,7 @@
 """The list models against their formulas, and what they make of each kind of data."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,8 +11,10 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import cfnumba as cf
 from cfnumba import memory
 from cfnumba.data.feedback import Feedback
+from cfnumba.jit.sparse import Rows
+from cfnumba.models.lists import choosing, sparse
 from cfnumba.models.lists.dense import invert_in_place
-from cfnumba.models.lists.likings import Grading, likings
+from cfnumba.models.lists.preferences import Grading, aged_weights, preferences
 from cfnumba.models.lists.sparse import owners
 from tests.reference import lists as reference
 from tests.samples import clicks, rows, small_ratings, stars
@@ -30,8 +34,8 @@ def weighted_log(n_users, n_items, share=0.2):
     return cf.Ratings.from_arrays(users, items, weights=rng.lognormal(0, 1, len(users)))
 
 
-def dense_likings(model):
-    X, dense = model._likings(), np.zeros((model.feedback_.n_users, model.feedback_.n_items))
+def dense_preferences(model):
+    X, dense = model._preferences(), np.zeros((model.feedback_.n_users, model.feedback_.n_items))
     dense[owners(X), X.columns] = X.values
     return dense
 
@@ -42,12 +46,14 @@ def all_scores(model):
 
 def x_of(ratings, half_life=None):
     feedback = Feedback.from_ratings(ratings, with_times=True)
-    X = likings(feedback, Grading.of(feedback, half_life))
+    grading, users = Grading.of(feedback, half_life), np.arange(feedback.n_users, dtype=np.int32)
+    X = preferences(feedback, aged_weights(feedback, grading), grading, users)
     return dict(zip(feedback.items.labels[X.columns].tolist(), X.values.tolist(), strict=True))
 
 
 PLAIN_EASE = {"reg": 5.0, "reg_growth": 0, "user_damping": 0, "popularity_damping": 0}
 DAMPED_EASE = {"reg": 5.0, "reg_growth": 0.3, "user_damping": 0.5, "popularity_damping": 0.2}
+PRECOMPUTED = partial(cf.GraphFilter, precompute=True)
 FILTER = {"flatness": 1.5, "order": 8, "n_factors": 2, "alpha": 0.3, "beta": 0.4}
 
 
@@ -62,12 +68,13 @@ FILTER = {"flatness": 1.5, "order": 8, "n_factors": 2, "alpha": 0.3, "beta": 0.4
         (cf.RP3beta, reference.rp3beta, {"k": 100, "alpha": 1, "beta": 0}, 1e-5),
         (cf.RP3beta, reference.rp3beta, {"k": 7, "alpha": 0.6, "beta": 0.4}, 1e-5),
         (cf.GraphFilter, reference.graph_filter, FILTER | {"n_factors": 1}, 1e-4),
+        (PRECOMPUTED, reference.graph_filter, FILTER | {"n_factors": 1}, 1e-4),
         (cf.GraphFilter, reference.graph_filter, FILTER | {"order": 3, "n_factors": 0}, 1e-4),
     ],
 )
 def test_scores_and_reasons_follow_the_formula(shape, kind, formula, parameters, tolerance):
     model = kind(**parameters).fit(weighted_log(*shape))
-    X = dense_likings(model)
+    X = dense_preferences(model)
     W = formula(X, **parameters)
     np.testing.assert_allclose(all_scores(model), X @ W, atol=tolerance * abs(X @ W).max())
     shares = np.zeros(len(W))
@@ -78,13 +85,30 @@ def test_scores_and_reasons_follow_the_formula(shape, kind, formula, parameters,
 
 def test_rp3beta_on_wide_sparse_data():
     model = cf.RP3beta(k=3, alpha=1, beta=0.5).fit(weighted_log(150, 400, share=0.01))
-    X = dense_likings(model)
+    X = dense_preferences(model)
     np.testing.assert_allclose(all_scores(model), X @ reference.rp3beta(X, 3, 1, 0.5), atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", [cf.RP3beta, cf.SLIM])
+def test_a_user_who_has_every_item_changes_no_weight_by_being_cut_short(kind, monkeypatch):
+    frame = weighted_log(150, 400, share=0.01).to_frame()
+    everything = pd.DataFrame({"user": -1, "item": range(400), "weight": np.linspace(1, 2, 400)})
+    log = cf.Ratings.from_frame(pd.concat([frame, everything]))
+    expected = all_scores(kind(k=5).fit(log))
+    monkeypatch.setattr(sparse, "_LONG_ROW", 100)
+    np.testing.assert_allclose(all_scores(kind(k=5).fit(log)), expected, atol=1e-4)
+
+
+def test_a_long_row_begins_no_more_sums_than_are_kept():
+    n = 80_000
+    row = Rows(np.array([0, n]), np.arange(n, dtype=np.uint32), np.arange(n, dtype=np.float32))
+    heads, tails = sparse._without_tails(row, n, 3)
+    assert heads.columns.tolist() == [n - 3, n - 2, n - 1] and len(tails.values) == n - 3
 
 
 def test_subspace_iteration_finds_the_leading_eigenvectors():
     model = cf.GraphFilter(n_factors=12).fit(weighted_log(250, 300, share=0.03))
-    S, V = reference.graph(dense_likings(model)), model.eigenvectors_
+    S, V = reference.graph(dense_preferences(model)), model.eigenvectors_
     np.testing.assert_allclose(V.T @ V, np.eye(12), atol=1e-3)
     np.testing.assert_allclose(V.T @ S @ V, np.diag(np.linalg.eigvalsh(S)[:-13:-1]), atol=1e-3)
 
@@ -92,7 +116,7 @@ def test_subspace_iteration_finds_the_leading_eigenvectors():
 @pytest.mark.parametrize("n_factors", [3, 16])
 def test_implicit_als_ends_where_both_of_its_equations_hold(n_factors):
     model = cf.ImplicitALS(n_factors=n_factors, n_epochs=150, reg=4, alpha=3)
-    X = dense_likings(model.fit(weighted_log(50, 30)))
+    X = dense_preferences(model.fit(weighted_log(50, 30)))
     P, Q = model.user_vectors().astype(float), model.item_vectors().astype(float)
     assert abs(P @ Q.T).max() > 0.5
     np.testing.assert_allclose(P, reference.als_side(X, Q, 4, 3), atol=1e-4)
@@ -170,6 +194,17 @@ def test_a_row_halves_with_each_half_life_but_an_absent_user_keeps_a_list():
     days = np.array([9000, 8990, 8980, 10, 0])
     log = cf.Ratings.from_arrays(list("aaabb"), range(5), None, 10**9 + DAY * days)
     assert x_of(log, 10) == pytest.approx(dict(enumerate([1, 1 / 2, 1 / 4, 1 / 64, 1 / 128])))
+
+
+@pytest.mark.parametrize("days_ahead", [[3650], [400, 3650, 3651, 30_000]])
+def test_a_few_rows_dated_far_ahead_age_nobody_else(days_ahead):
+    frame = two_tastes().assign(time=lambda frame: 10**9 + DAY * frame.index)
+    times = frame.time.max() + DAY * np.array(days_ahead)
+    strays = pd.DataFrame({"user": 99, "item": range(len(times)), "time": times})
+    clean, spoilt = (
+        cf.RP3beta(half_life=30).fit(each) for each in (frame, pd.concat([frame, strays]))
+    )
+    np.testing.assert_array_equal(dense_preferences(spoilt)[:-1], dense_preferences(clean))
 
 
 def two_tastes():
@@ -277,6 +312,23 @@ def test_recommender_predicts_the_stars_of_integrated_and_shows_them():
     assert "rating" not in cf.Recommender().fit(clicks(stars())).recommend("u1")
 
 
+def test_recommender_moves_any_offered_item_down_for_a_low_rating():
+    """The items 300 and 301 have few users, so they are far down the list."""
+    rng = np.random.default_rng(0)
+    cells = [
+        (u, i, 4 + (u + i) % 2) for u in range(200) for i in rng.permutation(300)[:60].tolist()
+    ]
+    cells += [(u, item, given) for u in range(15) for item, given in ((300, 5), (301, 1))]
+    model = cf.Recommender().fit(rows(*cells, *((u, 301, 5) for u in range(15, 18))))
+    whole = model.recommend(100, n=400).set_index("item")
+    offered = model.recommend(100, candidates=[300, 301]).set_index("item")
+    assert whole["rank"][301] > 100 and offered.score.equals(whole.score[offered.index])
+    model.blend_.rater_ = None
+    plain = model.recommend(100, n=400).set_index("item").score[whole.index]
+    enjoyment = 0.25 + 0.75 / (1 + np.exp(-((whole.rating - 1) / 4 - 0.55) / 0.08))
+    np.testing.assert_allclose(whole.score, plain * enjoyment ** np.sign(plain), rtol=0.01)
+
+
 def test_recommender_says_what_it_blends_and_learns_from_every_row():
     model = cf.Recommender().fit(stars())
     assert model.blend_.weights_.sum() == pytest.approx(1)
@@ -285,9 +337,28 @@ def test_recommender_says_what_it_blends_and_learns_from_every_row():
         assert len(member.feedback_) == len(stars())
 
 
+def test_recommender_drops_a_member_that_adds_nothing(monkeypatch):
+    monkeypatch.setattr(choosing, "_MOST_USERS", 50)
+    feedback = cf.Popularity().fit(weighted_log(100, 60)).feedback_
+    split = choosing.ValidationSplit(feedback, Grading.of(feedback), 0)
+    twins = [cf.EASE()._fitted_on(split.rest, 1)] * 2
+    assert choosing.weigh(twins, split).weights.tolist() == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("n_users", "n_items", "precomputed"),
+    [(100, 200, [False]), (1000, 200, [True]), (30_000, 9000, [])],
+)
+def test_no_member_reads_many_more_rows_than_there_are_items(n_users, n_items, precomputed):
+    users = np.arange(n_users).repeat(20)
+    feedback = Feedback.from_ratings(cf.Ratings.from_arrays(users, np.arange(len(users)) % n_items))
+    models = [each.model for each in choosing.candidates_for(feedback, None, 0)]
+    assert [each.precompute for each in models if isinstance(each, cf.GraphFilter)] == precomputed
+
+
 def test_recommender_on_large_data_with_little_memory(monkeypatch, tmp_path):
-    monkeypatch.setattr("cfnumba.models.lists.candidates._LARGE", 100)
-    monkeypatch.setattr("cfnumba.models.lists.candidates.available_bytes", lambda: 100)
+    monkeypatch.setattr("cfnumba.models.lists.choosing._LARGE", 100)
+    monkeypatch.setattr("cfnumba.models.lists.choosing.available_bytes", lambda: 100)
     monkeypatch.setattr("cfnumba.models.lists.recommender._NOT_WORTH_A_REFIT", 1)
     with pytest.warns(cf.Notice, match="leaves out EASE"):
         cf.Recommender().fit(clicks(stars()[150:])).save(tmp_path / "model")

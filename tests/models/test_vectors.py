@@ -20,7 +20,7 @@ def test_a_row_has_the_same_bits_alone_in_a_batch_and_on_threads(size, n_factors
     np.testing.assert_allclose(paired, [P[3] @ Q[0], 0, P[7] @ Q[-1]], atol=1e-4)
     alone = [table.dots(P[[row]], a[[row]]) for row in range(8)]
     np.testing.assert_array_equal(np.vstack(alone), batch)
-    monkeypatch.setattr(vectors, "_WORTH_THREADS", 0)
+    monkeypatch.setattr(vectors, "WORTH_THREADS", 0)
     np.testing.assert_array_equal(table.dots(P, a), batch)
     np.testing.assert_array_equal(paired_dots(P, Q, pairs), paired)
 

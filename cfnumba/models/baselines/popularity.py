@@ -1,4 +1,4 @@
-"""`Popularity`: the yardstick for ranking."""
+"""`Popularity`: the baseline for ranking."""
 
 from typing import ClassVar
 
@@ -9,6 +9,7 @@ from cfnumba.data.feedback import Feedback, Pairs
 from cfnumba.models.baselines.biases import or_zero
 from cfnumba.models.core.epochs import Monitor
 from cfnumba.models.core.model import Contribution, Model
+from cfnumba.models.core.state import item_cache
 
 
 class Popularity(Model):
@@ -24,6 +25,7 @@ class Popularity(Model):
     """
 
     needs_ratings: ClassVar[bool] = False
+    reads_other_users: ClassVar[bool] = False
 
     @property
     def predicts_ratings(self) -> bool:
@@ -35,11 +37,15 @@ class Popularity(Model):
     def _add_items(self, items: Codes) -> None:
         """They are counted already."""
 
+    @item_cache
+    def _counts(self) -> Floats:
+        return self.item_counts_.astype(np.float32)
+
     def _score_pairs(self, pairs: Pairs) -> Floats:
-        return or_zero(self.item_counts_.astype(np.float32), pairs.items)
+        return or_zero(self._counts, pairs.items)
 
     def _score_users(self, users: Codes) -> Floats:
-        return np.tile(self.item_counts_.astype(np.float32), (len(users), 1))
+        return self._counts[np.newaxis].repeat(len(users), axis=0)
 
     def _explain(self, user: int, item: int) -> list[Contribution]:
-        return [Contribution("raters", float(or_zero(self.item_counts_.astype(np.float32), item)))]
+        return [Contribution("raters", float(or_zero(self._counts, item)))]

@@ -31,7 +31,7 @@ def _place_of(kind: type, name: str) -> int:
 def ready_to_grow(model: Any, axis: str) -> None:
     """Refuse a subclass's state that nothing would relearn, and clear caches.
 
-    `axis` is "users" or "items". Our own caches hold nothing about users, so a fold-in keeps them.
+    `axis` is "users" or "items".
     """
     kind, state = type(model), declared_state(model)
     hook, deed = _GROWTH[axis]
@@ -43,8 +43,7 @@ def ready_to_grow(model: Any, axis: str) -> None:
                     f"Give {later.__name__} a {hook}(self, {axis}), or fit again."
                 )
     for name in [name for name in vars(model) if is_cache(model, name)]:
-        if axis == "items" or not is_ours(kind.__mro__[_place_of(kind, name)]):
-            delattr(model, name)
+        delattr(model, name)
 
 
 def is_outdated(kind: type, hook: str) -> bool:

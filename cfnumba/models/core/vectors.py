@@ -15,7 +15,7 @@ _TILE = 4 * WIDE_LANES
 """How many vectors are multiplied at once: four registers of sums keep the multipliers busy."""
 _load_tile, _splat_tile = lanes_of(_TILE)
 
-_WORTH_THREADS = 1 << 22
+WORTH_THREADS = 1 << 22
 """Multiplications. Fewer are done before another thread has woken."""
 
 
@@ -36,7 +36,7 @@ class VectorTable:
         """Queries × vectors: each product plus both offsets. Takes contiguous float32 arrays."""
         dots = np.empty((len(queries), max(self._size, _TILE)), np.float32)
         offsets = np.zeros(len(queries), np.float32) if offsets is None else offsets
-        is_small = len(queries) * self._tiles.size < _WORTH_THREADS
+        is_small = len(queries) * self._tiles.size < WORTH_THREADS
         (_dots if is_small else _dots_on_threads)(queries, offsets, self._tiles, dots)
         return dots if self._size >= _TILE else dots[:, : self._size].copy()
 
@@ -45,14 +45,23 @@ class Cosines:
     """Vectors laid out for their cosines with each other. One of zeros is nobody's neighbour."""
 
     def __init__(self, vectors: Floats) -> None:
-        norms = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
-        self._no_neighbor = np.where(norms > 0, np.float32(0), np.float32(-np.inf))
-        self._units = vectors / np.where(norms > 0, norms, np.float32(1))[:, np.newaxis]
+        self._units, self._no_neighbor = _unit_vectors(vectors)
         self._table = VectorTable(self._units, self._no_neighbor)
 
     def of(self, codes: Codes) -> Floats:
         """These against all. −inf is for no neighbour."""
         return self._table.dots(self._units.take(codes, 0), self._no_neighbor.take(codes))
+
+    def with_others(self, vectors: Floats) -> Floats:
+        """Other vectors against all."""
+        return self._table.dots(*_unit_vectors(vectors))
+
+
+def _unit_vectors(vectors: Floats) -> tuple[Floats, Floats]:
+    """And an offset for each, which is −inf for a vector of zeros."""
+    norms = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
+    units = vectors / np.where(norms > 0, norms, np.float32(1))[:, np.newaxis]
+    return np.ascontiguousarray(units), np.where(norms > 0, np.float32(0), np.float32(-np.inf))
 
 
 def all_dots(left: Floats, left_offsets: Floats, right: Floats, right_offsets: Floats) -> Floats:
@@ -68,7 +77,7 @@ def cosines(vectors: Floats, codes: Codes) -> Floats:
 def paired_dots(user_vectors: Floats, item_vectors: Floats, pairs: Pairs) -> Floats:
     """0 for a pair with an unknown user or item."""
     dots = np.empty(len(pairs.users), dtype=np.float32)
-    is_small = len(dots) * user_vectors.shape[1] < _WORTH_THREADS
+    is_small = len(dots) * user_vectors.shape[1] < WORTH_THREADS
     multiply = _paired_dots if is_small else _paired_dots_on_threads
     multiply(user_vectors, pairs.users, item_vectors, pairs.items, dots)
     return dots

@@ -1,6 +1,8 @@
-"""`ListModel`: what every model that learns from likings shares."""
+"""What the list models share: `ListModel`, and `FactorListModel` for those with vectors."""
 
+import copy
 from dataclasses import replace
+from functools import cached_property
 from typing import Annotated, ClassVar, Self
 
 import numpy as np
@@ -10,14 +12,25 @@ from cfnumba.arrays import UNKNOWN, Codes, Doubles, Floats
 from cfnumba.data.feedback import Feedback, Pairs
 from cfnumba.data.ids import Vocabulary
 from cfnumba.data.ratings import Ratings
+from cfnumba.jit.selection import select_best
 from cfnumba.jit.sparse import Rows
 from cfnumba.models.core.epochs import UNWATCHED, Monitor
 from cfnumba.models.core.model import Contribution, Model, Side
 from cfnumba.models.core.parameters import Positive
 from cfnumba.models.core.ranking import SCORES_PER_BATCH
-from cfnumba.models.core.state import learned
-from cfnumba.models.lists.likings import Grading, likings, notify_if_amounts
-from cfnumba.models.lists.sparse import column_sums, row_cosines
+from cfnumba.models.core.state import item_cache, learned
+from cfnumba.models.core.vectors import Cosines, VectorTable, paired_dots
+from cfnumba.models.lists.preferences import Grading, aged_weights, notify_if_amounts, preferences
+from cfnumba.models.lists.sparse import (
+    column_sums,
+    panels,
+    power,
+    row_norms,
+    scaled,
+    some_rows,
+    times_transposed,
+    to_scipy,
+)
 from cfnumba.progress import batches
 
 Exponent = Annotated[float, Field(ge=0, le=2)]
@@ -25,11 +38,16 @@ Exponent = Annotated[float, Field(ge=0, le=2)]
 # Too small to change any score but 0. Where a model has nothing to say, the best liked come first.
 _TIE_BREAK = np.float32(1e-20)
 
+_N_IN_LEVEL = 20
+_LEAST_LEVEL = 0.1
+"""Of a model's usual level. Without it, a model that knows nothing of a user would add noise."""
+
 
 class ListModel(Model):
     """A model that ranks items from X, whose x_ui says how much u liked i.
 
-    A subclass supplies `_fit_likings`, `_learn_items`, `_scores`, `_reasons` and `_similar_items`.
+    A subclass supplies `_fit_preferences`, `_learn_items`, `_scores`, `_reasons` and
+    `_similar_items`. The hooks of `Model` are all answered here, from those.
     """
 
     half_life: Positive | None = None
@@ -41,8 +59,9 @@ class ListModel(Model):
 
     needs_ratings: ClassVar[bool] = False
     uses_weights: ClassVar[bool] = True
+    reads_other_users: ClassVar[bool] = False
 
-    def _fit_likings(self, X: Rows, monitor: Monitor) -> None:
+    def _fit_preferences(self, X: Rows, monitor: Monitor) -> None:
         """Set the learned state. X has a row for each user, and only entries above 0."""
         raise NotImplementedError
 
@@ -51,7 +70,7 @@ class ListModel(Model):
         raise NotImplementedError
 
     def _scores(self, users: Codes) -> Floats:
-        """A new users × items array of scores for known users."""
+        """A new users × items array of scores for known users, `_tie_breaks` included."""
         raise NotImplementedError
 
     def _reasons(self, user: int, item: int) -> list[Contribution]:
@@ -77,12 +96,12 @@ class ListModel(Model):
         if monitor is not UNWATCHED:  # Inside another model, its owner speaks for it.
             notify_if_amounts(feedback)
         self.grading_ = tuple(Grading.of(feedback, self.half_life))
-        X = self._likings()
+        X = self._preferences()
         self.popularity_ = column_sums(X, feedback.n_items)
-        self._fit_likings(X, monitor)
+        self._fit_preferences(X, monitor)
 
     def _add_items(self, items: Codes) -> None:
-        X = self._likings()
+        X = self._preferences()
         popularity = column_sums(X, self.feedback_.n_items)
         if len(changed := items[popularity[items] != self.popularity_[items]]):
             self.popularity_[changed] = popularity[changed]
@@ -94,23 +113,43 @@ class ListModel(Model):
         model = self._folded(self.feedback_.with_ids(users=feedback.users), nobody)
         return model._with_items(feedback, nobody)
 
+    def _with_setting(self, name: str, value: float) -> Self:
+        """A model on the same rows that differs in one parameter."""
+        return copy.copy(self).set_params(**{name: value})._fitted_on(self.feedback_, -1)
+
     def _check_state(self) -> None:
         if len(self.grading_) != len(Grading._fields):
-            raise ValueError("there is a fault in grading_")
+            raise ValueError(f"grading_ should have the parts {Grading._fields}")
 
-    def _likings(self, users: Codes | None = None) -> Rows:
+    @item_cache
+    def _grading(self) -> Grading:
+        return Grading(*self.grading_)
+
+    @item_cache
+    def _tie_breaks(self) -> Floats:
+        return _TIE_BREAK * self.popularity_
+
+    @cached_property
+    def _aged_weights(self) -> Floats | None:
+        return aged_weights(self.feedback_, self._grading)
+
+    def _preferences(self, users: Codes | None = None) -> Rows:
         """The rows of X, with all that has been folded in, for some known users or for all."""
-        return likings(self.feedback_, Grading(*self.grading_), users)
+        feedback = self.feedback_
+        users = np.arange(feedback.n_users, dtype=np.int32) if users is None else users
+        weights = feedback.weights if self.half_life is None else self._aged_weights
+        return preferences(feedback, weights, self._grading, users)
 
-    def _likings_of(self, user: int) -> Rows:
-        return self._likings(np.array([user], dtype=np.int32))
+    def _preferences_of(self, user: int) -> Rows:
+        return self._preferences(np.array([user], dtype=np.int32))
 
     def _score_users(self, users: Codes) -> Floats:
-        scores = self._scores(users)
-        scores += _TIE_BREAK * self.popularity_
-        return scores
+        return self._scores(users)
 
     def _score_pairs(self, pairs: Pairs) -> Floats:
+        return self._pair_scores(pairs)
+
+    def _pair_scores(self, pairs: Pairs) -> Floats:
         """Read from each user's whole row of scores."""
         scores = np.zeros(len(pairs.users), dtype=np.float32)
         known = np.flatnonzero((pairs.users != UNKNOWN) & (pairs.items != UNKNOWN))
@@ -120,7 +159,7 @@ class ListModel(Model):
         for part in batches("Scoring", len(users), SCORES_PER_BATCH // self.feedback_.n_items):
             asked = known[bounds[part.start] : bounds[part.stop]]
             rows = np.searchsorted(users[part], pairs.users[asked])
-            scores[asked] = self._score_users(users[part])[rows, pairs.items[asked]]
+            scores[asked] = self._scores(users[part])[rows, pairs.items[asked]]
         return scores
 
     def _explain(self, user: int, item: int) -> list[Contribution]:
@@ -128,12 +167,61 @@ class ListModel(Model):
         return terms or [Contribution("no evidence", 0.0)]
 
     def _similarities(self, side: Side, codes: Codes) -> Floats:
-        """Users are compared by the cosine between their rows of X."""
-        if side == "item":
-            return self._similar_items(codes)
-        return only_positive(
-            row_cosines(self._likings(codes), self._likings(), self.feedback_.n_items)
-        )
+        return self._similar_items(codes) if side == "item" else self._similar_users(codes)
+
+    def _similar_users(self, users: Codes) -> Floats:
+        """The cosines between rows of X."""
+        x, n_items = _unit_length(self._preferences(users)), self.feedback_.n_items
+        cosines = np.empty((len(users), self.feedback_.n_users), dtype=np.float32)
+        for part in panels(len(users)):
+            dense = to_scipy(some_rows(x, part), n_items).toarray()
+            cosines[part] = times_transposed(dense, self._unit_preferences)
+        return only_positive(cosines)
+
+    @cached_property
+    def _unit_preferences(self) -> Rows:
+        return _unit_length(self._preferences())
+
+
+class FactorListModel(ListModel):
+    """Scores are p_u · q_i. A subclass learns the factors, folds users in, and gives reasons."""
+
+    user_factors_: Floats = learned("users", "factors")
+    item_factors_: Floats = learned("items", "factors")
+
+    @item_cache
+    def _item_table(self) -> VectorTable:
+        return VectorTable(self.item_factors_, self._tie_breaks)
+
+    @item_cache
+    def _item_cosines(self) -> Cosines:
+        return Cosines(self.item_factors_)
+
+    @cached_property
+    def _user_cosines(self) -> Cosines:
+        return Cosines(self.user_factors_)
+
+    def _scores(self, users: Codes) -> Floats:
+        return self._item_table.dots(self.user_factors_.take(users, 0))
+
+    def _pair_scores(self, pairs: Pairs) -> Floats:
+        return paired_dots(self.user_factors_, self.item_factors_, pairs)
+
+    def _similar_items(self, items: Codes) -> Floats:
+        return self._item_cosines.of(items)
+
+    def _similar_users(self, users: Codes) -> Floats:
+        return self._user_cosines.of(users)
+
+    def _user_vectors(self, users: Codes) -> Floats:
+        return self.user_factors_[users]
+
+    def _item_vectors(self) -> Floats:
+        return self.item_factors_
+
+
+def _unit_length(X: Rows) -> Rows:
+    return scaled(X, rows=power(row_norms(X), -1))
 
 
 def without_features(feedback: Feedback) -> Feedback:
@@ -166,3 +254,40 @@ def liked_terms(x: Rows, shares: Floats | Doubles) -> list[Contribution]:
     """A term for each item in one user's row of X that has a share in a score."""
     pairs = zip(shares.tolist(), x.columns.tolist(), strict=True)
     return [Contribution("liked", share, item) for share, item in pairs if share]
+
+
+# Different models' scores are put on one scale by the level of each user's best unseen items.
+
+
+def best_unseen(feedback: Feedback, users: Codes, scores: Floats, n: int) -> tuple[Codes, Floats]:
+    """Each user's `n` best unseen items and their scores. A short list ends in −1 and −inf."""
+    owners, entries = feedback.entries_of(users)
+    seen = feedback.seen[entries]
+    cells = owners[seen], feedback.item_codes[entries[seen]]
+    hidden, scores[cells] = scores[cells], -np.inf
+    items = np.full((len(users), n), -1, dtype=np.int32)
+    best = np.full((len(users), n), -np.inf, dtype=np.float32)
+    select_best(scores, np.ones(feedback.n_items, dtype=bool), best, items)
+    scores[cells] = hidden
+    return items, best
+
+
+def unseen_levels(feedback: Feedback, users: Codes, scores: Floats) -> Floats:
+    """The mean of each user's 20 best scores among their unseen items."""
+    return best_unseen(feedback, users, scores, _N_IN_LEVEL)[1].clip(0).mean(axis=1)
+
+
+def floor_of(levels: Floats) -> float:
+    return _LEAST_LEVEL * float(levels.mean()) + 1e-6
+
+
+def usual_floor(model: ListModel) -> float:
+    n_users = model.feedback_.n_users
+    sample = np.linspace(0, n_users - 1, min(n_users, 64)).astype(np.int32)
+    return floor_of(unseen_levels(model.feedback_, sample, model._scores(sample)))
+
+
+def popularity_shares(popularity: Floats) -> Floats:
+    """On the members' scale: the 20 best liked items average 1."""
+    top = np.partition(popularity, -min(_N_IN_LEVEL, len(popularity)))[-_N_IN_LEVEL:]
+    return popularity / (top.mean() or np.float32(1))

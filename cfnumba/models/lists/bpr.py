@@ -21,7 +21,7 @@ from cfnumba.models.koren.driver.interface import AnyTerm, Loss
 from cfnumba.models.koren.driver.training import Training
 from cfnumba.models.koren.factor_model import FactorModel
 from cfnumba.models.koren.terms.factors import UserFactors
-from cfnumba.models.lists.base import liked_terms
+from cfnumba.models.lists.base import FactorListModel, liked_terms
 from cfnumba.models.lists.bpr_terms import (
     BiasDifference,
     FactorDifference,
@@ -29,7 +29,6 @@ from cfnumba.models.lists.bpr_terms import (
     draw_unliked,
 )
 from cfnumba.models.lists.dense import one_blas_thread
-from cfnumba.models.lists.factors import FactorListModel
 from cfnumba.models.lists.sparse import n_rows, owners, some_columns, some_rows
 
 _EPOCHS_PER_DEAL = 10
@@ -72,7 +71,7 @@ class BPR(FactorListModel):
         "reg": Range(0.0005, 0.1),
     }
 
-    def _fit_likings(self, X: Rows, monitor: Monitor) -> None:
+    def _fit_preferences(self, X: Rows, monitor: Monitor) -> None:
         n_users, n_items, n_likings = n_rows(X), self.feedback_.n_items, max(len(X.values), 1)
         # This rule was fitted to validation cuts of five data sets.
         density = n_likings / (n_users * n_items)
@@ -103,7 +102,7 @@ class BPR(FactorListModel):
 
     def _reasons(self, user: int, item: int) -> list[Contribution]:
         """p_u as a ridge regression on the vectors of the liked items, and what that leaves."""
-        x, p, q = self._likings_of(user), self.user_factors_[user], self.item_factors_[item]
+        x, p, q = self._preferences_of(user), self.user_factors_[user], self.item_factors_[item]
         liked = self.item_factors_[x.columns].astype(np.float64)
         with one_blas_thread():
             products = liked.T @ liked
@@ -116,7 +115,7 @@ class BPR(FactorListModel):
         sample = np.random.default_rng(0).permutation(n_items)[:_FOLD_IN_SAMPLE]
         with one_blas_thread():
             for user in users:
-                x = self._likings_of(user)
+                x = self._preferences_of(user)
                 self.user_factors_[user] = self._best_vector(x, np.setdiff1d(sample, x.columns))
 
     def _best_vector(self, x: Rows, others: Codes) -> Doubles:

@@ -1,6 +1,8 @@
-"""How `Recommender` finds its settings and weights, on a validation cut of its training data."""
+"""How `Recommender` chooses its members, their settings and their weights.
 
-import copy
+It goes by a validation split of its training data. The clock has no say, so every fit repeats.
+"""
+
 import itertools
 from typing import Any, NamedTuple
 
@@ -8,36 +10,125 @@ import numpy as np
 
 from cfnumba.arrays import Codes, Doubles, Flags, Floats
 from cfnumba.data.feedback import Feedback
-from cfnumba.models.lists.base import ListModel
-from cfnumba.models.lists.candidates import Candidate, Dial
-from cfnumba.models.lists.levels import best_unseen, floor_of, popularity_shares, unseen_levels
-from cfnumba.models.lists.likings import Grading, grades
+from cfnumba.errors import notify
+from cfnumba.memory import available_bytes
+from cfnumba.models.lists.base import (
+    ListModel,
+    best_unseen,
+    floor_of,
+    popularity_shares,
+    unseen_levels,
+)
+from cfnumba.models.lists.ease import EASE, bytes_needed
+from cfnumba.models.lists.graph_filter import GraphFilter
+from cfnumba.models.lists.implicit_als import ImplicitALS
+from cfnumba.models.lists.preferences import Grading, grades
+from cfnumba.models.lists.rp3beta import RP3beta
+from cfnumba.models.lists.slim import SLIM
 from cfnumba.models.lists.sparse import panels
 from cfnumba.progress import stage
 
+_LARGE = 3_000_000
+"""Beyond this many rows, fewer settings are searched and the slower models are left out."""
+_QUICK_INVERSION = 2e11
+"""Operations, which take a few seconds."""
+_MOST_EASE_BYTES = 2e9
+_SMALL_MATRIX_BYTES = 3e8
+"""A matrix of items by items is always worth this much."""
+_MOST_ROWS_PER_ITEM = 64
+"""A list through the graph reads every row. With more, that is out of step with the catalogue."""
+
 LIST_LENGTH = 20
 _HELD_SHARE = 0.2
-_MOST_USERS = 3000
-_MOST_SCORES = 300_000_000
-_FEWEST_USERS = 20
+_FEWEST_USERS, _MOST_USERS, _MOST_SCORES = 20, 3000, 300_000_000
+"""The size of a validation split: enough to tell models apart, and quick to score."""
 _WANTED_GRADE = 0.5
+"""Four stars of five and up."""
 _MOST_STEPS = 3
 
 _POOL = 100
+"""How many of a user's items the weightings are compared on."""
 _PARTS = 6
+"""The grid of weightings shares out this many parts among the members."""
 _POPULARITY_WEIGHTS = (0.0, 0.1, 0.3, 1.0)
 _BEST_SHARE = 0.08
 _LEAST_WEIGHT = 0.1
 
 
-class Trial(NamedTuple):
+class SearchStep(NamedTuple):
+    """A setting to try higher and lower values of, each step a `factor` from the last."""
+
+    name: str
+    factor: float
+    highest: float = 1e9
+
+
+class Candidate(NamedTuple):
     model: ListModel
-    """Fitted on what the cut has left."""
+    steps: tuple[SearchStep, ...] = ()
+
+
+def candidates_for(
+    feedback: Feedback, half_life: float | None, seed: int | None
+) -> list[Candidate]:
+    """One model of each kind: weights between items, factors, and paths through the graph."""
+    n_users, n_items, n_rows = feedback.n_users, feedback.n_items, len(feedback)
+    is_large, lesser = n_rows > _LARGE, min(n_users, n_items)
+    reg = () if is_large else (SearchStep("reg", 2.0),)
+    if _can_afford_ease(feedback):
+        weights = Candidate(EASE(half_life=half_life), reg if lesser**3 <= _QUICK_INVERSION else ())
+    elif is_large:
+        weights = Candidate(RP3beta(half_life=half_life), (SearchStep("beta", 1.5, highest=1.0),))
+    else:
+        weights = Candidate(SLIM(half_life=half_life), reg)
+
+    # As many factors as the rows can support, and as a few seconds and 100 MB allow.
+    n_factors = min(n_rows**0.5 / 3, lesser / 16, (5e9 / (n_users + n_items)) ** 0.5, 256)
+    als = ImplicitALS(
+        n_factors=_in_sixteens(max(n_factors, 64)),
+        n_epochs=6,
+        half_life=half_life,
+        random_state=seed,
+    )
+    if is_large:
+        return [weights, Candidate(als)]
+    precompute = n_rows > _MOST_ROWS_PER_ITEM * n_items
+    if precompute and 4 * n_items**2 > _SMALL_MATRIX_BYTES:
+        return [weights, Candidate(als, reg)]
+    n_factors = min(n_rows**0.5 / 1.7, lesser / 16, 2.5e7 / n_items, 512)
+    graph = GraphFilter(
+        n_factors=_in_sixteens(n_factors), precompute=precompute, half_life=half_life
+    )
+    shape = SearchStep("beta", 1.5, highest=1.0), SearchStep("flatness", 2.0)
+    return [weights, Candidate(als, reg), Candidate(graph, shape)]
+
+
+def _can_afford_ease(feedback: Feedback) -> bool:
+    """Its time and memory must be small, or else in proportion to the data."""
+    n_users, n_items, n_rows = feedback.n_users, feedback.n_items, len(feedback)
+    n_bytes = bytes_needed(n_users, n_items)
+    if min(n_users, n_items) ** 3 > max(_QUICK_INVERSION, 4e5 * n_rows):
+        return False
+    if n_bytes > min(max(_SMALL_MATRIX_BYTES, 200 * n_rows), _MOST_EASE_BYTES):
+        return False
+    if 3 * n_bytes > available_bytes():
+        notify("Memory is short, so Recommender leaves out EASE. With more, lists may be better.")
+        return False
+    return True
+
+
+def _in_sixteens(count: float) -> int:
+    return int(count) // 16 * 16
+
+
+class Validated(NamedTuple):
+    model: ListModel
+    """Fitted on what the split has left."""
     ndcg: Doubles
-    """For each user of the cut."""
+    """For each user of the split."""
 
 
-class Cut:
+class ValidationSplit:
     """A fifth of the rows of some users, held out. Those that they liked well should be found."""
 
     def __init__(self, feedback: Feedback, grading: Grading, seed: int | None) -> None:
@@ -79,30 +170,29 @@ class Cut:
         gains = 1 / np.log2(2 + np.arange(LIST_LENGTH))
         return (hits * gains).sum(axis=1) / gains.cumsum()[self._n_wanted.clip(max=LIST_LENGTH) - 1]
 
-    def trial(self, model: ListModel) -> Trial:
+    def validated(self, model: ListModel) -> Validated:
         lists = [
-            best_unseen(
-                self.rest, self.users[part], model._score_users(self.users[part]), LIST_LENGTH
-            )[0]
+            best_unseen(self.rest, self.users[part], model._scores(self.users[part]), LIST_LENGTH)[
+                0
+            ]
             for part in panels(len(self.users))
         ]
-        return Trial(model, self.ndcg(self.hits(np.vstack(lists))))
+        return Validated(model, self.ndcg(self.hits(np.vstack(lists))))
 
 
-def tuned(candidate: Candidate, cut: Cut) -> Trial:
-    """Turn each dial in turn, for as long as that gains more than its standard error."""
+def tuned(candidate: Candidate, split: ValidationSplit) -> Validated:
+    """Step each setting in turn, up or else down, for as long as that gains beyond noise."""
     with stage(f"Trying {type(candidate.model).__name__}"):
-        best = cut.trial(candidate.model._fitted_on(cut.rest, -1))
-        for dial in candidate.dials:
+        best = split.validated(candidate.model._fitted_on(split.rest, -1))
+        for step in candidate.steps:
             start = best
-            for factor in dial.factor, 1 / dial.factor:
+            for factor in step.factor, 1 / step.factor:
                 for _ in range(_MOST_STEPS):
-                    value = float(f"{factor * _setting(best.model, dial.name):.3g}")
-                    if value > dial.highest:
+                    value = float(f"{factor * _setting(best.model, step.name):.3g}")
+                    if value > step.highest:
                         break
-                    trial = cut.trial(_with_setting(best.model, dial, value))
-                    gains = trial.ndcg - best.ndcg
-                    if gains.mean() <= gains.std() / np.sqrt(len(gains)):
+                    trial = split.validated(best.model._with_setting(step.name, value))
+                    if not _beats(trial.ndcg, best.ndcg):
                         break
                     best = trial
                 if best is not start:
@@ -110,17 +200,15 @@ def tuned(candidate: Candidate, cut: Cut) -> Trial:
     return best
 
 
+def _beats(ndcg: Doubles, other: Doubles) -> bool:
+    """Whether it gains more than the standard error of that gain."""
+    gains = ndcg - other
+    return bool(gains.mean() > gains.std() / np.sqrt(len(gains)))
+
+
 def _setting(model: ListModel, name: str) -> float:
     value = getattr(model, name)
     return getattr(model, f"{name}_") if value == "auto" else value
-
-
-def _with_setting(model: ListModel, dial: Dial, value: float) -> ListModel:
-    changed = copy.copy(model).set_params(**{dial.name: value})
-    if dial.needs_fit:
-        return changed._fitted_on(model.feedback_, -1)
-    changed._bind_parameters()
-    return changed
 
 
 class Weighting(NamedTuple):
@@ -130,44 +218,56 @@ class Weighting(NamedTuple):
     ndcg: float
 
 
-def weigh(models: list[ListModel], cut: Cut) -> Weighting:
-    """The mean of the best few weightings on a grid, which is steadier than the very best."""
-    scores, hits = _pooled_scores(models, cut)
+def weigh(models: list[ListModel], split: ValidationSplit) -> Weighting:
+    """The mean of the best few weightings on a grid, which is steadier than the very best.
 
-    def ndcg(weights: Doubles) -> float:
+    Then, from the last member to the second, each is dropped unless it gains beyond noise. That
+    takes a split of full size: in a smaller one, noise hides gains that are real.
+    """
+    scores, hits = _pooled_scores(models, split)
+
+    def ndcg(weights: Doubles) -> Doubles:
         blended = np.einsum("m,mup->up", weights.astype(np.float32), scores)
-        return float(
-            cut.ndcg(np.take_along_axis(hits, np.argsort(-blended)[:, :LIST_LENGTH], 1)).mean()
-        )
+        return split.ndcg(np.take_along_axis(hits, np.argsort(-blended)[:, :LIST_LENGTH], 1))
+
+    def mean_of_best(ranked: Doubles) -> Doubles:
+        chosen = ranked[: int(np.ceil(_BEST_SHARE * len(ranked)))].mean(axis=0)
+        weights = chosen[:-1]
+        weights[0] = max(weights[0], _LEAST_WEIGHT)
+        weights[weights < _LEAST_WEIGHT] = 0
+        weights /= weights.sum()
+        return chosen
 
     parts = itertools.product(range(_PARTS + 1), repeat=len(models))
     shares = [np.divide(each, _PARTS) for each in parts if sum(each) == _PARTS]
     grid = np.array([[*each, weight] for weight in _POPULARITY_WEIGHTS for each in shares])
-    ranked = grid[np.argsort([-ndcg(each) for each in grid], kind="stable")]
-    chosen = ranked[: int(np.ceil(_BEST_SHARE * len(grid)))].mean(axis=0)
-    weights = chosen[:-1]
-    weights[0] = max(weights[0], _LEAST_WEIGHT)
-    weights[weights < _LEAST_WEIGHT] = 0
-    weights /= weights.sum()
-    return Weighting(weights, float(chosen[-1]), ndcg(chosen))
+    ranked = grid[np.argsort([-ndcg(each).mean() for each in grid], kind="stable")]
+    chosen = mean_of_best(ranked)
+    for member in range(len(models) - 1, 0, -1) if len(split.users) == _MOST_USERS else ():
+        without = ranked[ranked[:, member] == 0]
+        if chosen[member] == 0:
+            ranked = without
+        elif not _beats(ndcg(chosen), ndcg(mean_of_best(without))):
+            ranked, chosen = without, mean_of_best(without)
+    return Weighting(chosen[:-1], float(chosen[-1]), float(ndcg(chosen).mean()))
 
 
-def _pooled_scores(models: list[ListModel], cut: Cut) -> tuple[Floats, Flags]:
+def _pooled_scores(models: list[ListModel], split: ValidationSplit) -> tuple[Floats, Flags]:
     """Each model's scores, and then popularity's, for the items that any blend might list."""
     popularity = popularity_shares(models[0].popularity_)
-    scores = np.empty((len(models) + 1, len(cut.users), _POOL), dtype=np.float32)
-    levels = np.empty((len(models), len(cut.users)), dtype=np.float32)
-    pool = np.empty((len(cut.users), _POOL), dtype=np.int32)
-    for part in panels(len(cut.users)):
-        users = cut.users[part]
+    scores = np.empty((len(models) + 1, len(split.users), _POOL), dtype=np.float32)
+    levels = np.empty((len(models), len(split.users)), dtype=np.float32)
+    pool = np.empty((len(split.users), _POOL), dtype=np.int32)
+    for part in panels(len(split.users)):
+        users = split.users[part]
         rows = [model._scores(users) for model in models]
-        levels[:, part] = [unseen_levels(cut.rest, users, each) for each in rows]
+        levels[:, part] = [unseen_levels(split.rest, users, each) for each in rows]
         highest = np.tile(popularity, (len(users), 1))
         for each, level in zip(rows, levels[:, part], strict=True):
             np.maximum(highest, each / (level[:, np.newaxis] + 1e-6), out=highest)
-        pool[part] = best_unseen(cut.rest, users, highest, _POOL)[0]
+        pool[part] = best_unseen(split.rest, users, highest, _POOL)[0]
         scores[:-1, part] = [np.take_along_axis(each, pool[part], 1) for each in rows]
     scores[:-1] /= np.array([each + floor_of(each) for each in levels])[:, :, np.newaxis]
     scores[-1] = popularity[pool]
     scores[:, pool < 0] = -1e6
-    return scores, cut.hits(pool)
+    return scores, split.hits(pool)

@@ -16,7 +16,6 @@ from threadpoolctl import ThreadpoolController
 from cfnumba.arrays import Doubles, Floats
 from cfnumba.jit.shares import on_threads, slices
 from cfnumba.jit.sparse import Rows
-from cfnumba.models.core.vectors import all_dots
 from cfnumba.models.lists.sparse import n_rows, owners
 from cfnumba.models.neighbors.similarities import gram_matrix
 from cfnumba.progress import batches
@@ -47,11 +46,6 @@ def one_blas_thread() -> Iterator[None]:
             _n_holders -= 1
             if _n_holders == 0:
                 _limit.close()
-
-
-def row_products(left: Floats, right: Floats) -> Floats:
-    """`left` · `right`ᵀ. Unlike BLAS, it gives a row the same bits whatever rows come with it."""
-    return all_dots(left, np.zeros(len(left), np.float32), right, np.zeros(len(right), np.float32))
 
 
 def inner_products(left: Floats, right: Floats) -> Doubles:

@@ -13,19 +13,19 @@ from cfnumba.models.core.epochs import Monitor
 from cfnumba.models.core.parameters import Positive, Range, SearchSpace
 from cfnumba.models.core.state import learned
 from cfnumba.models.lists.base import Exponent
-from cfnumba.models.lists.dense import gram, invert_in_place, row_products
+from cfnumba.models.lists.dense import gram, invert_in_place
 from cfnumba.models.lists.linear import LinearListModel
 from cfnumba.models.lists.regression import noise_level, with_users_damped
 from cfnumba.models.lists.sparse import (
-    dots_by_row,
+    from_scipy,
     n_rows,
     owners,
     power,
     relative,
+    row_sums,
     scaled,
     times_dense,
     times_transposed,
-    to_scipy,
 )
 
 
@@ -67,7 +67,7 @@ class EASE(LinearListModel):
         "popularity_damping": Range(0.0, 0.4, log=False),
     }
 
-    def _fit_likings(self, X: Rows, monitor: Monitor) -> None:
+    def _fit_preferences(self, X: Rows, monitor: Monitor) -> None:
         n_users, n_items = n_rows(X), self.feedback_.n_items
         require_memory(
             bytes_needed(n_users, n_items) + 24 * len(X.values),
@@ -106,7 +106,8 @@ class EASE(LinearListModel):
         K[np.diag_indices_from(K)] += 1
         invert_in_place(K)
         self.weights_ = times_dense(Zt, K)
-        H_diagonal = dots_by_row(Zt, self.weights_)
+        products = Zt.values * self.weights_[owners(Zt), Zt.columns]
+        H_diagonal = row_sums(Zt._replace(values=products))
         if not (H_diagonal < 1).all():
             raise np.linalg.LinAlgError
         sides = damping / np.sqrt(regs)
@@ -125,10 +126,10 @@ class EASE(LinearListModel):
 
     def _weights_between(self, sources: Indices | slice, items: Codes) -> Floats:
         if len(self.own_weights_) == 0:
-            return self.weights_[:, items][sources]
-        by_user = to_scipy(self._stored, self._n_stored_columns())[items].toarray()
+            return self.weights_[np.arange(len(self.weights_))[sources, np.newaxis], items]
+        by_user = from_scipy(self._stored_matrix[items])
         is_other = np.arange(len(self.weights_))[sources, np.newaxis] != items
-        return row_products(by_user, self.weights_[sources]).T * is_other
+        return times_transposed(self.weights_[sources], by_user) * is_other
 
     def _similar_items(self, items: Codes) -> Floats:
         """Without the damping, which would put rare items first on the word of one or two users."""
@@ -141,7 +142,7 @@ class EASE(LinearListModel):
     def _check_state(self) -> None:
         super()._check_state()
         if len(self.own_weights_) == 0 and len(self.weights_) != self.weights_.shape[1]:
-            raise ValueError("there is a fault in the shape of EASE.weights_")
+            raise ValueError(f"EASE.weights_ should be square, and is {self.weights_.shape}")
 
 
 def _has_few_users(n_users: int, n_items: int) -> bool:

@@ -8,13 +8,14 @@ from cfnumba.data.feedback import Feedback
 from cfnumba.jit.sparse import Indices, Offsets, Rows
 from cfnumba.models.core.epochs import Monitor
 from cfnumba.models.core.model import Contribution
-from cfnumba.models.core.state import learned
-from cfnumba.models.lists.added_weights import added_weights, choose_yardsticks
+from cfnumba.models.core.state import item_cache, learned
 from cfnumba.models.lists.base import ListModel, liked_terms, only_positive
+from cfnumba.models.lists.regression import added_weights, choose_calibration_items
 from cfnumba.models.lists.sparse import (
-    check_sparse,
     column_sums,
+    from_scipy,
     kept_entries,
+    n_rows,
     power,
     times_sparse,
     to_scipy,
@@ -52,9 +53,9 @@ class LinearListModel(ListModel):
         expected[: len(trained)] = trained * (now[: len(trained)].sum() / (trained.sum() or 1))
         new_shares = np.zeros_like(now)
         new_shares[added] = ((now - expected) * power(now, -1))[added].clip(0, 1)
-        yardsticks = choose_yardsticks(now[: len(trained)] * (trained > 0))
-        columns = np.ascontiguousarray(self._weights_between(slice(None), yardsticks))
-        self.added_weights_ = added_weights(X, now, new_shares, yardsticks, columns)
+        calibration_items = choose_calibration_items(now[: len(trained)] * (trained > 0))
+        columns = np.ascontiguousarray(self._weights_between(slice(None), calibration_items))
+        self.added_weights_ = added_weights(X, now, new_shares, calibration_items, columns)
 
     @property
     def _stored(self) -> Rows:
@@ -72,23 +73,34 @@ class LinearListModel(ListModel):
 
     def _weights_between(self, sources: Indices | slice, items: Codes) -> Floats:
         """The rows `sources` of W, in the columns `items`."""
-        return to_scipy(self._stored, len(self.trained_popularity_))[:, items].toarray()[sources]
+        return self._stored_matrix[sources][:, items].toarray()
+
+    @item_cache
+    def _stored_matrix(self) -> csr_array:
+        return to_scipy(self._stored, self._n_stored_columns())
+
+    @item_cache
+    def _added_rows(self) -> Rows:
+        return from_scipy(self.added_weights_)
 
     def _times_all_weights(self, x: Rows) -> Floats:
-        n_items, n_trained = self.feedback_.n_items, len(self.trained_popularity_)
-        scores = self._times_weights(kept_entries(x, x.columns < n_trained))
-        if n_items > n_trained:
-            scores = np.pad(scores, [(0, 0), (0, n_items - n_trained)])
+        n_items, n_trained = len(self.popularity_), len(self.trained_popularity_)
+        if n_items == n_trained:
+            scores = self._times_weights(x)
+        else:
+            scores = np.zeros((n_rows(x), n_items), dtype=np.float32)
+            scores[:, :n_trained] = self._times_weights(kept_entries(x, x.columns < n_trained))
         if size := self.added_weights_.shape[0]:
-            added = to_scipy(kept_entries(x, x.columns < size), size) @ self.added_weights_
-            scores[:, :size] += added.toarray()
+            scores += times_sparse(kept_entries(x, x.columns < size), self._added_rows, n_items)
         return scores
 
     def _scores(self, users: Codes) -> Floats:
-        return self._times_all_weights(self._likings(users))
+        scores = self._times_all_weights(self._preferences(users))
+        scores += self._tie_breaks
+        return scores
 
     def _reasons(self, user: int, item: int) -> list[Contribution]:
-        x, weights = self._likings_of(user), np.zeros_like(self.popularity_)
+        x, weights = self._preferences_of(user), np.zeros_like(self.popularity_)
         if item < (n_trained := len(self.trained_popularity_)):
             sources = x.columns[x.columns < n_trained]
             weights[sources] = self._weights_between(sources, np.array([item]))[:, 0]
@@ -103,6 +115,10 @@ class LinearListModel(ListModel):
     def _check_state(self) -> None:
         super()._check_state()
         n_trained, (height, width) = len(self.trained_popularity_), self.added_weights_.shape
-        check_sparse(self._stored, n_trained, self._n_stored_columns())
+        starts, columns, _ = self._stored
+        covers = len(starts) == n_trained + 1 and starts[0] == 0 and starts[-1] == len(columns)
+        is_ordered = covers and (starts[1:] >= starts[:-1]).all()
+        if not is_ordered or (columns >= self._n_stored_columns()).any():
+            raise ValueError("a sparse matrix of weights points outside its rows or columns")
         if height != width or max(width, n_trained) > self.feedback_.n_items:
-            raise ValueError("there is a fault in the number of items that have weights")
+            raise ValueError(f"there should be weights for at most {self.feedback_.n_items} items")

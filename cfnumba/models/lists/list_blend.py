@@ -3,32 +3,33 @@
 from collections import defaultdict
 
 import numpy as np
-from scipy.special import expit
 
 from cfnumba.arrays import UNKNOWN, Codes, Doubles, Floats
-from cfnumba.data.feedback import Pairs
 from cfnumba.jit.sparse import Rows
 from cfnumba.models.core.epochs import Monitor
-from cfnumba.models.core.model import Contribution, Model, Side
-from cfnumba.models.core.state import learned
-from cfnumba.models.lists.base import ListModel, only_positive
+from cfnumba.models.core.model import Contribution, Model
+from cfnumba.models.core.state import item_cache, learned
+from cfnumba.models.lists.base import (
+    ListModel,
+    only_positive,
+    popularity_shares,
+    unseen_levels,
+    usual_floor,
+)
 from cfnumba.models.lists.feature_scores import FeatureScores
-from cfnumba.models.lists.levels import best_unseen, popularity_shares, unseen_levels, usual_floor
-from cfnumba.models.lists.likings import Grading
 
 # The chance of enjoying an item is ½ at this place on the scale, and changes over about this much.
 _EVEN_CHANCE = 0.55
 _CHANCE_WIDTH = 0.08
 _LEAST_ENJOYMENT = 0.25
-_SHORT_LIST = 100
-"""Predicting every rating would cost far more than the list itself."""
 
 
 class ListBlend(ListModel):
     """score = (Σ_m w_m s_m / (level_m + floor_m) + w popularity + features) × enjoyment.
 
     A member's level is the mean of its 20 best scores among the user's unseen items, which puts
-    all members on one scale. Enjoyment follows the predicted rating, and is 1 for clicks.
+    all members on one scale. Enjoyment follows the predicted rating, and is 1 for clicks. A sum
+    below 0 is divided by it, so that it lowers every score.
     """
 
     members_: list[ListModel] = learned()
@@ -40,7 +41,7 @@ class ListBlend(ListModel):
     rater_: Model | None = learned()
     features_: FeatureScores | None = learned()
 
-    def _fit_likings(self, X: Rows, monitor: Monitor) -> None:
+    def _fit_preferences(self, X: Rows, monitor: Monitor) -> None:
         """Its owner fits the parts: it sets `rater_` and `features_`, and calls `_assemble`."""
         self.rater_ = self.features_ = None
 
@@ -55,8 +56,9 @@ class ListBlend(ListModel):
     def _check_state(self) -> None:
         super()._check_state()
         if not 0 < len(self.members_) == len(self.weights_):
-            raise ValueError("there is a fault in the members of ListBlend")
+            raise ValueError("ListBlend should have members, and a weight for each")
 
+    @item_cache
     def _popularity_terms(self) -> Floats:
         return np.float32(self.popularity_weight_) * popularity_shares(self.popularity_)
 
@@ -72,7 +74,7 @@ class ListBlend(ListModel):
 
     def _blended(self, users: Codes) -> tuple[Floats, list[Floats]]:
         """The weighted sum, and what each member's scores were multiplied by for each user."""
-        total = np.tile(self._popularity_terms(), (len(users), 1))
+        total = np.tile(self._popularity_terms + self._tie_breaks, (len(users), 1))
         factors = []
         parts = self.members_, self._weights_for(users), self.floors_
         for member, weight, floor in zip(*parts, strict=True):
@@ -85,35 +87,39 @@ class ListBlend(ListModel):
             total += self.features_._scores(users)
         return total, factors
 
-    def _enjoyment(self, users: Codes, blended: Floats) -> Floats:
-        """From ¼, for an item that would be rated low, to 1. It is ¼ outside the short list."""
-        low, high = Grading(*self.grading_).stars or (0, 0)
+    def _enjoyment(self, users: Codes) -> Floats | None:
+        """From ¼, for an item that would be rated low, to 1. None if there are no ratings."""
+        low, high = self._grading.stars or (0, 0)
         if self.rater_ is None or low == high:
-            return np.broadcast_to(np.float32(1), blended.shape)
-        last = best_unseen(self.feedback_, users, blended, _SHORT_LIST)[1][:, -1:]
-        rows, items = np.divmod(np.flatnonzero(blended > last.clip(0)), blended.shape[1])
-        enjoyment = np.full_like(blended, _LEAST_ENJOYMENT)
-        if len(rows):
-            ratings = self.rater_._score_pairs(Pairs(users[rows], items.astype(np.int32)))
-            chances = expit(((ratings - low) / (high - low) - _EVEN_CHANCE) / _CHANCE_WIDTH)
-            enjoyment[rows, items] += (1 - _LEAST_ENJOYMENT) * chances
+            return None
+        # σ(z) is (1 + tanh(z / 2)) / 2, and NumPy's tanh is many times as fast as SciPy's σ.
+        z = self.rater_._list_rows(users)
+        z -= low + _EVEN_CHANCE * (high - low)
+        z *= 0.5 / (_CHANCE_WIDTH * (high - low))
+        enjoyment = np.tanh(z, out=z)
+        enjoyment *= (1 - _LEAST_ENJOYMENT) / 2
+        enjoyment += (1 + _LEAST_ENJOYMENT) / 2
         return enjoyment
 
     def _scores(self, users: Codes) -> Floats:
         scores, _ = self._blended(users)
-        scores *= self._enjoyment(users, scores)
-        return scores
+        if (enjoyment := self._enjoyment(users)) is None:
+            return scores
+        divided = scores / enjoyment
+        scores *= enjoyment
+        return np.minimum(scores, divided, out=scores)
 
     def _reasons(self, user: int, item: int) -> list[Contribution]:
         """Each liked item's shares in all the parts, as one term."""
         users = np.array([user], dtype=np.int32)
         blended, factors = self._blended(users)
-        enjoyment = float(self._enjoyment(users, blended)[0, item])
+        row = self._enjoyment(users)
+        enjoyment = 1.0 if row is None else float(row[0, item] ** np.sign(blended[0, item]))
         parts = [(each, float(by[0])) for each, by in zip(self.members_, factors, strict=True)]
         if self.features_ is not None:
             parts.append((self.features_, 1.0))
         shares: dict[tuple[str, int], float] = defaultdict(float)
-        shares["popularity", UNKNOWN] = float(self._popularity_terms()[item])
+        shares["popularity", UNKNOWN] = float(self._popularity_terms[item])
         for part, factor in parts:
             for name, share, source in part._reasons(user, item):
                 shares[name, source] += factor * share
@@ -127,13 +133,15 @@ class ListBlend(ListModel):
         """The members' similarities, each as a share of the item's highest, blended."""
         total = np.zeros((len(items), self.feedback_.n_items), dtype=np.float32)
         for weight, member in zip(self.weights_.tolist(), self.members_, strict=True):
-            similarities = member._similarities("item", items).clip(0)
+            similarities = member._similar_items(items).clip(0)
             similarities[np.arange(len(items)), items] = 0
             total += similarities * (weight / similarities.max(axis=1, keepdims=True).clip(1e-6))
+        if self.features_ is not None:
+            total += self.features_._similar_items(items)
         return only_positive(total)
 
-    def _similarities(self, side: Side, codes: Codes) -> Floats:
-        similarities = super()._similarities(side, codes)
+    def _similar_users(self, users: Codes) -> Floats:
+        cosines = super()._similar_users(users)
         if self.features_ is None:
-            return similarities
-        return only_positive(similarities.clip(0) + self.features_._similarities(side, codes))
+            return cosines
+        return only_positive(cosines.clip(0) + self.features_._similar_users(users))

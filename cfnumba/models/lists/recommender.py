@@ -11,20 +11,20 @@ from cfnumba.data.ratings import Ratings
 from cfnumba.errors import ParameterError
 from cfnumba.models.core.epochs import Monitor
 from cfnumba.models.core.model import Model
-from cfnumba.models.core.parameters import Positive, SearchSpace, Seed
+from cfnumba.models.core.parameters import Positive, Seed
 from cfnumba.models.core.state import learned
 from cfnumba.models.koren.integrated import Integrated
 from cfnumba.models.koren.svdpp import SVDpp
 from cfnumba.models.lists.base import ListModel, time_problem, without_features
-from cfnumba.models.lists.candidates import candidates_for
-from cfnumba.models.lists.choosing import LIST_LENGTH, Cut, tuned, weigh
+from cfnumba.models.lists.choosing import LIST_LENGTH, ValidationSplit, candidates_for, tuned, weigh
 from cfnumba.models.lists.feature_scores import FeatureScores
-from cfnumba.models.lists.likings import Grading, notify_if_amounts
 from cfnumba.models.lists.list_blend import ListBlend
+from cfnumba.models.lists.preferences import Grading, notify_if_amounts
 from cfnumba.progress import stage
 
 _MOST_RATINGS_FOR_INTEGRATED = 5_000_000
 _NOT_WORTH_A_REFIT = 0.01
+"""If a smaller share of the rows was held out, they are folded in."""
 
 
 class Recommender(Model):
@@ -46,7 +46,7 @@ class Recommender(Model):
     half_life: Positive | None = None
     """The age, in days, at which a row counts half as much in lists. With None, age doesn't."""
     random_state: Seed = 0
-    """The seed of the validation cut and of the models."""
+    """The seed of the validation split and of the models."""
 
     blend_: ListBlend = learned()
     trials_: pd.DataFrame = learned()
@@ -55,7 +55,7 @@ class Recommender(Model):
     needs_ratings: ClassVar[bool] = False
     uses_weights: ClassVar[bool] = True
     uses_features: ClassVar[bool] = True
-    search_space: ClassVar[SearchSpace] = {"random_state": [0, 1, 2]}
+    reads_other_users: ClassVar[bool] = False
 
     @property
     def predicts_ratings(self) -> bool:
@@ -80,7 +80,7 @@ class Recommender(Model):
             kind = Integrated if feedback.n_ratings <= _MOST_RATINGS_FOR_INTEGRATED else SVDpp
             blend.rater_ = kind(random_state=self.random_state)
             self.history_ = blend.rater_._learn(feedback, monitor).history_
-        blend._assemble(*self._choose(plain, Grading(*blend.grading_)))
+        blend._assemble(*self._choose(plain, blend._grading))
         if plain is not feedback:
             features = FeatureScores(half_life=self.half_life, random_state=self.random_state)
             with stage("Learning from features"):
@@ -92,15 +92,15 @@ class Recommender(Model):
     ) -> tuple[list[ListModel], Doubles, float]:
         """The fitted members, their weights, and that of popularity."""
         candidates = candidates_for(feedback, self.half_life, self.random_state)
-        cut = Cut(feedback, grading, self.random_state)
-        if cut.is_too_small:
+        split = ValidationSplit(feedback, grading, self.random_state)
+        if split.is_too_small:
             model = candidates[0].model._fitted_on(feedback, -1)
             self.trials_ = pd.DataFrame({"model": [_name(model)], "weight": 1.0, "ndcg": np.nan})
             return [model], np.ones(1), 0.0
-        trials = [tuned(candidate, cut) for candidate in candidates]
+        trials = [tuned(candidate, split) for candidate in candidates]
         models = [trial.model for trial in trials]
         with stage("Blending"):
-            weights, popularity_weight, ndcg = weigh(models, cut)
+            weights, popularity_weight, ndcg = weigh(models, split)
         self.trials_ = pd.DataFrame(
             {
                 "model": [*map(_name, models), "the blend"],
@@ -109,7 +109,7 @@ class Recommender(Model):
             }
         )
         members = [
-            _on_all(model, feedback, cut.users)
+            _on_all(model, feedback, split.users)
             for model, weight in zip(models, weights, strict=True)
             if weight
         ]

@@ -10,9 +10,8 @@ from cfnumba.models.core.epochs import Monitor
 from cfnumba.models.core.parameters import Count, Range, SearchSpace
 from cfnumba.models.core.state import learned
 from cfnumba.models.lists.base import Exponent
-from cfnumba.models.lists.largest import largest_products
 from cfnumba.models.lists.linear import LinearListModel
-from cfnumba.models.lists.sparse import from_lists, power, row_sums, scaled
+from cfnumba.models.lists.sparse import from_lists, largest_products, power, row_sums, scaled
 
 
 class RP3beta(LinearListModel):
@@ -44,7 +43,7 @@ class RP3beta(LinearListModel):
         "beta": Range(0.0, 0.8, log=False),
     }
 
-    def _fit_likings(self, X: Rows, monitor: Monitor) -> None:
+    def _fit_preferences(self, X: Rows, monitor: Monitor) -> None:
         n, d = self.popularity_, row_sums(X)
         share_liked = max(len(X.values), 1) / (len(n) * len(d))
         usual_beta = float(np.clip(0.6 + 0.2 * np.log10(share_liked / 0.03), 0.2, 0.6))

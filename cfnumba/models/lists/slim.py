@@ -48,7 +48,7 @@ class SLIM(LinearListModel):
         "user_damping": Range(0.0, 1.0, log=False),
     }
 
-    def _fit_likings(self, X: Rows, monitor: Monitor) -> None:
+    def _fit_preferences(self, X: Rows, monitor: Monitor) -> None:
         n_items = self.feedback_.n_items
         X = with_users_damped(X, self.user_damping)
         self.reg_ = 16 * noise_level(X, n_items) if self.reg == "auto" else self.reg

@@ -1,0 +1,167 @@
+"""X, the matrix that list models learn from: how strongly each entry counts as a preference.
+
+x_ui is a grade for the rating, times log₂(1 + weight / the median weight). Each is 1 where it
+doesn't apply. Under a half-life the weights are aged first.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import uint64
+
+from cfnumba.arrays import Codes, Doubles, Floats
+from cfnumba.data.feedback import Feedback
+from cfnumba.data.values import Scale
+from cfnumba.errors import notify
+from cfnumba.jit.compiling import inlined, kernel
+from cfnumba.jit.sparse import Indices, Offsets, Rows
+
+_SECONDS_PER_DAY = 86_400
+_DISLIKE_BELOW = 0.4001
+"""A place on the scale, from 0 to 1: up to two stars of five, or four points of ten."""
+_UNRATED_GRADE = 0.5
+_MOST_ABSENCE = 6.0
+"""In half-lives. A user's absence alone costs at most a factor of 64, so they still get a list."""
+_FAINTEST = 1e-6
+"""Powers and sums of a smaller x would be lost in float32."""
+
+_NO_STARS = np.nan, np.nan
+_NO_WEIGHTS = np.empty(0, dtype=np.float32)
+
+
+class Grading(NamedTuple):
+    """What turns an entry into x_ui. It is measured on the training data, and kept for fold-in."""
+
+    stars: Scale | None
+    """The scale of the ratings. None if there are none, or if they are amounts such as plays."""
+    usual_amount: float
+    usual_weight: float
+    latest_time: float
+    half_life: float | None
+
+    @classmethod
+    def of(cls, feedback: Feedback, half_life: float | None = None) -> "Grading":
+        stars = feedback.scale if feedback.n_ratings else None
+        usual_amount = usual_weight = 1.0
+        if stars is not None and _are_amounts(feedback, stars):
+            stars, usual_amount = None, _median_above_zero(feedback.values)
+        elif stars is not None and stars[1] in (5, 10) and stars[0] > stars[1] / 2:
+            stars = 1.0, stars[1]  # Only the good ratings were kept: the lowest is no dislike.
+        if feedback.weights is not None:
+            usual_weight = _median_above_zero(feedback.weights)
+        latest = 0.0
+        if half_life is not None and feedback.times is not None:
+            latest = latest_time(feedback.times, half_life)
+        return cls(stars, usual_amount, usual_weight, latest, half_life)
+
+
+def notify_if_amounts(feedback: Feedback) -> None:
+    if (scale := feedback.scale) is not None and _are_amounts(feedback, scale):
+        notify(
+            f"Nearly all the ratings are near the bottom of {scale[0]:g} to {scale[1]:g}, so lists "
+            "take them as amounts, such as plays, and not as dislikes."
+        )
+
+
+def _are_amounts(feedback: Feedback, scale: Scale) -> bool:
+    low, high = scale
+    if low < 0 or high - low <= 10:
+        return False
+    return int(np.count_nonzero(feedback.values > (low + high) / 2)) < 0.05 * feedback.n_ratings
+
+
+def _median_above_zero(amounts: Floats) -> float:
+    positive = amounts[amounts > 0]
+    return float(np.median(positive)) if len(positive) else 1.0
+
+
+def latest_time(times: Doubles, half_life: float) -> float:
+    """The time that ages are counted from: the newest, unless a few rows are dated far ahead.
+
+    Those are among the newest twentieth, and follow a silence that is longer than a half-life and
+    than the time in which the twentieth before them came.
+    """
+    times = times[~np.isnan(times)]
+    if len(times) == 0:
+        return 0.0
+    earlier, later = np.quantile(times, [0.9, 0.95], method="higher")
+    newest = np.unique(times[times >= later])
+    is_silence = np.diff(newest, append=np.inf) > max(half_life * _SECONDS_PER_DAY, later - earlier)
+    return float(newest[is_silence.argmax()])
+
+
+def preferences(feedback: Feedback, weights: Floats | None, grading: Grading, users: Codes) -> Rows:
+    """The rows of X for some known users, given each entry's weight. Zeros are left out."""
+    low, high = grading.stars or _NO_STARS
+    weights = _NO_WEIGHTS if weights is None else weights
+    entries = feedback.starts, feedback.item_codes, feedback.values, weights
+    return Rows(
+        *_preferences(*entries, users, low, high, grading.usual_amount, grading.usual_weight)
+    )
+
+
+def grades(ratings: Floats, grading: Grading) -> Floats:
+    return _grades(ratings, *(grading.stars or _NO_STARS), grading.usual_amount)
+
+
+@kernel
+def _preferences(
+    starts: Offsets,
+    items: Indices,
+    ratings: Floats,
+    weights: Floats,
+    users: Codes,
+    low: float,
+    high: float,
+    usual_amount: float,
+    usual_weight: float,
+) -> tuple[Offsets, Indices, Floats]:
+    size = count = 0
+    for user in users:
+        size += starts[user + 1] - starts[user]
+    bounds = np.zeros(len(users) + 1, np.int64)
+    columns, values = np.empty(size, np.uint32), np.empty(size, np.float32)
+    for place, user in enumerate(users):
+        for entry in range(uint64(starts[user]), uint64(starts[user + 1])):
+            grade = _grade(ratings[entry], low, high, usual_amount)
+            x = grade * np.log2(1 + weights[entry] / usual_weight) if len(weights) else grade
+            columns[count], values[count] = items[entry], max(x, _FAINTEST)
+            count += grade > 0
+        bounds[place + 1] = count
+    return bounds, columns[:count], values[:count]
+
+
+@kernel
+def _grades(ratings: Floats, low: float, high: float, usual_amount: float) -> Floats:
+    found = np.empty(len(ratings), np.float32)
+    for entry, rating in enumerate(ratings):
+        found[entry] = _grade(rating, low, high, usual_amount)
+    return found
+
+
+@inlined
+def _grade(rating: float, low: float, high: float, usual_amount: float) -> float:
+    """One to five stars are 0, 0, ¼, 9⁄16 and 1, and a row with no stars among them is ½."""
+    if np.isnan(low):
+        return 1.0 if np.isnan(rating) else np.log2(1 + max(rating, 0) / usual_amount)
+    if low == high:
+        return 0.0 if rating < low else 1.0
+    if np.isnan(rating):
+        return _UNRATED_GRADE
+    place = min((rating - low) / (high - low), 1.0)
+    return 0.0 if place < _DISLIKE_BELOW else place * place
+
+
+def aged_weights(feedback: Feedback, grading: Grading) -> Floats | None:
+    """The weight that gives each entry its x, when a row halves with each half-life of its age."""
+    if grading.half_life is None or feedback.times is None:
+        return feedback.weights
+    ages = np.nan_to_num((grading.latest_time - feedback.times) / _SECONDS_PER_DAY)
+    ages /= grading.half_life
+    sizes = np.diff(feedback.starts)
+    firsts = feedback.starts[:-1][sizes > 0]
+    absences = np.repeat(np.minimum.reduceat(ages, firsts), sizes[sizes > 0])
+    x = 0.5 ** (ages - absences + absences.clip(0, _MOST_ABSENCE))
+    if feedback.weights is not None:
+        x *= np.log2(1 + feedback.weights / grading.usual_weight)
+    return (grading.usual_weight * np.expm1(np.log(2) * x)).astype(np.float32)
