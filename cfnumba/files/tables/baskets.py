@@ -11,11 +11,12 @@ import pyarrow as pa
 from cfnumba.data.columns.cells import DATE, is_missing, is_number
 from cfnumba.data.columns.names import are_numbered, role_of
 from cfnumba.data.values import quoted
-from cfnumba.errors import DataError
+from cfnumba.errors import DataError, notify
 from cfnumba.files.tables.layout import IF_BASKETS, bare_lines
 from cfnumba.files.tables.table import Layout, Row, Table, held_whole
 from cfnumba.memory import require_memory
 
+_NO_BASKET = re.compile("sep=|```|# ")
 _BYTES_PER_ITEM = 150
 _ROWS_AT_ONCE = 10_000
 
@@ -41,10 +42,14 @@ def basket_pairs(table: Table, header: bool | None) -> Table:
             f"The column {min(table.nested)!r} holds lists or records. Write a row for each basket "
             "and item, and leave out baskets=True (--baskets)."
         )
-    rows = table.rows()
+    rows = (row for row in table.rows() if not _NO_BASKET.match(row[1][0]))
     top = list(islice(rows, 1))
     if top and table.header is None and header is None:
         _refuse_header(top[0])
+        notify(
+            f"Took {quoted(', '.join(filter(None, top[0][1])))} for the first basket. If it is a "
+            "title or a header, set header=True (--header)."
+        )
     top = [] if header and table.header is None else top
     rows, items = chain(top, rows), list[str]()
     lines, sizes = list[int](), list[int]()

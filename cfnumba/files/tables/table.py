@@ -1,6 +1,7 @@
 """What every file format offers the readers: columns of cells, and those as ids and numbers."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -215,7 +216,8 @@ def id_notices(role: str, ids: list[str]) -> Iterator[str]:
         )
     first_spellings: dict[str, str] = {}
     for text in ids:
-        first = first_spellings.setdefault(" ".join(text.casefold().split()), text)
+        loosely = " ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".")
+        first = first_spellings.setdefault(loosely, text)
         if first != text:
             yield (
                 f"{quoted(first)} and {quoted(text)} count as two {role}s. If they are one, "

@@ -81,3 +81,8 @@ def test_a_frame_of_baskets_is_refused_with_advice_that_works():
         Ratings.from_frame(frame)
     advised = eval(str(error.value).rpartition("give ")[2].rstrip("."), {"frame": frame})
     assert pairs(Ratings.from_frame(advised)) == PAIRS
+
+
+def test_comments_are_no_baskets_and_a_notice_shows_the_first(read):
+    with pytest.warns(UserWarning, match="Took 'oat milk, tea.*--header"):
+        assert pairs(read("sep=,\n# May\n" + FORMS["ragged"], baskets=True)) == PAIRS

@@ -47,3 +47,9 @@ def test_ids_that_are_no_rival_to_a_title(read, name, ids):
         (user, n, title, stars) for (user, _, title, stars), n in zip(REVIEWS, ids, strict=True)
     ]
     assert read(text_of(rows, f"user,{name},title,rating")).n_items == 2
+
+
+@pytest.mark.parametrize("other", ["ana.", "ａｎａ"])
+def test_ids_that_are_nearly_alike_get_a_notice(read, other):
+    with pytest.warns(cf.Notice, match="count as two users"):
+        read(f"user,item,rating\nana,x,1\n{other},y,2\n")
