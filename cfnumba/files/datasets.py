@@ -1,7 +1,6 @@
 """Data sets by name: MovieLens, from a copy on disk or else downloaded, and the generated set."""
 
 import os
-import warnings
 import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ from typing import NamedTuple
 from cfnumba.data.ratings import Ratings
 from cfnumba.data.splits import Split
 from cfnumba.data.synthetic import make_ratings
-from cfnumba.errors import DataError, Notice, ParameterError
+from cfnumba.errors import DataError, ParameterError
 from cfnumba.files.folders import fill_atomically, user_cache
 from cfnumba.files.tables.ratings import read_ratings
 from cfnumba.progress import stage
@@ -117,9 +116,7 @@ def read_folds(folder: Path) -> list[Split]:
 
 def _read(file: Path) -> Ratings:
     """The order of MovieLens's columns is known, so it needs no notice."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*The columns have no names", Notice)
-        return read_ratings(file)
+    return read_ratings(file, user=0, item=1, rating=2, time=3)
 
 
 def _folder_with(name: str, files: list[str]) -> Path:

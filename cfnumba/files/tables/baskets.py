@@ -1,7 +1,7 @@
 """A basket on each line, with no user: each basket stands for one."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 
@@ -42,7 +42,7 @@ def basket_pairs(table: Table, header: bool | None) -> Table:
             f"The column {min(table.nested)!r} holds lists or records. Write a row for each basket "
             "and item, and leave out baskets=True (--baskets)."
         )
-    rows = (row for row in table.rows() if not _NO_BASKET.match(row[1][0]))
+    rows: Iterator[Row] = (row for row in table.rows() if not _NO_BASKET.match(row[1][0]))
     top = list(islice(rows, 1))
     if top and table.header is None and header is None:
         _refuse_header(top[0])

@@ -76,7 +76,7 @@ def test_bad_input(read):
 
 
 def test_a_frame_of_baskets_is_refused_with_advice_that_works():
-    frame = pd.DataFrame(BASKETS, index=range(1, 5))
+    frame = pd.DataFrame(PADDED, index=range(1, 5)).replace("", None)
     with pytest.raises(DataError, match="basket") as error:
         Ratings.from_frame(frame)
     advised = eval(str(error.value).rpartition("give ")[2].rstrip("."), {"frame": frame})
