@@ -62,9 +62,9 @@ def _typed_like(ids: Vocabulary, known: Vocabulary) -> Vocabulary:
 
 def _lack_of_ids(side: str) -> DataError:
     return DataError(
-        f"The {side} features are a matrix, which has no ids, and the ratings' {side}s are not "
-        "known to be its rows. Add ids with pd.DataFrame(matrix, index=pd.Index(ids, name='id')), "
-        "after .toarray() if it is sparse. If a column holds them, say id=0 in read_features."
+        f"The {side} features are a matrix, and the ratings' {side}s are not known to be its "
+        "rows. Add a column of ids with pd.DataFrame(matrix, index=pd.Index(ids, name='id')), "
+        "after .toarray() if it is sparse. If column 0 holds them, say id=0 in read_features."
     )
 
 
