@@ -10,6 +10,7 @@ from cfnumba.arrays import Codes, Floats
 from cfnumba.data.feedback import Pairs
 from cfnumba.jit.compiling import helper, inlined, kernel
 from cfnumba.jit.simd import WIDE_LANES, aligned_zeros, lanes_of, store
+from cfnumba.jit.threads import thread_count
 
 _TILE = 4 * WIDE_LANES
 """How many vectors are multiplied at once: four registers of sums keep the multipliers busy."""
@@ -77,9 +78,8 @@ def cosines(vectors: Floats, codes: Codes) -> Floats:
 def paired_dots(user_vectors: Floats, item_vectors: Floats, pairs: Pairs) -> Floats:
     """0 for a pair with an unknown user or item."""
     dots = np.empty(len(pairs.users), dtype=np.float32)
-    is_small = len(dots) * user_vectors.shape[1] < WORTH_THREADS
-    multiply = _paired_dots if is_small else _paired_dots_on_threads
-    multiply(user_vectors, pairs.users, item_vectors, pairs.items, dots)
+    n_parts = 1 if len(dots) * user_vectors.shape[1] < WORTH_THREADS else thread_count()
+    _paired_dots(user_vectors, pairs.users, item_vectors, pairs.items, dots, n_parts)
     return dots
 
 
@@ -129,17 +129,13 @@ def _dot_tile(queries: Floats, offsets: Floats, tiles: Floats, tile: int, dots: 
 
 
 @kernel
-def _paired_dots(left: Floats, rows: Codes, right: Floats, columns: Codes, dots: Floats) -> None:
-    for pair in range(len(dots)):
-        dots[pair] = _dot(left, rows[pair], right, columns[pair])
-
-
-@kernel
-def _paired_dots_on_threads(
-    left: Floats, rows: Codes, right: Floats, columns: Codes, dots: Floats
+def _paired_dots(
+    left: Floats, rows: Codes, right: Floats, columns: Codes, dots: Floats, n_parts: int
 ) -> None:
-    for pair in prange(len(dots)):
-        dots[pair] = _dot(left, rows[pair], right, columns[pair])
+    size = -(-len(dots) // n_parts)
+    for part in prange(n_parts):
+        for pair in range(part * size, min(part * size + size, len(dots))):
+            dots[pair] = _dot(left, rows[pair], right, columns[pair])
 
 
 @inlined

@@ -4,57 +4,29 @@ BLAS cuts up its work by the number of its threads, and so rounds by it. Here it
 and ours share out blocks whose size is fixed.
 """
 
-import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from functools import cache
-
 import numpy as np
 from scipy import linalg
-from threadpoolctl import ThreadpoolController
 
 from cfnumba.arrays import Doubles, Floats
-from cfnumba.jit.shares import on_threads, slices
 from cfnumba.jit.sparse import Rows
+from cfnumba.jit.threads import on_threads, one_blas_thread, slices
 from cfnumba.models.lists.sparse import n_rows, owners
 from cfnumba.models.neighbors.similarities import gram_matrix
 from cfnumba.progress import batches
 
+# The sizes of blocks: large enough for BLAS to run at full speed, and small enough to share out.
 _SWEPT = 256
 _BAND = 512
 _TALL_BLOCK = 2048
 _QUICK_PRODUCT = 4e9
-
-_libraries = cache(ThreadpoolController)
-_lock = threading.Lock()
-_limit = ExitStack()
-_n_holders = 0
-
-
-@contextmanager
-def one_blas_thread() -> Iterator[None]:
-    """The limit is the whole process's, so it stays until the last of its holders is done."""
-    global _n_holders
-    with _lock:
-        if _n_holders == 0:
-            _limit.enter_context(_libraries().limit(limits=1, user_api="blas"))
-        _n_holders += 1
-    try:
-        yield
-    finally:
-        with _lock:
-            _n_holders -= 1
-            if _n_holders == 0:
-                _limit.close()
+"""Operations, which take a fraction of a second."""
 
 
 def inner_products(left: Floats, right: Floats) -> Doubles:
     """`left`ᵀ · `right`, for tall matrices."""
     total = np.zeros((left.shape[1], right.shape[1]))
-    blocks = slices(len(left), _TALL_BLOCK)
-    with one_blas_thread():
-        for part in on_threads(lambda rows: left[rows].T @ right[rows], blocks):
-            total += part
+    for part in on_threads(lambda rows: left[rows].T @ right[rows], slices(len(left), _TALL_BLOCK)):
+        total += part
     return total
 
 
@@ -75,8 +47,7 @@ def multiply_in_place(tall: Floats, square: Doubles) -> None:
     def multiply(rows: slice) -> None:
         tall[rows] = tall[rows] @ factor
 
-    with one_blas_thread():
-        list(on_threads(multiply, slices(len(tall), _TALL_BLOCK)))
+    on_threads(multiply, slices(len(tall), _TALL_BLOCK))
 
 
 def eigenpairs(symmetric: Doubles) -> tuple[Doubles, Doubles]:
@@ -110,7 +81,7 @@ def _sweep(matrix: Floats, block: slice) -> None:
         for columns in slices(rows.stop, _BAND):
             matrix[rows, columns] -= column[rows] @ column[columns].T
 
-    list(on_threads(eliminate, slices(len(matrix), _BAND)[::-1]))
+    on_threads(eliminate, slices(len(matrix), _BAND)[::-1])
     multiply_in_place(column, root)
     matrix[block, : block.start] = column[: block.start].T
     matrix[block.start :, block] = column[block.start :]

@@ -13,6 +13,7 @@ from cfnumba.jit.compiling import kernel
 from cfnumba.jit.simd import LANES, aligned_copy, aligned_zeros, load, store
 from cfnumba.jit.sorting import transposed
 from cfnumba.jit.sparse import Indices, Rows
+from cfnumba.jit.threads import one_blas_thread
 from cfnumba.memory import require_memory
 from cfnumba.models.core.epochs import Monitor
 from cfnumba.models.core.parameters import (
@@ -30,7 +31,6 @@ from cfnumba.models.lists.dense import (
     gram,
     inner_products,
     multiply_in_place,
-    one_blas_thread,
 )
 from cfnumba.models.lists.linear import LinearListModel
 from cfnumba.models.lists.sparse import (

@@ -8,10 +8,10 @@ from numba import uint64
 from cfnumba.arrays import Codes, Floats
 from cfnumba.data.feedback import Pairs
 from cfnumba.jit.compiling import helper, inlined, kernel
-from cfnumba.jit.shares import share_rows
 from cfnumba.jit.simd import WIDE_LANES, aligned_zeros, load_wide, padded, splat_wide, store, total
 from cfnumba.jit.sorting import transposed
 from cfnumba.jit.sparse import Rows
+from cfnumba.jit.threads import on_threads, one_blas_thread
 from cfnumba.memory import require_memory
 from cfnumba.models.core.epochs import Monitor, run_epochs
 from cfnumba.models.core.model import Contribution
@@ -23,9 +23,8 @@ from cfnumba.models.lists.dense import (
     eigenpairs,
     inner_products,
     multiply_in_place,
-    one_blas_thread,
 )
-from cfnumba.models.lists.sparse import n_rows, some_columns, some_rows
+from cfnumba.models.lists.sparse import n_rows, runs_of_rows, some_columns, some_rows
 
 _STEPS_IN_TRAINING = 2
 """Of conjugate gradients. A row starts from where the last epoch left it, so few are needed."""
@@ -222,7 +221,7 @@ def _solve(
     def solve(part: slice) -> None:
         _solve_rows(own, rows[part], some_rows(X, part), alpha, other, ridge, n_steps, resume)
 
-    share_rows(solve, len(rows))
+    on_threads(solve, runs_of_rows(len(rows)))
 
 
 @kernel

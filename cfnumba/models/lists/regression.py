@@ -10,11 +10,10 @@ from scipy.sparse import csr_array, diags_array
 
 from cfnumba.arrays import Codes, Floats
 from cfnumba.jit.compiling import helper, kernel
-from cfnumba.jit.shares import share_rows
 from cfnumba.jit.simd import aligned_zeros, padded, store
 from cfnumba.jit.sorting import transposed
 from cfnumba.jit.sparse import Rows, span
-from cfnumba.jit.threads import thread_count
+from cfnumba.jit.threads import on_threads, thread_count
 from cfnumba.memory import require_memory
 from cfnumba.models.lists.sparse import (
     PANEL,
@@ -29,6 +28,7 @@ from cfnumba.models.lists.sparse import (
     row_norms,
     row_sums,
     row_times_panel,
+    runs_of_rows,
     scaled,
     some_columns,
     times_dense,
@@ -73,7 +73,7 @@ def regress_on_neighbors(
         scratch = aligned_zeros(n_rows(X), PANEL), aligned_zeros(width, width)
         _regress(columns, *problem, np.float32(l1), np.float32(l2), n_passes, *scratch)
 
-    share_rows(regress, len(items), "Regressing")
+    on_threads(regress, runs_of_rows(len(items)), "Regressing")
     return from_lists(neighbors, weights)
 
 

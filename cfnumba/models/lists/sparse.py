@@ -10,10 +10,9 @@ from scipy.sparse import csr_array, sparray
 from cfnumba.arrays import Codes, Flags, Floats
 from cfnumba.jit.compiling import helper, inlined, kernel
 from cfnumba.jit.keys import Keys, key_code, key_weight, make_key, move_best_to_front
-from cfnumba.jit.shares import share_rows, slices
 from cfnumba.jit.simd import CACHE_LINE, LANES, Lanes, aligned_zeros, lanes_of, load, splat, store
 from cfnumba.jit.sparse import Rows, span
-from cfnumba.jit.threads import thread_count
+from cfnumba.jit.threads import on_threads, slices, thread_count
 from cfnumba.memory import require_memory
 from cfnumba.models.core.vectors import WORTH_THREADS
 
@@ -58,6 +57,11 @@ def n_rows(matrix: Rows) -> int:
 def owners(matrix: Rows) -> Codes:
     """The row of each entry."""
     return np.repeat(np.arange(n_rows(matrix), dtype=np.int32), np.diff(matrix.starts))
+
+
+def runs_of_rows(n_rows: int) -> list[slice]:
+    """For `on_threads`: many for each thread, since some rows take far longer than others."""
+    return slices(n_rows, min(max(n_rows // (32 * thread_count()), 16), 2048))
 
 
 def some_rows(matrix: Rows, part: slice) -> Rows:
@@ -132,10 +136,8 @@ def times_dense(left: Rows, right: Floats) -> Floats:
     size = n_rows(left) * width
     memory = np.empty(size + CACHE_LINE // 4, dtype=np.float32)
     out = memory[-memory.ctypes.data % CACHE_LINE // 4 :][:size].reshape(n_rows(left), width)
-    if n_rows(left) == 1 or len(left.values) * width < WORTH_THREADS:
-        _times_dense(left, right, out)
-    else:
-        _times_dense_on_threads(left, right, out, thread_count())
+    is_small = n_rows(left) == 1 or len(left.values) * width < WORTH_THREADS
+    _times_dense(left, right, out, 1 if is_small else thread_count())
     return out
 
 
@@ -150,12 +152,7 @@ def times_transposed(left: Floats, right: Rows) -> Floats:
 
 
 @kernel
-def _times_dense(left: Rows, right: Floats, out: Floats) -> None:
-    _rows_times_dense(left, right, out, int64(0), int64(1))
-
-
-@kernel
-def _times_dense_on_threads(left: Rows, right: Floats, out: Floats, n_threads: int) -> None:
+def _times_dense(left: Rows, right: Floats, out: Floats, n_threads: int) -> None:
     """Threads take rows in turn, since long rows often lie together."""
     for thread in prange(n_threads):
         _rows_times_dense(left, right, out, int64(thread), n_threads)
@@ -201,21 +198,12 @@ def copy_transposed(panel: Floats, out: Floats) -> None:
 def times_sparse(left: Rows, right: Rows, n_columns: int) -> Floats:
     """`left` · `right`, as a dense array."""
     out = np.zeros((n_rows(left), n_columns), dtype=np.float32)
-    if len(out) == 1:
-        _times_sparse(left, right, out)
-    else:
-        _times_sparse_on_threads(left, right, out, thread_count())
+    _times_sparse(left, right, out, min(len(out), thread_count()))
     return out
 
 
 @kernel
-def _times_sparse(left: Rows, right: Rows, out: Floats) -> None:
-    for row in range(len(out)):
-        _add_row_product(left, row, right, out[row])
-
-
-@kernel
-def _times_sparse_on_threads(left: Rows, right: Rows, out: Floats, n_threads: int) -> None:
+def _times_sparse(left: Rows, right: Rows, out: Floats, n_threads: int) -> None:
     for thread in prange(n_threads):
         for row in range(thread, len(out), n_threads):
             _add_row_product(left, row, right, out[row])
@@ -248,7 +236,7 @@ def largest_products(left: Rows, right: Rows, items: Codes, k: int) -> tuple[Cod
     def compare(part: slice) -> None:
         _largest_products(left, heads, tails, items[part], columns[part], values[part])
 
-    share_rows(compare, len(items), "Comparing items")
+    on_threads(compare, runs_of_rows(len(items)), "Comparing items")
     return columns, values
 
 
