@@ -41,7 +41,8 @@ bench: .venv-bench/installed
 
 studies: .venv/installed
 	for study in $(STUDIES); do \
-	  $(BIN)/cfnumba run experiments/$$study.toml --out results/$$study || exit; \
+	  rm -rf results/$$study; \
+	  $(BIN)/cfnumba run experiments/$$study.toml --publish results/$$study || exit; \
 	done
 
 .venv/installed: pyproject.toml

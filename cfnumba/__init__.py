@@ -1,6 +1,9 @@
 """Collaborative filtering on parallel Numba kernels."""
 
+import ast
+import functools
 import os
+import pkgutil
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -13,17 +16,24 @@ if TYPE_CHECKING:
     from cfnumba.api import *  # noqa: F403
 
 
-# NumPy, pandas and Numba take seconds to import, which `cfnumba --help` must not pay.
-def __getattr__(name: str) -> Any:
-    from importlib.util import find_spec
+@functools.cache
+def _homes() -> dict[str, str]:
+    """The module of each public name. api.py is read and not run, since it imports everything."""
+    statements = ast.parse(pkgutil.get_data(__name__, "api.py") or b"").body
+    imports = [each for each in statements if isinstance(each, ast.ImportFrom)]
+    return {alias.name: str(each.module) for each in imports for alias in each.names}
 
-    is_submodule = find_spec(f"cfnumba.{name}") is not None
-    if not is_submodule and (name == "__all__" or not name.startswith("_")):
-        api = import_module("cfnumba.api")
-        if hasattr(api, name):
-            return getattr(api, name)
-    raise AttributeError(f"module 'cfnumba' has no attribute {name!r}")
+
+def __getattr__(name: str) -> Any:
+    if name == "__all__":
+        return __dir__()
+    if name not in _homes():
+        raise AttributeError(f"module 'cfnumba' has no attribute {name!r}")
+    if name == "load_model":  # It looks for a file's classes among those that are imported.
+        import_module("cfnumba.models.registry")
+    globals()[name] = getattr(__import__(_homes()[name], fromlist=[name]), name)
+    return globals()[name]
 
 
 def __dir__() -> list[str]:
-    return import_module("cfnumba.api").__all__
+    return sorted(_homes())

@@ -1,4 +1,4 @@
-"""Every public name. `import cfnumba` offers them all, and imports this module on first use."""
+"""Every public name. `cfnumba` offers them all, and imports each one's module on its first use."""
 
 from cfnumba.arrays import UNKNOWN
 from cfnumba.data.features import Features

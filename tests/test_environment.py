@@ -79,7 +79,19 @@ def test_importing_the_package_loads_nothing_heavy():
     assert run_python("-c", script).strip() == "set()"
 
 
+def test_a_name_imports_only_what_it_needs_and_a_model_file_finds_its_classes(tmp_path):
+    cf.Recommender().fit(stars()).save(path := tmp_path / "model.cfm")
+    script = f"""
+import sys, cfnumba as cf
+cf.SVD
+print([name for name in ("models.lists", "runner") if "cfnumba." + name in sys.modules])
+print(type(cf.load_model({str(path)!r})).__name__)
+"""
+    assert run_python("-c", script).split() == ["[]", "Recommender"]
+
+
 def test_every_public_name_is_offered_and_no_other():
     named = {name: getattr(cf, name) for name in dir(cf) if name != "UNKNOWN"}
     assert all(value.__name__.rpartition(".")[2] == name for name, value in named.items())
+    assert sorted(import_module("cfnumba.api").__all__) == cf.__all__
     assert "evaluate" in cf.__all__ and not hasattr(cf, "SVDPlusPlus")

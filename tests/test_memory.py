@@ -21,9 +21,45 @@ def test_an_address_space_limit_counts():
         process.rlimit(psutil.RLIMIT_AS, limits)
 
 
-def test_a_containers_limit_counts(tmp_path, monkeypatch):
-    monkeypatch.setattr("cfnumba.memory._CONTAINER_LIMIT", limit := tmp_path / "memory.max")
-    limit.write_text("max\n")
-    assert available_bytes() > 0
-    limit.write_text("1000\n")
-    assert available_bytes() == 0
+V1, V2 = "memory.limit_in_bytes", "memory.max"
+JOB, NO_LIMIT = "slurm/uid_7/job_1", 2**63 - 4096
+CGROUPS = {
+    "a container": ("0::/", {V2: 9000, "memory.stat": "anon 900\nshmem 100\nfile 7000"}),
+    "a systemd slice above the unit": (
+        "0::/work.slice/fit.service",
+        {
+            "work.slice/fit.service/memory.max": "max",
+            "work.slice/memory.max": 9000,
+            "work.slice/memory.stat": "anon 1000",
+            "other.slice/memory.max": 1,
+        },
+    ),
+    "a Slurm job above its step, in version 1": (
+        f"5:cpu,cpuacct:/\n4:memory:/{JOB}/step_0\n0::/",
+        {
+            f"memory/{JOB}/step_0/{V1}": NO_LIMIT,
+            f"memory/{JOB}/{V1}": 9000,
+            f"memory/{JOB}/memory.stat": "rss 0\nshmem 50\ntotal_rss 950\ntotal_shmem 50",
+        },
+    ),
+    "a version 1 container, which sees the end of its path": (
+        "4:memory:/docker/3fa9/inner",
+        {
+            f"memory/{V1}": NO_LIMIT,
+            f"memory/inner/{V1}": 9000,
+            "memory/inner/memory.stat": "total_rss 1000",
+        },
+    ),
+}
+
+
+@pytest.mark.parametrize(("membership", "files"), CGROUPS.values(), ids=CGROUPS)
+def test_a_cgroups_limit_counts_less_what_the_group_holds(tmp_path, monkeypatch, membership, files):
+    for name, text in {**files, "membership": membership}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    monkeypatch.setattr("cfnumba.memory._MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr("cfnumba.memory._CGROUPS", tmp_path)
+    assert available_bytes() == 8000
+    (tmp_path / "membership").unlink()
+    assert available_bytes() > 8000

@@ -58,14 +58,14 @@ def fit(
 ) -> None:
     """Train a model on all of DATA and save it."""
     from cfnumba.files.tables.ratings import read_ratings
-    from cfnumba.files.writing import check_model_target
+    from cfnumba.files.writing import ModelTarget
     from cfnumba.models.core.given_features import refuse_unused
     from cfnumba.runner.commands import command_line
     from cfnumba.runner.plan.model_spec import build_model, unwrapped
     from cfnumba.runner.plan.sources import load_features, load_source
 
     # All that can be checked is, before the data is read, which may take minutes.
-    check_model_target(target := (out or _USUAL_FILE).expanduser())
+    target = (place := ModelTarget(out or _USUAL_FILE)).path
     if out is None and target.exists():
         raise ParameterError(
             f"{target} is already there. Pass --out {target} to replace it, or another name."
@@ -86,8 +86,13 @@ def fit(
     seconds = clock() - started
     if held_out is not None and "validation_rmse" not in model.history_:
         notify(f"{name} does not stop early, so --validation was not used. Try --model svdpp.")
-    check_model_target(target)
-    model.save(target)
+    while not place.replace(model.save):
+        place = place.beside()
+    if place.path != target:
+        raise ParameterError(
+            f"Another program wrote {target} during the fit, so that is kept, "
+            f"and this model is saved as {place.path}."
+        )
     if hasattr(model, "summary"):
         print_message(model.summary())
     code = name.rpartition(":")[0] or None
@@ -122,14 +127,14 @@ def add_items(
     """Give a model new items, from their features, first ratings or both, with no new fit."""
     from cfnumba.cli.serving import open_model
     from cfnumba.files.tables.ratings import read_ratings
-    from cfnumba.files.writing import check_model_target
+    from cfnumba.files.writing import ModelTarget
     from cfnumba.runner.plan.sources import load_features
 
     if ratings is None and not features:
         raise ParameterError(
             "Describe the items with --item-features FILE, --ratings FILE or both."
         )
-    check_model_target(target := out.expanduser())
+    target = (place := ModelTarget(out)).path
     table = features.get("item_features", {})
     # Given only the path, the model reads the file in the light of the one that it was fitted on.
     described = load_features(**table) if len(table) > 1 else table.get("source")
@@ -137,8 +142,10 @@ def add_items(
     rows = ratings and read_ratings(ratings, **reading)
     before = open_model(model, code, jobs)
     after = before.add_items(described, rows)
-    check_model_target(target)
-    after.save(target)
+    if not place.replace(after.save):
+        raise ParameterError(
+            f"Another program wrote {target} in the meantime, so no item was added. Run this again."
+        )
     old, new = before.feedback_, after.feedback_
     print_message(
         f"Added {new.n_items - old.n_items:,} items, {new.n_users - old.n_users:,} users and "

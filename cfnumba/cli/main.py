@@ -96,8 +96,11 @@ def _describe(error: Exception) -> str:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run one command and exit. Typer itself ends quietly on Ctrl-C and on a closed pipe."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, io.TextIOWrapper):
+            # A file or a pipe is for other programs, so it doesn't follow the terminal's locale.
+            encoding = None if stream.isatty() else "utf-8"
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")
     try:
         with _plain_notices():
             app(arguments, prog_name="cfnumba")

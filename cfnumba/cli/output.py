@@ -31,8 +31,7 @@ def print_frame(
 ) -> None:
     """Print every row. In a table, `formats` such as {"seconds": ".2f"} replace 4 decimals."""
     if form != Format.TABLE and isinstance(sys.stdout, io.TextIOWrapper):
-        # These are for other programs, so they don't follow the terminal's locale.
-        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
+        sys.stdout.reconfigure(newline="")  # Windows would change the line breaks inside a cell.
     if form == Format.CSV:
         _print_csv(frame)
     else:

@@ -1,15 +1,48 @@
-"""Folders that hold whole data sets."""
+"""The user's cache, and hidden folders for drafts, which a kill does not leave for ever."""
 
-import tempfile
+import secrets
+import shutil
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import filelock
 import platformdirs
+
+DRAFTS = ".partial"
+_SECONDS_TO_TAKE_A_LOCK = 60
 
 
 def user_cache() -> Path:
     return platformdirs.user_cache_path("cfnumba")
+
+
+@contextmanager
+def drafts_in(parent: Path, name: str | None = None) -> Iterator[Path]:
+    """Yield a folder that lasts as long as the block, and clear those whose writers were killed.
+
+    Only one writer at a time gets the folder of a given `name`, and the others `FileExistsError`.
+    """
+    parent.mkdir(parents=True, exist_ok=True)
+    for other in parent.glob(f".cfnumba-*{DRAFTS}"):
+        _clear_if_abandoned(other)
+    (hidden := parent / f".cfnumba-{name or secrets.token_hex(8)}{DRAFTS}").mkdir()
+    try:
+        with filelock.FileLock(hidden / "lock"):  # The system lifts it if the process is killed.
+            (hidden / "drafts").mkdir()
+            yield hidden / "drafts"
+    finally:
+        shutil.rmtree(hidden, ignore_errors=True)
+
+
+def _clear_if_abandoned(hidden: Path) -> None:
+    with suppress(OSError):  # As when its writer still holds the lock.
+        is_new = time.time() - hidden.stat().st_mtime < _SECONDS_TO_TAKE_A_LOCK
+        if (hidden / "drafts").exists() or not is_new:
+            with filelock.FileLock(hidden / "lock", timeout=0):
+                pass
+            shutil.rmtree(hidden)
 
 
 @contextmanager
@@ -18,10 +51,8 @@ def fill_atomically(folder: Path) -> Iterator[Path]:
 
     A folder that already holds anything is never replaced: that is an `OSError`.
     """
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".", suffix=".partial", dir=folder.parent) as scratch:
-        draft = Path(scratch, folder.name)
-        draft.mkdir()
+    with drafts_in(folder.parent) as drafts:
+        (draft := drafts / folder.name).mkdir()
         yield draft
         if folder.exists():
             folder.rmdir()

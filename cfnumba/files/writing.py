@@ -9,22 +9,21 @@ import errno
 import hashlib
 import itertools
 import os
-import secrets
 import zipfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 import filelock
 
 from cfnumba.errors import ParameterError, notify
+from cfnumba.files.folders import DRAFTS, drafts_in
 
 Place = str | os.PathLike[str]
 
 CHECKSUMS = "cfnumba-checksums.txt"
 _LOCK = ".cfnumba-lock"
-_DRAFT = ".partial"
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
@@ -32,32 +31,40 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 def write_atomically(path: Place) -> Iterator[BinaryIO]:
     """Yield a binary file that takes the place of `path` only once it is whole and on disk."""
     target = Path(path).expanduser()
-    try:
+    with _naming(target):
         # A device or a pipe, such as /dev/stdout, must be written to and never replaced.
-        is_special = target.exists() and not target.is_file()
-        with target.open("wb") if is_special else _replacing(target.resolve()) as file:
-            yield file
+        if target.exists() and not target.is_file():
+            with target.open("wb") as file:
+                yield file
+        else:
+            with _replacing(target) as draft, draft.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+
+
+@contextmanager
+def _naming(target: Path) -> Iterator[None]:
+    """An error names the file that the user asked for, and not its draft."""
+    try:
+        yield
     except OSError as error:
-        # Name the file that the user asked for.
-        if error.errno in _NO_ROOM or str(error.filename).endswith(_DRAFT):
+        if error.errno in _NO_ROOM or DRAFTS in str(error.filename):
             raise type(error)(error.errno, error.strerror, str(target)) from None
         raise
 
 
 @contextmanager
-def _replacing(target: Path) -> Iterator[BinaryIO]:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    draft = target.with_name(f".{secrets.token_hex(8)}{_DRAFT}")
-    try:
-        with draft.open("xb") as file:
-            if target.exists():
-                draft.chmod(target.stat().st_mode)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
+def _replacing(target: Path, alone: bool = False) -> Iterator[Path]:
+    """With `alone`, a second such writer of the same file gets `FileExistsError`."""
+    target = target.resolve()
+    name = hashlib.sha256(os.fsencode(target.name)).hexdigest()[:16] if alone else None
+    with drafts_in(target.parent, name) as drafts:
+        drafts.chmod(drafts.stat().st_mode & ~0o077)  # The file that it replaces may be private.
+        yield (draft := drafts / target.name)
+        if target.exists():
+            draft.chmod(target.stat().st_mode)
         draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def write_text(path: Place, text: str) -> None:
@@ -83,9 +90,32 @@ def _check_replaceable(path: Path, is_as_written: Callable[[Path], bool], what: 
         )
 
 
-def check_model_target(path: Place) -> None:
-    """Raise `ParameterError` unless a command may save a model here."""
-    _check_replaceable(Path(path).expanduser(), _is_untouched_model, "a model file")
+class ModelTarget:
+    """Where a command will save its model. Make it before the work: it checks that it may."""
+
+    def __init__(self, path: Place) -> None:
+        self.path = Path(path).expanduser()
+        self._found = _version(self.path)
+        _check_replaceable(self.path, _is_untouched_model, "a model file")
+
+    def replace(self, save: Callable[[Path], None]) -> bool:
+        """Save a model, unless another file has come in the meantime or is being saved now."""
+        with suppress(FileExistsError):
+            with _naming(self.path), _replacing(self.path, alone=True) as draft:
+                save(draft)
+                if _version(self.path) != self._found:
+                    raise FileExistsError
+            return True
+        return False
+
+    def beside(self) -> "ModelTarget":
+        return ModelTarget(next(each for each in _numbered(self.path) if not each.exists()))
+
+
+def _version(path: Path) -> tuple[int, int, int] | None:
+    if not path.exists():
+        return None
+    return (status := path.stat()).st_ino, status.st_mtime_ns, status.st_size
 
 
 def _is_untouched_model(path: Path) -> bool:

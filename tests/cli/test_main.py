@@ -1,13 +1,17 @@
+import io
 import os
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
 
 import cfnumba as cf
 from cfnumba.cli import facts
+from cfnumba.cli.main import main
 from tests.cli.program import output, refusal, run
+from tests.samples import stars
 
 PROGRAM = [sys.executable, "-c", "from cfnumba.cli.main import main; main()"]
 COMMANDS = "compare run tune profile report info fit predict recommend similar explain"
@@ -81,13 +85,36 @@ def test_a_closed_pipe_ends_quietly(accented):
         assert b"Error" not in process.stderr.read()
 
 
-@pytest.mark.parametrize(("form", "shown"), [("table", rb"Am\xe9lie"), ("csv", "Amélie".encode())])
-def test_an_ascii_locale(accented, form, shown):
+def test_an_ascii_locale(accented):
     ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
-    command = [*PROGRAM, "recommend", accented, "Zoë 1", "--format", form]
+    command = [*PROGRAM, "recommend", accented, "Zoë 1"]
     done = subprocess.run(command, capture_output=True, env=ascii_only, check=True)
-    assert shown in done.stdout
+    assert "Amélie".encode() in done.stdout
     assert b"has not seen" not in done.stderr
+
+
+def printed_under(encoding, monkeypatch, *arguments, is_terminal=False):
+    (raw := io.BytesIO()).isatty = lambda: is_terminal
+    monkeypatch.setattr(sys, "stdout", stream := io.TextIOWrapper(raw, encoding))
+    with pytest.raises(SystemExit, match="0"):
+        main(list(map(str, arguments)))
+    stream.flush()
+    return raw.getvalue()
+
+
+@pytest.mark.parametrize("form", ["table", "csv", "json"])
+def test_a_file_gets_utf_8_and_a_terminal_what_it_can_show(accented, monkeypatch, form):
+    command = "recommend", accented, "Zoë 1", "--format", form
+    assert "Amélie".encode() in printed_under("cp1252", monkeypatch, *command)
+    assert rb"Am\xe9lie" in printed_under("ascii", monkeypatch, *command, is_terminal=True)
+
+
+def test_tuned_settings_are_utf_8_under_a_windows_code_page(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    stars().to_frame().to_csv("données.csv", index=False)
+    command = "tune", "données.csv", "--models", "baseline", "--trials", 2
+    text = printed_under("cp1252", monkeypatch, *command).decode("utf-8")
+    assert not text.isascii() and tomllib.loads(text)
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")

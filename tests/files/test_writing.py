@@ -9,15 +9,18 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import cfnumba as cf
-from cfnumba.files.writing import check_model_target, write_text
+from cfnumba.files.writing import ModelTarget, write_atomically, write_text
 from tests.samples import stars
 
 resource = pytest.importorskip("resource", reason="these tests use POSIX limits, modes and pipes")
 
 KILLED_WHILE_WRITING = """
 import os, signal, sys
+from pathlib import Path
+from cfnumba.files.folders import fill_atomically
 from cfnumba.files.writing import write_atomically
-with write_atomically(sys.argv[1]) as file:
+path = Path(sys.argv[1])
+with fill_atomically(path.with_name("folder")), write_atomically(path) as file:
     file.write(b"half")
     file.flush()
     os.kill(os.getpid(), signal.SIGKILL)
@@ -30,10 +33,38 @@ def earlier(tmp_path):
     return path
 
 
-def test_a_kill_leaves_the_earlier_file(earlier):
+def test_a_kill_leaves_the_earlier_file_and_the_next_save_clears_its_drafts(earlier):
     killed = subprocess.run([sys.executable, "-c", KILLED_WHILE_WRITING, earlier])
     assert killed.returncode == -signal.SIGKILL
-    assert earlier.read_text() == "earlier"
+    assert earlier.read_text() == "earlier" and len(list(earlier.parent.iterdir())) == 3
+    (own := earlier.with_name(".mine.partial")).touch()
+    write_text(other := earlier.with_name("other"), "later")
+    assert set(earlier.parent.iterdir()) == {earlier, other, own}
+
+
+def test_a_draft_that_is_still_being_written_is_not_cleared(earlier):
+    with write_atomically(earlier) as file:
+        write_text(earlier.with_name("other"), "meanwhile")
+        file.write(b"later")
+    assert earlier.read_text() == "later"
+
+
+def test_many_writers_in_one_folder_all_succeed(tmp_path):
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda n: write_text(tmp_path / str(n), "text"), range(200)))
+    assert {path.name for path in tmp_path.iterdir()} == set(map(str, range(200)))
+
+
+def test_of_two_commands_that_save_one_model_at_once_only_one_does(tmp_path):
+    first, second = ModelTarget(path := tmp_path / "m.cfm"), ModelTarget(path)
+
+    def save_while_the_other_tries(draft):
+        assert not second.replace(lambda other: other.write_text("second"))
+        draft.write_text("first")
+
+    assert first.replace(save_while_the_other_tries)
+    assert not second.replace(lambda other: other.write_text("second"))
+    assert path.read_text() == "first" and list(tmp_path.iterdir()) == [path]
 
 
 def test_a_full_disk_leaves_the_earlier_file_and_names_it(earlier):
@@ -75,9 +106,9 @@ def test_only_a_model_file_as_it_was_saved_may_be_replaced_by_a_model(earlier, t
         archive.writestr("notes.txt", "The model that we shipped.")
     (empty := tmp_path / "empty").touch()
     for path in saved, empty, tmp_path / "new" / "name":
-        check_model_target(path)
+        ModelTarget(path)
     for path in earlier, damaged, annotated, tmp_path:
         with pytest.raises(cf.ParameterError, match="won't be replaced"):
-            check_model_target(path)
+            ModelTarget(path)
     with pytest.raises(cf.ParameterError, match="is a file, where a folder is needed"):
-        check_model_target(earlier / "model.cfm")
+        ModelTarget(earlier / "model.cfm")
