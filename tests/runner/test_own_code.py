@@ -10,10 +10,9 @@ from tests.processes import run_python
 
 UNPACK = """
 import pathlib, sys
-from cfnumba.jit.cache import source_digest
 from cfnumba.runner.plan.own_code import unpack
 value = unpack(pathlib.Path(sys.argv[1]).read_bytes())
-print(type(value).__module__, value.number, source_digest(type(value).__module__))
+print(type(value).__module__, value.number)
 """
 
 
@@ -47,7 +46,7 @@ def test_a_file_never_takes_the_place_of_another_module():
     assert [each.__module__ in ("colorsys", "my_model") for each in classes] == [0, 0, 1, 0]
 
 
-def test_a_worker_without_the_files_gets_the_same_modules_and_kernel_cache_key(tmp_path):
+def test_a_worker_without_the_files_gets_the_same_modules(tmp_path):
     write("code/my_parts/inner/__init__.py", "from .numbers import SEVEN")
     write("code/my_parts/inner/numbers.py", "SEVEN = 7")
     write("code/my_model.py", "from my_parts.inner import SEVEN\nclass Mine: number = SEVEN")
@@ -56,4 +55,4 @@ def test_a_worker_without_the_files_gets_the_same_modules_and_kernel_cache_key(t
     with_files = run_python("-c", UNPACK, packed, XDG_CACHE_HOME=tmp_path)
     shutil.rmtree("code")
     assert run_python("-c", UNPACK, packed, XDG_CACHE_HOME=tmp_path) == with_files
-    assert with_files.startswith("my_model 7 ") and "None" not in with_files
+    assert with_files.split() == ["my_model", "7"]

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -236,7 +237,8 @@ def interval(first: Result, second: Result | None, key: str = "rmse") -> Interva
 
     Folds share their users and most of their training data, so they are no independent samples.
     The variance comes instead from a jackknife that leaves one bucket out of every fold at once.
-    To it is added each model's variance over seeds, where there are several.
+    It can't see the luck of the training, so where a model or the split has several seeds, the
+    variance over those is added.
     """
     sides = [[run for run in each.runs if key in run.estimates] for each in (first, second) if each]
     shared = set.intersection(*({run.test_set for run in runs} for runs in sides))
@@ -244,10 +246,19 @@ def interval(first: Result, second: Result | None, key: str = "rmse") -> Interva
     filled = [[x is not None for x in run.estimates[key].without] for runs in sides for run in runs]
     if not shared or min(map(sum, filled)) < _FEWEST_BUCKETS:
         return None
-    figures, over_seeds = zip(*(_over_runs(runs, key) for runs in sides), strict=True)
-    whole, *without = figures[0] - sum(figures[1:])
-    partial = np.array(without)[np.any(filled, axis=0)]
-    parts = [_Variance((len(partial) - 1) * float(partial.var()), len(partial) - 1), *over_seeds]
+    figures = _figures(sides, key)
+    whole, partial = figures[0], figures[1:][np.any(filled, axis=0)]
+    by_split = [
+        _figures(each, key)[0]
+        for each in zip(*(_by(runs, "split_seed") for runs in sides), strict=True)
+    ]
+    by_seed = [[_figures([own], key)[0] for own in _by(runs, "seed")] for runs in sides]
+    parts = [_Variance((len(partial) - 1) * float(partial.var()), len(partial) - 1)]
+    parts += [
+        _Variance(float(np.var(x)) / (len(x) - 1), len(x) - 1)
+        for x in (by_split, *by_seed)
+        if x[1:]
+    ]
     if (variance := sum(part.value for part in parts)) < 1e-24:
         return Interval(float(whole), 0.0, float(whole == 0))
     # Student's interval, with Welch and Satterthwaite's degrees of freedom.
@@ -257,17 +268,25 @@ def interval(first: Result, second: Result | None, key: str = "rmse") -> Interva
     return Interval(float(whole), float(margin), float(p))
 
 
-def _over_runs(runs: list[Run], key: str) -> tuple[Doubles, _Variance]:
-    """The figure with every bucket and then without each, and its variance over seeds.
+def _figures(sides: Sequence[list[Run]], key: str) -> Doubles:
+    """The first side's figure less any second's, with every bucket and then without each.
 
     Each test set counts once, however many seeds it has.
     """
-    by_set, by_seed = defaultdict(list), defaultdict(list)
-    for run in runs:
+
+    def of_run(run: Run) -> list[float]:
         whole, without = run.estimates[key].value, run.estimates[key].without
-        by_set[run.test_set].append([whole, *(whole if x is None else x for x in without)])
-        by_seed[run.seed].append(whole)
-    seeds = list(map(np.mean, by_seed.values()))
-    freedom = max(len(seeds) - 1, 1)
-    figures = np.mean([np.mean(rows, axis=0) for rows in by_set.values()], axis=0)
-    return figures, _Variance(float(np.var(seeds)) / freedom, freedom)
+        return [whole, *(whole if figure is None else figure for figure in without)]
+
+    first, *second = (
+        np.mean([np.mean(list(map(of_run, own)), axis=0) for own in _by(runs, "test_set")], axis=0)
+        for runs in sides
+    )
+    return first - sum(second)
+
+
+def _by(runs: list[Run], field: str) -> list[list[Run]]:
+    groups = defaultdict(list)
+    for run in runs:
+        groups[str(getattr(run, field))].append(run)
+    return [groups[value] for value in sorted(groups)]

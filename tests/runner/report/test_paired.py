@@ -69,6 +69,18 @@ def test_seeds_that_disagree_widen_the_interval():
     assert erratic.margin > erratic.mean
 
 
+def test_so_do_splits_that_disagree():
+    worse, better = errors_of_two_models(np.random.default_rng(3))
+    steady, erratic = (
+        interval(
+            result("a", [scored(worse * (1 + s * change), split_seed=s + 1) for s in (-1, 0, 1)]),
+            result("b", [scored(better, split_seed=s) for s in range(3)]),
+        )
+        for change in (0, 0.1)
+    )
+    assert steady.margin < steady.mean < erratic.margin
+
+
 def test_only_folds_that_both_finished_are_paired():
     errors, _ = errors_of_two_models(np.random.default_rng(4))
     whole = result("a", [scored(errors, fold=1), scored(errors * 2, fold=2)])
