@@ -137,7 +137,10 @@ def times_dense(left: Rows, right: Floats) -> Floats:
     memory = np.empty(size + CACHE_LINE // 4, dtype=np.float32)
     out = memory[-memory.ctypes.data % CACHE_LINE // 4 :][:size].reshape(n_rows(left), width)
     is_small = n_rows(left) == 1 or len(left.values) * width < WORTH_THREADS
-    _times_dense(left, right, out, 1 if is_small else thread_count())
+    if is_small or width <= PANEL or len(left.values) < 4 * len(right):
+        _times_dense(left, right, out, 1 if is_small else thread_count())
+    else:
+        _times_wide(left, right, out, aligned_zeros(thread_count() * len(right), PANEL))
     return out
 
 
@@ -156,6 +159,21 @@ def _times_dense(left: Rows, right: Floats, out: Floats, n_threads: int) -> None
     """Threads take rows in turn, since long rows often lie together."""
     for thread in prange(n_threads):
         _rows_times_dense(left, right, out, int64(thread), n_threads)
+
+
+@kernel
+def _times_wide(left: Rows, right: Floats, out: Floats, scratch: Floats) -> None:
+    """Threads take panels in turn. Each is read many times, so it is copied to one piece first."""
+    height, width = right.shape
+    n_threads = len(scratch) // height
+    for thread in prange(n_threads):
+        panel = scratch[thread * height : (thread + 1) * height]
+        for first in range(thread * PANEL, width, n_threads * PANEL):
+            first = min(first, width - PANEL)
+            for row in range(height):
+                store(panel, row, 0, _load_panel(right, row, first))
+            for row in range(len(out)):
+                store(out, row, first, row_times_panel(left, row, panel, 0))
 
 
 @helper
