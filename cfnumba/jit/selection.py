@@ -48,7 +48,7 @@ class Shortlists(NamedTuple):
 
 
 @helper
-def _offer(scores: Floats, codes: Codes, lists: Shortlists, row: int) -> None:
+def offer(scores: Floats, codes: Codes, lists: Shortlists, row: int) -> None:
     keys, count, bar, k = lists.keys[row], lists.counts[row], lists.bars[row], lists.best.shape[1]
     for start in range(0, len(scores), RUN):
         if start + RUN <= len(scores):
@@ -69,7 +69,7 @@ def _offer(scores: Floats, codes: Codes, lists: Shortlists, row: int) -> None:
 
 
 @helper
-def _finish(lists: Shortlists, row: int, best_first: bool) -> None:
+def finish(lists: Shortlists, row: int, best_first: bool) -> None:
     keys, kept = lists.keys[row], min(lists.counts[row], lists.best.shape[1])
     move_best_to_front(keys, lists.counts[row], kept)
     if best_first:
@@ -88,9 +88,9 @@ def offer_scores(
     The last lot writes the results, and leaves the places that it can't fill as they were.
     """
     for row in prange(len(scores)):
-        _offer(scores[row], codes, lists, first + int64(row))
+        offer(scores[row], codes, lists, first + int64(row))
         if last_lot:
-            _finish(lists, first + int64(row), best_first)
+            finish(lists, first + int64(row), best_first)
 
 
 def select_best(scores: Floats, eligible: Flags, best_scores: Floats, best: Codes) -> None:

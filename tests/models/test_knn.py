@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import cfnumba as cf
 from cfnumba import memory
-from cfnumba.models.neighbors import search
+from cfnumba.models.neighbors import scorers
 from tests.models.neighborhood import (
     MEASURES,
     as_dict,
@@ -193,7 +193,7 @@ def test_joint_weights_stay_bounded_when_the_matrix_is_indefinite():
 def test_joint_weights_give_an_unrated_item_the_usual_variance():
     ratings = rows(*triples(STARS), ("u1", 999, np.nan))
     entry = reference.shrunk_products(as_dict(ratings), baseline_of(ratings), 0)
-    products = cf.JointKNN().fit(ratings)._scorer().products
+    products = cf.JointKNN().fit(ratings)._products
     assert products[-1, -1] == pytest.approx(fmean(entry(j, j) for j in STARS.item_ids))
 
 
@@ -216,8 +216,8 @@ def test_m_changes_the_lists_but_no_prediction(kind):
 
 
 def test_auto_m_keeps_to_its_budget(monkeypatch):
-    monkeypatch.setattr(search, "_AUTO_LEAST", 3)
-    monkeypatch.setattr(search, "_AUTO_PLACES", 40 * 4)
+    monkeypatch.setattr(scorers, "_AUTO_LEAST", 3)
+    monkeypatch.setattr(scorers, "_AUTO_PLACES", 40 * 4)
     assert cf.ItemKNN().fit(STARS).recommend().equals(cf.ItemKNN(m=4).fit(STARS).recommend())
 
 

@@ -7,7 +7,7 @@ import cfnumba as cf
 from cfnumba import memory
 from cfnumba.arrays import UNKNOWN
 from cfnumba.models.core.sharing import SharedWork, sharing
-from cfnumba.models.neighbors import search
+from cfnumba.models.neighbors import search, walk
 from cfnumba.models.neighbors.similarities import item_similarities, nearest_items
 from tests.models.neighborhood import MEASURES, expected_matrix, similarity_function
 from tests.reference.neighborhood import nearest
@@ -69,6 +69,7 @@ def test_neither_threads_nor_the_size_of_a_call_change_a_bit(monkeypatch):
 
     whole = results(1)
     monkeypatch.setattr(search, "STEPS_PER_CALL", 2000)
+    monkeypatch.setattr(walk, "STEPS_PER_WORKER", 1)
     assert results(2) == whole
 
 

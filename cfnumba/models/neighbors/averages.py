@@ -1,21 +1,36 @@
 """The weighted mean over a pair's k best neighbours. No result depends on which thread takes it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from numba import int64, prange, uint64
+from numba import int64, uint64
+from numba.extending import intrinsic
 
 from cfnumba.arrays import Codes, Doubles, Floats
 from cfnumba.jit.atomics import Queue, take_job
 from cfnumba.jit.compiling import helper, inlined, kernel
 from cfnumba.jit.keys import key_code, key_weight
-from cfnumba.jit.simd import CACHE_LINE, RUN, count_bits, flags_above, lowest_bit, prefetch
+from cfnumba.jit.simd import (
+    CACHE_LINE,
+    RUN,
+    count_bits,
+    flags_above,
+    lanes_of,
+    lowest_bit,
+    prefetch,
+    store,
+)
 from cfnumba.jit.sparse import Offsets, Rows, span
-from cfnumba.models.neighbors.measures import Measure
-from cfnumba.models.neighbors.walk import Lists, Walk, compare
+from cfnumba.models.neighbors.walk import Walk, compare
 
 EVERY_NEIGHBOR = 2**31 - 1
+RANKED = 64
+"""How many items `average_by_rank` scores at once: enough sums to hide an addition's latency."""
+_load, _splat = lanes_of(RANKED)
+
+# Past so many entries, the processor's own prefetcher has taken over.
 _MOST_FETCHED = 1024
+_EXPONENT_BITS, _LEAST_NORMAL_BITS = 0x7F800000, 0x00800000
 
 
 class Average(NamedTuple):
@@ -39,6 +54,8 @@ class Queries(NamedTuple):
     columns: Codes
     scores: Doubles
     """Holds the centres c, and receives the scores."""
+    lists: Rows
+    """Receives each pair's neighbours, weights and values, as far as it has places for them."""
 
 
 @inlined
@@ -66,12 +83,13 @@ def _count_above(weights: Floats, count: int, bar: np.float32) -> int:
 
 
 @inlined
-def _find_bar(weights: Floats, count: int, k: int) -> np.float32:
+def _find_bar(weights: Floats, count: int, k: int, top_bits: int) -> np.float32:
     """A bar that only the best k positive weights are above. Those that lose a tie are set to 0.
 
-    Bisection counts a run of weights in one step, and moves none. Similarities are below 2.
+    Bisection counts a run of weights in one step, and moves none. No weight is above the float
+    that has `top_bits`.
     """
-    bar, step = np.float32(0), np.float32(1)
+    bar, step = np.float32(0), np.int32(top_bits & _EXPONENT_BITS).view(np.float32)
     above = _count_above(weights, count, bar) if count > k else 0
     while above > k and bar + step > bar:
         found = _count_above(weights, count, bar + step)
@@ -90,10 +108,10 @@ def _find_bar(weights: Floats, count: int, k: int) -> np.float32:
 
 @helper
 def _average_pair(
-    row: Floats, rated: Rows, average: Average, queries: Queries, pair: int,
-    weights: Floats, out: Lists,
+    row: Floats, top_bits: int, rated: Rows, average: Average, queries: Queries, pair: int,
+    weights: Floats,
 ) -> None:  # fmt: skip
-    """Score a pair from its vector's `row` of the table, and list neighbours where there is room.
+    """Score a pair from its vector's `row` of the table.
 
     `rated` has a row for each column, holding the candidates' values there.
     """
@@ -107,7 +125,8 @@ def _average_pair(
             weights[place] = 0
     for lane in range(RUN):  # The last run may reach past the candidates.
         weights[uint64(count) + uint64(lane)] = 0
-    bar = _find_bar(weights, count, average.k)
+    bar = _find_bar(weights, count, average.k, top_bits)
+    out = queries.lists
     total, total_weight, end = 0.0, 0.0, out.starts[pair]
     for start in range(0, count, RUN):
         bits = flags_above(weights, start, bar)
@@ -122,78 +141,77 @@ def _average_pair(
             total += weight * value
             total_weight += np.float64(weight)
             if end < out.starts[pair + 1]:
-                out.codes[end], out.weights[end], out.values[end] = neighbor, weight, value
+                out.columns[end], out.values[end, 0], out.values[end, 1] = neighbor, weight, value
                 end += 1
     queries.scores[pair] = _score(average, queries.scores[pair], total, total_weight)
 
 
-@helper
-def _work_from_table(
+@kernel
+def average_from_table(
     table: Floats, codes: Codes, row: Floats,
-    rated: Rows, average: Average, queries: Queries, jobs: Queue, weights: Floats, out: Lists,
+    rated: Rows, average: Average, queries: Queries, jobs: Queue, weights: Floats,
 ) -> None:  # fmt: skip
+    """Score the groups of `queries`. `codes` names the table's columns."""
     group = take_job(jobs)
     while group >= 0:
-        vector = uint64(queries.vectors[group])
-        for plane in range(uint64(len(row))):
-            for rank in range(uint64(len(codes))):
-                row[plane, uint64(codes[rank])] = table[vector, plane, rank]
+        top_bits = _copy_row(table[queries.vectors[group]], codes, row)
         for pair in range(queries.starts[group], queries.starts[group + 1]):
-            _average_pair(row, rated, average, queries, pair, weights, out)
+            _average_pair(row, top_bits, rated, average, queries, pair, weights)
         group = take_job(jobs)
 
 
-@kernel
-def average_from_table(
-    table: Floats, codes: Codes, rows: Floats,
-    rated: Rows, average: Average, queries: Queries, jobs: Queue, room: Floats, out: Lists,
-) -> None:  # fmt: skip
-    """Score `queries`. `codes` names the table's columns, and threads split `rows` and `room`."""
-    for thread in prange(len(room)):
-        _work_from_table(
-            table, codes, rows[thread], rated, average, queries, jobs, room[thread], out
-        )
-
-
 @helper
-def _work_by_walking(
-    vectors: Rows, candidates: Rows, measure: Measure, walk: Walk, thread: int,
-    rated: Rows, average: Average, queries: Queries, jobs: Queue, room: Floats, out: Lists,
-) -> None:  # fmt: skip
-    row, keys, weights = walk.rows[thread], walk.keys[thread], room[thread]
+def _copy_row(by_rank: Floats, codes: Codes, row: Floats) -> int:
+    """Returns the bits of the greatest weight, as positive floats order like their bits."""
+    for plane in range(uint64(len(row))):
+        for rank in range(uint64(len(codes))):
+            row[plane, uint64(codes[rank])] = by_rank[plane, rank]
+    top_bits = np.int32(_LEAST_NORMAL_BITS)
+    for weight in by_rank[0]:
+        top_bits = max(top_bits, np.float32(weight).view(np.int32))
+    return int64(top_bits)
+
+
+@kernel
+def average_by_walking(
+    walk: Walk, rated: Rows, average: Average, queries: Queries, jobs: Queue, weights: Floats
+) -> None:
+    """The same, with each vector's row found by a walk."""
+    row, keys = walk.row, walk.keys
     group = take_job(jobs)
     while group >= 0:
-        count = compare(vectors, candidates, measure, queries.vectors[group], walk, thread)
+        count, top_bits = compare(walk, queries.vectors[group]), int64(_LEAST_NORMAL_BITS)
         for place in range(count):
-            row[0, key_code(keys[place])] = key_weight(keys[place])
+            row[0, key_code(keys[place])] = weight = key_weight(keys[place])
+            top_bits = max(top_bits, np.float32(weight).view(np.int32))
         for pair in range(queries.starts[group], queries.starts[group + 1]):
-            _average_pair(row, rated, average, queries, pair, weights, out)
+            _average_pair(row, top_bits, rated, average, queries, pair, weights)
         for place in range(count):
             row[0, key_code(keys[place])] = 0
         group = take_job(jobs)
 
 
 @kernel
-def average_by_walking(
-    vectors: Rows, candidates: Rows, measure: Measure, walk: Walk,
-    rated: Rows, average: Average, queries: Queries, jobs: Queue, room: Floats, out: Lists,
-) -> None:  # fmt: skip
-    """The same, with each vector's row found by a walk."""
-    for thread in prange(len(room)):
-        _work_by_walking(
-            vectors, candidates, measure, walk, int64(thread),
-            rated, average, queries, jobs, room, out,
-        )  # fmt: skip
+def average_lists(lists: Rows, rated: Rows, average: Average, jobs: Queue, scores: Floats) -> None:
+    """Score each list's vector in every column. `scores` holds the centres to begin with.
+
+    `rated` has a row for each candidate. Lists are best first, so a column's first k are its best.
+    """
+    sums = np.zeros((scores.shape[1], 3))  # The neighbours met, Σ s·value and Σ s.
+    row = take_job(jobs)
+    while row >= 0:
+        _average_row(lists, row, rated, average, sums, scores[row])
+        row = take_job(jobs)
 
 
 @helper
 def _average_row(
-    lists: Lists, row: int, rated: Rows, average: Average, sums: Doubles, scores: Floats
+    lists: Rows, row: int, rated: Rows, average: Average, sums: Doubles, scores: Floats
 ) -> None:
-    for place in range(lists.starts[row], lists.starts[row + 1]):
-        weight = 1.0 if average.unweighted else np.float64(lists.weights[place])
-        mean = np.float64(lists.values[place]) if len(lists.values) else 0.0
-        for entry in span(rated, lists.codes[place]):
+    for place in span(lists, row):
+        weight = 1.0 if average.unweighted else np.float64(lists.values[place, 0])
+        mean = np.float64(lists.values[place, 1]) if lists.values.shape[1] > 1 else 0.0
+        for entry in span(rated, lists.columns[place]):
             column, value = rated.columns[entry], rated.values[entry]
             if not np.isnan(value):
                 counted = weight * (sums[column, 0] < average.k)
@@ -207,14 +225,67 @@ def _average_row(
 
 
 @kernel
-def average_lists(
-    lists: Lists, rated: Rows, average: Average, sums: Doubles, scores: Floats
-) -> None:
-    """Score each list's vector in every column. `scores` holds the centres to begin with.
+def lay_out_by_rank(lists: Rows, unweighted: bool, table: Floats) -> None:
+    """Write the items' lists into zeros of blocks × planes × neighbours × `RANKED` items.
 
-    `rated` has a row for each candidate. Lists are best first, so a column's first k are its best.
-    `sums` is threads × columns × 3 zeros: for the neighbours met, Σ s·value and Σ s.
+    The first plane has each neighbour's rank, counted up from 1 for the last of its list.
     """
-    for thread in prange(len(sums)):
-        for row in range(thread, len(scores), len(sums)):
-            _average_row(lists, row, rated, average, sums[thread], scores[row])
+    for item in range(len(lists.starts) - 1):
+        block, lane = table[item // RANKED], item % RANKED
+        for place in range(lists.starts[item], lists.starts[item + 1]):
+            neighbor = lists.columns[place]
+            block[0, neighbor, lane] = lists.starts[item + 1] - place
+            block[1, neighbor, lane] = 1 if unweighted else lists.values[place, 0]
+            if len(block) > 2:
+                block[2, neighbor, lane] = lists.values[place, 1]
+
+
+@kernel
+def average_by_rank(
+    table: Floats, rated: Rows, users: Codes, average: Average, jobs: Queue, scores: Floats
+) -> None:
+    """Score `users` on a block of items in each job. It reads only the rows of their own items."""
+    sums = np.empty((2, RANKED), dtype=np.float32)
+    block = take_job(jobs)
+    while block >= 0:
+        for place, user in enumerate(users):
+            _sum_best(table[block], rated, user, average.k, sums)
+            out = scores[place, block * RANKED : (block + 1) * RANKED]
+            for lane in range(uint64(len(out))):
+                out[lane] = _score(average, out[lane], sums[0, lane], sums[1, lane])
+        block = take_job(jobs)
+
+
+@helper
+def _sum_best(block: Floats, rated: Rows, user: int, k: int, sums: Floats) -> None:
+    """Σ s·value and Σ s over each item's best k. Ranks never tie, so bisection finds the kth."""
+    ranks, bars, step = block[0], _splat(0), 1
+    while 2 * step < len(ranks):
+        step *= 2
+    while step and rated.starts[user + 1] - rated.starts[user] > k:
+        tried, counts = bars + step, _splat(0)
+        for entry in span(rated, user):
+            if not np.isnan(rated.values[entry]):
+                reached = _load(ranks, rated.columns[entry], 0)
+                counts = _where_at_least(reached, tried, counts + 1, counts)
+        bars, step = _where_at_least(counts, _splat(k), tried, bars), step // 2
+    totals = total_weights = _splat(0)
+    for entry in span(rated, user):
+        item, value = rated.columns[entry], rated.values[entry]
+        if not np.isnan(value):
+            weights = _load(block[1], item, 0)
+            weights = _where_at_least(_load(ranks, item, 0), bars, weights, _splat(0))
+            totals += weights * (
+                _load(block[2], item, 0) + value if len(block) > 2 else _splat(value)
+            )
+            total_weights += weights
+    store(sums, 0, 0, totals)
+    store(sums, 1, 0, total_weights)
+
+
+@intrinsic
+def _where_at_least(typing: Any, lanes: Any, bars: Any, then: Any, otherwise: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">=", args[0], args[1]), args[2], args[3])
+
+    return lanes(lanes, bars, then, otherwise), generate

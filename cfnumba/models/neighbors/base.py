@@ -1,44 +1,42 @@
 """What the four models share, and what the three kNN models share."""
 
-from collections.abc import Callable
 from functools import cached_property
-from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeVar
+from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 
 from cfnumba.arrays import Codes, Doubles, Floats
 from cfnumba.data.feedback import Feedback, Pairs
 from cfnumba.data.ratings import Ratings
+from cfnumba.jit.sparse import Indices, Rows
 from cfnumba.models.baselines.baseline import Baseline
 from cfnumba.models.baselines.centers import fit_center, residuals_of
 from cfnumba.models.baselines.item_mean import ItemMean
 from cfnumba.models.core.epochs import Monitor
 from cfnumba.models.core.model import Contribution, Model, Side
-from cfnumba.models.core.parameters import CountOrZero, NonNegative, Range, SearchSpace
-from cfnumba.models.core.state import learned
+from cfnumba.models.core.parameters import (
+    Count,
+    CountOrZero,
+    Finite,
+    NonNegative,
+    Range,
+    SearchSpace,
+)
+from cfnumba.models.core.state import item_cache, learned
 from cfnumba.models.neighbors.averages import EVERY_NEIGHBOR, Average
-from cfnumba.models.neighbors.measures import Measure
+from cfnumba.models.neighbors.measures import SimilarityChoice, as_similarity
 from cfnumba.models.neighbors.scorers import SummedSimilarity, WeightedMean
 from cfnumba.models.neighbors.search import Search, moments_of
 from cfnumba.models.neighbors.similarities import (
-    FORMS,
-    Similarity,
-    compared_values,
+    ComparedValues,
+    check_similarity,
     problem_without_values,
 )
-
-T = TypeVar("T")
+from cfnumba.models.neighbors.sums import Measure
 
 _KORENS_SHRINKAGE = 100.0
 # A penalty that holds the items' biases at 0.
 _PROHIBITIVE = 1e30
-
-
-class _Derived(dict[str, Any]):
-    """What is rebuilt on first use, and so is left out of a pickle."""
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), ()
 
 
 class MemoryBasedModel(Model):
@@ -54,13 +52,14 @@ class MemoryBasedModel(Model):
     """What is averaged: each rating less its centre, or else the rating itself."""
 
     side: ClassVar[Side] = "item"
+    reads_other_users: ClassVar[bool] = False  # Neighbours come from `trained_`.
 
     def _scorer(self) -> WeightedMean | SummedSimilarity:
         raise NotImplementedError
 
     def _memorize(self) -> None:
         """Take all of `feedback_` as the data that neighbours come from. The centre is ready."""
-        self.trained_ = self.feedback_
+        self.trained_, self._item_cache = self.feedback_, {}
         self.residuals_ = self._residuals()
 
     def _residuals(self) -> Floats:
@@ -86,21 +85,9 @@ class MemoryBasedModel(Model):
     def _explain(self, user: int, item: int) -> list[Contribution]:
         return self._scorer().explain(user, item)
 
-    @cached_property
-    def _derived(self) -> _Derived:
-        return _Derived()
-
-    def _kept(self, name: str, compute: Callable[[], T]) -> T:
-        """What `compute` gives, on the first call only."""
-        if name not in self._derived:
-            self._derived[name] = compute()
-        return self._derived[name]
-
-    def _folded(self, feedback: Feedback, users: Codes) -> Self:
-        model = super()._folded(feedback, users)
-        # What is derived about items holds for the new model too.
-        model._derived = self._derived if self.side == "item" else _Derived()
-        return model
+    def _neighbor_terms(self, neighbors: Indices, shares: Doubles) -> list[Contribution]:
+        terms = zip(neighbors.tolist(), shares.tolist(), strict=True)
+        return [Contribution("neighbor", share, item) for item, share in terms]
 
     def _check_state(self) -> None:
         trained, now = self.trained_, self.feedback_
@@ -111,7 +98,7 @@ class MemoryBasedModel(Model):
 class Defaults(NamedTuple):
     """What "auto" stands for."""
 
-    similarity: Similarity
+    similarity: SimilarityChoice
     shrinkage: float
     k: int
     damping: float = 0.0
@@ -120,8 +107,8 @@ class Defaults(NamedTuple):
 class KNN(MemoryBasedModel):
     """A model whose neighbours are the k most similar."""
 
-    similarity: Similarity | Literal["auto"] = "auto"
-    """One of the measures that `similarity_matrix` defines."""
+    similarity: SimilarityChoice | Literal["auto"] = "auto"
+    """One of the measures that `similarity_matrix` defines, or a `Similarity` of your own."""
     shrinkage: NonNegative | Literal["auto"] = "auto"
     """A similarity that rests on n ratings in common is multiplied by n / (n + shrinkage). If you
     name a `similarity`, "auto" is 100 for "pearson_baseline" and 0 for the others."""
@@ -157,6 +144,14 @@ class KNN(MemoryBasedModel):
         return Defaults(self.similarity, shrinkage, self._tuned().k)
 
     @property
+    def similarity_(self) -> SimilarityChoice:
+        return self._defaults().similarity
+
+    @property
+    def shrinkage_(self) -> float:
+        return self._defaults().shrinkage if self.shrinkage == "auto" else self.shrinkage
+
+    @property
     def predicts_ratings(self) -> bool:
         if self.aggregate == "auto":
             return not hasattr(self, "trained_") or self.trained_.n_ratings > 0
@@ -170,7 +165,7 @@ class KNN(MemoryBasedModel):
                 "aggregate='mean' needs rating values, and this data has only users and items. "
                 "Add a rating column, or use aggregate='sum'."
             )
-        return problem_without_values(self.similarity)
+        return None if self.similarity == "auto" else problem_without_values(self.similarity)
 
     def _fit(self, feedback: Feedback, monitor: Monitor) -> None:
         center = self.center
@@ -197,59 +192,92 @@ class KNN(MemoryBasedModel):
         if self.center != "zscore":
             return residuals_of(self.center_)
         codes = self.feedback_.item_codes if self.side == "item" else self.feedback_.user_codes()
-        return residuals_of(self.center_) / self._new_deviations().astype(np.float32)[codes]
+        return residuals_of(self.center_) / self._deviations().astype(np.float32)[codes]
 
-    def _new_deviations(self) -> Doubles:
-        """Each item's or user's standard deviation; that of all ratings where its own is 0."""
-        feedback = self.trained_ if self.side == "item" else self.feedback_
-        counts, totals, squares, _ = moments_of(feedback.by_user(), feedback.n_items, self.side)
-        counts = np.maximum(counts, 1)
-        excess = squares - totals**2 / counts
-        return np.where(
-            excess > 1e-12 * squares, np.sqrt(abs(excess) / counts), self.trained_.std or 1
-        )
+    def _deviations(self) -> Doubles:
+        return self._item_deviations if self.side == "item" else self._user_deviations
 
-    def _deviations(self) -> Doubles | None:
-        return self._kept("deviations", self._new_deviations) if self.center == "zscore" else None
+    @item_cache
+    def _item_deviations(self) -> Doubles:
+        return _deviations(self.trained_, "item", self.trained_.std)
+
+    @cached_property
+    def _user_deviations(self) -> Doubles:
+        return _deviations(self.feedback_, "user", self.trained_.std)
+
+    @item_cache
+    def _values(self) -> ComparedValues:
+        return ComparedValues(as_similarity(self.similarity_).values, self.side, self.trained_)
 
     def _compared_values(self) -> Floats:
-        similarity = self._defaults().similarity
-        if similarity == "pearson_baseline" and self.center == "baseline":
+        if self._values.kind == "residuals" and self.center == "baseline":
             return self.residuals_  # One array serves twice.
-        return compared_values(similarity, self.side, self.feedback_, self.trained_, self.baseline_)
+        return self._values.of(self.feedback_, self.baseline_)
 
+    @item_cache
     def _search(self) -> Search:
-        return self._kept("search", self._new_search)
+        similarity, trained = as_similarity(self.similarity_), self.trained_
+        measure = Measure(similarity, self.shrinkage_, self.min_support, self.min_similarity)
+        return Search(trained.by_user(self.compared_), trained.n_items, self.side, measure)
 
-    def _new_search(self) -> Search:
-        similarity, shrinkage, *_ = self._defaults()
-        shrinkage = shrinkage if self.shrinkage == "auto" else self.shrinkage
-        measure = Measure(FORMS[similarity], shrinkage, self.min_support, self.min_similarity)
-        has_newcomers = self.side == "user" and self.feedback_ is not self.trained_
-        newcomers = self.feedback_.by_user(self._compared_values()) if has_newcomers else None
-        trained = self.trained_.by_user(self.compared_)
-        return Search(trained, self.trained_.n_items, self.side, measure, newcomers)
-
-    def _n_neighbors(self, k: int | Literal["auto"] | None) -> int:
-        return self._defaults().k if k == "auto" else int(k or EVERY_NEIGHBOR)
-
-    def _average(
-        self, k: int | Literal["auto"] | None, damping: float | Literal["auto"]
-    ) -> Average:
+    def _average(self, k: int | None, damping: float) -> Average:
         return Average(
-            self._n_neighbors(k),
-            float(self._defaults().damping if damping == "auto" else damping),
+            int(k or EVERY_NEIGHBOR),
+            float(damping),
             uncentered=self.center in (None, "none"),
             gaps=any(each.n_ratings < len(each) for each in (self.feedback_, self.trained_)),
         )
 
     def _similarities(self, side: Side, codes: Codes) -> Floats:
-        if side != self.side:
-            return super()._similarities(side, codes)
-        width = self.feedback_.n_items if side == "item" else self.feedback_.n_users
-        return self._search().dense_rows(codes, width)
+        if side == self.side == "item":
+            return self._search.dense_rows(codes, self.feedback_.n_items)
+        return super()._similarities(side, codes)
 
     def _check_state(self) -> None:
         super()._check_state()
         if len(self.compared_) != len(self.trained_):
             raise ValueError("its compared values do not match its training data")
+
+    def _check_rules(self) -> None:
+        check_similarity(self.similarity_, self.feedback_, self.baseline_, self.side)
+
+
+class MeanOrSumKNN(KNN):
+    """A kNN model that takes a weighted mean of ratings, or ranks by a sum."""
+
+    k: Count | Literal["auto"] | None = "auto"
+    damping: NonNegative | Literal["auto"] = "auto"
+    aggregate: Literal["auto", "mean", "sum"] = "auto"
+    """Whether to predict ratings or only to rank. "auto" sums if there are no rating values."""
+    min_rating: Finite | None = None
+    """For sums, the lowest rating that counts as liked. None is any."""
+
+    needs_ratings: ClassVar[bool] = False
+
+    @property
+    def k_(self) -> int | None:
+        return self._defaults().k if self.k == "auto" else self.k
+
+    @property
+    def damping_(self) -> float:
+        return self._defaults().damping if self.damping == "auto" else self.damping
+
+    @property
+    def aggregate_(self) -> str:
+        return "mean" if self.predicts_ratings else "sum"
+
+    def _liked(self, feedback: Feedback) -> Rows:
+        """r for users × items: each rating from `min_rating` up, or else the click's value."""
+        ratings = feedback.values
+        values = np.where(np.isnan(ratings), self._values.of_clicks(feedback), ratings)
+        if self.min_rating is not None:
+            values[ratings < self.min_rating] = 0
+        return feedback.by_user(values)
+
+
+def _deviations(feedback: Feedback, side: Side, overall: float) -> Doubles:
+    """Each item's or user's standard deviation; that of all ratings where its own is 0."""
+    counts, totals, squares, _ = moments_of(feedback.by_user(), feedback.n_items, side)
+    counts = np.maximum(counts, 1)
+    excess = squares - totals**2 / counts
+    return np.where(excess > 1e-12 * squares, np.sqrt(abs(excess) / counts), overall or 1)

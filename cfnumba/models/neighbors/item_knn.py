@@ -1,19 +1,20 @@
 """`ItemKNN`: a user's ratings of the most similar items."""
 
-from collections.abc import Iterator
-from typing import ClassVar, Literal
+from functools import cached_property
+from typing import Literal
 
 from cfnumba.arrays import Codes
+from cfnumba.jit.sparse import Rows
 from cfnumba.models.core.defaults import ByDensity
-from cfnumba.models.core.parameters import Count, Finite, NonNegative
-from cfnumba.models.neighbors.base import KNN, Defaults
-from cfnumba.models.neighbors.scorers import Matrix, SummedSimilarity, WeightedMean, liked
-from cfnumba.models.neighbors.similarities import usual_weight
+from cfnumba.models.core.parameters import Count, NonNegative
+from cfnumba.models.core.state import item_cache
+from cfnumba.models.neighbors.base import Defaults, MeanOrSumKNN
+from cfnumba.models.neighbors.scorers import NearestItems, SummedSimilarity, WeightedMean, rows_of
 
 _DAMPING = ByDensity(0.4, 0.12, 0.04)
 
 
-class ItemKNN(KNN):
+class ItemKNN(MeanOrSumKNN):
     """Predicts a user's rating of an item from their ratings of the most similar items.
 
         r̂_ui = c_ui + Σ s_ij (r_uj − c_uj) / (damping + Σ s_ij)
@@ -37,15 +38,13 @@ class ItemKNN(KNN):
     damping: NonNegative | Literal["auto"] = "auto"
     """Keeps weak neighbours from moving a prediction far from the centre. "auto" falls from 0.4 on
     sparse data to 0.04 on dense, and is 0 if you name a `similarity`."""
-    aggregate: Literal["auto", "mean", "sum"] = "auto"
-    """Whether to predict ratings or only to rank. "auto" sums if there are no rating values."""
-    min_rating: Finite | None = None
-    """For sums, the lowest rating that counts as liked. None is any."""
     m: Count | Literal["auto"] | None = "auto"
     """`recommend` takes its means among each item's m nearest, while `predict` is exact. "auto" is
     as many as keep to 2²⁵ in total, and at least 100. None is all."""
 
-    needs_ratings: ClassVar[bool] = False
+    @property
+    def m_(self) -> int | None:
+        return self._nearest.m
 
     def _tuned(self) -> Defaults:
         if self.predicts_ratings:
@@ -53,21 +52,32 @@ class ItemKNN(KNN):
         return Defaults("cosine", shrinkage=20.0, k=20)
 
     def _scorer(self) -> WeightedMean | SummedSimilarity:
-        return self._mean() if self.predicts_ratings else self._sum()
-
-    def _mean(self) -> WeightedMean:
-        average = self._average(self.k, self.damping)
-        rated = self.feedback_.by_user(self.residuals_)
+        if not self.predicts_ratings:
+            return SummedSimilarity(
+                self.item_counts_, self._liked_by, self._k_nearest, self._neighbor_terms
+            )
         return WeightedMean(
-            self._search(), average, self.center_, rated, self.m, self._deviations()
+            self._search,
+            self._average(self.k_, self.damping_),
+            self.center_,
+            self.feedback_.by_user(self.residuals_),
+            self._neighbor_terms,
+            self._nearest.score,
+            self._deviations() if self.center == "zscore" else None,
         )
 
-    def _sum(self) -> SummedSimilarity:
-        k, feedback = self._n_neighbors(self.k), self.feedback_
-        usual = self._kept("usual", lambda: usual_weight(self.trained_))
-        nearest = self._search().kept_nearest(k, "k").to_sparse(feedback.n_items)
+    @item_cache
+    def _nearest(self) -> NearestItems:
+        return NearestItems(self._search, self.m)
 
-        def likes(users: Codes) -> Iterator[Matrix]:
-            yield liked(feedback, users, self.min_rating, usual)
+    @item_cache
+    def _k_nearest(self) -> Rows:
+        lists = self._search.nearest(self.k_, "Use a smaller k.")
+        return lists._replace(values=lists.values.ravel())
 
-        return SummedSimilarity("item", feedback, self.item_counts_, k, likes, nearest)
+    @cached_property
+    def _likes(self) -> Rows:
+        return self._liked(self.feedback_)
+
+    def _liked_by(self, users: Codes) -> list[tuple[slice, Rows]]:
+        return [(slice(0, len(users)), rows_of(self._likes, users))]

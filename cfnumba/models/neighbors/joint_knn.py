@@ -1,30 +1,49 @@
 """`JointKNN`: weights that are found together, so that near copies don't count twice."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, ClassVar, Literal
 
 import numpy as np
+from numba import uint64
 from pydantic import Field
 
 from cfnumba.arrays import Codes, Doubles, Floats
-from cfnumba.data.feedback import Feedback, Pairs
-from cfnumba.jit.threads import thread_count
+from cfnumba.data.feedback import Pairs
+from cfnumba.jit.atomics import Queue, take_job
+from cfnumba.jit.cholesky import factorize
+from cfnumba.jit.compiling import helper, kernel
+from cfnumba.jit.simd import LANES
+from cfnumba.jit.sparse import Indices, Rows
 from cfnumba.memory import require_memory
-from cfnumba.models.core.epochs import Monitor
 from cfnumba.models.core.model import Model
 from cfnumba.models.core.parameters import NonNegative, Range, SearchSpace
-from cfnumba.models.core.state import learned
+from cfnumba.models.core.state import item_cache, learned
 from cfnumba.models.neighbors.base import KNN, Defaults
-from cfnumba.models.neighbors.interpolation import solve_weights
-from cfnumba.models.neighbors.measures import MEAN_PRODUCT, NO_NEIGHBOR, Measure
+from cfnumba.models.neighbors.measures import Similarity, Sums
 from cfnumba.models.neighbors.scorers import WeightedMean
 from cfnumba.models.neighbors.search import Search
-from cfnumba.models.neighbors.walk import Lists
+from cfnumba.models.neighbors.sums import NO_NEIGHBOR, Measure
+from cfnumba.models.neighbors.walk import on_workers, owners
 from cfnumba.progress import batches
 
 # A prediction takes k³ steps, and can't be interrupted.
 _MOST_NEIGHBORS = 1000
 _STEPS_PER_CALL = 1 << 31
+
+# Coordinate descent stops when its steps are down to float32's rounding, or after so many sweeps.
+_TOLERANCE, _MOST_SWEEPS = 1e-7, 300
+# A pivot below this share of its diagonal entry may be only float32's rounding.
+_LEAST_PIVOT = 1e-5
+# The share of the mean diagonal entry that is added first. It doubles until Â is definite.
+_FIRST_RIDGE = 2.0**-6
+
+
+class _MeanProduct(Similarity):
+    beta: float = 0.0
+    prior: float = 0.0
+
+    def weight(self, s: Sums) -> float:
+        return (s.ab + self.beta * self.prior) / (s.n + self.beta)
 
 
 class JointKNN(KNN):
@@ -62,36 +81,36 @@ class JointKNN(KNN):
         "beta": Range(50.0, 1000.0),
     }
 
+    @property
+    def beta_(self) -> float:
+        auto = min(max(3 * self.trained_.n_ratings ** (1 / 3), 100.0), 500.0)
+        return auto if self.beta == "auto" else float(self.beta)
+
     def _tuned(self) -> Defaults:
         return Defaults("centered_cosine", shrinkage=2.0, k=int(self.k))
 
-    def _fit(self, feedback: Feedback, monitor: Monitor) -> None:
-        super()._fit(feedback, monitor)
-        self._kept("products", self._shrunk_products)
-
     def _memorize(self) -> None:
-        _require_room(self.feedback_.n_items)
+        _require_memory(self.feedback_.n_items)
         super()._memorize()
         self.trained_residuals_ = self.residuals_
 
-    def _shrunk_products(self) -> Floats:
+    @item_cache
+    def _products(self) -> Floats:
         """Â. One pass finds the mean that entries are shrunk towards, and another fills them in."""
-        _require_room(n_items := self.trained_.n_items)
+        _require_memory(n_items := self.trained_.n_items)
         residuals = self.trained_.by_user(self.trained_residuals_)
-        auto = min(max(3 * self.trained_.n_ratings ** (1 / 3), 100.0), 500.0)
-        beta = auto if self.beta == "auto" else float(self.beta)
+        beta, plain = self.beta_, Measure(_MeanProduct(), floor=-np.inf, keeps_zeros=True)
 
         total, count = 0.0, 0
-        for means in Search(residuals, n_items, "item", Measure(MEAN_PRODUCT)).table():
+        for means in Search(residuals, n_items, "item", plain).table():
             met = means[means > NO_NEIGHBOR]
             total, count = total + met.sum(dtype=np.float64), count + len(met)
-        typical = total / max(count, 1)
+        typical = float(total / max(count, 1))
         del means  # It holds the whole table.
 
-        search = Search(residuals, n_items, "item", Measure(MEAN_PRODUCT, beta, prior=typical))
+        shrunk = replace(plain, similarity=_MeanProduct(beta=beta, prior=typical), absent=typical)
+        search = Search(residuals, n_items, "item", shrunk)
         products = search.table()
-        for row in products:
-            row[row == NO_NEIGHBOR] = typical
         rated = np.flatnonzero(search.moments.counts)
         n, squares = search.moments.counts[rated], search.moments.squares[rated]
         np.fill_diagonal(products, typical_square := np.mean(squares / n))
@@ -100,13 +119,8 @@ class JointKNN(KNN):
 
     def _scorer(self) -> WeightedMean:
         rated = self.feedback_.by_user(self.residuals_)
-        products = self._kept("products", self._shrunk_products)
-        average = self._average(self.k, damping=0)
-        return _Interpolation(self._search(), average, self.center_, rated, products=products)
-
-    def _score_users(self, users: Codes) -> Floats:
-        """Every pair needs a solution of its own."""
-        return Model._score_users(self, users)
+        parts = self._search, self._average(self.k, damping=0), self.center_, rated
+        return _Interpolation(*parts, self._neighbor_terms, products=self._products)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,21 +133,89 @@ class _Interpolation(WeightedMean):
         scores = self._centers(pairs)
         for places, _, lists in self._averages(pairs, scores, listed=True):
             shares = self._shares(pairs.select(places), 0.0, lists)
-            scores[places] += np.bincount(lists.owners(), shares, len(places))
+            scores[places] += np.bincount(owners(lists), shares, len(places))
         return scores
 
-    def _shares(self, pairs: Pairs, center: float, lists: Lists) -> Doubles:
+    def _shares(self, pairs: Pairs, center: float, lists: Rows) -> Doubles:
         width = max(int(np.diff(lists.starts).max()), 1)
-        room = np.empty((thread_count(), width + 2, width))
         for part in batches("Solving", len(pairs.items), _STEPS_PER_CALL // width**3):
             some = lists._replace(starts=lists.starts[part.start : part.stop + 1])
-            solve_weights(self.products, pairs.items[part], some, room)
-        return lists.weights.astype(np.float64) * lists.values
+            self._solve(pairs.items[part], some, width)
+        return lists.values[:, 0].astype(np.float64) * lists.values[:, 1]
+
+    def _solve(self, items: Codes, lists: Rows, width: int) -> None:
+        on_workers(
+            lambda _, jobs: _solve_weights(self.products, items, lists, width, jobs),
+            np.diff(lists.starts) ** 2.0,
+        )
 
 
-def _require_room(n_items: int) -> None:
+def _require_memory(n_items: int) -> None:
     require_memory(
         4 * n_items**2,
         f"JointKNN's table of {n_items:,} × {n_items:,} items",
         "Use ItemKNN, or drop the rare items with filter_ratings.",
     )
+
+
+@kernel
+def _solve_weights(products: Floats, items: Codes, lists: Rows, most: int, jobs: Queue) -> None:
+    """Replace the weights of list j, of up to `most`, by θ for `items[j]`. `products` is Â."""
+    width = -(-most // LANES) * LANES
+    scratch, system = np.empty((most + 2, most)), np.zeros((width + 1, width), dtype=np.float32)
+    pair = take_job(jobs)
+    while pair >= 0:
+        start, stop = lists.starts[pair], lists.starts[pair + 1]
+        neighbors, weights = lists.columns[start:stop], lists.values[start:stop, 0]
+        _solve_pair(products, items[pair], neighbors, scratch, system, weights)
+        pair = take_job(jobs)
+
+
+@helper
+def _is_definite(matrix: Doubles, size: int, ridge: float, system: Floats) -> bool:
+    """Whether matrix + ridge·I is positive definite. `system` is scratch, with a spare row."""
+    floors = system[-1, :size]
+    for j in range(size):
+        for i in range(uint64(system.shape[1])):
+            system[j, i] = matrix[j, i] if i < size else 0
+        system[j, j] += ridge
+        floors[j] = _LEAST_PIVOT * matrix[j, j]
+    return factorize(system[:-1], floors)
+
+
+@helper
+def _descend(matrix: Doubles, size: int, slack: Doubles, weights: Doubles) -> None:
+    """Minimise θᵀAθ − 2bᵀθ over θ ≥ 0, a coordinate at a time. `slack` starts as b, θ as 0."""
+    for _ in range(_MOST_SWEEPS):
+        largest_step = 0.0
+        for j in range(uint64(size)):
+            if weights[j] > 0 or slack[j] > 0:
+                step = max(slack[j] / matrix[j, j], -weights[j])
+                weights[j] += step
+                for i in range(uint64(size)):
+                    slack[i] -= step * matrix[j, i]
+                largest_step = max(largest_step, abs(step))
+        if largest_step < _TOLERANCE:
+            return
+
+
+@helper
+def _solve_pair(
+    products: Floats, item: int, neighbors: Indices, scratch: Doubles, system: Floats, out: Floats
+) -> None:
+    size, matrix, slack, weights = len(neighbors), scratch[:-2], scratch[-2], scratch[-1]
+    trace = 0.0
+    for j, neighbor in enumerate(neighbors):
+        for i in range(uint64(size)):
+            matrix[j, i] = products[neighbor, neighbors[i]]
+        slack[j], weights[j] = products[item, neighbor], 0.0
+        trace += matrix[j, j]
+    if trace > 0:
+        ridge = 0.0
+        while np.isfinite(ridge) and not _is_definite(matrix, size, ridge, system):
+            ridge = max(2 * ridge, _FIRST_RIDGE * trace / size)
+        for j in range(size):
+            matrix[j, j] += ridge
+        _descend(matrix, size, slack, weights)
+    for j in range(size):
+        out[j] = weights[j]

@@ -1,113 +1,157 @@
-"""From sums to weights: what is summed over the columns that two vectors share, and its use.
+"""`Similarity`, and the eight that have names. Each is a formula over a pair's `Sums`."""
 
-With a and b the two vectors' values, the sums are a `total`, the number n of such columns, Σa² and
-Σb². Walks and tiles both add them in float32 by rising column, and so agree to the bit.
-"""
-
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
+from pydantic_core import core_schema
 
-from cfnumba.arrays import Doubles
-from cfnumba.jit.compiling import inlined, kernel
-from cfnumba.jit.sparse import Offsets, Rows, span
+from cfnumba.checks import check_value
+from cfnumba.errors import ParameterError
 
-# The forms of a measure, grouped by their sums, so that a kernel can tell a group by its range.
-# A bare cosine has no shrinkage or least support.
-DOT_PRODUCT, BARE_COSINE = 0, 1  # Σab
-COSINE, JACCARD, MEAN_PRODUCT = 2, 3, 4  # Σab and n
-EUCLIDEAN, MSD = 5, 6  # Σ(a − b)² and n
-MEAN_DIFFERENCE = 7  # Σ(a − b) and n. The weight is n, and the pair also has the mean.
-CORRELATION = 8  # Σab, n, Σa² and Σb²
-N_SUMS = (1, 1, 2, 2, 2, 2, 2, 2, 4)
+ValueKind = Literal["ratings", "centered", "adjusted", "residuals", "ones"]
 
-NO_NEIGHBOR = np.float32(-np.inf)
-
-# A cosine this near to 0, or a correlation this near to ±1, is exactly that but for rounding.
+# A few units in float32's last place. A cosine this near to 0 or ±1 is that but for rounding.
 _ROUNDING = 5e-7
 
 
-class Measure(NamedTuple):
-    form: int
-    shrinkage: float = 0.0
-    min_support: int = 1
-    """At least 1."""
-    floor: float = 0.0
-    """A weight counts if it is above this and is not 0."""
-    prior: float = 0.0
-    """What a `MEAN_PRODUCT` is shrunk towards. The others are shrunk towards 0."""
+class Sums(NamedTuple):
+    """What is known of two vectors: a, whose neighbours are sought, and a candidate b.
 
-
-def n_planes(form: int) -> int:
-    """A pair has a weight, and may have a mean difference too."""
-    return 2 if form == MEAN_DIFFERENCE else 1
-
-
-@inlined
-def weigh(
-    measure: Measure, form: int, total: float, n: float, size: float, other_size: float
-) -> tuple[np.float32, bool | np.bool_]:
-    """A pair's weight, top / bottom × n / (n + shrinkage), and whether they are neighbours.
-
-    A size is a norm; for `JACCARD` a number of entries; for `CORRELATION` Σa² or Σb².
+    The first seven run over the columns in which both have a value. For items, a column is a user.
     """
-    if form == DOT_PRODUCT:
-        return np.float32(total), True
-    if form == MEAN_PRODUCT:
-        mean = (total + measure.shrinkage * measure.prior) / (n + measure.shrinkage)
-        return np.float32(mean), n > 0
-    if form == EUCLIDEAN:
-        top, bottom = 1.0, 1 + np.sqrt(total)
-    elif form == MSD:
-        top, bottom = n, n + total
-    elif form == JACCARD:
-        top, bottom = n, size + other_size - n
-    elif form == MEAN_DIFFERENCE:
-        top, bottom = n, 1.0
-    elif form == CORRELATION:
-        bottom = np.sqrt(size * other_size)
-        top = total if abs(total) < (1 - _ROUNDING) * bottom else np.copysign(bottom, total)
-    else:
-        top, bottom = total, size * other_size
-    weight = np.float32(top * n / (bottom * (n + measure.shrinkage)))
-    least = _ROUNDING * bottom if form <= COSINE or form == CORRELATION else 0.0
-    is_enough = (abs(top) > least) & (weight > np.float32(measure.floor))
-    return weight, is_enough & (n >= measure.min_support)
+
+    n: float
+    ab: float
+    aa: float
+    bb: float
+    sum_a: float
+    sum_b: float
+    squared_distance: float
+    """Σ(a − b)²"""
+    count_a: float
+    """This and the next five cover all of a vector's values."""
+    count_b: float
+    norm_a: float
+    norm_b: float
+    mean_a: float
+    mean_b: float
+    n_columns: float
 
 
-class Moments(NamedTuple):
-    """For each vector, the number of its values, their sum and the sum of their squares."""
+class Similarity:
+    """A measure of your own, for wherever `similarity=` takes a name. Define `weight`.
 
-    counts: Doubles
-    totals: Doubles
-    squares: Doubles
-    steps: Doubles
-    """The entries in its columns, which a walk passes."""
+    It is compiled with Numba, and only the sums that it reads are computed. Annotated attributes
+    are its settings. docs/neighbors.md lists the sums.
+
+    Attributes
+    ----------
+    values
+        What a and b hold: "ratings"; "centered", less the vector's own mean; "adjusted", less the
+        column's mean; "residuals", less the baseline; or "ones", which also counts unrated rows.
+
+    Examples
+    --------
+    >>> class Dice(cf.Similarity):
+    ...     def weight(self, s):
+    ...         return 2 * s.n / (s.count_a + s.count_b)
+    >>> clicks = [("ann", "x"), ("ann", "y"), ("bo", "y"), ("cy", "y")]
+    >>> float(cf.similarity_matrix(clicks, similarity=Dice())[0, 1])
+    0.5
+    """
+
+    values: ClassVar[ValueKind] = "ratings"
+
+    def __init_subclass__(cls) -> None:
+        dataclass(cls, kw_only=True)
+        check_value(cls.__name__, "values", cls.values, ValueKind)
 
     @classmethod
-    def of_rows(cls, rows: Rows, column_sizes: Offsets) -> "Moments":
-        sums = np.zeros((len(rows.starts) - 1, 4))
-        _sum_vectors(rows, True, column_sizes, sums)
-        return cls(*sums.T.copy())
+    def __get_pydantic_core_schema__(cls, *_: Any) -> Any:
+        return core_schema.is_instance_schema(cls)
 
-    @classmethod
-    def of_columns(cls, rows: Rows, n_columns: int) -> "Moments":
-        sums = np.zeros((n_columns, 4))
-        _sum_vectors(rows, False, np.diff(rows.starts), sums)
-        return cls(*sums.T.copy())
+    @property
+    def needs_ratings(self) -> bool:
+        """Whether data with no rating values is refused."""
+        return self.values not in ("ratings", "ones")
 
-    def sizes(self, form: int) -> Doubles:
-        return self.counts if form == JACCARD else np.sqrt(self.squares)
+    def weight(self, s: Sums) -> float:
+        """How like a the candidate b is. It need not be symmetric. 0 or NaN is no neighbour."""
+        raise ParameterError(f"{type(self).__name__} must define weight(self, s).")
 
 
-@kernel
-def _sum_vectors(rows: Rows, are_rows: bool, crossing_sizes: Offsets, sums: Doubles) -> None:
-    for row in range(len(rows.starts) - 1):
-        for entry in span(rows, row):
-            value, column = np.float64(rows.values[entry]), np.int64(rows.columns[entry])
-            vector, crossing = (row, column) if are_rows else (column, row)
-            if not np.isnan(value):
-                sums[vector, 0] += 1
-                sums[vector, 1] += value
-                sums[vector, 2] += value * value
-                sums[vector, 3] += crossing_sizes[crossing]
+class _Cosine(Similarity):
+    def weight(self, s: Sums) -> float:
+        cosine = s.ab / (s.norm_a * s.norm_b)
+        return cosine if abs(cosine) > _ROUNDING else 0.0
+
+
+class _CenteredCosine(_Cosine):
+    values = "centered"
+
+
+class _Pearson(Similarity):
+    values = "centered"
+
+    def weight(self, s: Sums) -> float:
+        r = s.ab / np.sqrt(s.aa * s.bb)
+        r = np.copysign(1.0, r) if abs(r) > 1 - _ROUNDING else r
+        return r if abs(r) > _ROUNDING else 0.0
+
+
+class _AdjustedCosine(_Pearson):
+    values = "adjusted"
+
+
+class _PearsonBaseline(_Pearson):
+    values = "residuals"
+
+
+class _Euclidean(Similarity):
+    needs_ratings = True
+
+    def weight(self, s: Sums) -> float:
+        return 1 / (1 + np.sqrt(s.squared_distance))
+
+
+class _MeanSquaredDifference(Similarity):
+    needs_ratings = True
+
+    def weight(self, s: Sums) -> float:
+        return s.n / (s.n + s.squared_distance)
+
+
+class _Jaccard(Similarity):
+    values = "ones"
+
+    def weight(self, s: Sums) -> float:
+        return s.n / (s.count_a + s.count_b - s.n)
+
+
+SimilarityName = Literal[
+    "cosine",
+    "centered_cosine",
+    "adjusted_cosine",
+    "pearson",
+    "pearson_baseline",
+    "euclidean",
+    "msd",
+    "jaccard",
+]
+SimilarityChoice = SimilarityName | Similarity
+
+_NAMED: dict[SimilarityName, Similarity] = {
+    "cosine": _Cosine(),
+    "centered_cosine": _CenteredCosine(),
+    "adjusted_cosine": _AdjustedCosine(),
+    "pearson": _Pearson(),
+    "pearson_baseline": _PearsonBaseline(),
+    "euclidean": _Euclidean(),
+    "msd": _MeanSquaredDifference(),
+    "jaccard": _Jaccard(),
+}
+
+
+def as_similarity(choice: SimilarityChoice) -> Similarity:
+    return choice if isinstance(choice, Similarity) else _NAMED[choice]

@@ -6,11 +6,18 @@ from cfnumba.data.feedback import Feedback
 from cfnumba.models.baselines.baseline import Baseline
 from cfnumba.models.core.epochs import Monitor
 from cfnumba.models.core.parameters import Count, CountOrZero, NonNegative, Range, SearchSpace
+from cfnumba.models.core.state import item_cache
 from cfnumba.models.neighbors.averages import EVERY_NEIGHBOR, Average
 from cfnumba.models.neighbors.base import MemoryBasedModel
-from cfnumba.models.neighbors.measures import MEAN_DIFFERENCE, Measure
-from cfnumba.models.neighbors.scorers import WeightedMean
+from cfnumba.models.neighbors.measures import Similarity, Sums
+from cfnumba.models.neighbors.scorers import NearestItems, WeightedMean
 from cfnumba.models.neighbors.search import Search
+from cfnumba.models.neighbors.sums import Measure
+
+
+class _Support(Similarity):
+    def weight(self, s: Sums) -> float:
+        return s.n
 
 
 class SlopeOne(MemoryBasedModel):
@@ -40,16 +47,28 @@ class SlopeOne(MemoryBasedModel):
 
     search_space: ClassVar[SearchSpace] = {"weighted": [True, False], "damping": Range(0.1, 1000.0)}
 
+    @property
+    def m_(self) -> int | None:
+        return self._nearest.m
+
     def _fit(self, feedback: Feedback, monitor: Monitor) -> None:
         self.center_ = (self.baseline or Baseline())._fitted_on(feedback, self.n_jobs)
         self._memorize()
 
+    @item_cache
+    def _search(self) -> Search:
+        measure = Measure(_Support(), min_support=self.min_support, with_differences=True)
+        return Search(self.trained_.by_user(), self.trained_.n_items, "item", measure)
+
+    @item_cache
+    def _nearest(self) -> NearestItems:
+        return NearestItems(self._search, self.m, unweighted=not self.weighted)
+
     def _scorer(self) -> WeightedMean:
-        trained, measure = self.trained_, Measure(MEAN_DIFFERENCE, min_support=self.min_support)
-        search = self._kept(
-            "search", lambda: Search(trained.by_user(), trained.n_items, "item", measure)
-        )
         average = Average(
             EVERY_NEIGHBOR, float(self.damping), uncentered=True, unweighted=not self.weighted
         )
-        return WeightedMean(search, average, self.center_, self.feedback_.by_user(), self.m)
+        rated = self.feedback_.by_user()
+        return WeightedMean(
+            self._search, average, self.center_, rated, self._neighbor_terms, self._nearest.score
+        )

@@ -1,24 +1,26 @@
 """`UserKNN`: an item's ratings from the most similar users."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar, Literal
 
 import numpy as np
 
-from cfnumba.arrays import Codes, Floats
-from cfnumba.jit.sparse import Rows
-from cfnumba.models.core.model import Side
-from cfnumba.models.core.parameters import Count, Finite, NonNegative
-from cfnumba.models.core.state import learned
-from cfnumba.models.neighbors.base import KNN, Defaults
-from cfnumba.models.neighbors.scorers import Matrix, SummedSimilarity, WeightedMean, liked
-from cfnumba.models.neighbors.similarities import usual_weight
+from cfnumba.arrays import Codes, Doubles, Floats
+from cfnumba.jit.sparse import Indices, Rows
+from cfnumba.models.core.model import Contribution, Side
+from cfnumba.models.core.parameters import Count, NonNegative
+from cfnumba.models.core.state import item_cache, learned
+from cfnumba.models.neighbors.averages import Average
+from cfnumba.models.neighbors.base import Defaults, MeanOrSumKNN
+from cfnumba.models.neighbors.scorers import SummedSimilarity, WeightedMean, score_lists
+from cfnumba.models.neighbors.search import Search
 
+# Bounds the rows that one list reads, however many users there are.
 _AUTO_M = 10_000
 
 
-class UserKNN(KNN):
+class UserKNN(MeanOrSumKNN):
     """Predicts a user's rating of an item from the ratings that the most similar users gave it.
 
         r̂_ui = c_ui + Σ s_uv (r_vi − c_vi) / (damping + Σ s_uv)
@@ -44,10 +46,6 @@ class UserKNN(KNN):
     damping: NonNegative | Literal["auto"] = "auto"
     """Keeps weak neighbours from moving a prediction far from the centre. "auto" is 0.3, or 0 if
     you name a `similarity`."""
-    aggregate: Literal["auto", "mean", "sum"] = "auto"
-    """Whether to predict ratings or only to rank. "auto" sums if there are no rating values."""
-    min_rating: Finite | None = None
-    """For sums, the lowest rating that counts as liked. None is any."""
     m: Count | Literal["auto"] | None = "auto"
     """`recommend` takes its means among the user's m nearest, while `predict` is exact. "auto" is
     10,000. None is all."""
@@ -55,8 +53,11 @@ class UserKNN(KNN):
     trained_residuals_: Floats = learned("trained", gaps=True)
     """`residuals_` for the entries of `trained_`."""
 
-    needs_ratings: ClassVar[bool] = False
     side: ClassVar[Side] = "user"
+
+    @property
+    def m_(self) -> int | None:
+        return _AUTO_M if self.m == "auto" else self.m
 
     def _tuned(self) -> Defaults:
         if self.predicts_ratings:
@@ -68,41 +69,55 @@ class UserKNN(KNN):
         self.trained_residuals_ = self.residuals_
 
     def _scorer(self) -> WeightedMean | SummedSimilarity:
-        return self._mean() if self.predicts_ratings else self._sum()
-
-    def _mean(self) -> WeightedMean:
-        search, trained, residuals = self._search(), self.trained_, self.trained_residuals_
-        if residuals is self.compared_:
-            by_item = search.candidates
-        else:
-            by_item = self._kept("by item", lambda: trained.by_item(residuals))
-        average, by_user = self._average(self.k, self.damping), trained.by_user(residuals)
-        return _MeanOverUsers(
-            search, average, self.center_, by_item, self.m, self._deviations(), by_user=by_user
+        if not self.predicts_ratings:
+            return SummedSimilarity(
+                self.item_counts_, self._k_nearest, self._likes, self._neighbor_terms
+            )
+        return WeightedMean(
+            self._users_search,
+            self._average(self.k_, self.damping_),
+            self.center_,
+            self._residuals_by_item,
+            self._neighbor_terms,
+            self._add_neighbors,
+            self._deviations() if self.center == "zscore" else None,
         )
 
-    def _sum(self) -> SummedSimilarity:
-        k, trained = self._n_neighbors(self.k), self.trained_
-        everyone = np.arange(trained.n_users, dtype=np.int32)
-        likes = self._kept(
-            "liked", lambda: liked(trained, everyone, self.min_rating, usual_weight(trained))
-        )
+    @cached_property
+    def _users_search(self) -> Search:
+        """From the users as they are now, among those of `trained_`."""
+        feedback, trained = self.feedback_, self.trained_
+        selves = trained.users.find(feedback.users)
+        is_same = len(selves) == trained.n_users and (selves == np.arange(len(selves))).all()
+        if is_same and feedback.digest == trained.digest:
+            return self._search  # This one can use tiles.
+        return self._search.from_users(feedback.by_user(self._compared_values()), selves)
 
-        def nearest(users: Codes) -> Iterator[Matrix]:
-            for _, lists in self._search().batches(users, k):
-                yield lists.to_sparse(trained.n_users)
+    @item_cache
+    def _residuals_by_item(self) -> Rows:
+        if self._values.kind == "residuals" and self.center == "baseline":
+            return self._search.candidates
+        return self.trained_.by_item(self.trained_residuals_)
 
-        return SummedSimilarity("user", self.feedback_, self.item_counts_, k, nearest, likes)
+    @item_cache
+    def _likes(self) -> Rows:
+        return self._liked(self.trained_)
 
+    def _add_neighbors(self, _: Rows, users: Codes, average: Average, scores: Floats) -> None:
+        by_user = self.trained_.by_user(self.trained_residuals_)
+        for part, lists in self._users_search.batches(users, self.m_, best_first=True):
+            score_lists(lists, by_user, average, scores[part])
 
-@dataclass(frozen=True, kw_only=True)
-class _MeanOverUsers(WeightedMean):
-    by_user: Rows
-    """The same values as `rated`, with a row for each user."""
+    def _k_nearest(self, users: Codes) -> Iterator[tuple[slice, Rows]]:
+        # In one order, so that the sums round alike after a walk and from the table.
+        for part, lists in self._users_search.batches(users, self.k_, best_first=True):
+            yield part, lists._replace(values=lists.values.ravel())
 
-    def score_users(self, users: Codes) -> Floats:
-        scores = self._center_rows(users)
-        m = _AUTO_M if self.m == "auto" else self.m
-        for part, lists in self.search.batches(users, m, best_first=True):
-            scores[part] = self._average_lists(lists, self.by_user, scores[part], users[part])
-        return scores
+    def _neighbor_terms(self, neighbors: Indices, shares: Doubles) -> list[Contribution]:
+        terms = zip(self.trained_.users.labels[neighbors].tolist(), shares.tolist(), strict=True)
+        return [Contribution(f"user {user}", share) for user, share in terms]
+
+    def _similarities(self, side: Side, codes: Codes) -> Floats:
+        if side == "user":
+            return self._users_search.dense_rows(codes, self.feedback_.n_users)
+        return super()._similarities(side, codes)
