@@ -102,7 +102,7 @@ def _liking(data, user, item, min_rating):
 def item_sum(data, user, item, similar, k, min_rating=None):
     items = {i for _, i in data}
     sources = [h for h in items if item in nearest(h, items, similar, k)]
-    return sum(similar(item, h) * _liking(data, user, h, min_rating) for h in sources)
+    return sum(similar(h, item) * _liking(data, user, h, min_rating) for h in sources)
 
 
 def user_sum(data, user, item, similar, k, min_rating=None):
