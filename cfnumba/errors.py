@@ -16,6 +16,10 @@ class ParameterError(CfnumbaError):
     """An unknown option, or a value that it does not allow."""
 
 
+class CannotGrowError(ParameterError):
+    """A model lacks the hook by which it would learn new users or items."""
+
+
 class DivergenceError(CfnumbaError):
     """Training ran away from the data."""
 

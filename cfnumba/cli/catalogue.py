@@ -5,7 +5,6 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import replace
 from functools import cached_property
 from itertools import filterfalse, islice
 from pathlib import Path
@@ -14,7 +13,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cfnumba.data.duplicates import merge_duplicates
 from cfnumba.data.ids import encode_ids, id_text
 from cfnumba.data.ratings import Ratings
 from cfnumba.errors import DataError, notify
@@ -90,13 +88,11 @@ class Catalogue:
     def with_ids(self, rows: Ratings) -> Ratings:
         """The same rows, with the model's ids for the items that are given by name."""
         items, codes = encode_ids(self._translate_file(rows.item_ids.tolist()), "item")
-        return replace(rows, items=items, item_codes=codes[rows.item_codes])
+        return rows.with_items(items, codes)
 
     def newcomers(self, path: Path, reading: dict[str, Any]) -> Ratings:
         """The ratings in a file, which may be one person's export, ready to be folded in."""
-        rows = self.with_ids(read_newcomers(path, self._scale, reading))
-        # Two spellings of a name may have become one item.
-        return merge_duplicates(rows, reading.get("duplicates", "last"))
+        return self.with_ids(read_newcomers(path, self._scale, reading))
 
     def listed_in(self, path: Path) -> list[Any]:
         """The items that a file lists, by id or by name."""

@@ -1,25 +1,24 @@
 """From columns whose roles are known to rows of ratings or clicks: the same for every source."""
 
-import re
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from cfnumba.arrays import UNKNOWN, Codes, Flags, Floats
+from cfnumba.data.coded import CodedRows, R
 from cfnumba.data.columns.cells import is_missing
 from cfnumba.data.columns.dates import read_times
-from cfnumba.data.columns.names import listing
+from cfnumba.data.columns.events import read_events
 from cfnumba.data.columns.options import Options
-from cfnumba.data.duplicates import R, merge_duplicates
+from cfnumba.data.events import Events, repeated_rows
 from cfnumba.data.ids import Vocabulary, factorize_ids, id_text
 from cfnumba.data.times import pack_times
-from cfnumba.data.values import Place, check_ratings, quoted, resolve_scale, row_number, to_values
+from cfnumba.data.values import Place, check_ratings, resolve_scale, row_number, to_values
 from cfnumba.errors import DataError, notify
 
 ONE_USER = "me"
-
-_UNDOING = re.compile("return|refund|cancel|remove|dislike|unlike|thumbs.?down")
 
 
 def assemble(
@@ -58,7 +57,9 @@ def assemble(
     for role, codes in ("user", user_codes), ("item", item_codes):
         kept &= ~_without_id(role, kept & (codes == UNKNOWN), values, options, place)
         np.maximum(codes, 0, out=codes)
-    amounts = _amounts(columns, options, place) if scale is None or options.weighs else None
+    events = Events(user_codes, item_codes, values)
+    if scale is None or options.weighs:
+        events = _weighed(events, columns, options, place)
     times = problem = None
     try:
         if "time" in columns:
@@ -69,12 +70,17 @@ def assemble(
         problem = str(error)
     if not kept.any() and (n_rows or options.grid):
         raise DataError("No row has a user, an item and, in a grid, a rating.")
+    if events.weights is not None and not (kept := kept & (events.weights != 0)).any():
+        raise DataError("Every row counts for nothing. Check the weights.")
+    events = events._replace(times=times)
     rows = kind(users, items, user_codes, item_codes, values, scale, times, problem)
     if not kept.all():
-        rows, amounts = rows[kept], None if amounts is None else amounts[kept]
-    rows = merge_duplicates(
-        rows, options.duplicates, amounts, lambda row: place(int(np.flatnonzero(kept)[row]))
-    )
+        events = events.select(kept)
+    if options.duplicates == "error":
+        _refuse_repeats(events, rows, lambda row: place(int(np.flatnonzero(kept)[row])))
+    rows = replace(rows, event_weights=options.event_weights, duplicates=options.duplicates)
+    rows = rows.with_events(events)
+    _tell_of_merging(rows, n_events=len(events.users))
     if rows.n_ratings and rows.n_implicit and not options.pairs_only:
         notify(f"Found no rating in {rows.n_implicit:,} of the rows: they are implicit feedback.")
     if options.grid and len(rows) == len(users) * len(items) and (rows.values == 0).any():
@@ -94,33 +100,49 @@ def _without_id(role: str, absent: Flags, values: Floats, options: Options, plac
     return absent
 
 
-def _amounts(columns: dict[str, Any], options: Options, place: Place) -> Floats | None:
-    """What each row adds to its pair's weight: its quantity, or 1, times its event's weight."""
-    amounts = None
-    if "weight" in columns:
-        amounts = np.nan_to_num(to_values(columns.pop("weight"), "weight"), nan=1)
-    if "event" not in columns:
-        return amounts
-    codes, distinct = pd.factorize(columns.pop("event"), use_na_sentinel=False)
-    events = ["" if pd.isna(event) else id_text(event).casefold() for event in distinct]
-    if options.event_weights:
-        weights = {id_text(name).casefold(): n for name, n in options.event_weights.items()}
-        if unknown := [event for event in events if event not in weights]:
-            row = int(np.argmax(codes == events.index(unknown[0])))
-            raise DataError(
-                f"{place(row)} has the event {quoted(unknown[0])}, which has no weight. Add each "
-                f"of ({listing(unknown)}) to event_weights= (--event-weights); 0 leaves it out."
-            )
+def _weighed(events: Events, columns: dict[str, Any], options: Options, place: Place) -> Events:
+    """Where the events' weights are guessed, a model may know better, so their names are kept."""
+    quantities = columns.get("weight")
+    weights, kinds = read_events(columns, options, place)
+    if kinds is None or options.event_weights or options.fitted_event_weights:
+        return events._replace(weights=weights)
+    if quantities is not None:
+        quantities = np.nan_to_num(to_values(quantities, "weight"), nan=1)
+    return events._replace(weights=weights, kinds=kinds, quantities=quantities)
+
+
+def _refuse_repeats(events: Events, rows: CodedRows, place: Place) -> None:
+    if len(repeats := repeated_rows(events)):
+        users, items = events.users[repeats], events.items[repeats]
+        first, second = repeats[(users == users[0]) & (items == items[0])][:2].tolist()
+        raise DataError(
+            f"{place(second)} repeats the user {rows.users.labels.item(users[0])!r} and the item "
+            f"{rows.items.labels.item(items[0])!r} of {place(first).lower()}. Remove one, or set "
+            'duplicates= (--duplicates) to "last" or "mean".'
+        )
+
+
+def _tell_of_merging(rows: CodedRows, n_events: int) -> None:
+    n_merged = n_events - len(rows)
+    n_unliked = 0
+    if n_merged and rows.events is not None:
+        unliked = rows.events.select(rows.events.entries == UNKNOWN)
+        n_unliked = len(np.unique(unliked.users.astype(np.int64) * rows.n_items + unliked.items))
+    if rows.scale is None:
+        fate = "they add up to the pair's weight."
+    elif rows.duplicates == "mean":
+        fate = "kept their mean."
+    elif rows.time_problem:
+        fate = f"kept the last row of each, as the times can't be used. {rows.time_problem}"
     else:
-        weights = {event: -1 if _UNDOING.match(event) else 1 for event in events}
-        if len(events) > 1:
-            shown = quoted(",".join(f"{event}={weight}" for event, weight in weights.items()))
-            notify(f"The events weigh {shown}. For others, set event_weights= (--event-weights).")
-        if min(weights.values(), default=1) == 1:
-            return amounts
-    factors = np.array([weights[event] for event in events], dtype=np.float32)[codes]
-    # A refund takes away, whether or not its quantity has a minus sign.
-    return factors if amounts is None else factors * np.where(factors < 0, abs(amounts), amounts)
+        fate = "kept the latest of each."
+    if n_merged > n_unliked:
+        notify(f"{n_merged - n_unliked:,} rows repeat a user and item; {fate}")
+    if n_unliked:
+        notify(
+            f"{n_unliked:,} pairs have a weight of 0 or less, as on a return. They count as seen, "
+            "and not as liked."
+        )
 
 
 def _with_editions(

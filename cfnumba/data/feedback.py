@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -12,17 +12,22 @@ import scipy.sparse
 from numpy.typing import ArrayLike
 
 from cfnumba.arrays import UNKNOWN, Codes, Doubles, Flags, Floats, Integers, unlocked
+from cfnumba.data.events import Events, merge
 from cfnumba.data.feature_rows import FeatureRows
 from cfnumba.data.features import Features
 from cfnumba.data.grouping import count_codes
 from cfnumba.data.ids import Vocabulary
 from cfnumba.data.ratings import Ratings
+from cfnumba.data.times import unpack_times
 from cfnumba.data.values import Scale
 from cfnumba.jit.sorting import gather, group_by, offsets, transposed
 from cfnumba.jit.sparse import Indices, Offsets, Rows
 from cfnumba.progress import batches
 
 _STRETCH = 1 << 22
+_COLUMNS = "item_codes", "values", "seen", "times", "weights"
+_INSTANT = 1e-3
+"""The seconds between later rows that came with an order and no times."""
 
 
 class Pairs(NamedTuple):
@@ -56,23 +61,13 @@ class Pairs(NamedTuple):
         return Pairs(self.users[rows], self.items[rows], times)
 
 
-class _Entries(NamedTuple):
-    """Feedback in any order, in which a pair may repeat."""
-
-    users: Codes
-    items: Codes
-    values: Floats
-    seen: Flags
-    times: Doubles | None
-    weights: Floats | None
-
-
 @dataclass(frozen=True, eq=False)
 class Feedback:
     """A model's training data, as `_fit` gets it: an entry for each user and item that met.
 
     Entries are sorted by user and then by item, and take 9 bytes each. A user's entries are
     Koren's N(u), and those that have a rating are R(u). A user or an item may have none.
+    A pair that was disliked or returned has no entry, and shows only in `events()`.
 
     Parameters
     ----------
@@ -92,6 +87,10 @@ class Feedback:
         How much each entry counts, always above 0. None if all count once.
     item_features, user_features
         None, or a sparse `.matrix` with a row for each code, and the `.names` of its columns.
+    merged_events
+        The rows that the entries don't show as they were, sorted by user. Use `events()`.
+    event_weights
+        What each kind of event weighed, if that was given. Later rows are weighed alike.
 
     Examples
     --------
@@ -111,32 +110,116 @@ class Feedback:
     weights: Floats | None = None
     item_features: FeatureRows | None = None
     user_features: FeatureRows | None = None
+    merged_events: Events | None = None
+    event_weights: dict[str, float] | None = None
 
     @classmethod
     def from_ratings(
         cls, ratings: Ratings, implicit: Ratings | None = None, *, with_times: bool = False
     ) -> Feedback:
-        times = ratings.seconds() if with_times and ratings.why_no_time() is None else None
-        users, items = ratings.users, ratings.items
-        seen = np.ones(len(ratings), dtype=bool)
-        codes = ratings.user_codes, ratings.item_codes
-        entries = _Entries(*codes, ratings.values, seen, times, ratings.weights)
+        with_times = with_times and ratings.why_no_time() is None
+        users, items, rows = ratings.users, ratings.items, _in_seconds(ratings.pairs(), with_times)
+        merged = ratings.events and _in_seconds(_hidden(ratings.events, ratings), with_times)
         if implicit is not None:
             users, items = users.extended(implicit.users), items.extended(implicit.items)
             unrated = np.full(len(implicit), np.nan, dtype=np.float32)
-            extra = _recode(implicit, users, items)._replace(
-                values=unrated, seen=np.zeros(len(implicit), dtype=bool), weights=None
-            )
-            entries = _join(entries, extra)
-        return _collect(users, items, entries, ratings.scale)
+            codes = users.find(implicit.users), items.find(implicit.items)
+            extra = Events(codes[0][implicit.user_codes], codes[1][implicit.item_codes], unrated)
+            rows = rows.followed_by(extra._replace(times=implicit.seconds()))
+        _, order = group_by(rows.items, len(items))
+        starts, order = group_by(rows.users, len(users), order)
+        seen = order < len(ratings)
+        columns: Any = [None if each is None else gather(each, order) for each in rows[1:5]]
+        del order, rows  # The next step is where a fit with implicit pairs takes the most memory.
+        item_codes, values, times, weights = columns
+        feedback = cls(
+            *(users, items, starts, item_codes.view(np.uint32), values, seen, times),
+            *(ratings.scale, weights),
+            merged_events=_by_user(merged),
+            event_weights=ratings.event_weights and dict(ratings.event_weights),
+        )
+        if (feedback._repeats() & seen).any():
+            return cls.from_ratings(ratings.merged(), implicit, with_times=with_times)
+        return feedback if implicit is None else feedback._without_needless_implicit()
 
     def updated(self, ratings: Ratings) -> Feedback:
-        """With more rows. A new rating replaces an old one, and clicks add up."""
+        """With more rows, as if they had come last. A new rating replaces an old one."""
         grown = self.with_ids(ratings.users, ratings.items)
-        old = _Entries(*self.pairs()[:2], self.values, self.seen, self.times, self.weights)
-        new = _recode(ratings, grown.users, grown.items)
-        merged = _collect(grown.users, grown.items, _join(old, new), self.scale)
-        return replace(merged, item_features=grown.item_features, user_features=grown.user_features)
+        users, rows = grown.users.find(ratings.users), self.later_events(ratings)
+        items = grown.items.find(ratings.items)
+        return grown.with_events(rows._replace(users=users[rows.users], items=items[rows.items]))
+
+    def with_events(self, later: Events) -> Feedback:
+        """The same, for rows in these codes."""
+        users, places = np.unique(later.users, return_inverse=True)
+        theirs = self.of_users(users, Vocabulary(self.users.labels[users]))
+        theirs = theirs.with_later(later._replace(users=places.astype(np.int32)))
+        return self._with_users(users, theirs)
+
+    def later_events(self, ratings: Ratings) -> Events:
+        """The rows to add, still in their own codes, with times if these entries have them."""
+        rows = ratings.all_events()
+        if self.scale is not None:  # A pair's ratings are merged by the options that read them.
+            unliked = ratings.events and ratings.events.select(ratings.events.entries == UNKNOWN)
+            rows = ratings.pairs().followed_by(unliked) if unliked else ratings.pairs()
+        return _in_seconds(rows, self.times is not None)
+
+    def of_users(self, users: Codes, ids: Vocabulary) -> Feedback:
+        """Only some users, now with the codes 0, 1 and so on. An unknown one has no entries.
+
+        The statistics, such as `mean`, stay those of all users.
+        """
+        part = object.__new__(Feedback)  # A request can't wait for `replace`.
+        vars(part).update(self._no_users, users=ids, starts=np.zeros(len(users) + 1, np.int64))
+        if self.user_features:
+            vars(part)["user_features"] = _rows_of(self.user_features, users)
+        if len(users) == 1 and users[0] == UNKNOWN:
+            return part
+        known = np.flatnonzero(users != UNKNOWN).astype(np.int32)
+        owners, entries = self.entries_of(users[known])
+        np.cumsum(np.bincount(known[owners], minlength=len(users)), out=part.starts[1:])
+        vars(part).update(self._columns(entries))
+        if self.merged_events is not None:
+            owners, rows = self._merged_rows_of(users[known])
+            events = self.merged_events.select(rows)._replace(users=known[owners])
+            vars(part)["merged_events"] = events if len(rows) else None
+        return part
+
+    def with_later(self, later: Events) -> Feedback:
+        """With more events, in these codes. It takes a sort of all rows, so it is for a few users.
+
+        Events with no time come after all others, in the order given.
+        """
+        if self.times is not None:
+            times = np.full(len(later.users), np.nan) if later.times is None else later.times
+            now = np.nanmax(times, initial=self.latest_time)
+            steps = _INSTANT * np.cumsum(untimed := np.isnan(times))
+            later = later._replace(times=np.where(untimed, now + steps, times))
+        if len(self) or self.merged_events is not None:
+            later = self._seen_events().followed_by(later)
+        return self._rebuilt(later)
+
+    def events(self) -> Events:
+        """Every row of the log, sorted by user and then by time, with times in seconds.
+
+        It has the arrays `users`, `items`, `values`, `times` and the signed `weights`, of which
+        the last two may be None, and `entries`: the position of each row's pair, or `UNKNOWN` if
+        that is not liked. A pair that came only through `implicit=` is a row too.
+        """
+        rows = self._seen_events()
+        if not self.seen.all():
+            rows = rows.followed_by(self._entries().select(~self.seen))
+        by_time = () if rows.times is None else (rows.times,)
+        rows = rows.select(np.lexsort((rows.items, *by_time, rows.users)))
+        return rows._replace(entries=self.find(Pairs(rows.users, rows.items)))
+
+    def select_events(self, kept: Flags) -> Feedback:
+        """What a fit on only some of `events()` would have, under the same codes."""
+        events = self.events()
+        is_seen = np.append(self.seen, True)[events.entries]
+        unseen_kept = np.zeros(len(self), dtype=bool)
+        unseen_kept[events.entries[kept & ~is_seen]] = True  # type: ignore[index]
+        return self.select(unseen_kept)._rebuilt(events.select(kept & is_seen))
 
     def with_ids(
         self, users: Vocabulary | None = None, items: Vocabulary | None = None
@@ -161,16 +244,11 @@ class Feedback:
         return replace(grown, **{f"{side}_features": rows})
 
     def select(self, kept: Flags) -> Feedback:
-        """Some of the entries, under the same codes."""
-        return replace(
-            self,
-            starts=self._starts(kept),
-            item_codes=self.item_codes[kept],
-            values=self.values[kept],
-            seen=self.seen[kept],
-            times=None if self.times is None else self.times[kept],
-            weights=None if self.weights is None else self.weights[kept],
-        )
+        """Some of the entries with their events, under the same codes. Dislikes all stay."""
+        if (events := self.merged_events) is not None:
+            entries = self.find(Pairs(events.users, events.items))
+            events = _by_user(events.select(np.append(kept, True)[entries]))
+        return replace(self, starts=self._starts(kept), **self._columns(kept), merged_events=events)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(unlocked(state))
@@ -215,9 +293,14 @@ class Feedback:
         return total / max(self.n_ratings, 1)
 
     @cached_property
+    def latest_time(self) -> float:
+        """In seconds since 1970, or 0 with no times."""
+        return 0.0 if self.times is None else float(np.nanmax(self.times, initial=0))
+
+    @cached_property
     def digest(self) -> str:
         hashed = hashlib.sha256(repr((self.n_items, self.scale)).encode())
-        for array in self.starts, self.item_codes, self.values, self.seen, self.weights:
+        for array in self.starts, *self._columns(slice(None)).values(), *(self.merged_events or ()):
             if array is not None:
                 hashed.update(array.data)
         for rows in self.item_features, self.user_features:
@@ -266,10 +349,7 @@ class Feedback:
 
     def entries_of(self, users: Codes) -> tuple[Integers, Integers]:
         """The entries of some known users: each one's place in `users`, and its position here."""
-        sizes = self.starts[users + 1] - self.starts[users]
-        owners = np.repeat(np.arange(len(users)), sizes)
-        shifts = self.starts[users] - (np.cumsum(sizes) - sizes)
-        return owners, np.arange(len(owners)) + shifts[owners]
+        return spans(self.starts, users)
 
     def find(self, pairs: Pairs) -> Integers:
         """The position of each pair's entry, or `UNKNOWN`: all the binary searches in step."""
@@ -284,6 +364,33 @@ class Feedback:
         found[found] = self.item_codes[low[found]] == pairs.items[found]
         return np.where(found, low, UNKNOWN)
 
+    def has_seen(self, pairs: Pairs) -> Flags:
+        """Which pairs were trained on, be it as a dislike or a return. Lists leave them out."""
+        entries = self.find(pairs)
+        seen = np.append(self.seen, False)[entries]
+        if (events := self.merged_events) is not None:
+            keys = pairs.users.astype(np.int64) * self.n_items + pairs.items
+            merged = np.isin(keys, events.users.astype(np.int64) * self.n_items + events.items)
+            seen |= merged & (pairs.items != UNKNOWN)
+        return seen
+
+    def seen_items(self, user: int) -> Codes:
+        """The items that lists leave out for a user. Some may come twice."""
+        own = self.span(user)
+        seen = self.item_codes[own][self.seen[own]].view(np.int32)
+        if self.merged_events is None or user == UNKNOWN:
+            return seen
+        starts, items, _ = self.merged_items
+        return np.append(seen, items[starts[user] : starts[user + 1]].view(np.int32))
+
+    @cached_property
+    def merged_items(self) -> tuple[Offsets, Indices, Flags]:
+        """`merged_events` in the form of `starts`, `item_codes` and `seen`."""
+        assert self.merged_events is not None
+        users, items = self.merged_events[:2]
+        starts = users.searchsorted(np.arange(self.n_users + 1))
+        return starts, items.view(np.uint32), np.ones(len(items), dtype=bool)
+
     def item_counts(self) -> Offsets:
         """Each item's ratings or, in data with no rating values, its training rows."""
         counted = ~np.isnan(self.values) if self.n_ratings else self.seen
@@ -295,61 +402,139 @@ class Feedback:
         times = rows.seconds() if with_times and rows.times is not None else None
         return Pairs(users[rows.user_codes], items[rows.item_codes], times)
 
+    def _columns(self, entries: slice | Flags | Integers) -> dict[str, Any]:
+        columns = {name: getattr(self, name) for name in _COLUMNS}
+        return {name: None if each is None else each[entries] for name, each in columns.items()}
 
-def _recode(rows: Ratings, users: Vocabulary, items: Vocabulary) -> _Entries:
-    return _Entries(
-        users.find(rows.users)[rows.user_codes],
-        items.find(rows.items)[rows.item_codes],
-        rows.values,
-        np.ones(len(rows), dtype=bool),
-        rows.seconds(),
-        rows.weights,
-    )
+    @cached_property
+    def _no_users(self) -> dict[str, Any]:
+        """The attributes that `of_users` starts from."""
+        empty = self._columns(slice(0)) | {"merged_events": None}
+        return {name: getattr(self, name) for name in _KEPT} | empty
+
+    def _entries(self) -> Events:
+        return Events(*self.pairs()[:2], self.values, self.times, self.weights)
+
+    def _merged_rows_of(self, users: Codes) -> tuple[Integers, Integers]:
+        return spans(self.merged_items[0], users)
+
+    def _seen_events(self) -> Events:
+        """The rows that were trained on, in no order."""
+        if (merged := self.merged_events) is None:
+            return self._entries().select(self.seen)
+        is_single = np.append(self.seen, False)
+        is_single[self.find(Pairs(merged.users, merged.items))] = False
+        return self._entries().select(is_single[:-1]).followed_by(merged)
+
+    def _rebuilt(self, events: Events) -> Feedback:
+        """With these in place of the rows that were trained on. Its statistics stay."""
+        rows, hidden, is_log = events, None, self.scale is None
+        order = np.lexsort((rows.items, rows.users))
+        keys = rows.items[order]
+        may_merge = rows.weights is not None or (keys[1:] == keys[:-1]).any()
+        if may_merge and (
+            merged := merge(events, is_log=is_log, policy="last" if is_log else "replace")
+        ):
+            rows = merged.pairs
+            hidden = merged.events.select(merged.hidden if is_log else merged.events.entries < 0)
+        n_seen = len(rows.users)
+        if has_implicit := len(self) and not self.seen.all():
+            rows = rows.followed_by(self._entries().select(~self.seen))
+        if rows is not events:
+            order = np.lexsort((rows.items, rows.users))
+        rebuilt = object.__new__(Feedback)
+        vars(rebuilt).update(
+            {name: vars(self)[name] for name in _KEPT if name in vars(self)},
+            starts=rows.users[order].searchsorted(np.arange(len(self.starts))),
+            item_codes=rows.items[order].view(np.uint32),
+            values=rows.values[order],
+            seen=order < n_seen,
+            times=None if rows.times is None else rows.times[order],
+            weights=None if rows.weights is None else rows.weights[order],
+            merged_events=_by_user(hidden),
+        )
+        return rebuilt._without_needless_implicit() if has_implicit else rebuilt
+
+    def _with_users(self, users: Codes, theirs: Feedback) -> Feedback:
+        """With the rows of `theirs` in place of those of `users`, which are in rising order."""
+        sizes, is_other = np.diff(self.starts), np.ones(self.n_users, dtype=bool)
+        is_other[users] = False
+        stays = np.repeat(is_other, sizes)
+        sizes[users] = np.diff(theirs.starts)
+        is_old = np.repeat(is_other, sizes)
+        columns: dict[str, Any] = {}
+        for name in _COLUMNS:
+            old, new = getattr(self, name), getattr(theirs, name)
+            if old is not None or new is not None:  # Only weights can be on one side alone.
+                columns[name] = np.ones(len(is_old), (new if old is None else old).dtype)
+                columns[name][is_old] = 1 if old is None else old[stays]
+                columns[name][~is_old] = 1 if new is None else new
+        if (events := self.merged_events) is not None:
+            events = events.select(is_other[events.users])
+        if (new := theirs.merged_events) is not None:
+            new = new._replace(users=users[new.users])
+            events = new if events is None else events.followed_by(new)
+        if "weights" in columns and (columns["weights"] == 1).all():
+            columns["weights"] = None
+        starts = np.append(0, np.cumsum(sizes))
+        return replace(self, starts=starts, **columns, merged_events=_by_user(events))
+
+    def _repeats(self) -> Flags:
+        """The entries that have the user and item of the one before."""
+        repeats = np.zeros(len(self) + 1, dtype=bool)
+        repeats[1:-1] = self.item_codes[1:] == self.item_codes[:-1]
+        repeats[self.starts] = False
+        return repeats[:-1]
+
+    def _without_needless_implicit(self) -> Feedback:
+        """Less the pairs from `implicit=` that repeat an entry, or that were disliked."""
+        repeats = self._repeats()
+        single = self.select(~repeats) if repeats.any() else self
+        if (events := self.merged_events) is None:
+            return single
+        kept = np.ones(len(single) + 1, dtype=bool)
+        kept[single.find(Pairs(events.users, events.items))] = False
+        return replace(single.select(kept[:-1] | single.seen), merged_events=events)
 
 
-def _join(first: _Entries, second: _Entries) -> _Entries:
-    if first.weights is None and second.weights is not None:
-        first = first._replace(weights=np.ones_like(first.values))
-    if second.weights is None:
-        second = second._replace(weights=np.ones_like(second.values))
-    columns: list[Any] = [
-        None if own is None else np.concatenate([own, other])
-        for own, other in zip(first, second, strict=True)
-    ]
-    return _Entries(*columns)
+_KEPT = {each.name for each in fields(Feedback)} | {"mean", "std", "density", "latest_time"}
 
 
-def _collect(
-    users: Vocabulary, items: Vocabulary, entries: _Entries, scale: Scale | None
-) -> Feedback:
-    _, order = group_by(entries.items, len(items))
-    starts, order = group_by(entries.users, len(users), order)
-    in_order: list[Any] = [None if each is None else gather(each, order) for each in entries[1:]]
-    codes, values, seen, times, weights = in_order
-    del order  # The next step is where a fit with implicit pairs takes the most memory.
-    return _without_repeats(
-        Feedback(users, items, starts, codes.view(np.uint32), values, seen, times, scale, weights)
-    )
+def spans(starts: Offsets, users: Codes) -> tuple[Integers, Integers]:
+    """The rows from each user's start to the next: their place in `users`, and their position."""
+    if len(users) == 1:
+        rows = np.arange(starts[users[0]], starts[users[0] + 1])
+        return np.zeros(len(rows), np.intp), rows
+    sizes = starts[users + 1] - starts[users]
+    owners = np.repeat(np.arange(len(users)), sizes)
+    shifts = starts[users] - (np.cumsum(sizes) - sizes)
+    return owners, np.arange(len(owners)) + shifts[owners]
 
 
-def _without_repeats(feedback: Feedback) -> Feedback:
-    """Of a pair's entries keep the last that is rated, else the last that was seen.
+def _in_seconds(rows: Events, with_times: bool) -> Events:
+    times = unpack_times(rows.times) if with_times and rows.times is not None else None
+    return Events(rows.users, rows.items, rows.values, times, rows.weights)
 
-    In a log with weights, it gets the weights of all that were seen.
-    """
-    repeats_previous = np.zeros(len(feedback) + 1, dtype=bool)
-    repeats_previous[1:-1] = feedback.item_codes[1:] == feedback.item_codes[:-1]
-    repeats_previous[feedback.starts] = False
-    involved = np.flatnonzero(repeats_previous[:-1] | repeats_previous[1:])
-    if len(involved) == 0:
-        return feedback
-    pair = np.cumsum(~repeats_previous[involved])
-    ranked = involved[
-        np.lexsort((feedback.seen[involved], ~np.isnan(feedback.values[involved]), pair))
-    ]
-    kept = np.ones(len(feedback), dtype=bool)
-    kept[ranked[:-1][pair[:-1] == pair[1:]]] = False
-    if feedback.weights is not None and feedback.scale is None:
-        totals = np.bincount(pair - 1, feedback.weights[involved] * feedback.seen[involved])
-        feedback.weights[involved] = np.where(totals > 0, totals, 1)[pair - 1]
-    return feedback.select(kept)
+
+def _hidden(events: Events, ratings: Ratings) -> Events:
+    """The events that are more than their pair shows. Replaced ratings are of no further use."""
+    assert events.entries is not None
+    is_hidden = events.entries == UNKNOWN
+    if ratings.scale is None:
+        is_hidden |= (np.bincount(events.entries + 1) > 1)[events.entries + 1]
+    return events.select(is_hidden)
+
+
+def _by_user(events: Events | None) -> Events | None:
+    """In the one order and form in which they are kept."""
+    if events is None or len(events.users) == 0:
+        return None
+    rows = Events(*events[:4], events.amounts())
+    return rows.select(np.lexsort((events.items, events.users)))
+
+
+def _rows_of(features: FeatureRows, users: Codes) -> FeatureRows:
+    matrix = features.matrix[np.maximum(users, 0)]
+    matrix.data[np.repeat(users == UNKNOWN, np.diff(matrix.indptr))] = 0
+    matrix.eliminate_zeros()
+    return replace(features, matrix=matrix)

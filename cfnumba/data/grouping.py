@@ -1,8 +1,10 @@
 """Working through rows by user or by item, without sorting them all at once."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cfnumba.arrays import Codes, Integers
 from cfnumba.progress import stage
@@ -29,7 +31,7 @@ def whole_groups(name: str, codes: Codes) -> Iterator[Integers]:
             advance(len(rows))
 
 
-def places_from_last(users: Codes, times: Integers, n: int) -> Integers:
+def places_from_last(users: Codes, times: NDArray[Any], n: int) -> Integers:
     """How many of the same user's rows follow each row in time, up to `n`. Ties go by row."""
     places = np.empty(len(users), dtype=np.min_scalar_type(n))
     for rows in whole_groups("Ordering by time", users):

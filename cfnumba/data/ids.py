@@ -44,6 +44,16 @@ class Vocabulary:
             return self._by_number.get_indexer(other.labels).astype(np.int32)
         return self._by_text.get_indexer(other._by_text).astype(np.int32)
 
+    def code_of(self, label: int | str) -> int:
+        """`find` for one id, in a fraction of the time."""
+        is_number = not isinstance(label, str) and self.labels.dtype == np.int64
+        try:
+            if is_number:
+                return self._by_number.get_loc(label)
+            return self._by_text.get_loc(id_text(label))
+        except KeyError:
+            return UNKNOWN
+
     def check_codes(self, codes: Codes) -> None:
         if ((codes < UNKNOWN) | (codes >= len(self))).any():
             raise DataError("These codes belong to other ids. Use predict or recommend, with ids.")
@@ -56,13 +66,15 @@ class Vocabulary:
         shared_type = new.dtype if new.dtype == self.labels.dtype else object
         return Vocabulary(np.concatenate([self.labels, new], dtype=shared_type))
 
-    def compacted(self, codes: Codes) -> tuple["Vocabulary", Codes]:
-        """Only the ids that `codes` uses, in the same order, and the codes renumbered to match."""
+    def compacted(self, *columns: Codes) -> tuple["Vocabulary", list[Codes]]:
+        """Only the ids that `columns` use, in the same order, and the columns' new codes."""
         used: Flags = np.zeros(len(self), dtype=bool)
-        used[codes] = True
+        for codes in columns:
+            used[codes] = True
         if used.all():
-            return self, codes
-        return Vocabulary(self.labels[used]), (np.cumsum(used, dtype=np.int32) - 1)[codes]
+            return self, list(map(np.ascontiguousarray, columns))
+        renumbered = np.cumsum(used, dtype=np.int32) - 1
+        return Vocabulary(self.labels[used]), [renumbered[codes] for codes in columns]
 
     @cached_property
     def _by_number(self) -> pd.Index:
@@ -101,7 +113,8 @@ def factorize_ids(column: Iterable[Any], role: str) -> tuple[Vocabulary, Codes]:
         codes, distinct = factorize(column)
     except TypeError as error:
         raise DataError(f"The {role} ids must be numbers or text ({error}).") from None
-    labels = _plain_labels(np.asarray(distinct))
+    _refuse_rounded(distinct := np.asarray(distinct), role)
+    labels = _plain_labels(distinct)
     _, first, ranks = np.unique(_sort_keys(labels), return_index=True, return_inverse=True)
     return Vocabulary(labels[first]), np.append(ranks, UNKNOWN).astype(np.int32)[codes]
 
@@ -120,6 +133,20 @@ def factorize(column: Any) -> tuple[NDArray[Any], Any]:
     if not used[:-1].all():
         column = column.remove_categories(column.categories[~used[:-1]])
     return column.codes, column.categories
+
+
+def _refuse_rounded(distinct: NDArray[Any], role: str) -> None:
+    """Beyond some size floats skip whole numbers, so several ids may have become one."""
+    if distinct.dtype == object:
+        distinct = np.array([each for each in distinct if isinstance(each, float | np.floating)])
+    if distinct.dtype.kind == "f" and len(distinct):
+        largest = np.abs(distinct).max()
+        if np.isfinite(largest) and np.spacing(largest) > 1:
+            raise DataError(
+                f"The {role} ids are floats as large as {largest:.0f}, which have lost their last "
+                "digits. Read them as text or integers: use cf.read_ratings, or give "
+                "pandas.read_csv dtype=str or dtype='Int64' for that column."
+            )
 
 
 def _plain_labels(distinct: NDArray[Any]) -> NDArray[Any]:

@@ -15,11 +15,11 @@ from cfnumba.data.assembly import assemble
 from cfnumba.data.coded import CodedRows
 from cfnumba.data.columns.names import are_numbered
 from cfnumba.data.columns.options import Column, Options
-from cfnumba.data.duplicates import Duplicates, merge_duplicates
+from cfnumba.data.events import Duplicates
 from cfnumba.data.frames import as_column, as_frame, is_frame, read_frame
 from cfnumba.data.ids import encode_ids
-from cfnumba.data.times import unpack_times
-from cfnumba.data.values import ENOUGH_TO_JUDGE, Scale, resolve_scale, to_values
+from cfnumba.data.times import as_datetimes, lacks_time, unpack_times
+from cfnumba.data.values import ENOUGH_TO_JUDGE, LARGEST_RATING, Scale, resolve_scale, to_values
 from cfnumba.errors import DataError
 
 # Four months into 1970: below any real time, and above any real rating.
@@ -31,7 +31,8 @@ class Ratings(CodedRows):
     """Rows of user, item and rating, perhaps with times and weights, in the order given.
 
     A row with no rating is implicit feedback: the user saw the item. Data with no ratings at all
-    is a click log. A row takes 12 bytes, and 4 more for a time or a weight. It can't be changed;
+    is a click log. There is one row for each user and item, and the events behind it are kept
+    too. A row takes 12 bytes, and 4 more for a time or a weight. It can't be changed;
     `ratings[rows]` takes some rows by position, slice or mask.
 
     Make one with `from_frame`, `from_arrays`, `from_sparse` or `read_ratings`. The constructor
@@ -47,7 +48,7 @@ class Ratings(CodedRows):
         Each row's rating, or NaN.
     scale : (float, float) or None
         What predictions are clipped to. None in a click log.
-    times : integer array, optional
+    times : array, optional
         Each row's time, packed; read them through `seconds`.
     time_problem : str, optional
         Why a time column could not be read. It stops only the work that uses time.
@@ -55,6 +56,14 @@ class Ratings(CodedRows):
         Whether `make_ratings` made the rows.
     weights : float32 array, optional
         How much each row counts, such as a quantity. None if all count once.
+    events : Events, optional
+        The rows as they were given, where they had to be merged. See `to_frame(events=True)`.
+    event_weights, duplicates
+        The options that it was read with.
+    from_matrix : bool
+        Whether the ids are positions in a matrix.
+    split : {"random", "time", "last-n"}, optional
+        How a split cut off this training set.
 
     Examples
     --------
@@ -151,7 +160,9 @@ class Ratings(CodedRows):
         scale: Scale | None = None,
         duplicates: Duplicates = "last",
     ) -> "Ratings":
-        """Ratings from a matrix. Every stored entry counts, zeros too; all ones are a click log.
+        """Ratings from a matrix. Every stored entry counts, and all ones are a click log.
+
+        Stored zeros are refused unless they look like the lowest rating, or `scale` says so.
 
         Parameters
         ----------
@@ -178,9 +189,12 @@ class Ratings(CodedRows):
             "item": _label(entries.col, item_ids, entries.shape[1], "item"),
             "weight" if weights else "rating": entries.data,
         }
+        if not weights and unrated is None and scale is None:
+            _refuse_blanked(entries.data)
         options = Options(unrated=unrated, scale=scale, duplicates=duplicates, fewest_ones=2)
         if_counts = "Use Ratings.from_sparse, with weights=True for weights or scale= for ratings."
-        return assemble(cls, columns, options, if_counts=if_counts)
+        rows = assemble(cls, columns, options, if_counts=if_counts)
+        return replace(rows, from_matrix=user_ids is None and item_ids is None)
 
     def __repr__(self) -> str:
         return (
@@ -217,35 +231,62 @@ class Ratings(CodedRows):
         """Why the times can't order these rows, or None if they can."""
         if self.times is None or len(self) == 0:
             return self.time_problem or "The data has no times. Add a time column."
-        known = self.times[self.times != np.iinfo(self.times.dtype).min]
+        times = self.times if self.events is None else np.append(self.times, self.events.times)
+        known = times[~lacks_time(times)]
         if len(known) == 0 or known.min() == known.max():
             return "Every time in the data is the same. Use data with real times."
         return None
 
-    def to_frame(self) -> pd.DataFrame:
-        """Columns user, item and rating, and then time (UTC) and weight if there are any."""
+    def to_frame(self, *, events: bool = False) -> pd.DataFrame:
+        """Columns user, item and rating, and then time (UTC) and weight if there are any.
+
+        With `events` it has the rows as they were given, repeats and returns included.
+        """
+        rows = self.all_events() if events else self.pairs()
         columns = {
-            "user": self.users.labels[self.user_codes],
-            "item": self.items.labels[self.item_codes],
-            "rating": self.values,
+            "user": self.users.labels[rows.users],
+            "item": self.items.labels[rows.items],
+            "rating": rows.values,
         }
-        if self.times is not None:
-            columns["time"] = self.seconds().astype("datetime64[s]")
-        if self.weights is not None:
-            columns["weight"] = self.weights
+        if rows.times is not None:
+            columns["time"] = as_datetimes(unpack_times(rows.times))
+        if rows.weights is not None:
+            columns["weight"] = rows.weights
         return pd.DataFrame(columns)
+
+    def merged(self) -> "Ratings":
+        """With one row a pair, also if it was read with `duplicates="keep"`."""
+        policy = "last" if self.duplicates == "keep" else self.duplicates
+        return replace(self, duplicates=policy).with_events(self.all_events())
 
     def to_sparse(self) -> scipy.sparse.csr_array:
         """Users × items, in id order, holding a click log's weights or else the ratings.
 
         A rating of 0 is stored, and an implicit pair among ratings is a NaN.
         """
-        single = merge_duplicates(self, "last")
+        single = self.merged()
         entries = single.values
         if self.scale is None:
             entries = np.ones_like(entries) if single.weights is None else single.weights
         return scipy.sparse.csr_array(
             (entries, (single.user_codes, single.item_codes)), shape=(self.n_users, self.n_items)
+        )
+
+
+def _refuse_blanked(entries: NDArray[Any]) -> None:
+    """People drop entries by setting them to 0, but SciPy goes on storing those."""
+    if entries.min(initial=1) != 0:
+        return
+    levels, counts = np.unique(entries[~np.isnan(entries)].astype(float), return_counts=True)
+    if counts[0] == 1 and len(entries) < ENOUGH_TO_JUDGE:
+        return
+    steps = np.diff(levels)
+    is_bottom = len(levels) > 2 and steps[0] <= steps[1:].max()
+    if not is_bottom or counts[0] - counts[1] > 3 * np.sqrt(counts[:2].sum()):
+        raise DataError(
+            f"The matrix stores {counts[0]:,} zeros, which would count as ratings of 0. If they "
+            "mean no entry, call its eliminate_zeros() first. If they are ratings, use "
+            f"Ratings.from_sparse with scale=(0, {levels[-1]:g})."
         )
 
 
@@ -259,13 +300,18 @@ def _label(positions: Integers, ids: Iterable[Any] | None, size: int, role: str)
 
 
 def as_ratings(
-    data: Any, y: Any = None, *, duplicates: Duplicates = "last", rated: bool = False
+    data: Any,
+    y: Any = None,
+    *,
+    duplicates: Duplicates = "last",
+    rated: bool = False,
+    **reading: Any,
 ) -> Ratings:
     """`Ratings` from whatever a model accepts: `Ratings`, a frame, a matrix, or rows.
 
     Rows are user, item, rating and time, the last two optional. With `y` they need no rating.
     `duplicates="keep"` takes rows as they are, to be scored rather than learned from. With `y`
-    or `rated`, values that are all 1 stay ratings.
+    or `rated`, values that are all 1 stay ratings. `reading` has more `Options` for a frame.
     """
     rated = rated or y is not None
     if scipy.sparse.issparse(data):
@@ -278,9 +324,9 @@ def as_ratings(
         if len(values) != len(data):
             raise DataError(f"y has {len(values):,} ratings for {len(data):,} rows.")
         same = np.array_equal(values, data.values, equal_nan=True)
-        return data if same else replace(data, values=values, scale=resolve_scale(values, None))
+        return data if same else data.with_values(values, resolve_scale(values, None))
     frame, fewest_ones = as_frame(data), np.inf if rated else ENOUGH_TO_JUDGE
-    options = Options(duplicates=duplicates, fewest_ones=fewest_ones)
+    options = Options(duplicates=duplicates, fewest_ones=fewest_ones, **reading)
     if y is not None:
         options = replace(options, rating="none", time=2 if _is_triples(frame) else None)
     return _read(frame, options, y, in_order=not is_frame(data))
@@ -288,8 +334,10 @@ def as_ratings(
 
 def as_queries(data: Any) -> Ratings:
     """Rows to predict. Of three unnamed columns, the last is a rating to ignore or a time."""
-    if isinstance(data, Ratings) or scipy.sparse.issparse(data):
-        return as_ratings(data, duplicates="keep")
+    if isinstance(data, Ratings):
+        return data
+    if scipy.sparse.issparse(data):
+        return Ratings.from_sparse(data, scale=(-LARGEST_RATING, LARGEST_RATING), duplicates="keep")
     frame = as_frame(data)
     time = 2 if _is_triples(frame) and _holds_times(frame.iloc[:, 2]) else None
     return _read(frame, Options(rating="none", time=time, duplicates="keep"))

@@ -21,7 +21,7 @@ from cfnumba.checks import check_value
 from cfnumba.data.ratings import as_ratings
 from cfnumba.data.splits import random_split
 from cfnumba.data.synthetic import make_ratings
-from cfnumba.errors import Notice, ParameterError
+from cfnumba.errors import CannotGrowError, Notice, ParameterError
 from cfnumba.evaluation.trial import (
     ARRIVAL,
     NEWCOMER,
@@ -34,7 +34,6 @@ from cfnumba.evaluation.trial import (
     require_close,
 )
 from cfnumba.models.core.model import Model
-from cfnumba.models.core.overriding import CannotGrowError
 from cfnumba.models.core.parameters import Range
 
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cfnumba.arrays import Doubles
+from cfnumba.arrays import Doubles, Flags
 from cfnumba.models.core.model import Model
 from cfnumba.models.sklearn_adapter import errors_of
 
@@ -20,14 +20,16 @@ class Evaluation:
     n_unknown: int | None
     """How many of the pairs had a user or item that the model has not seen."""
     n_seen: int | None
-    """How many of the pairs were trained on. Both are None for another library's estimator."""
+    """How many test pairs were trained on. Both are None for another library's estimator."""
 
 
 class PairErrors(NamedTuple):
     errors: Doubles
-    """For each rated row of a test set, in order, its rating less its prediction."""
+    """For each row that was scored, in order, its rating less its prediction."""
     n_unknown: int | None = None
     n_seen: int | None = None
+    rows: Flags | None = None
+    """Which of the test set's rated rows were scored."""
 
     def summary(self) -> Evaluation:
         rmse, mae = np.sqrt(np.mean(self.errors**2)), np.abs(self.errors).mean()
@@ -38,7 +40,9 @@ def pair_errors(
     model: Model, test: Any, *, allow_cold: bool = False, allow_seen: bool = False
 ) -> PairErrors:
     """What `evaluate` sums up, pair by pair."""
-    pairs, ratings, *counts = model._held_out(test, allow_cold=allow_cold, allow_seen=allow_seen)
+    pairs, ratings, *counts = model._held_out(
+        test, allow_cold=allow_cold, allow_seen=allow_seen, keep_seen=allow_seen
+    )
     return PairErrors(ratings - model._predict_codes(pairs), *counts)
 
 
@@ -59,7 +63,8 @@ def evaluate(
     allow_cold
         Score `test` even if over 90% of its pairs have an unknown user or item.
     allow_seen
-        Score `test` even if over 10% of its pairs were trained on.
+        Score the pairs that were trained on too. Otherwise they are left out, and over 10% of
+        them are an error.
 
     Examples
     --------

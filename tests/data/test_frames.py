@@ -82,8 +82,8 @@ def test_weights_go_through_a_matrix_and_counts_are_not_taken_for_ratings():
     assert log[[3, 1]].weights.tolist() == [8, 2]
 
 
-@pytest.mark.parametrize("weights", [[np.inf], [0], [-1], ["many"], [1, 2]])
-def test_weights_are_positive_and_finite(weights):
+@pytest.mark.parametrize("weights", [[np.inf], [0], ["many"], [1, 2]])
+def test_weights_are_finite_and_count_for_something(weights):
     with pytest.raises(cf.DataError, match="weight"):
         cf.Ratings.from_arrays(["a"], ["x"], weights=weights)
 

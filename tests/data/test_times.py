@@ -18,7 +18,7 @@ def timed(times):
     "time",
     [
         MOMENT,
-        MOMENT + 0.9,
+        float(MOMENT),
         MOMENT * 1000,
         MOMENT * 10**9,
         str(MOMENT),

@@ -158,7 +158,7 @@ def test_fold_in_says_what_it_leaves_out_or_doubts():
     with pytest.warns(cf.Notice, match="such as 'Hreat'"):
         grown = model.fold_in(rows(("new", 100, 5), ("other", "Hreat", 4)))
     assert grown.user_ids_.tolist() == [*model.user_ids_, "new"]
-    with pytest.warns(cf.Notice, match="such as 9, are outside the model's scale of 1 to 5"):
+    with pytest.raises(cf.DataError, match="such as 9, are outside the model's scale of 1 to 5"):
         model.fold_in(rows(("new", 100, 9)))
     with pytest.raises(cf.DataError, match="swapped"):
         model.fold_in(rows((100, "new", 5)))

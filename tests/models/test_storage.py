@@ -273,14 +273,14 @@ def test_models_nested_to_double_at_each_level_are_refused(parts):
 )
 def test_unsound_ratings_are_refused(parts, field, position, value):
     number = parts.number(parts.follow(parts.model["learned"]["feedback_"])["fields"][field])
-    with pytest.raises(cf.ModelFileError, match="fault in"):
+    with pytest.raises(cf.ModelFileError, match=f"{field} must|must be {field}"):
         parts.load({number: with_entry(parts.arrays[number], position, value)})
 
 
 @pytest.mark.parametrize("code", [-2, TRAIN.n_items])
 def test_a_code_out_of_range_is_refused(parts, code):
     number = parts.number(parts.model["learned"]["favourites_"])
-    with pytest.raises(cf.ModelFileError, match=r"range of Committee\.favourites_"):
+    with pytest.raises(cf.ModelFileError, match=r"codes in Committee\.favourites_ must be from -1 to 39"):
         parts.load({number: with_entry(parts.arrays[number], 0, code)})
 
 

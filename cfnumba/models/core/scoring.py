@@ -1,5 +1,6 @@
 """The ratings that a model is scored against, and the refusals that keep a score meaningful."""
 
+import inspect
 import warnings
 from typing import Any, NamedTuple
 
@@ -12,8 +13,8 @@ from cfnumba.errors import DataError
 
 MOST_UNKNOWN = 0.9
 MOST_SEEN = 0.1
-# People buy the same thing again, so the later rows of a log repeat many of the earlier ones.
-MOST_SEEN_IN_A_LOG = 0.5
+# A scikit-learn scorer can't leave trained pairs out. This many move an RMSE by under 0.001.
+_MOST_SEEN_IN_A_SEARCH = 0.005
 _MANY = 20
 
 
@@ -63,6 +64,8 @@ class HeldOut(NamedTuple):
     ratings: Floats
     n_unknown: int
     n_seen: int
+    rows: Flags
+    """Which of the test set's rated rows these are."""
 
     def rmse(self, predictions: Doubles, weights: Floats | None = None) -> float:
         return float(np.sqrt(np.average((predictions - self.ratings) ** 2, weights=weights)))
@@ -73,22 +76,44 @@ def check_test_set(
 ) -> Overlap:
     """Count how `test` lies to the training data, and refuse it if its score would mislead.
 
-    The whole training set passes, since whoever scores that means to.
+    The whole training set passes, since whoever scores that means to. People come back in a log,
+    so there a test set is refused only if nothing in it is new.
     """
     pairs = training.locate(test, with_times=False)
     n_unknown = count_unknown(pairs)
     if not allow_cold and n_unknown > MOST_UNKNOWN * len(test):
         raise ColdTestError(_describe_cold(training, test, pairs))
+    trained_on, is_training_set = _trained_on(training, test, pairs)
+    n_seen = int(np.count_nonzero(trained_on))
+    most = MOST_SEEN * len(test) if training.scale else max(len(test) - 1, 0)
+    if n_seen > most and not (allow_seen or is_training_set):
+        raise _seen_error(n_seen, len(test))
+    return Overlap(n_unknown, n_seen)
+
+
+def held_out(training: Feedback, test: Ratings, pairs: Pairs, *, keep_seen: bool) -> HeldOut:
+    """The rows of `test` that were not trained on, or all if the training error is meant."""
+    trained_on, is_training_set = _trained_on(training, test, pairs)
+    if trained_on.all() and not is_training_set and in_search():
+        raise _seen_error(len(test), len(test))
+    rows = ~trained_on | (keep_seen or trained_on.all())
+    pairs, ratings = (pairs, test.values) if rows.all() else (pairs.select(rows), test.values[rows])
+    return HeldOut(pairs, ratings, count_unknown(pairs), int(np.count_nonzero(trained_on)), rows)
+
+
+def _seen_error(n_seen: int, n_rows: int) -> SeenTestError:
+    return SeenTestError(
+        f"{n_seen:,} of the {n_rows:,} test pairs are in the training data too, so their score "
+        "would mislead. Hold the test rows out of training."
+    )
+
+
+def _trained_on(training: Feedback, test: Ratings, pairs: Pairs) -> tuple[Flags, bool]:
+    """Which test pairs were trained on, and whether they are just the training set."""
     entries = training.find(pairs)
-    trained_on = ~np.isnan(training.values) if training.n_ratings else training.seen
-    entries = entries[(entries != UNKNOWN) & trained_on[entries]]
-    most = MOST_SEEN if training.n_ratings else MOST_SEEN_IN_A_LOG
-    if len(entries) > most * len(test) and not (allow_seen or _is_all(entries, trained_on, test)):
-        raise SeenTestError(
-            f"{len(entries):,} of the {len(test):,} test pairs are in the training data too, so "
-            "their score would mislead. Hold the test rows out of training."
-        )
-    return Overlap(n_unknown, len(entries))
+    trained = ~np.isnan(training.values) if training.n_ratings else training.seen
+    is_trained = (entries != UNKNOWN) & trained[entries]
+    return is_trained, _is_all(entries[is_trained], trained, test)
 
 
 def _is_all(entries: Integers, trained_on: Flags, test: Ratings) -> bool:
@@ -99,14 +124,33 @@ def _is_all(entries: Integers, trained_on: Flags, test: Ratings) -> bool:
     return bool(len(np.unique(entries)) == n_trained)
 
 
-def stop_unscorable_searches() -> None:
+def in_search() -> bool:
+    """Whether scikit-learn's cross-validation is the caller. It tells an estimator no other way."""
+    frame = inspect.currentframe()
+    while frame and frame.f_globals.get("__name__") != "sklearn.model_selection._validation":
+        frame = frame.f_back
+    return frame is not None
+
+
+def stop_unscorable_search() -> None:
     """Make an error of the warning that scikit-learn gives when it can't score a fold.
 
-    It would score every candidate NaN and pick the first. `fit` is told nothing of the scorer, but
-    it does run just before it, in the same process. Only a missing y and our refusals are meant.
+    It would score every candidate NaN and pick the first. Only a missing y and our refusals are
+    meant. From its version 1.7, it drops the filter again when the fold is done.
     """
     causes = r"missing .* 'y_true'|cfnumba\S*(Data|Test|Parameter)Error"
     warnings.filterwarnings("error", rf"(?s)Scoring failed.* nan\..*({causes})", module="sklearn")
+
+
+def refuse_leaking_fold(training: Feedback, rows: Ratings, pairs: Pairs) -> None:
+    """Folds of a table with repeated rows share pairs, and would reward a model for memorising."""
+    trained_on, _ = _trained_on(training, rows, pairs)
+    n_seen, n_distinct = trained_on.sum(), len(np.unique(training.find(pairs)[trained_on]))
+    if n_seen > _MOST_SEEN_IN_A_SEARCH * len(rows) and n_distinct < training.n_ratings:
+        raise DataError(
+            f"{n_seen:,} of this fold's {len(rows):,} pairs were trained on, as the data repeats "
+            "them. Search on ratings = cf.Ratings.from_frame(frame), with y=ratings.values."
+        )
 
 
 def count_unknown(pairs: Pairs) -> int:

@@ -2,10 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import field, fields
-from functools import cached_property
+from functools import cache, cached_property
+from inspect import get_annotations, getattr_static
 from typing import Any, Generic, Literal, NamedTuple, TypeVar, get_type_hints
 
 import numpy as np
+from numpy.typing import NDArray
+
+from cfnumba.arrays import UNKNOWN, Codes
 
 T = TypeVar("T")
 
@@ -74,19 +78,59 @@ class item_cache(Generic[T]):
         return cache[name]
 
 
-def declared_state(model: Any) -> dict[str, Learned]:
-    own = {each.name: each.metadata["learned"] for each in fields(model) if not each.init}
-    return own | model._state_of_parts()
+def declared_fields(kind: type) -> dict[str, Learned]:
+    return {each.name: each.metadata["learned"] for each in fields(kind) if not each.init}
 
 
-def is_cache(model: Any, name: str) -> bool:
-    return isinstance(getattr(type(model), name, None), cached_property)
+@cache
+def cached_properties(kind: type) -> list[str]:
+    return [name for name in dir(kind) if isinstance(getattr_static(kind, name), cached_property)]
 
 
-def is_ours(kind: type) -> bool:
-    return kind.__module__.startswith("cfnumba.")
-
-
-def declared_types(model_class: type) -> dict[str, Any]:
+@cache
+def declared_types(kind: type) -> dict[str, Any]:
     """The type of each parameter and learned attribute, also where annotations are strings."""
-    return get_type_hints(model_class, include_extras=True)
+    return get_type_hints(kind, include_extras=True)
+
+
+@cache
+def is_up_to_date(kind: type, name: str, *others: str) -> bool:
+    """Whether `kind` gets `name` from the same class as all the `others`, or from a later one.
+
+    This is the one rule of subclassing: what a parent says of its own score is not trusted for a
+    child that has changed the score.
+    """
+    depths = [_depth(kind, other) for other in others]
+    depths = [d for d in depths if not kind.__mro__[d].__module__.startswith("cfnumba.")]
+    return all(_depth(kind, name) <= depth for depth in depths)
+
+
+@cache
+def left_out_by(kind: type, hook: str, axis: str) -> tuple[str, str] | None:
+    """The class and name of an array along `axis` that `hook`, being older, won't learn."""
+    state = declared_fields(kind)
+    for later in kind.__mro__[: _depth(kind, hook)]:
+        for name in () if later.__module__.startswith("cfnumba.") else get_annotations(later):
+            if name in state and {axis, "entries"} & set(state[name].axes):
+                return later.__name__, name
+    return None
+
+
+def _depth(kind: type, name: str) -> int:
+    return next(depth for depth, base in enumerate(kind.__mro__) if name in vars(base))
+
+
+def padded(array: NDArray[Any], declared: Learned, axis: str, size: int) -> NDArray[Any]:
+    """A copy that has `size` places along `axis`, with zeros in the new ones."""
+    sizes = zip(declared.axes, array.shape, strict=True)
+    padding = [(0, size - old if each == axis else 0) for each, old in sizes]
+    return np.ascontiguousarray(np.pad(array, padding))
+
+
+def of_users(array: NDArray[Any], declared: Learned, users: Codes) -> NDArray[Any]:
+    """A copy with only these users, and with zeros for one who is unknown."""
+    for place, axis in enumerate(declared.axes):
+        if axis == "users":
+            array = array.take(users, place)
+            array.swapaxes(0, place)[users == UNKNOWN] = 0
+    return array

@@ -1,34 +1,49 @@
-"""Loading a model file without running anything in it. encoding.py writes one."""
+"""Model files, as plain JSON and arrays. docs/model-files.md describes the format.
+
+The document lists objects, each after those that it refers to, so what is shared is stored once
+and nothing can refer to itself. Loading runs nothing that a file holds.
+"""
 
 import os
 from collections.abc import Iterator
+from dataclasses import fields
+from decimal import Decimal
 from itertools import count
 from pathlib import Path
 from typing import Any, BinaryIO
+from uuid import UUID
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy.sparse import csc_array, csc_matrix, csr_array, csr_matrix
+from sklearn.base import clone
 
+import cfnumba
 from cfnumba import __version__
+from cfnumba.data.events import Events
 from cfnumba.data.feature_rows import Coding, FeatureRows
 from cfnumba.data.feedback import Feedback
-from cfnumba.data.ids import Vocabulary
-from cfnumba.errors import LimitError, ModelFileError
-from cfnumba.files.model_archive import Archive, has_document
-from cfnumba.models.core.encoding import (
-    FORMAT,
-    FORMAT_VERSION,
-    PLAIN,
-    SPARSE,
-    SPELT_OUT,
-    class_name,
-)
+from cfnumba.data.ids import Vocabulary, id_text
+from cfnumba.errors import LimitError, ModelFileError, notify
+from cfnumba.files.model_archive import Archive, has_document, write_archive
+from cfnumba.files.writing import write_atomically
 from cfnumba.models.core.model import Model
-from cfnumba.models.core.state import declared_state
-from cfnumba.models.core.validation import check_feedback, check_fitted_model, check_vocabulary
+from cfnumba.models.core.parameters import Part
+from cfnumba.models.core.validation import (
+    check_feedback,
+    check_fitted_model,
+    check_vocabulary,
+    is_built_in,
+)
 from cfnumba.progress import stage
 
+FORMAT = "cfnumba model"
+FORMAT_VERSION = 3
+
+PLAIN = (type(None), bool, int, float, str)
+SPELT_OUT = {"uuid": UUID, "decimal": Decimal}
+SPARSE = {each.__name__: each for each in (csr_array, csc_array, csr_matrix, csc_matrix)}
 _PICKLE_START = b"\x80"
 # Checking a model walks all that is inside it, so a small file could ask for endless work.
 _MOST_VISITS = 100_000
@@ -41,7 +56,17 @@ def save_model(model: Model, path: str | os.PathLike[str]) -> None:
     --------
     >>> cf.save_model(model, "films.cfm")  # doctest: +SKIP
     """
-    model.save(path)
+    model._check_fitted()
+    encoder = _Encoder()
+    try:
+        encoder.encode(model)
+    except ValueError as error:
+        raise ModelFileError(
+            f"This {type(model).__name__} can't be saved: {error}. Mend that, or use pickle for it."
+        ) from error
+    header = {"format": FORMAT, "version": FORMAT_VERSION, "written_by": __version__}
+    with write_atomically(path) as file:
+        write_archive(file, header | {"objects": encoder.objects}, encoder.arrays)
 
 
 def load_model(path: str | os.PathLike[str]) -> Model:
@@ -69,6 +94,97 @@ def load_model(path: str | os.PathLike[str]) -> Model:
 def is_model_file(path: str | os.PathLike[str]) -> bool:
     """Whether a file is laid out as a model, in any format version. It may still be damaged."""
     return Path(path).expanduser().is_file() and has_document(Path(path).expanduser())
+
+
+def class_name(kind: type) -> str:
+    """Our own models go by name alone, so that their files outlive a move between modules."""
+    return kind.__name__ if is_built_in(kind) else f"{kind.__module__}:{kind.__qualname__}"
+
+
+class _Encoder:
+    def __init__(self) -> None:
+        self.objects: list[dict[str, Any]] = []
+        self.arrays: list[NDArray[Any]] = []
+        # Each object is held, so that no later one can take its id.
+        self._stored: dict[int, tuple[int, Any]] = {}
+
+    def encode(self, value: Any) -> Any:
+        value = value.item() if isinstance(value, np.generic) else value
+        if isinstance(value, PLAIN):
+            return value
+        if isinstance(value, list):
+            return [self.encode(each) for each in value]
+        if isinstance(value, tuple):
+            return {"tuple": self.encode(list(value))}
+        if isinstance(value, dict):
+            return {"dict": self.encode([[key, each] for key, each in value.items()])}
+        if isinstance(value, bytes):
+            return {"bytes": value.hex()}
+        for tag, kind in SPELT_OUT.items():
+            if isinstance(value, kind):
+                return {tag: str(value)}
+        if id(value) not in self._stored:
+            self.objects.append(self._describe(value))
+            self._stored[id(value)] = len(self.objects) - 1, value
+        return {"object": self._stored[id(value)][0]}
+
+    def _describe(self, value: Any) -> dict[str, Any]:
+        if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+            self.arrays.append(value)
+            return {"kind": "array"}
+        if type(value) in SPARSE.values():
+            parts = self._attributes(value, ["data", "indices", "indptr", "shape"])
+            return {"kind": "sparse", "class": type(value).__name__, "parts": parts}
+        if isinstance(value, Vocabulary):
+            return {"kind": "ids", "labels": self._column(_storable(value.labels))}
+        if isinstance(value, pd.DataFrame):
+            is_named = value.columns.is_unique and all(isinstance(name, str) for name in value)
+            if not (is_named and value.index.equals(pd.RangeIndex(len(value)))):
+                raise ValueError("a frame needs text for its column names, and no index of its own")
+            columns = {name: self._column(column.to_numpy()) for name, column in value.items()}
+            return {"kind": "frame", "columns": columns}
+        if isinstance(value, Feedback | FeatureRows):
+            kind = "feedback" if isinstance(value, Feedback) else "features"
+            names = [each.name for each in fields(value)]
+            return {"kind": kind, "fields": self._attributes(value, names)}
+        if isinstance(value, Part):
+            settings = self._attributes(value, value.settings())
+            return {"kind": "part", "class": class_name(type(value)), "settings": settings}
+        if isinstance(value, Model):
+            return self._describe_model(value)
+        raise ValueError(f"it holds a {type(value).__name__}, which a model file can't")
+
+    def _describe_model(self, model: Model) -> dict[str, Any]:
+        # A model given as a parameter may have been fitted, on data that doesn't belong here.
+        parameters = {name: model._parameter(name) for name in model._parameter_types()}
+        described = {
+            "kind": "model",
+            "class": class_name(type(model)),
+            "parameters": {k: self.encode(clone(v, safe=False)) for k, v in parameters.items()},
+        }
+        if not hasattr(model, "feedback_"):
+            return described
+        if lost := getattr(model, "_undeclared", ()):
+            raise ValueError(
+                f"the file would lose {', '.join(lost)}, which {type(model).__name__} sets in _fit "
+                f"but doesn't declare in its class, as in `{lost[0]}: object = cf.learned()`"
+            )
+        check_fitted_model(model)  # A file that wouldn't load must not replace one that does.
+        return described | {"learned": self._attributes(model, model._declared_state())}
+
+    def _attributes(self, owner: Any, names: Any) -> dict[str, Any]:
+        return {name: self.encode(getattr(owner, name)) for name in names}
+
+    def _column(self, column: NDArray[Any]) -> Any:
+        return self.encode(column.tolist() if column.dtype == object else column)
+
+
+def _storable(labels: NDArray[Any]) -> NDArray[Any]:
+    kept = (*PLAIN, np.number, tuple, bytes, *SPELT_OUT.values())
+    if labels.dtype != object or all(isinstance(label, kept) for label in labels):
+        return labels
+    notify("These ids are of a type that a model file can't hold. They are saved as their text.")
+    return np.array([id_text(label) for label in labels], dtype=object)
 
 
 def _read_model(file: BinaryIO) -> Model:
@@ -147,10 +263,15 @@ class _Decoder:
                 given["codings"] = list(map(Coding._make, given["codings"]))
                 return FeatureRows(**given)
             case {"kind": "feedback", "fields": dict(parts)}:
-                check_feedback(feedback := Feedback(**self._attributes(parts)))
+                given = self._attributes(parts)
+                if given.get("merged_events") is not None:
+                    given["merged_events"] = Events(*given["merged_events"])
+                check_feedback(feedback := Feedback(**given))
                 return feedback
+            case {"kind": "part", "class": str(name), "settings": dict(settings)}:
+                return _find_class(name, Part)(**self._attributes(settings))
             case {"kind": "model", "class": str(name), "parameters": dict(parameters)}:
-                model = _find_class(name)(**self._attributes(parameters))
+                model = _find_class(name, Model)(**self._attributes(parameters))
                 model._check_parameters()
                 if "learned" in described:
                     state = self._attributes(described["learned"])
@@ -185,16 +306,18 @@ class _Decoder:
 
 
 def _restore(model: Model, state: dict[str, Any]) -> None:
-    if differing := state.keys() ^ declared_state(model).keys():
+    if differing := state.keys() ^ model._declared_state().keys():
         raise ValueError(f"its {type(model).__name__} differs in {sorted(differing)}")
-    model.__dict__.update(state, _item_cache={})
+    model.__dict__.update(state, _item_cache={}, _learned=set(state))
     model._bind_parameters()
     check_fitted_model(model)
 
 
-def _find_class(name: str) -> type[Model]:
-    """Among the classes that exist already: a file never causes an import."""
-    classes = {class_name(kind): kind for kind in _descendants(Model)}
+def _find_class(name: str, base: type) -> Any:
+    """Among our own and those that exist already: a file never has other code imported."""
+    if name in cfnumba.__all__:
+        getattr(cfnumba, name)
+    classes = {class_name(kind): kind for kind in _descendants(base)}
     module, _, own_name = name.rpartition(":")
     # The module of a script's class is __main__ when it is run, and the file's name when imported.
     moved = [each for each in classes if module == "__main__" and each.endswith(f":{own_name}")]
@@ -202,14 +325,14 @@ def _find_class(name: str) -> type[Model]:
         if each in classes:
             return classes[each]
     if not module:
-        raise ModelFileError(f"it holds the model {name!r}, which is not here. Upgrade cfnumba")
+        raise ModelFileError(f"it holds the class {name!r}, which is not here. Upgrade cfnumba")
     raise ModelFileError(
-        f"it holds the model {name!r}, and a model file never runs code. Import that class first "
+        f"it holds the class {name!r}, and a model file never runs code. Import that class first "
         "or, on the command line, name its file with --code FILE.py"
     )
 
 
-def _descendants(kind: type[Model]) -> Iterator[type[Model]]:
+def _descendants(kind: type) -> Iterator[type]:
     for child in kind.__subclasses__():
         yield child
         yield from _descendants(child)

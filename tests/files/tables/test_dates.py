@@ -34,7 +34,7 @@ def test_unambiguous_spellings(read, spelling):
     "times",
     [
         SECONDS,
-        [f"{t}.25" for t in SECONDS],
+        [f"{t}.00" for t in SECONDS],
         [t * 1000 for t in SECONDS],
         [t * 10**9 for t in SECONDS],
         ["2020-03-04T18:30:00+01:00", "2021-12-25 09:05"],

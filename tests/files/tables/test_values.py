@@ -110,8 +110,8 @@ def test_an_invoice_log_with_returns_and_guests(read):
     with pytest.warns(Notice) as notices:
         log = read(text_of(rows, header))
     assert weights(log) == {(17, "A1"): 4}
-    assert (log.n_items, str(log.to_frame()["time"][0])) == (1, "2011-03-01 08:26:00")
-    for count in "2 rows with no user", "1 pairs whose weight":
+    assert (log.n_items, str(log.to_frame()["time"][0])) == (2, "2011-03-01 08:26:00")
+    for count in "2 rows with no user", "1 pairs have a weight":
         assert any(count in str(notice.message) for notice in notices)
 
 
