@@ -9,11 +9,11 @@ import pandas as pd
 import pyarrow as pa
 
 from cfnumba.data.assembly import assemble
+from cfnumba.data.coded import R
 from cfnumba.data.columns.grid import unstack
 from cfnumba.data.columns.names import has_names, role_of
 from cfnumba.data.columns.options import Options
 from cfnumba.data.columns.roles import IF_COUNTS, find_columns, with_fitted_events
-from cfnumba.data.duplicates import R
 from cfnumba.errors import DataError, notify
 
 _IF_BASKETS = (

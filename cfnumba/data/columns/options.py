@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from cfnumba.checks import Finite, check_value
 from cfnumba.data.columns.dates import check_date_format
-from cfnumba.data.duplicates import Duplicates
+from cfnumba.data.events import Duplicates
 from cfnumba.data.values import ENOUGH_TO_JUDGE, Scale, check_scale
 from cfnumba.errors import ParameterError
 

@@ -14,8 +14,9 @@ import pyarrow.csv
 
 from cfnumba.arrays import Codes, Flags, Integers
 from cfnumba.checks import check_value
-from cfnumba.data.grouping import places_from_last, whole_groups
+from cfnumba.data.grouping import whole_groups
 from cfnumba.data.ratings import Ratings, as_ratings
+from cfnumba.data.splits import probe_masks
 from cfnumba.data.times import SECONDS_PER_DAY
 from cfnumba.errors import DataError
 from cfnumba.files.folders import fill_atomically
@@ -32,7 +33,6 @@ from cfnumba.files.writing import write_atomically
 Layout = Literal["original", "kaggle"]
 Blocks = Iterable[tuple[int, bytes]]
 
-_HELD_OUT = 9
 _KAGGLE_FILES = 4
 
 
@@ -99,7 +99,8 @@ def write_netflix(
     if target.is_file() or any(target.glob("*")):
         raise DataError(f"{target} is in use, and nothing is overwritten. Name a new folder.")
     _check_fit(ratings)
-    probe, qualifying = _held_out(ratings)
+    assert ratings.times is not None
+    probe, qualifying = probe_masks(ratings.user_codes, ratings.times)
     with fill_atomically(target) as draft:
         training = _blocks(ratings, ~qualifying, Part.TRAINING)
         if layout == "original":
@@ -129,17 +130,6 @@ def _check_fit(ratings: Ratings) -> None:
     for ids in ratings.user_ids, ratings.item_ids:
         if ids.dtype != np.int64 or not within(ids, CUSTOMER):
             raise refuse("user and item", CUSTOMER)
-
-
-def _held_out(ratings: Ratings) -> tuple[Flags, Flags]:
-    """The rows of Probe and of the qualifying set."""
-    assert ratings.times is not None
-    places = places_from_last(ratings.user_codes, ratings.times, _HELD_OUT)
-    earliest = np.zeros(ratings.n_users, dtype=places.dtype)
-    np.maximum.at(earliest, ratings.user_codes, places)
-    held = places < earliest[ratings.user_codes]
-    probe = held & (places % 3 == 1)
-    return probe, held & ~probe
 
 
 def _blocks(ratings: Ratings, chosen: Flags, part: Part) -> Blocks:

@@ -60,7 +60,7 @@ def _rescaled(ratings: Ratings, scale: Scale | None, is_known: bool) -> Ratings:
     if is_known and low < high:
         notify(f"Converted ratings of {low:g} to {high:g} to the model's {bottom:g} to {top:g}.")
         values = bottom + (ratings.values - low) * ((top - bottom) / (high - low))
-        return replace(ratings, values=np.clip(values, bottom, top), scale=scale)
+        return ratings.with_values(np.clip(values, bottom, top), scale)
     if low < bottom or high > top:
         raise DataError(
             f"The ratings run from {low:g} to {high:g}, and the model's from {bottom:g} to "

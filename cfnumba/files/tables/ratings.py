@@ -21,7 +21,7 @@ from cfnumba.data.columns.roles import (
     is_about_order,
     with_fitted_events,
 )
-from cfnumba.data.duplicates import Duplicates
+from cfnumba.data.events import Duplicates
 from cfnumba.data.ratings import Ratings
 from cfnumba.data.values import Place, Scale
 from cfnumba.errors import DataError, ParameterError, notify
@@ -146,7 +146,10 @@ def inspect_ratings(path: str | os.PathLike[str], **options: Any) -> Inspection:
     {'user': 'Rater', 'item': 'Film', 'rating': 'Stars'}
     """
     with open_ratings(path, **options) as (table, given):
-        return read_table(table, given, os.fspath(path))
+        found = read_table(table, given, os.fspath(path))
+    if options.get("baskets"):  # Their two columns are of our own making.
+        return replace(found, header=bool(options.get("header")), columns={})
+    return found
 
 
 @contextmanager

@@ -72,3 +72,12 @@ def test_shopify_s_products(write):
         variants = coded(source, id="Variant SKU")
         assert variants.index.tolist() == ["J1", "J2", "R1", "T1", "T2"]
         assert variants["Vendor: Leaf"].tolist() == [0, 0, 0, 1, 1]
+
+
+def test_a_fit_knows_whether_its_ratings_came_as_a_matrix():
+    matrix = csr_array(np.arange(24).reshape(6, 4) % 5)
+    model = cf.SVD(n_epochs=1).fit(matrix, item_features=TAGS)
+    assert model.feedback_.item_features.matrix.toarray().tolist() == TAGS.tolist()
+    assert model.add_items(np.vstack([TAGS, [0, 1, 0]])).item_ids_.tolist() == [0, 1, 2, 3, 4]
+    with pytest.raises(cf.DataError, match="Add a column of ids"):
+        cf.SVD().fit(cf.Ratings.from_sparse(matrix, item_ids=[3, 2, 1, 0]), item_features=TAGS)
