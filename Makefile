@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses auto --dist loadfile
 STUDIES := $(patsubst experiments/%.toml,%,$(wildcard experiments/ml-*.toml))
 REFERENCE_TESTS := $(patsubst %,tests/models/test_%.py,sgd_rules knn neighbors bayesian_sampler gibbs)
 OLDEST_TESTS := tests/data tests/files tests/formats tests/evaluation tests/runner/report \
@@ -11,15 +12,15 @@ run: .venv/installed
 	$(BIN)/cfnumba compare
 
 test: .venv/installed-dev
-	$(BIN)/pytest
+	$(PYTEST)
 
 # Each compiles every kernel afresh: first with bounds checks, then for a CPU with no extensions.
 test-kernels: .venv/installed-dev
 	rm -rf build/kernels
 	NUMBA_CACHE_DIR=$(CURDIR)/build/kernels/checked NUMBA_BOUNDSCHECK=1 \
-	  $(BIN)/pytest tests/jit tests/models tests/evaluation
+	  $(PYTEST) tests/jit tests/models tests/evaluation
 	NUMBA_CACHE_DIR=$(CURDIR)/build/kernels/generic NUMBA_CPU_NAME=generic \
-	  $(BIN)/pytest tests/jit $(REFERENCE_TESTS)
+	  $(PYTEST) tests/jit $(REFERENCE_TESTS)
 
 test-oldest: .venv-oldest/installed
 	.venv-oldest/bin/pytest $(OLDEST_TESTS)

@@ -10,6 +10,7 @@ from cfnumba.data.splits import (
     k_fold_split,
     last_n_split,
     new_user_split,
+    probe_split,
     random_split,
     time_split,
     user_split,
@@ -77,6 +78,7 @@ from cfnumba.models.lists.rp3beta import RP3beta
 from cfnumba.models.lists.slim import SLIM
 from cfnumba.models.neighbors.item_knn import ItemKNN
 from cfnumba.models.neighbors.joint_knn import JointKNN
+from cfnumba.models.neighbors.measures import Similarity
 from cfnumba.models.neighbors.similarities import similarity_matrix
 from cfnumba.models.neighbors.slope_one import SlopeOne
 from cfnumba.models.neighbors.user_knn import UserKNN
@@ -132,6 +134,7 @@ __all__ = [
     "Recommender",
     "SGDModel",
     "SVDpp",
+    "Similarity",
     "SklearnAdapter",
     "SlopeOne",
     "Term",
@@ -157,6 +160,7 @@ __all__ = [
     "make_ratings",
     "new_user_split",
     "prepared",
+    "probe_split",
     "profile",
     "random_split",
     "read_features",

@@ -5,7 +5,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numba
+
 ROOT = Path(__file__).parents[1]
+
+
+def keep_kernels_in(folder, monkeypatch):
+    """For this process and those that it starts."""
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(folder))
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(folder))
 
 
 def run_python(*arguments, cwd=ROOT, **variables):

@@ -1,6 +1,7 @@
 """The manual's examples run, and its links and tables are true."""
 
 import re
+import runpy
 
 import pytest
 
@@ -8,16 +9,23 @@ import cfnumba as cf
 from cfnumba.jit.cache import kernel_home
 from cfnumba.models.registry import MODELS
 from tests.manual import PAGES, examples
-from tests.processes import run_python
+from tests.processes import keep_kernels_in, run_python
 
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
-def test_the_examples_run(page, tmp_path):
-    (tmp_path / "example.py").write_text("\n".join([*examples(page), "print('ran')"]), "utf-8")
-    caches = {"XDG_CACHE_HOME": tmp_path, "NUMBA_CACHE_DIR": kernel_home()}
-    assert run_python("example.py", cwd=tmp_path, **caches).endswith("ran\n")
+def test_the_examples_run(page, tmp_path, monkeypatch, capsys):
+    script = tmp_path / "example.py"
+    script.write_text("\n".join([*examples(page), "print('ran')"]), "utf-8")
+    keep_kernels_in(kernel_home(), monkeypatch)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    if page.name == "README.md":  # One page shows that nothing needs to be imported beforehand.
+        assert run_python(script, cwd=tmp_path).endswith("ran\n")
+    else:
+        runpy.run_path(str(script), run_name="__main__")
+        assert capsys.readouterr().out.endswith("ran\n")
 
 
 @every_page

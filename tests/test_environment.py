@@ -1,12 +1,16 @@
 """It works where people run it."""
 
+import gc
 import sys
+import warnings
 from importlib import import_module
 
 import numpy as np
 import pytest
 
 import cfnumba as cf
+from cfnumba.models.registry import MODELS
+from tests.models.contract import make
 from tests.processes import run_python
 from tests.samples import stars
 
@@ -67,6 +71,18 @@ def fit():
 threading.Thread(target=fit).start()
 """
     assert run_python("-c", script, NUMBA_NUM_THREADS=2).strip() == "fitted"
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_fit_leaves_the_collector_and_what_was_warned_once_alone(name, monkeypatch):
+    ratings = stars()
+    make(name).fit(ratings)  # Numba itself resets the warnings as it compiles.
+    monkeypatch.delattr(gc, "disable")
+    with warnings.catch_warnings(record=True, action="default") as shown:
+        for _ in range(2):
+            warnings.warn("Once.", FutureWarning, stacklevel=1)
+            make(name).fit(ratings).recommend(n=3)
+    assert [each.category for each in shown].count(FutureWarning) == 1
 
 
 def test_more_jobs_than_cores():

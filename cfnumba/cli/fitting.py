@@ -59,7 +59,6 @@ def fit(
     """Train a model on all of DATA and save it."""
     from cfnumba.files.tables.ratings import read_ratings
     from cfnumba.files.writing import ModelTarget
-    from cfnumba.models.core.given_features import refuse_unused
     from cfnumba.runner.commands import command_line
     from cfnumba.runner.plan.model_spec import build_model, unwrapped
     from cfnumba.runner.plan.sources import load_features, load_source
@@ -75,7 +74,7 @@ def fit(
         raise ParameterError(f"{name} can't be saved. Derive it from cfnumba.Model.")
     if model.n_jobs == -1:
         model.set_params(n_jobs=jobs)._check_parameters()
-    refuse_unused(model, *features.values())
+    model._refuse_unused(*features.values())
     described = {key: load_features(**table) for key, table in features.items()}
     ratings = load_source(data, **reading).ratings
     unrated = {option: value for option, value in reading.items() if option != "rating"}

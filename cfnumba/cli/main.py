@@ -3,6 +3,8 @@
 Commands import what they need when they run, so that `--help` pays for none of it.
 """
 
+import atexit
+import gc
 import io
 import sys
 import warnings
@@ -96,6 +98,10 @@ def _describe(error: Exception) -> str:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run one command and exit. Typer itself ends quietly on Ctrl-C and on a closed pipe."""
+    if arguments is None:
+        # The process is ours. Imports and compiling make many objects and little garbage.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     for stream in sys.stdout, sys.stderr:
         if isinstance(stream, io.TextIOWrapper):
             # A file or a pipe is for other programs, so it doesn't follow the terminal's locale.

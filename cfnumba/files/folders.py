@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import filelock
 import platformdirs
 
 DRAFTS = ".partial"
@@ -24,25 +23,23 @@ def drafts_in(parent: Path, name: str | None = None) -> Iterator[Path]:
 
     Only one writer at a time gets the folder of a given `name`, and the others `FileExistsError`.
     """
+    from filelock import FileLock  # Slow to import, and a fit needs none.
+
     parent.mkdir(parents=True, exist_ok=True)
     for other in parent.glob(f".cfnumba-*{DRAFTS}"):
-        _clear_if_abandoned(other)
+        with suppress(OSError):  # As when its writer still holds the lock.
+            is_new = time.time() - other.stat().st_mtime < _SECONDS_TO_TAKE_A_LOCK
+            if (other / "drafts").exists() or not is_new:
+                with FileLock(other / "lock", timeout=0):
+                    pass
+                shutil.rmtree(other)
     (hidden := parent / f".cfnumba-{name or secrets.token_hex(8)}{DRAFTS}").mkdir()
     try:
-        with filelock.FileLock(hidden / "lock"):  # The system lifts it if the process is killed.
+        with FileLock(hidden / "lock"):  # The system lifts it if the process is killed.
             (hidden / "drafts").mkdir()
             yield hidden / "drafts"
     finally:
         shutil.rmtree(hidden, ignore_errors=True)
-
-
-def _clear_if_abandoned(hidden: Path) -> None:
-    with suppress(OSError):  # As when its writer still holds the lock.
-        is_new = time.time() - hidden.stat().st_mtime < _SECONDS_TO_TAKE_A_LOCK
-        if (hidden / "drafts").exists() or not is_new:
-            with filelock.FileLock(hidden / "lock", timeout=0):
-                pass
-            shutil.rmtree(hidden)
 
 
 @contextmanager

@@ -15,8 +15,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-import filelock
-
 from cfnumba.errors import ParameterError, notify
 from cfnumba.files.folders import DRAFTS, drafts_in
 
@@ -148,6 +146,8 @@ class OutputFolder:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Keep other commands out. The system lifts the lock if this one is killed."""
+        import filelock
+
         self.path.mkdir(parents=True, exist_ok=True)
         try:
             held = filelock.FileLock(self.path / _LOCK).acquire(blocking=False)

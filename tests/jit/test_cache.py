@@ -9,7 +9,7 @@ import pytest
 from numba.core import event
 
 from cfnumba.jit.cache import kernel_key
-from tests.processes import run_python
+from tests.processes import keep_kernels_in, run_python
 
 PLAIN = "ask = cf.kernel(lambda: K)"
 PRELUDE = """
@@ -23,7 +23,7 @@ from my_settings import K
 
 @pytest.fixture
 def ask(tmp_path, monkeypatch):
-    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    keep_kernels_in(tmp_path, monkeypatch)
 
     def run(text=PLAIN, K=1, then=""):
         settings, inner, module = map(ModuleType, ["my_settings", "my_settings.inner", "mine"])
@@ -120,7 +120,7 @@ def test_a_change_in_numbas_private_api_costs_only_the_cache(ask, monkeypatch):
 
 def test_with_nowhere_to_write_it_runs(ask, tmp_path, monkeypatch):
     (tmp_path / "file").touch()  # Even root can't make a folder inside a file.
-    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path / "file/cache"))
+    keep_kernels_in(tmp_path / "file/cache", monkeypatch)
     assert [ask(), ask()] == ["1 compiled"] * 2
 
 
@@ -144,6 +144,17 @@ def test_compiling_leaves_garbage_collection_on(ask):
     with event.install_listener("numba:compile", Watcher()):
         ask()
     assert states and all(states)
+
+
+def test_kernels_of_one_name_from_two_processes_keep_apart_in_a_third(tmp_path):
+    script = """
+import sys, cfnumba as cf
+kernels = [(lambda k: cf.kernel(lambda: k))(int(word)) for word in sys.argv[1:]]
+print(*(kernel() for kernel in kernels * 2))
+"""
+    for words in "1", "2", "1 2":
+        printed = run_python("-c", script, *words.split(), NUMBA_CACHE_DIR=tmp_path)
+        assert printed.split() == words.split() * 2
 
 
 def test_a_later_process_compiles_nothing_and_gets_the_bits_of_the_first(tmp_path):

@@ -115,3 +115,14 @@ def test_a_limit_that_the_program_lifts_meanwhile_stays_lifted():
             other.submit(holder.__enter__).result()
         other.submit(holder.__exit__, None, None, None).result()
         assert blas_limits() == before
+
+
+def test_ease_gives_the_same_bits_in_a_thread_while_the_main_one_holds_a_limit():
+    ratings = cf.make_ratings(30_000, n_users=900, n_items=700)
+
+    def scores(n_jobs):
+        return cf.EASE(n_jobs=n_jobs).fit(ratings).recommend(n=5).score.to_numpy()
+
+    with threadpool_limits(2), ThreadPoolExecutor(1) as other:
+        in_thread = list(other.map(scores, [1, 2]))
+    np.testing.assert_array_equal(in_thread, [scores(1)] * 2)
