@@ -10,7 +10,7 @@ import pytest
 
 import cfnumba as cf
 from cfnumba.models.registry import MODELS
-from tests.models.contract import make
+from tests.models.contract import make_brief
 from tests.processes import run_python
 from tests.samples import stars
 
@@ -76,12 +76,12 @@ threading.Thread(target=fit).start()
 @pytest.mark.parametrize("name", MODELS)
 def test_a_fit_leaves_the_collector_and_what_was_warned_once_alone(name, monkeypatch):
     ratings = stars()
-    make(name).fit(ratings)  # Numba itself resets the warnings as it compiles.
+    make_brief(name).fit(ratings)  # Numba itself resets the warnings as it compiles.
     monkeypatch.delattr(gc, "disable")
     with warnings.catch_warnings(record=True, action="default") as shown:
         for _ in range(2):
             warnings.warn("Once.", FutureWarning, stacklevel=1)
-            make(name).fit(ratings).recommend(n=3)
+            make_brief(name).fit(ratings).recommend(n=3)
     assert [each.category for each in shown].count(FutureWarning) == 1
 
 
