@@ -1,19 +1,67 @@
-"""What the commands share: how one is written down, where its results go, and what it needs."""
+"""What the commands share: their experiment, how one is written down, and where results go."""
 
 import itertools
 import os
 import re
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from cfnumba.errors import CfnumbaError
-from cfnumba.runner.plan.experiment import as_table
+from cfnumba.checks import check_value
+from cfnumba.errors import CfnumbaError, ParameterError
+from cfnumba.models.registry import MODELS, SLOW_MODELS
+from cfnumba.runner.plan.experiment import (
+    Experiment,
+    StudySeed,
+    as_table,
+    check_experiment,
+    load_metrics,
+)
 
 RUNS = Path("runs")
+ALL = "all"
+LISTS = {"relevant_from": "liked", "max_users": "auto"}
+"""The [ranking] table of `compare` and `tune`."""
+
+Models = str | Sequence[Any] | None
+"""Names with commas between, or a list of names, estimators and [[models]] tables."""
+
+
+def preset(
+    origin: str,
+    data: Any,
+    models: Models,
+    seed: int,
+    reading: Mapping[str, Any] | None,
+    split: Mapping[str, Any],
+    **more: Any,
+) -> Experiment:
+    """The experiment behind `compare`, whose data and split `tune` and `profile` use too."""
+    check_value(origin, "seed", seed, StudySeed)
+    tables = [model if isinstance(model, dict) else {"model": model} for model in _listed(models)]
+    content = {
+        "title": "Models compared",
+        "data": {"source": data, "reader": dict(reading or {})},
+        "split": {name: value for name, value in split.items() if value is not None}
+        | ({"seed": int(seed)} if split.get("test") is None else {}),
+        "ranking": LISTS,
+        "seeds": [int(seed)],
+        "models": [{"optional": True, **table} for table in tables],
+    }
+    return load_metrics(check_experiment(content | more, origin), Path())
+
+
+def _listed(models: Models) -> list[Any]:
+    if models is None or models == ALL:
+        return [name for name in MODELS if models == ALL or name not in SLOW_MODELS]
+    if isinstance(models, str):
+        models = list(dict.fromkeys(filter(None, map(str.strip, models.split(",")))))
+    if not isinstance(models, Sequence) or not models:
+        raise ParameterError(f"Give a list of models, or {ALL!r}. There are: {', '.join(MODELS)}.")
+    return list(models)
 
 
 def fresh_folder(stem: str) -> Path:

@@ -5,7 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from cfnumba.files.writing import Place
-from cfnumba.runner.commands import command_line, feature_flags, portable, reader_flags
+from cfnumba.runner.commands import (
+    ALL,
+    Models,
+    command_line,
+    feature_flags,
+    portable,
+    preset,
+    reader_flags,
+)
 from cfnumba.runner.dispatch import Resources
 from cfnumba.runner.plan.experiment import (
     ALL,

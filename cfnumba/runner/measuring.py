@@ -44,7 +44,7 @@ from cfnumba.runner.store.records import (
     Curve,
     ErrorSums,
     Estimate,
-    Lists,
+    ListSummary,
     Ranking,
     Step,
     TopKCurve,
@@ -182,7 +182,7 @@ def score_lists(
         for key, each in scores.items():
             estimates |= _estimate(str(key), each.to_numpy(), buckets, known)
     activity, popularity = first.by_activity.fillna(0), first.by_popularity.fillna(0)
-    ranked = Lists(
+    ranked = ListSummary(
         ndcg_by_activity=_bands(activity["n_users"], activity["ndcg"]),
         recall_by_popularity=_bands(popularity["n_pairs"], popularity["recall"]),
         n_available=len(users),

@@ -16,9 +16,8 @@ from cfnumba.jit.threads import thread_count, use_threads
 from cfnumba.models.core.model import Model
 from cfnumba.models.core.sharing import SharedWork
 from cfnumba.progress import compile_time, stage
-from cfnumba.runner.commands import fresh_folder
+from cfnumba.runner.commands import Models, fresh_folder, preset
 from cfnumba.runner.measuring import timed_fit
-from cfnumba.runner.plan.experiment import Models, preset
 from cfnumba.runner.plan.folds import Fold, cut_data
 from cfnumba.runner.plan.grids import expand_grids, suited
 from cfnumba.runner.store.folder import as_csv

@@ -19,14 +19,21 @@ from cfnumba.models.core.parameters import Range
 from cfnumba.models.core.scoring import Unchecked
 from cfnumba.models.core.sharing import SharedWork, sharing
 from cfnumba.progress import clock, stage
-from cfnumba.runner.commands import command_line, feature_flags, reader_flags, require_extra
+from cfnumba.runner.commands import (
+    Models,
+    command_line,
+    feature_flags,
+    preset,
+    reader_flags,
+    require_extra,
+)
 from cfnumba.runner.measuring import score_errors, score_lists
-from cfnumba.runner.plan.experiment import NONE, Models, name_of, preset
+from cfnumba.runner.plan.experiment import NONE, name_of
 from cfnumba.runner.plan.folds import Fold, cut_data
 from cfnumba.runner.plan.grids import Point, expand_grids
 from cfnumba.runner.plan.model_spec import as_json, full_name, is_for_lists, unwrapped
 from cfnumba.runner.plan.sources import SYNTHETIC
-from cfnumba.runner.plan.tasks import Scoring, Search, choose_scoring
+from cfnumba.runner.plan.tasks import Scoring, TuningPlan, choose_scoring
 from cfnumba.runner.store.records import ERROR_MEASURES, Tuning, worse_by
 
 # Early epochs favour large steps and little regularisation, which overfit later.
@@ -59,7 +66,7 @@ def _metric_for(fitted: Model, asked: str | None) -> str:
 
 
 def find_settings(
-    model: Model, search: Search, fold: Fold, scoring: Scoring, seed: int
+    model: Model, search: TuningPlan, fold: Fold, scoring: Scoring, seed: int
 ) -> tuple[dict[str, Any], Tuning]:
     """The best settings, which are empty if no trial beats the model as it was given."""
     import optuna  # An extra, and slow to import.
@@ -209,7 +216,7 @@ def tune(
         model = clone(point.model).set_params(n_jobs=point.jobs or jobs or -1)
         seen = fold.seen_by(point.uses_features)
         with stage(f"Tuning {point.variant.name}"):
-            search = Search(point.space, metric, n_trials, timeout)
+            search = TuningPlan(point.space, metric, n_trials, timeout)
             settings, found = find_settings(model, search, seen, scoring, seed)
             winner = seen.fit(with_settings(model, settings))
         if metric not in (None, found.metric):

@@ -4,8 +4,8 @@ import pytest
 
 import cfnumba as cf
 from cfnumba.models.registry import MODELS, SLOW_MODELS
+from cfnumba.runner.commands import preset
 from cfnumba.runner.plan import tasks
-from cfnumba.runner.plan.experiment import preset
 from cfnumba.runner.plan.folds import Fold
 from cfnumba.runner.plan.grids import expand_grids, suited
 from cfnumba.runner.report.context import describe_lists

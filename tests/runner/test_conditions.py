@@ -82,6 +82,17 @@ def test_each_kind_in_a_grid_takes_only_its_own_keys(small):
     assert runs["kind"].tolist() == ["random", "random", "time"]
 
 
+def test_test_files_of_one_name_are_not_taken_for_repeats(small):
+    train, test = cf.random_split(small)
+    for folder, rows in ("a", test[:200]), ("b", test[200:]):
+        Path(folder).mkdir()
+        rows.to_frame().to_csv(f"{folder}/test.csv", index=False)
+    splits = [{"test": "a/test.csv"}, {"test": "b/test.csv"}, {"kind": "user"}]
+    study = cf.run_experiment({"split": splits, "models": ["baseline"]}, train).stored.study
+    names = [each.name for each in study.conditions]
+    assert names == ["file, test=test.csv", "file, test=test.csv (2)", "user"]
+
+
 def test_a_list_of_rows_is_one_data_set(small):
     rows = list(small.to_frame().iloc[:, :3].itertuples(index=False, name=None))
     assert len(cf.run_experiment({"models": ["baseline"]}, rows)) == 1

@@ -5,32 +5,24 @@ import math
 import os
 import re
 import tomllib
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import pandas as pd
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from cfnumba.checks import Count, CountOrZero, Finite, check_value
+from cfnumba.checks import Count, CountOrZero, Finite
 from cfnumba.data.ratings import Ratings
 from cfnumba.data.splits import FoldCount, Share
 from cfnumba.errors import ParameterError
 from cfnumba.evaluation.ranking import METRICS
-from cfnumba.models.registry import MODELS, SLOW_MODELS
 from cfnumba.runner.plan.own_code import load_class
 from cfnumba.runner.store.folder import OWN_COLUMNS
 from cfnumba.runner.store.records import ERROR_MEASURES, RANKING_MEASURES, Published, Run, TopKCurve
 
 NONE = "none"
 """How a file spells None, which TOML lacks."""
-
-ALL = "all"
-LISTS = {"relevant_from": "liked", "max_users": "auto"}
-"""The [ranking] table of `compare` and `tune`."""
-
-Models = str | Sequence[Any] | None
-"""Names with commas between, or a list of names, estimators and [[models]] tables."""
 
 PROBE = "Netflix Probe"
 FEATURE_KEYS = ("item_features", "user_features")
@@ -124,6 +116,12 @@ class SplitTable(_Table):
     held_out_implicit: bool = False
     allow_cold: bool = False
     allow_seen: bool = False
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The keys that count in this kind of split, but for the seed."""
+        idle = _idle_keys(self.kind, ()) | {"seed"}
+        return {key: value for key, value in self if key not in idle}
 
     @property
     def uses_seed(self) -> bool:
@@ -228,7 +226,7 @@ def _check_metric(metric: Any) -> Any:
             choices = ", ".join(map(repr, MEASURED))
             raise ValueError(f"there is no metric {metric!r}. Use {choices} or file.py:function")
     elif not (name := name_of(metric)).isidentifier():
-        raise ValueError("a metric of your own needs a name, so write it with def")
+        raise ValueError(f"{name!r} is no function's name. Write it with def, and give no cut-off")
     elif name in {
         *MEASURED,
         *RANKING_MEASURES,
@@ -424,37 +422,3 @@ def load_metrics(experiment: Experiment, folder: Path) -> Experiment:
         "tune": tune and tune.model_copy(update={"metric": loaded(tune.metric)}),
     }
     return experiment.model_copy(update=changes)
-
-
-def preset(
-    origin: str,
-    data: Any,
-    models: Models,
-    seed: int,
-    reading: Mapping[str, Any] | None,
-    split: Mapping[str, Any],
-    **more: Any,
-) -> Experiment:
-    """The experiment behind `compare`, whose data and split `tune` and `profile` use too."""
-    check_value(origin, "seed", seed, StudySeed)
-    tables = [model if isinstance(model, dict) else {"model": model} for model in _listed(models)]
-    content = {
-        "title": "Models compared",
-        "data": {"source": data, "reader": dict(reading or {})},
-        "split": {name: value for name, value in split.items() if value is not None}
-        | ({"seed": int(seed)} if split.get("test") is None else {}),
-        "ranking": LISTS,
-        "seeds": [int(seed)],
-        "models": [{"optional": True, **table} for table in tables],
-    }
-    return load_metrics(check_experiment(content | more, origin), Path())
-
-
-def _listed(models: Models) -> list[Any]:
-    if models is None or models == ALL:
-        return [name for name in MODELS if models == ALL or name not in SLOW_MODELS]
-    if isinstance(models, str):
-        models = list(dict.fromkeys(filter(None, map(str.strip, models.split(",")))))
-    if not isinstance(models, Sequence) or not models:
-        raise ParameterError(f"Give a list of models, or {ALL!r}. There are: {', '.join(MODELS)}.")
-    return list(models)

@@ -126,7 +126,7 @@ class Folds:
         features: dict[str, Features],
         is_only: bool,
     ) -> None:
-        kind, self.features, self.asked = _kind(source, split), features, split
+        kind, self.features = _kind(source, split), features
         self.split = split = split.model_copy(update={"kind": kind})
         counts = {n: getattr(source.ratings, n) for n in DataSummary.model_fields.keys() - {"name"}}
         self.summary = DataSummary(name=source.name, **counts)

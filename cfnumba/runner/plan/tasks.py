@@ -2,8 +2,8 @@
 
 import itertools
 import os
+from collections import Counter, defaultdict
 from collections.abc import Iterator
-from datetime import date
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,7 +20,6 @@ from cfnumba.runner.plan import model_spec
 from cfnumba.runner.plan.experiment import (
     Experiment,
     OwnMetric,
-    SplitTable,
     TopKTable,
     TuneTable,
     is_own,
@@ -46,7 +45,7 @@ class Scoring(NamedTuple):
     own: tuple[OwnMetric, ...]
 
 
-class Search(NamedTuple):
+class TuningPlan(NamedTuple):
     """What a run tunes before its final fit, for what, and with what budget."""
 
     space: SearchSpace
@@ -73,7 +72,7 @@ class Task(NamedTuple):
     jobs: int | None
     """Threads. None leaves it to whatever runs the task."""
     optional: bool
-    search: Search | None
+    search: TuningPlan | None
     uses_features: bool
 
     def ended(self, status: str, problem: str | None = None, **figures: Any) -> Outcome:
@@ -153,7 +152,7 @@ def plan_study(
             "and the standard split. Give such data, or leave the key out."
         )
     conditions, tasks = [], {}
-    for varied, repeats in _conditions(cuts):
+    for varied, repeats in _conditions(cuts, len(experiment.split) > 1):
         condition, own = _plan_condition(experiment, points, varied, repeats, jobs)
         conditions.append(condition)
         tasks |= own
@@ -171,25 +170,26 @@ def plan_study(
     return study, tasks
 
 
-def _conditions(cuts: list[Folds]) -> list[tuple[Parameters, dict[int, Folds]]]:
+def _conditions(cuts: list[Folds], by_split: bool) -> list[tuple[Parameters, dict[int, Folds]]]:
     """What tells each condition from the others, and by number its cuts, which differ by seed."""
+    given: dict[str, list[Any]] = defaultdict(list)  # The test and validation sets, by name.
 
-    def shown(value: Any) -> Any:
-        if isinstance(value, os.PathLike):
-            return Path(value).name
-        return value.isoformat() if isinstance(value, date) else model_spec.as_json(value)
+    def shown(key: str, value: Any) -> Any:
+        if value is None or key not in ("test", "validation"):
+            return str(value) if key == "at" and value is not None else value
+        is_file = isinstance(value, str | os.PathLike)
+        name, identity = (Path(value).name, value) if is_file else ("in memory", id(value))
+        if identity not in given[name]:
+            given[name].append(identity)
+        return f"{name} ({given[name].index(identity) + 1})".removesuffix(" (1)")
 
-    keys = [key for key in SplitTable.model_fields if key != "seed"]
     settings = [{"data": each.summary.name} for each in cuts]
-    if any(each.asked is not cuts[0].asked for each in cuts):
-        for own, each in zip(settings, cuts, strict=True):
-            own |= {key: shown(getattr(each.split, key)) for key in keys}
-    differing = [
-        key for key, first in settings[0].items() if any(s[key] != first for s in settings)
-    ]
+    for own, each in zip(settings, cuts, strict=True):
+        own |= {key: shown(key, value) for key, value in each.split.settings.items() if by_split}
+    values = Counter(key for key, _ in {pair for own in settings for pair in own.items()})
     groups: dict[str, tuple[Parameters, dict[int, Folds]]] = {}
     for number, (own, folds) in enumerate(zip(settings, cuts, strict=True)):
-        varied: Parameters = {key: own[key] for key in differing}
+        varied: Parameters = {key: value for key, value in own.items() if values[key] > 1}
         _, repeats = groups.setdefault(digest(varied), (varied, {}))
         if all(folds.hash != other.hash for other in repeats.values()):
             repeats[number] = folds
@@ -249,7 +249,7 @@ def _tasks(
     """A task for each seed of the split, each fold and each seed of the model."""
     machine, jobs, optional = this_machine(), point.jobs or jobs, point.table.optional
     search = (
-        Search(point.space, name_of(tune.metric), tune.trials) if tune and point.space else None
+        TuningPlan(point.space, name_of(tune.metric), tune.trials) if tune and point.space else None
     )
     if (sample := point.table.top_k_cases) is not None:
         scoring = scoring._replace(top_k=scoring.top_k.model_copy(update={"max_cases": sample}))

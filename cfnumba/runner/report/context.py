@@ -73,7 +73,7 @@ def describe_features(stored: StoredStudy) -> str:
 
 
 def _of_each(stored: StoredStudy, describe: Callable[[Condition], str]) -> str:
-    return ". ".join(dict.fromkeys(filter(None, map(describe, stored.study.conditions))))
+    return " / ".join(dict.fromkeys(filter(None, map(describe, stored.study.conditions))))
 
 
 def _runs_of(stored: StoredStudy, condition: Condition) -> list[Run]:

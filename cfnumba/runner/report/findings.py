@@ -246,19 +246,20 @@ def interval(first: Result, second: Result | None, key: str = "rmse") -> Interva
     filled = [[x is not None for x in run.estimates[key].without] for runs in sides for run in runs]
     if not shared or min(map(sum, filled)) < _FEWEST_BUCKETS:
         return None
-    figures = _figures(sides, key)
-    whole, partial = figures[0], figures[1:][np.any(filled, axis=0)]
-    by_split = [
-        _figures(each, key)[0]
-        for each in zip(*(_by(runs, "split_seed") for runs in sides), strict=True)
-    ]
-    by_seed = [[_figures([own], key)[0] for own in _by(runs, "seed")] for runs in sides]
-    parts = [_Variance((len(partial) - 1) * float(partial.var()), len(partial) - 1)]
-    parts += [
-        _Variance(float(np.var(x)) / (len(x) - 1), len(x) - 1)
-        for x in (by_split, *by_seed)
-        if x[1:]
-    ]
+
+    def jackknife(sides: Sequence[list[Run]]) -> tuple[float, _Variance]:
+        figures = _figures(sides, key)
+        partial = figures[1:][np.any(filled, axis=0)]
+        return figures[0], _Variance((len(partial) - 1) * float(partial.var()), len(partial) - 1)
+
+    whole, over_buckets = jackknife(sides)
+    parts = [over_buckets]
+    for runs in sides:
+        if len(seeds := _by(runs, "seed")) > 1:
+            parts.append(_variance_of_mean([_figures([own], key)[0] for own in seeds]))
+    if len(splits := list(zip(*(_by(runs, "split_seed") for runs in sides), strict=True))) > 1:
+        gaps, sampling = zip(*map(jackknife, splits), strict=True)
+        parts.append(_variance_of_mean(gaps, float(np.mean([each.value for each in sampling]))))
     if (variance := sum(part.value for part in parts)) < 1e-24:
         return Interval(float(whole), 0.0, float(whole == 0))
     # Student's interval, with Welch and Satterthwaite's degrees of freedom.
@@ -266,6 +267,12 @@ def interval(first: Result, second: Result | None, key: str = "rmse") -> Interva
     margin = stdtrit(freedom, (1 + CONFIDENCE) / 2) * variance**0.5
     p = 2 * stdtr(freedom, -abs(whole) / variance**0.5)
     return Interval(float(whole), float(margin), float(p))
+
+
+def _variance_of_mean(figures: Sequence[float], counted: float = 0) -> _Variance:
+    """But for the part of each figure's variance that is `counted` elsewhere."""
+    rest = max(float(np.var(figures, ddof=1)) - counted, 0)
+    return _Variance(rest / len(figures), len(figures) - 1)
 
 
 def _figures(sides: Sequence[list[Run]], key: str) -> Doubles:

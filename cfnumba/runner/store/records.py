@@ -130,7 +130,7 @@ class Ranking(Record):
         return measure if self.cutoffs == [n] else f"{measure}@{n}"
 
 
-class Lists(Record):
+class ListSummary(Record):
     """What a run's lists were made from and, at the first cut-off, whom they served."""
 
     ndcg_by_activity: Bands | None = None
@@ -201,7 +201,7 @@ class Run(Record):
     """A group for each of the `BANDS`."""
     users_by_activity: list[int] = []
     """How many test users are in each of those groups."""
-    ranked: Lists | None = None
+    ranked: ListSummary | None = None
     tuning: Tuning | None = None
     top_k: TopKCurve | None = None
     curve: Curve | None = None
