@@ -177,8 +177,7 @@ def relevant_rows(test: Ratings, relevant_from: Any) -> Flags:
 
 def unseen_rows(test: Ratings, training: Feedback) -> Ratings:
     """Those that a list may offer."""
-    entries = training.find(training.locate(test, with_times=False))
-    unseen = (entries == UNKNOWN) | ~training.seen[entries]
+    unseen = ~training.has_seen(training.locate(test, with_times=False))
     if not unseen.any():
         raise DataError(
             "Every relevant test pair was seen in training, and seen items are not recommended. "
@@ -207,7 +206,8 @@ def judge_lists(
     # Each of these ends in a spare place, which is where `UNKNOWN` points.
     as_test_item = np.append(relevant.items.find(training.items), UNKNOWN) % width
     popularity = np.append(training.item_counts(), 0)
-    surprise = np.log2(training.n_users / popularity.clip(1, training.n_users))
+    activity = np.append(user_counts(training), 0)
+    surprise = np.log2(np.count_nonzero(activity) / popularity.clip(1))
     surprise[UNKNOWN] = 0
     times_listed = {n: np.zeros(training.n_items + 1, dtype=np.int64) for n in cutoffs}
 
@@ -228,7 +228,7 @@ def judge_lists(
     who = {
         "user": relevant.users.labels[tested],
         "known": users != UNKNOWN,
-        "n_trained": np.append(user_counts(training), 0)[users],
+        "n_trained": activity[users],
         "n_relevant": n_relevant,
     }
     return {

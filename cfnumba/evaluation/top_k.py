@@ -100,9 +100,8 @@ def top_k_ranks(
 
     def rivals(row: int) -> Codes:
         """Distinct items that the row's user has in neither the training nor the test set."""
-        span = training.span(pairs.users[row])
         tested = model_codes[held_out.item_codes[held_out.span(rows.user_codes[row])]]
-        trained = training.item_codes[span][training.seen[span]]
+        trained = training.seen_items(pairs.users[row])
         taken = np.union1d(trained, tested[tested != UNKNOWN])
         return _draw_others(rng, training.n_items, taken, most)
 

@@ -15,11 +15,6 @@ from cfnumba.runner.commands import (
     reader_flags,
 )
 from cfnumba.runner.dispatch import Resources
-from cfnumba.runner.plan.experiment import (
-    ALL,
-    Models,
-    preset,
-)
 from cfnumba.runner.plan.grids import expand_grids
 from cfnumba.runner.studies import StudyResult, run_study
 
@@ -98,5 +93,14 @@ def compare(
         out=portable(out),
     )
     points = expand_grids(experiment, "compare", Path())
-    how = {"resumes": False, "only_suited": models is None}
-    return run_study(experiment, points, "compare", command, out, Resources(jobs), **how)
+    resources, only_suited = Resources(jobs), models is None
+    return run_study(
+        experiment,
+        points,
+        "compare",
+        command,
+        out,
+        resources,
+        resumes=False,
+        only_suited=only_suited,
+    )

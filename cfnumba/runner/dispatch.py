@@ -180,7 +180,7 @@ class _Compilers(event.Listener):
         n_processes, self._n_to_start = min(self._n_to_start, len(self._waiting)), 0
         for _ in range(n_processes):
             with suppress(OSError, AssertionError):  # A daemon may have no children.
-                setup = ([], -1, os.getpid())
+                setup: tuple[Any, ...] = ([], -1, os.getpid())
                 executor = loky.ProcessPoolExecutor(1, initializer=_start, initargs=setup)
                 self._busy[executor] = threading.Lock()
                 started = executor.submit(os.getpid)

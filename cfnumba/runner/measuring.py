@@ -113,9 +113,13 @@ def score(model: Model, fold: Fold, scoring: Scoring) -> dict[str, Any]:
 
 def score_errors(model: Model, fold: Fold) -> dict[str, Any]:
     started, test = clock(), fold.test
-    found = pair_errors(model, test, **_CHECKED)
+    found = pair_errors(model, test, allow_cold=True, allow_seen=fold.split.allow_seen)
     seconds = clock() - started
-    summary, squares, rows = found.summary(), found.errors**2, ~np.isnan(test.values)
+    summary, squares, rows = (
+        found.summary(),
+        found.errors**2,
+        np.flatnonzero(~np.isnan(test.values))[found.rows],
+    )
     codes, users = model.feedback_.users.find(test.users), test.user_codes[rows]
     bands, buckets = (
         band_of(np.append(user_counts(model.feedback_), 0)[codes]),
@@ -139,7 +143,7 @@ def score_errors(model: Model, fold: Fold) -> dict[str, Any]:
 def _score_top_k(model: Model, fold: Fold, scoring: Scoring) -> dict[str, Any]:
     cases = top_k_ranks(model, fold.test, **dict(scoring.top_k), **_CHECKED)
     shares, buckets = cases.curve(_TOP_K_RANKS)["share"].tolist(), _buckets(fold)[cases.rows]
-    estimates = {}
+    estimates: dict[str, Estimate] = {}
     for key, rank in TOP_K_POINTS.items():
         estimates |= _estimate(key, cases.ranks <= rank + 1e-12, buckets)
     curve = TopKCurve(ranks=_TOP_K_RANKS, shares=shares, n_cases=cases.n_cases)
@@ -328,7 +332,7 @@ def _estimate(
     key: str, scores: Doubles | Flags, buckets: Integers, known: Flags | None = None
 ) -> dict[str, Estimate]:
     """Of a metric that is the mean of these scores, or its root. NaN is no score."""
-    estimates = {}
+    estimates: dict[str, Estimate] = {}
     for who, rows in _groups(known).items():
         sums = np.bincount(buckets[rows], np.nan_to_num(scores[rows]), N_BUCKETS)
         counts = np.bincount(buckets[rows], ~np.isnan(scores[rows]), N_BUCKETS)

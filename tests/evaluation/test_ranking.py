@@ -148,3 +148,9 @@ def test_mrr_novelty_gini_and_the_bands_match_their_formulas(train, test, n, inc
         band = result.by_activity.loc[low].fillna(0)
         expected = len(any_hit), mean(any_hit or [0])
         assert (band["n_users"], band["hit_rate"]) == pytest.approx(expected)
+
+
+def test_a_returned_item_is_not_counted_as_missed():
+    log = cf.Ratings.from_arrays([*"aaabb"], [*"xxyxz"], weights=[1, -1, 1, 1, 1])
+    result = cf.evaluate_ranking(cf.Popularity().fit(log), [("a", "x"), ("a", "z")])
+    assert (result.recall, result.n_pairs, result.n_seen) == (1, 1, 1)

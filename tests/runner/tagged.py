@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 import cfnumba as cf
-from cfnumba.models.core.coded import FEATURE_TERM
+from cfnumba.models.core.model import FEATURE_TERM
 
 MODEL = "tests.runner.tagged:Tagged"
 

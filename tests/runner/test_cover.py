@@ -46,14 +46,16 @@ def splits(kind, n_splits=60):
     rng = np.random.default_rng(0)
     rows = population(rng).to_frame()
     for seed in range(n_splits):
-        split = {"kind": kind} | ({} if kind in ("time", "last-n") else {"seed": seed})
+        split = {"kind": kind} | ({} if kind in ("time", "last-n", "probe") else {"seed": seed})
         data = rows.assign(time=rng.permutation(rows["time"]))
         (folds,) = cut_data(check_experiment({"data": data, "split": split, "models": [Guess]}, ""))
         yield next(iter(folds))
 
 
 @pytest.mark.filterwarnings("ignore::cfnumba.Notice")
-@pytest.mark.parametrize("kind", ["random", "user", "new-users", "new-items", "time", "last-n"])
+@pytest.mark.parametrize(
+    "kind", ["random", "user", "new-users", "new-items", "time", "last-n", "probe"]
+)
 def test_the_interval_covers_the_mean_gap_on_each_kind_of_split(kind):
     assert cover(splits(kind)) >= 0.9  # Of 60 splits, that is within two deviations of 95%.
 

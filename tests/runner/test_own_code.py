@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+import cfnumba as cf
 from cfnumba.runner.plan.own_code import load_class, pack
 from tests.processes import run_python
 
@@ -56,3 +57,29 @@ def test_a_worker_without_the_files_gets_the_same_modules(tmp_path):
     shutil.rmtree("code")
     assert run_python("-c", UNPACK, packed, XDG_CACHE_HOME=tmp_path) == with_files
     assert with_files.split() == ["my_model", "7"]
+
+
+SIMILARITY = """
+import cfnumba as cf
+
+class Overlap(cf.Similarity):
+    damping: float = 1.0
+
+    def weight(self, s):
+        return s.n / (s.count_a + s.count_b + self.damping)
+"""
+
+
+def test_a_similarity_of_one_s_own_is_swept_and_counts_as_code(small, quick_study):
+    write("my_measure.py", SIMILARITY)
+    values = ["my_measure.py:Overlap", {"model": "my_measure.py:Overlap", "damping": 500.0}]
+    experiment = {"models": [{"model": "item-knn", "grid": {"similarity": values}}]}
+    runs = cf.run_experiment(experiment, small, "out")
+    train, test = cf.random_split(small)
+    models = (
+        cf.ItemKNN(similarity=sys.modules["my_measure"].Overlap(damping=d)) for d in (1.0, 500.0)
+    )
+    expected = [cf.evaluate(model.fit(train), test).rmse for model in models]
+    assert runs["rmse"].tolist() == pytest.approx(expected, rel=1e-6) and len(set(expected)) == 2
+    write("my_measure.py", SIMILARITY + "# Edited.")
+    assert not (cf.run_experiment(experiment, small, "out")["key"] == runs["key"]).any()

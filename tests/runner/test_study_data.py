@@ -1,11 +1,14 @@
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
 import cfnumba as cf
-from cfnumba.data.splits import new_user_split, user_split
+from cfnumba.data.splits import new_user_split, probe_split, user_split
 from cfnumba.files.netflix import load_netflix, write_netflix
+from cfnumba.runner.plan.experiment import check_experiment
+from cfnumba.runner.plan.folds import cut_data, ratings_hash
 from cfnumba.runner.plan.sources import load_source
 from cfnumba.runner.store.folder import load_study
 
@@ -66,6 +69,7 @@ def test_a_file_s_paths_start_at_the_file_and_no_absolute_one_is_stored(small, t
         ({"test_size": 0.2, "seed": 4}, lambda data: cf.random_split(data, 0.2, 4)),
         ({"kind": "user", "test_size": 0.3}, lambda data: user_split(data, 0.3)),
         ({"kind": "time", "test_size": 0.05}, lambda data: cf.time_split(data, 0.05)),
+        ({"kind": "probe"}, probe_split),
         ({"kind": "last-n", "n": 2}, lambda data: cf.last_n_split(data, 2)),
     ],
 )
@@ -118,6 +122,52 @@ def test_a_few_test_pairs_that_were_trained_on_are_counted(small):
     with pytest.warns(cf.Notice, match="7 of the 407 test pairs"):
         runs = cf.compare(train, "baseline", test=test)
     assert runs["n_seen"][0] == 7 and "7 of them are in the training data" in runs._repr_html_()
+    assert runs["rmse"][0] == baseline_rmse(train, test[:-7])
+
+
+def shop():
+    """Purchases with many repeats, and some returns."""
+    rng = np.random.default_rng(0)
+    columns = {
+        "user": rng.integers(40, size=2000),
+        "item": rng.zipf(1.3, 2000) % 60,
+        "time": pd.Timestamp("2024-01-01") + pd.to_timedelta(np.arange(2000) * 3, "h"),
+        "quantity": rng.choice([1, 2, -2], 2000, p=[0.6, 0.3, 0.1]),
+    }
+    return pd.DataFrame(columns)
+
+
+@pytest.mark.parametrize("include_seen", ["false", "true"])
+@pytest.mark.parametrize("at", ["2024-07-01", "'2024-07-01'", "2024-07-01T02:00:00+02:00"])
+def test_a_log_is_cut_at_a_date_as_its_raw_rows_would_be(at, include_seen):
+    Path("shop").mkdir()
+    (rows := shop()).to_csv("shop/orders.csv", index=False)
+    Path("study.toml").write_text(
+        f"data = 'shop'\nmodels = ['popularity']\nsplit = {{ kind = 'time', at = {at} }}\n"
+        f"ranking.include_seen = {include_seen}"
+    )
+    train, test = (rows[(rows["time"] >= "2024-07-01") == later] for later in (False, True))
+    model = cf.Popularity().fit(train)
+    expected = cf.evaluate_ranking(model, test, include_seen=include_seen == "true")
+    assert cf.run_experiment("study.toml")["ndcg"][0] == pytest.approx(expected.ndcg, rel=1e-6)
+    assert (expected.n_seen == 0) == (include_seen == "true")
+
+
+def test_the_validation_of_a_log_cuts_its_events_too():
+    rows = shop()
+    experiment = {"data": rows, "split": {"kind": "time"}, "models": ["popularity"]}
+    ((fold,),) = cut_data(check_experiment(experiment, "study"))
+    inner = fold.for_validation()
+    for part, raw in (inner.train, rows[:1620]), (inner.test, rows[1620:1800]):
+        assert part.to_frame().equals(cf.Ratings.from_frame(raw).to_frame())
+
+
+def test_a_change_to_an_event_that_no_pair_shows_changes_the_hash():
+    def log(first):
+        return cf.Ratings.from_arrays([1, 1, 2], [5, 5, 5], times=[first, 9, 4])
+
+    assert log(1).to_frame().equals(log(2).to_frame())
+    assert ratings_hash(log(1)) == ratings_hash(log(1)) != ratings_hash(log(2))
 
 
 def test_new_users_are_folded_in_and_never_trained_on(small):

@@ -4,6 +4,7 @@ from typing import ClassVar
 import pytest
 
 import cfnumba as cf
+from cfnumba.data.splits import probe_split
 from cfnumba.models.core.parameters import Range
 from cfnumba.runner import commands
 from cfnumba.runner.plan.experiment import check_experiment
@@ -118,6 +119,7 @@ def test_a_seed_is_never_tuned(small):
         ({"kind": "time", "test_size": 0.2}, cf.time_split),
         ({"kind": "user"}, lambda train: cf.user_split(train, 0.1)),
         ({"kind": "new-users", "n_known": 3}, lambda train: cf.new_user_split(train, n_known=3)),
+        ({"kind": "probe"}, probe_split),
         ({"kind": "k-fold"}, cf.random_split),
     ],
 )

@@ -20,7 +20,7 @@ from cfnumba.data.ratings import Ratings, as_ratings
 from cfnumba.data.synthetic import make_ratings
 from cfnumba.errors import DataError, ParameterError, notify
 from cfnumba.files.datasets import load_folds, read_folds
-from cfnumba.models.core.given_features import add_features
+from cfnumba.files.tables.matching import add_features
 from cfnumba.models.core.model import Model
 from cfnumba.models.core.scoring import (
     SeenTestError,
@@ -139,7 +139,7 @@ class Folds:
             self._parts = partial(splits.k_fold_split, source.ratings, split.n_folds, split.seed)
             self.count, self.description = split.n_folds, f"{split.n_folds} random folds"
             hashes = [ratings_hash(source.ratings), f"{self.description}, seed {split.seed}"]
-            first = next(iter(self._parts()))
+            first: Parts = next(iter(self._parts()))
         else:
             with stage("Splitting"):
                 made, self.description = _split(source, split, data)
@@ -164,7 +164,7 @@ class Folds:
     def _check(self, train: Ratings, test: Ratings) -> int:
         cold, seen = self.split.allow_cold, self.split.allow_seen
         sides = {key.partition("_")[0]: each for key, each in self.features.items()}
-        known = add_features(Feedback.from_ratings(train), **sides)
+        known = add_features(Feedback.from_ratings(train), from_matrix=train.from_matrix, **sides)
         if self.validation:
             _overlap(known, self.validation, ("training", "validation"), cold, seen)
             validated = Feedback.from_ratings(self.validation)
@@ -189,18 +189,13 @@ class Folds:
 
 def ratings_hash(ratings: Ratings) -> str:
     ids = [list(map(str, side.labels.tolist())) for side in (ratings.users, ratings.items)]
-    hashed = hashlib.sha256(digest(ids, repr(ratings.scale), ratings.times is None).encode())
-    columns = [
-        ratings.user_codes,
-        ratings.item_codes,
-        ratings.values,
-        ratings.times,
-        ratings.weights,
-    ]
-    for part in batches("Hashing the data", len(ratings), _STRETCH):
-        for column in columns:
-            if column is not None:
+    traits = repr(ratings.scale), repr(ratings.event_weights), ratings.duplicates, ratings.split
+    hashed = hashlib.sha256(digest(ids, traits).encode())
+    for column in (*ratings.pairs(), *(ratings.events or ())):
+        if isinstance(column, np.ndarray):
+            for part in batches("Hashing the data", len(column), _STRETCH):
                 hashed.update(np.ascontiguousarray(column[part]).data)
+        hashed.update(b"|")
     return digest(hashed.hexdigest())
 
 
@@ -223,7 +218,7 @@ def _overlap(
             f"{' and '.join(names).capitalize()} sets: {error.finding} To go on all the same, give "
             f"compare --{key.replace('_', '-')}, or an experiment {key} = true under [split]."
         ) from None
-    if n_seen:
+    if n_seen and held.n_ratings:  # In a log, people come back.
         notify(f"{n_seen:,} of the {len(held):,} {names[1]} pairs are in the {names[0]} data too.")
     return n_seen
 

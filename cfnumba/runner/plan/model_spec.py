@@ -1,6 +1,5 @@
 """From a model's name and parameters, as a file gives them, to the model itself and back."""
 
-import dataclasses
 import inspect
 import math
 import sys
@@ -16,6 +15,7 @@ from sklearn.base import BaseEstimator
 from cfnumba.checks import check_names
 from cfnumba.errors import ParameterError
 from cfnumba.models.core.model import Model
+from cfnumba.models.core.parameters import Part
 from cfnumba.models.registry import MODELS, model_class
 from cfnumba.models.sklearn_adapter import SklearnAdapter, as_model
 from cfnumba.runner.plan.experiment import NONE
@@ -83,19 +83,18 @@ def _build_value(value: Any, folder: Path, seed: int | None) -> Any:
     return None if isinstance(value, str) and value == NONE else value
 
 
-def _build_part(spec: dict[str, Any], folder: Path) -> Any:
+def _build_part(spec: dict[str, Any], folder: Path) -> Part | None:
     """A part of a model, such as the user's own similarity. None if `spec` names no such class."""
     settings = dict(spec)
     name = settings.pop("model")
     cls = load_class(name, folder) if isinstance(name, str) and ":" in name else name
-    if not (isinstance(cls, type) and _is_part(cls)):
+    if not (isinstance(cls, type) and issubclass(cls, Part)):
         return None
-    check_names(cls.__name__, settings, [field.name for field in dataclasses.fields(cls)])
-    return cls(**settings)
-
-
-def _is_part(cls: type) -> bool:
-    return dataclasses.is_dataclass(cls) and not issubclass(cls, BaseEstimator)
+    check_names(cls.__name__, settings, inspect.signature(cls).parameters)
+    try:
+        return cls(**settings)
+    except TypeError as error:
+        raise ParameterError(f"{error}. Give it beside the class's name.") from None
 
 
 def stops_early(model: Model) -> bool:
@@ -120,9 +119,7 @@ def unwrapped(model: Any) -> Any:
 def classes_in(model: Model) -> Iterator[type]:
     """The class of a model, and those of the models and parts inside it."""
     parts = (unwrapped(model), *unwrapped(model).get_params().values())  # As in a Pipeline.
-    yield from (
-        type(part) for part in parts if isinstance(part, BaseEstimator) or _is_part(type(part))
-    )
+    yield from (type(part) for part in parts if isinstance(part, BaseEstimator | Part))
     for inner in model._inner_models():
         yield from classes_in(inner)
 
@@ -159,9 +156,8 @@ def automatic_values(fitted: Model) -> dict[str, JsonValue]:
 def as_json(value: Any) -> JsonValue:
     if isinstance(value, BaseEstimator):
         return {"model": full_name(value), **parameters_of(value)}
-    if _is_part(type(value)):
-        settings = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-        return as_json({"model": full_name(value), **settings})
+    if isinstance(value, Part):
+        return as_json({"model": full_name(value), **value.settings()})
     if isinstance(value, np.generic):
         return as_json(value.item())
     if isinstance(value, list | tuple):

@@ -151,7 +151,8 @@ def plan_study(
             "qualifying = true needs a Netflix download with its probe.txt and qualifying.txt, "
             "and the standard split. Give such data, or leave the key out."
         )
-    conditions, tasks = [], {}
+    conditions = []
+    tasks: dict[str, Task] = {}
     for varied, repeats in _conditions(cuts, len(experiment.split) > 1):
         condition, own = _plan_condition(experiment, points, varied, repeats, jobs)
         conditions.append(condition)

@@ -40,7 +40,8 @@ def caveats(stored: StoredStudy) -> list[Caveat]:
         ): any(each.held_out_implicit for each in study.conditions),
         Caveat(
             "Test pairs were trained on",
-            f"{n_seen:,} of them are in the training data too, and can flatter an RMSE.",
+            f"{n_seen:,} of them are in the training data too. They are left out, but with "
+            "allow_seen they count in an RMSE, and flatter it.",
         ): n_seen > 0,
         Caveat(
             "Timed side by side",
