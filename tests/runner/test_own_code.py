@@ -60,9 +60,9 @@ def test_a_worker_without_the_files_gets_the_same_modules(tmp_path):
 
 
 SIMILARITY = """
-import cfnumba as cf
+from cfnumba.models.neighbors.measures import Similarity
 
-class Overlap(cf.Similarity):
+class Overlap(Similarity):
     damping: float = 1.0
 
     def weight(self, s):

@@ -21,7 +21,9 @@ def baseline_rmse(train, test):
 
 def write_tabs(ratings, path):
     Path(path).parent.mkdir(exist_ok=True)
-    ratings.to_frame().iloc[:, :3].to_csv(path, sep="\t", header=False, index=False)
+    ratings.to_frame().assign(time=ratings.seconds().astype(int)).to_csv(
+        path, sep="\t", header=False, index=False
+    )
 
 
 def test_data_is_a_file_a_folder_a_name_or_nothing(small, monkeypatch):
