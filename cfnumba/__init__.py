@@ -4,7 +4,6 @@ import ast
 import functools
 import os
 import pkgutil
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.2.0"
@@ -29,8 +28,6 @@ def __getattr__(name: str) -> Any:
         return __dir__()
     if name not in _homes():
         raise AttributeError(f"module 'cfnumba' has no attribute {name!r}")
-    if name == "load_model":  # It looks for a file's classes among those that are imported.
-        import_module("cfnumba.models.registry")
     globals()[name] = getattr(__import__(_homes()[name], fromlist=[name]), name)
     return globals()[name]
 

@@ -112,7 +112,7 @@ class CodedRows:
         if is_log:
             return self._holding(merged.pairs, merged.events)
         # A replaced rating matters only to a split by time, and a dislike always.
-        is_needed = merged.events.entries == UNKNOWN if events.times is None else merged.hidden
+        is_needed = merged.unliked if events.times is None else merged.hidden
         return self._holding(merged.pairs, merged.events.select(is_needed))
 
     def with_values(self, values: Floats, scale: Scale | None) -> Self:

@@ -64,6 +64,10 @@ class Merged(NamedTuple):
     hidden: Flags
     """Which of those `pairs` doesn't show as they are: all rows of a repeated or unliked pair."""
 
+    @property
+    def unliked(self) -> Flags:
+        return self.events.entries == UNKNOWN
+
 
 def merge(
     events: Events, *, is_log: bool, policy: Duplicates | Literal["replace"] = "last"

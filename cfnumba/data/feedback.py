@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from functools import cached_property, wraps
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,10 +25,11 @@ from cfnumba.jit.sorting import gather, group_by, offsets, transposed
 from cfnumba.jit.sparse import Indices, Offsets, Rows
 from cfnumba.progress import batches
 
+VISITOR_ID = "\0visitor"
+"""Stands for someone who has no id, and matches no real one."""
+
 _STRETCH = 1 << 22
 _COLUMNS = "item_codes", "values", "seen", "times", "weights"
-_INSTANT = 1e-3
-"""The seconds between later rows that came with an order and no times."""
 
 
 class Pairs(NamedTuple):
@@ -59,6 +61,17 @@ class Pairs(NamedTuple):
         """Some of the pairs."""
         times = None if self.times is None else self.times[rows]
         return Pairs(self.users[rows], self.items[rows], times)
+
+
+def _of_all_users(compute: Callable[[Feedback], float]) -> cached_property[float]:
+    """A statistic that some users' part of the feedback takes from the whole."""
+
+    @wraps(compute)
+    def statistic(self: Feedback) -> float:
+        whole = vars(self).get("_whole")
+        return compute(self) if whole is None else getattr(whole, compute.__name__)
+
+    return cached_property(statistic)
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,8 +131,8 @@ class Feedback:
         cls, ratings: Ratings, implicit: Ratings | None = None, *, with_times: bool = False
     ) -> Feedback:
         with_times = with_times and ratings.why_no_time() is None
-        users, items, rows = ratings.users, ratings.items, _in_seconds(ratings.pairs(), with_times)
-        merged = ratings.events and _in_seconds(_hidden(ratings.events, ratings), with_times)
+        users, items, rows = ratings.users, ratings.items, in_seconds(ratings.pairs(), with_times)
+        merged = ratings.events and in_seconds(_hidden(ratings.events, ratings), with_times)
         if implicit is not None:
             users, items = users.extended(implicit.users), items.extended(implicit.items)
             unrated = np.full(len(implicit), np.nan, dtype=np.float32)
@@ -135,69 +148,12 @@ class Feedback:
         feedback = cls(
             *(users, items, starts, item_codes.view(np.uint32), values, seen, times),
             *(ratings.scale, weights),
-            merged_events=_by_user(merged),
+            merged_events=in_order(merged),
             event_weights=ratings.event_weights and dict(ratings.event_weights),
         )
         if (feedback._repeats() & seen).any():
             return cls.from_ratings(ratings.merged(), implicit, with_times=with_times)
         return feedback if implicit is None else feedback._without_needless_implicit()
-
-    def updated(self, ratings: Ratings) -> Feedback:
-        """With more rows, as if they had come last. A new rating replaces an old one."""
-        grown = self.with_ids(ratings.users, ratings.items)
-        users, rows = grown.users.find(ratings.users), self.later_events(ratings)
-        items = grown.items.find(ratings.items)
-        return grown.with_events(rows._replace(users=users[rows.users], items=items[rows.items]))
-
-    def with_events(self, later: Events) -> Feedback:
-        """The same, for rows in these codes."""
-        users, places = np.unique(later.users, return_inverse=True)
-        theirs = self.of_users(users, Vocabulary(self.users.labels[users]))
-        theirs = theirs.with_later(later._replace(users=places.astype(np.int32)))
-        return self._with_users(users, theirs)
-
-    def later_events(self, ratings: Ratings) -> Events:
-        """The rows to add, still in their own codes, with times if these entries have them."""
-        rows = ratings.all_events()
-        if self.scale is not None:  # A pair's ratings are merged by the options that read them.
-            unliked = ratings.events and ratings.events.select(ratings.events.entries == UNKNOWN)
-            rows = ratings.pairs().followed_by(unliked) if unliked else ratings.pairs()
-        return _in_seconds(rows, self.times is not None)
-
-    def of_users(self, users: Codes, ids: Vocabulary) -> Feedback:
-        """Only some users, now with the codes 0, 1 and so on. An unknown one has no entries.
-
-        The statistics, such as `mean`, stay those of all users.
-        """
-        part = object.__new__(Feedback)  # A request can't wait for `replace`.
-        vars(part).update(self._no_users, users=ids, starts=np.zeros(len(users) + 1, np.int64))
-        if self.user_features:
-            vars(part)["user_features"] = _rows_of(self.user_features, users)
-        if len(users) == 1 and users[0] == UNKNOWN:
-            return part
-        known = np.flatnonzero(users != UNKNOWN).astype(np.int32)
-        owners, entries = self.entries_of(users[known])
-        np.cumsum(np.bincount(known[owners], minlength=len(users)), out=part.starts[1:])
-        vars(part).update(self._columns(entries))
-        if self.merged_events is not None:
-            owners, rows = self._merged_rows_of(users[known])
-            events = self.merged_events.select(rows)._replace(users=known[owners])
-            vars(part)["merged_events"] = events if len(rows) else None
-        return part
-
-    def with_later(self, later: Events) -> Feedback:
-        """With more events, in these codes. It takes a sort of all rows, so it is for a few users.
-
-        Events with no time come after all others, in the order given.
-        """
-        if self.times is not None:
-            times = np.full(len(later.users), np.nan) if later.times is None else later.times
-            now = np.nanmax(times, initial=self.latest_time)
-            steps = _INSTANT * np.cumsum(untimed := np.isnan(times))
-            later = later._replace(times=np.where(untimed, now + steps, times))
-        if len(self) or self.merged_events is not None:
-            later = self._seen_events().followed_by(later)
-        return self._rebuilt(later)
 
     def events(self) -> Events:
         """Every row of the log, sorted by user and then by time, with times in seconds.
@@ -206,7 +162,7 @@ class Feedback:
         the last two may be None, and `entries`: the position of each row's pair, or `UNKNOWN` if
         that is not liked. A pair that came only through `implicit=` is a row too.
         """
-        rows = self._seen_events()
+        rows = self.seen_events()
         if not self.seen.all():
             rows = rows.followed_by(self._entries().select(~self.seen))
         by_time = () if rows.times is None else (rows.times,)
@@ -219,7 +175,8 @@ class Feedback:
         is_seen = np.append(self.seen, True)[events.entries]
         unseen_kept = np.zeros(len(self), dtype=bool)
         unseen_kept[events.entries[kept & ~is_seen]] = True  # type: ignore[index]
-        return self.select(unseen_kept)._rebuilt(events.select(kept & is_seen))
+        # Through `replace`, which forgets the statistics.
+        return replace(self.select(unseen_kept).rebuilt(events.select(kept & is_seen)))
 
     def with_ids(
         self, users: Vocabulary | None = None, items: Vocabulary | None = None
@@ -247,8 +204,11 @@ class Feedback:
         """Some of the entries with their events, under the same codes. Dislikes all stay."""
         if (events := self.merged_events) is not None:
             entries = self.find(Pairs(events.users, events.items))
-            events = _by_user(events.select(np.append(kept, True)[entries]))
-        return replace(self, starts=self._starts(kept), **self._columns(kept), merged_events=events)
+            events = in_order(events.select(np.append(kept, True)[entries]))
+        return replace(self, starts=self._starts(kept), **self.columns(kept), merged_events=events)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(self)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(unlocked(state))
@@ -268,7 +228,7 @@ class Feedback:
     def n_ratings(self) -> int:
         return len(self) - int(np.count_nonzero(np.isnan(self.values)))
 
-    @cached_property
+    @_of_all_users
     def density(self) -> float:
         """Ratings for each user or item, other than those that only features brought in."""
         n_users = np.count_nonzero(np.diff(self.starts)) if self.user_features else self.n_users
@@ -277,11 +237,11 @@ class Feedback:
             n_items = int(np.count_nonzero(count_codes(self.item_codes.view(np.int32), n_items)))
         return self.n_ratings / max(int(n_users) + n_items, 1)
 
-    @cached_property
+    @_of_all_users
     def mean(self) -> float:
         return self._mean_power(0.0, 1)
 
-    @cached_property
+    @_of_all_users
     def std(self) -> float:
         return self._mean_power(self.mean, 2) ** 0.5
 
@@ -292,7 +252,7 @@ class Feedback:
             total += float(np.sum(deviations**power, where=~np.isnan(deviations)))
         return total / max(self.n_ratings, 1)
 
-    @cached_property
+    @_of_all_users
     def latest_time(self) -> float:
         """In seconds since 1970, or 0 with no times."""
         return 0.0 if self.times is None else float(np.nanmax(self.times, initial=0))
@@ -300,7 +260,7 @@ class Feedback:
     @cached_property
     def digest(self) -> str:
         hashed = hashlib.sha256(repr((self.n_items, self.scale)).encode())
-        for array in self.starts, *self._columns(slice(None)).values(), *(self.merged_events or ()):
+        for array in self.starts, *self.columns(slice(None)).values(), *(self.merged_events or ()):
             if array is not None:
                 hashed.update(array.data)
         for rows in self.item_features, self.user_features:
@@ -402,23 +362,15 @@ class Feedback:
         times = rows.seconds() if with_times and rows.times is not None else None
         return Pairs(users[rows.user_codes], items[rows.item_codes], times)
 
-    def _columns(self, entries: slice | Flags | Integers) -> dict[str, Any]:
+    def columns(self, entries: slice | Flags | Integers) -> dict[str, Any]:
+        """The arrays that have a place for each entry, by name, at some of those places."""
         columns = {name: getattr(self, name) for name in _COLUMNS}
         return {name: None if each is None else each[entries] for name, each in columns.items()}
-
-    @cached_property
-    def _no_users(self) -> dict[str, Any]:
-        """The attributes that `of_users` starts from."""
-        empty = self._columns(slice(0)) | {"merged_events": None}
-        return {name: getattr(self, name) for name in _KEPT} | empty
 
     def _entries(self) -> Events:
         return Events(*self.pairs()[:2], self.values, self.times, self.weights)
 
-    def _merged_rows_of(self, users: Codes) -> tuple[Integers, Integers]:
-        return spans(self.merged_items[0], users)
-
-    def _seen_events(self) -> Events:
+    def seen_events(self) -> Events:
         """The rows that were trained on, in no order."""
         if (merged := self.merged_events) is None:
             return self._entries().select(self.seen)
@@ -426,58 +378,57 @@ class Feedback:
         is_single[self.find(Pairs(merged.users, merged.items))] = False
         return self._entries().select(is_single[:-1]).followed_by(merged)
 
-    def _rebuilt(self, events: Events) -> Feedback:
-        """With these in place of the rows that were trained on. Its statistics stay."""
+    def rebuilt(self, events: Events) -> Feedback:
+        """With these in place of the rows that were trained on. It sorts them all."""
         rows, hidden, is_log = events, None, self.scale is None
-        order = np.lexsort((rows.items, rows.users))
-        keys = rows.items[order]
-        may_merge = rows.weights is not None or (keys[1:] == keys[:-1]).any()
-        if may_merge and (
+        is_one_user = len(self.starts) == 2  # As in a request, where each microsecond counts.
+        is_plain = is_one_user and rows.weights is None
+        if not (is_plain and len(set(rows.items.tolist())) == len(rows.items)) and (
             merged := merge(events, is_log=is_log, policy="last" if is_log else "replace")
         ):
             rows = merged.pairs
-            hidden = merged.events.select(merged.hidden if is_log else merged.events.entries < 0)
+            hidden = merged.events.select(merged.hidden if is_log else merged.unliked)
         n_seen = len(rows.users)
-        if has_implicit := len(self) and not self.seen.all():
+        if has_implicit := len(self.seen) and not self.seen.all():
             rows = rows.followed_by(self._entries().select(~self.seen))
-        if rows is not events:
+        if is_one_user:
+            order, starts = rows.items.argsort(kind="stable"), np.array([0, len(rows.items)])
+        else:
             order = np.lexsort((rows.items, rows.users))
-        rebuilt = object.__new__(Feedback)
-        vars(rebuilt).update(
-            {name: vars(self)[name] for name in _KEPT if name in vars(self)},
-            starts=rows.users[order].searchsorted(np.arange(len(self.starts))),
+            starts = rows.users[order].searchsorted(np.arange(len(self.starts)))
+        rebuilt = self.like(
+            starts=starts,
             item_codes=rows.items[order].view(np.uint32),
             values=rows.values[order],
             seen=order < n_seen,
             times=None if rows.times is None else rows.times[order],
             weights=None if rows.weights is None else rows.weights[order],
-            merged_events=_by_user(hidden),
+            merged_events=hidden and in_order(hidden),
         )
         return rebuilt._without_needless_implicit() if has_implicit else rebuilt
 
-    def _with_users(self, users: Codes, theirs: Feedback) -> Feedback:
-        """With the rows of `theirs` in place of those of `users`, which are in rising order."""
-        sizes, is_other = np.diff(self.starts), np.ones(self.n_users, dtype=bool)
-        is_other[users] = False
-        stays = np.repeat(is_other, sizes)
-        sizes[users] = np.diff(theirs.starts)
-        is_old = np.repeat(is_other, sizes)
-        columns: dict[str, Any] = {}
-        for name in _COLUMNS:
-            old, new = getattr(self, name), getattr(theirs, name)
-            if old is not None or new is not None:  # Only weights can be on one side alone.
-                columns[name] = np.ones(len(is_old), (new if old is None else old).dtype)
-                columns[name][is_old] = 1 if old is None else old[stays]
-                columns[name][~is_old] = 1 if new is None else new
-        if (events := self.merged_events) is not None:
-            events = events.select(is_other[events.users])
-        if (new := theirs.merged_events) is not None:
-            new = new._replace(users=users[new.users])
-            events = new if events is None else events.followed_by(new)
-        if "weights" in columns and (columns["weights"] == 1).all():
-            columns["weights"] = None
-        starts = np.append(0, np.cumsum(sizes))
-        return replace(self, starts=starts, **columns, merged_events=_by_user(events))
+    def like(self, **changes: Any) -> Feedback:
+        """A quick `replace` for some users' rows, which keeps the statistics of all users."""
+        part = object.__new__(Feedback)
+        part.__dict__.update(given := self._fields | changes, _fields=given)
+        return part
+
+    @cached_property
+    def _fields(self) -> dict[str, Any]:
+        # A copy, so that this one is freed as soon as it is dropped.
+        return self.__getstate__() | {"_whole": replace(self)}
+
+    @cached_property
+    def blank(self) -> Feedback:
+        """With one user, who is a visitor with no rows."""
+        nobody = np.array([UNKNOWN], np.int32)
+        return self.like(
+            **self.columns(slice(0)),
+            users=Vocabulary(np.array([VISITOR_ID], dtype=object)),
+            starts=np.zeros(2, np.int64),
+            merged_events=None,
+            user_features=self.user_features and rows_of(self.user_features, nobody),
+        )
 
     def _repeats(self) -> Flags:
         """The entries that have the user and item of the one before."""
@@ -497,9 +448,6 @@ class Feedback:
         return replace(single.select(kept[:-1] | single.seen), merged_events=events)
 
 
-_KEPT = {each.name for each in fields(Feedback)} | {"mean", "std", "density", "latest_time"}
-
-
 def spans(starts: Offsets, users: Codes) -> tuple[Integers, Integers]:
     """The rows from each user's start to the next: their place in `users`, and their position."""
     if len(users) == 1:
@@ -511,7 +459,7 @@ def spans(starts: Offsets, users: Codes) -> tuple[Integers, Integers]:
     return owners, np.arange(len(owners)) + shifts[owners]
 
 
-def _in_seconds(rows: Events, with_times: bool) -> Events:
+def in_seconds(rows: Events, with_times: bool) -> Events:
     times = unpack_times(rows.times) if with_times and rows.times is not None else None
     return Events(rows.users, rows.items, rows.values, times, rows.weights)
 
@@ -525,7 +473,7 @@ def _hidden(events: Events, ratings: Ratings) -> Events:
     return events.select(is_hidden)
 
 
-def _by_user(events: Events | None) -> Events | None:
+def in_order(events: Events | None) -> Events | None:
     """In the one order and form in which they are kept."""
     if events is None or len(events.users) == 0:
         return None
@@ -533,7 +481,8 @@ def _by_user(events: Events | None) -> Events | None:
     return rows.select(np.lexsort((events.items, events.users)))
 
 
-def _rows_of(features: FeatureRows, users: Codes) -> FeatureRows:
+def rows_of(features: FeatureRows, users: Codes) -> FeatureRows:
+    """The features of some users. An unknown one has none."""
     matrix = features.matrix[np.maximum(users, 0)]
     matrix.data[np.repeat(users == UNKNOWN, np.diff(matrix.indptr))] = 0
     matrix.eliminate_zeros()

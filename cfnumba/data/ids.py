@@ -5,6 +5,7 @@ Ids match by their text: 7, 7.0 and "7" are one id, and "007" is another.
 
 import unicodedata
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -46,13 +47,11 @@ class Vocabulary:
 
     def code_of(self, label: int | str) -> int:
         """`find` for one id, in a fraction of the time."""
-        is_number = not isinstance(label, str) and self.labels.dtype == np.int64
-        try:
-            if is_number:
-                return self._by_number.get_loc(label)
-            return self._by_text.get_loc(id_text(label))
-        except KeyError:
-            return UNKNOWN
+        code = self._by_label.get(label)
+        if code is None and (isinstance(label, str) or self.labels.dtype != np.int64):
+            with suppress(KeyError):
+                code = self._by_text.get_loc(id_text(label))
+        return UNKNOWN if code is None else code
 
     def check_codes(self, codes: Codes) -> None:
         if ((codes < UNKNOWN) | (codes >= len(self))).any():
@@ -75,6 +74,13 @@ class Vocabulary:
             return self, list(map(np.ascontiguousarray, columns))
         renumbered = np.cumsum(used, dtype=np.int32) - 1
         return Vocabulary(self.labels[used]), [renumbered[codes] for codes in columns]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"labels": self.labels}
+
+    @cached_property
+    def _by_label(self) -> dict[Any, int]:
+        return {label: code for code, label in enumerate(self.labels.tolist())}
 
     @cached_property
     def _by_number(self) -> pd.Index:

@@ -6,6 +6,7 @@ from hypothesis import given
 
 import cfnumba as cf
 from cfnumba.data.feedback import Feedback, Pairs
+from cfnumba.data.histories import updated
 from cfnumba.models.core.validation import check_feedback
 from tests.samples import rows, small_ratings, stars, triples
 
@@ -35,7 +36,7 @@ def test_implicit_pairs_join_unrated_and_unseen(ratings, implicit):
 def test_a_new_rating_replaces_an_old_one_and_an_empty_one_does_not(old, new):
     new = new[np.isin(new.to_frame()["item"], old.item_ids)]
     rated = {pair: entry for pair, entry in as_seen(new).items() if entry[0] is not None}
-    assert contents(Feedback.from_ratings(old).updated(new)) == as_seen(new) | as_seen(old) | rated
+    assert contents(updated(Feedback.from_ratings(old), new)) == as_seen(new) | as_seen(old) | rated
 
 
 @given(any_rows)
@@ -69,7 +70,7 @@ def test_weights_follow_their_entries_and_add_up_in_a_log():
     log = cf.Ratings.from_arrays(list("bab"), list("yxx"), weights=[2, 3, 4])
     feedback = Feedback.from_ratings(log, implicit=rows(("a", "y", nan), ("a", "x", nan)))
     assert feedback.to_sparse().toarray().tolist() == [[3, 0], [4, 2]]
-    grown = feedback.updated(rows(("a", "x", nan), ("a", "y", nan), ("c", "y", nan)))
+    grown = updated(feedback, rows(("a", "x", nan), ("a", "y", nan), ("c", "y", nan)))
     check_feedback(grown)
     assert grown.to_sparse().toarray().tolist() == [[4, 1], [4, 2], [0, 1]]
     assert grown.select(grown.item_codes == 0).weights.tolist() == [4, 4]

@@ -7,7 +7,8 @@ The public methods speak the user's ids. All else speaks codes: positions in `us
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, ClassVar, Literal, NamedTuple, Self, dataclass_transform
@@ -24,15 +25,14 @@ from sklearn.utils.metadata_routing import UNUSED
 from cfnumba.arrays import UNKNOWN, Codes, Doubles, Flags, Floats, Integers, unlocked
 from cfnumba.checks import Jobs, check_names, check_value
 from cfnumba.data.feedback import Feedback, Pairs
-from cfnumba.data.ids import Vocabulary
 from cfnumba.data.ratings import Ratings, as_queries, as_ratings
 from cfnumba.errors import CannotGrowError, DataError, DivergenceError, ParameterError
-from cfnumba.files.tables.matching import add_features, later_features, later_rows
+from cfnumba.files.tables.matching import add_features
 from cfnumba.jit.threads import use_threads
-from cfnumba.models.core import ranking, rows, scoring, state
+from cfnumba.models.core import growth, ranking, rows, scoring, state
 from cfnumba.models.core.epochs import UNWATCHED, Callback, Monitor
 from cfnumba.models.core.parameters import FullDocstring, SearchSpace, plain_signature, spelt_out
-from cfnumba.models.core.state import Learned, is_up_to_date, item_cache, learned
+from cfnumba.models.core.state import Learned, is_up_to_date, learned
 from cfnumba.progress import stage
 
 Side = Literal["user", "item"]
@@ -41,9 +41,9 @@ Floor = int | Literal["auto"]
 FEATURE_TERM = "feature "
 """Starts the name of a reason that is a feature, as in "feature genres: Comedy"."""
 
+_EVERY_THREAD = nullcontext()
 _GENERATORS = (np.random.RandomState, np.random.Generator)
 _as_dataclass = dataclass(kw_only=True, eq=False, repr=False, match_args=False)
-_GROWTH = {"users": ("_fold_in", "fold in new ratings"), "items": ("_add_items", "add new items")}
 
 
 class Contribution(NamedTuple):
@@ -159,7 +159,7 @@ class Model(BaseEstimator):
         draft = clone(self)
         if hasattr(self, "random_state"):  # A generator must move on, and a clone has a copy.
             draft.random_state = self.random_state
-        draft._learn(feedback, Monitor(draft._validator(feedback, validation), callback))
+        draft._learn(feedback, Monitor(_validator(draft, feedback, validation), callback))
         self._take_state(draft)
         if scoring.in_search():
             scoring.stop_unscorable_search()
@@ -171,10 +171,7 @@ class Model(BaseEstimator):
         Only those users are learned again: the items stay as they were trained.
         """
         with self._running():
-            ratings = rows.later_ratings(new_ratings, self.feedback_)
-            ratings = rows.of_known_items(ratings, self.feedback_)
-            feedback = self.feedback_.updated(ratings)
-            return self._folded(feedback, feedback.users.find(ratings.users))
+            return growth.with_ratings(self, rows.later_ratings(new_ratings, self.feedback_))
 
     def add_items(self, features: Any = None, ratings: Any = None) -> Self:
         """A new model that also knows some items, from their features, first ratings or both.
@@ -193,24 +190,8 @@ class Model(BaseEstimator):
             raise ParameterError("add_items needs the items' features, their ratings, or both.")
         self._refuse_unused(features)
         with self._running():
-            old = feedback = self.feedback_
-            features = None if features is None else later_features(features, old)
-            items = np.empty(0, np.int32)
-            if ratings is not None:
-                ratings = later_rows(rows.later_ratings(ratings, old), features, old)
-                feedback = old.updated(ratings)
-                items = feedback.items.find(ratings.items)
-            if features is not None:
-                feedback = feedback.with_features("item", features)
-                items = np.append(items, self._changed(feedback, features.ids))
-            if len(items := np.unique(items)) == 0:
-                return self._grown(old, "items")
-            if feedback.n_users == old.n_users:
-                return self._with_items(feedback, items)
-            # New users are learned from the known items first, so that they can tell of the new.
-            newcomers = np.arange(old.n_users, feedback.n_users, dtype=np.int32)
-            early = self._folded(rows.with_newcomers(old, feedback.users, ratings), newcomers)
-            return early._with_items(feedback, items)._folded(feedback, newcomers)
+            later = None if ratings is None else rows.later_ratings(ratings, self.feedback_)
+            return growth.with_added_items(self, features, later)
 
     def predict(self, X: Any, *, clip: bool = True) -> Doubles:
         """A score for each user and item in `X`, in order, and within the scale if `clip`."""
@@ -272,20 +253,13 @@ class Model(BaseEstimator):
                 ids, codes = ranking.look_up(self.feedback_.users, users, "user")
                 model, several = self, ranking.are_several(users)
             else:
-                histories = rows.read_history(users, history, self.feedback_)
-                model, codes = self._with_histories(histories)
-                ids, several = histories.ids, histories.are_several
-            offered = self._offered(ids, "user", min_ratings, candidates, exclude)
-            lists = model._top_lists(codes, n, offered, include_seen)
-            labels = self.feedback_.items.labels
-            if not as_frame:
-                return lists.to_arrays(labels, several)
-            listed = lists.codes != UNKNOWN
-            pairs = Pairs(codes.repeat(listed.sum(axis=1)), lists.codes[listed])
-            columns = lists.columns(user=ids, item=labels)
-            if self._ranker is not self and self.predicts_ratings:
-                columns["rating"] = model._checked_scores(pairs, clip=True)
-            return pd.DataFrame(columns | {"fallback": pairs.users == UNKNOWN}, copy=False)
+                ids, codes, later, several = rows.read_history(users, history, self.feedback_)
+                model, codes = growth.with_histories(self, ids, codes, later)
+            offered = ranking.offered_items(self, ids, "user", min_ratings, candidates, exclude)
+            lists = ranking.for_users(model, codes, n, offered, include_seen)
+            if as_frame:
+                return ranking.list_frame(model, ids, codes, lists)
+            return lists.to_arrays(self.feedback_.items.labels, several)
 
     def explain(self, user: Any, item: Any) -> pd.DataFrame:
         """The terms that add up to the pair's score in `recommend`: term, item, contribution.
@@ -317,24 +291,30 @@ class Model(BaseEstimator):
         as_frame: bool = True,
     ) -> Any:
         """Each item's nearest items: item, rank, neighbor, score. Options are as in `recommend`."""
-        return self._similar("item", items, n, as_frame, min_ratings, candidates, exclude)
+        with self._running():
+            return ranking.nearest(
+                self, "item", items, n, as_frame, min_ratings, candidates, exclude
+            )
 
     def similar_users(
         self, users: Any = None, n: int = 10, *, min_ratings: Floor = "auto", as_frame: bool = True
     ) -> Any:
         """Each user's nearest users: user, rank, neighbor, score. Options are as in `recommend`."""
-        return self._similar("user", users, n, as_frame, min_ratings)
+        with self._running():
+            return ranking.nearest(self, "user", users, n, as_frame, min_ratings)
 
     def user_vectors(self, users: Any = None) -> Floats:
         """A row for each of `users`, or for all. Its products with `item_vectors()` rank items."""
         with self._running():
             _, codes = ranking.look_up_known(self.feedback_.users, users, "user")
-            return np.array(self._hook("_user_vectors")(self, codes), np.float32, order="C")
+            return np.array(
+                current_hook(type(self), "_user_vectors")(self, codes), np.float32, order="C"
+            )
 
     def item_vectors(self) -> Floats:
         """A row for each of `item_ids_`, for an index that searches by inner product."""
         with self._running():
-            return np.array(self._hook("_item_vectors")(self), np.float32, order="C")
+            return np.array(current_hook(type(self), "_item_vectors")(self), np.float32, order="C")
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file, which `cf.load_model` opens. It holds the training ratings too."""
@@ -412,6 +392,9 @@ class Model(BaseEstimator):
             "Fit it again, with the new items among its data."
         )
 
+    def _after_add_items(self) -> None:
+        """Called last in `add_items`, if the rows brought new users, once those are folded in."""
+
     def _similarities(self, side: Side, codes: Codes) -> Floats:
         """A new array of these users or items against all. −inf is for no neighbour."""
         if self._ranker is not self:
@@ -486,22 +469,6 @@ class Model(BaseEstimator):
         model = clone(self).set_params(n_jobs=n_jobs)._learn(feedback, UNWATCHED)
         return model.set_params(n_jobs=-1)  # From now on, whatever threads its owner has.
 
-    def _validator(self, feedback: Feedback, validation: Any) -> Callable[[], float] | None:
-        """What scores this model on `validation` while it trains on `feedback`."""
-        if validation is None:
-            return None
-        self.feedback_ = feedback
-        self._bind_parameters()
-        allowed = isinstance(validation, scoring.Unchecked)
-        given = validation.rows if allowed else validation
-        held_out = self._held_out(given, allow_cold=allowed, allow_seen=allowed, keep_seen=False)
-
-        def rmse() -> float:
-            self._item_cache = {}
-            return held_out.rmse(self._predict_codes(held_out.pairs))
-
-        return rmse
-
     def _take_state(self, fitted: Self) -> None:
         """Take what a clone has learned. Only what others have attached here stays."""
         stale = {*vars(self).get("_learned", ()), *state.cached_properties(type(self))}
@@ -519,132 +486,19 @@ class Model(BaseEstimator):
     def _uses_time(self) -> bool:
         return self.needs_time or any(inner._uses_time for inner in self._inner_models())
 
-    # Growing by users and items.
+    # Growing: see growth.py.
 
     def _folded(self, feedback: Feedback, users: Codes) -> Self:
-        """`fold_in` by codes: `feedback` is the grown data, and `users` are those who changed."""
-        model = self._grown(feedback, "users")
-        self._pass_on_inner(model, lambda inner: inner._folded(feedback, users))
-        model._fold_in(users)
-        return model
-
-    def _with_histories(self, histories: rows.Histories) -> tuple[Self, Codes]:
-        """A fold-in for one request, and the codes in it of those who were asked about."""
-        ids, codes, later, _ = histories
-        if len(later.users) == 0:
-            return self, codes
-        changed = later.users[:1] if len(ids) == 1 else np.unique(later.users)
-        if not self._scores_users_apart:
-            feedback, codes = rows.with_histories(self.feedback_, histories)
-            return self._folded(feedback, np.unique(codes[changed])), codes
-        feedback = self.feedback_.of_users(codes, Vocabulary(ids)).with_later(later)
-        places = changed
-        if len(changed) < len(ids):
-            places = np.where(codes == UNKNOWN, codes, np.arange(len(ids), dtype=np.int32))
-            places[changed] = changed
-        return self._of_users(feedback, codes, changed), places
-
-    def _of_users(self, feedback: Feedback, users: Codes, changed: Codes) -> Self:
-        """`_folded`, but with only these `users`, who are all that `feedback` has."""
-        model = self._copy(feedback)
-        for name, declared in self._user_state.items():
-            vars(model)[name] = state.of_users(getattr(self, name), declared, users)
-        self._pass_on_inner(model, lambda inner: inner._of_users(feedback, users, changed))
-        model._fold_in(changed)
-        return model
+        return growth.folded(self, feedback, users)
 
     def _with_items(self, feedback: Feedback, items: Codes) -> Self:
-        """`add_items` by codes: `feedback` has the same users, and `items` are those to learn."""
-        model = self._grown(feedback, "items")
-        model.item_counts_[items] = feedback.item_counts()[items]
-        self._pass_on_inner(model, lambda inner: inner._with_items(feedback, items))
-        model._add_items(items)
-        model._item_cache = {}
-        return model
-
-    def _changed(self, feedback: Feedback, described: Vocabulary) -> Codes:
-        """The `described` items that are new, or whose features or number of ratings differ.
-
-        People send their whole catalogue again, and what a fit has learned is the more accurate.
-        """
-        before: Any = self.feedback_.with_ids(items=feedback.items).item_features
-        after: Any = feedback.item_features
-        is_changed = np.diff((before.matrix != after.matrix).indptr) > 0
-        n_old, items = len(self.item_counts_), feedback.items.find(described)
-        is_changed[:n_old] |= self.item_counts_ != feedback.item_counts()[:n_old]
-        return items[is_changed[items] | (items >= n_old)]
-
-    def _grown(self, feedback: Feedback, axis: Literal["users", "items"]) -> Self:
-        """A copy on `feedback`, with new arrays where they have this axis, padded with zeros."""
-        hook, deed = _GROWTH[axis]
-        if left_out := state.left_out_by(type(self), hook, axis):
-            owner, name = left_out
-            raise CannotGrowError(
-                f"{type(self).__name__} can't {deed}, as nothing would learn their part of {name}. "
-                f"Give {owner} a {hook}(self, {axis}), or fit again."
-            )
-        model, size = self._copy(feedback), len(getattr(feedback, axis))
-        if axis == "items":
-            model._item_cache = {}
-        for name, declared in self._declared_state().items():
-            if axis in declared.axes and len(old := getattr(self, name)):
-                setattr(model, name, state.padded(old, declared, axis, size))
-        return model
-
-    def _copy(self, feedback: Feedback) -> Self:
-        """A model that shares all with this one, but for its data and its cached properties."""
-        model = object.__new__(type(self))
-        model.__dict__ = attributes = {**vars(self), "feedback_": feedback}
-        for name in state.cached_properties(type(self)):
-            attributes.pop(name, None)
-        if self._seed is not None:
-            attributes["random_state"] = self._seed
-        return model
-
-    def _pass_on_inner(self, copy: Model, advanced: Callable[[Model], Model]) -> None:
-        """Give `copy` what `advanced` makes of each inner model that shares this one's data."""
-
-        def replaced(part: Any) -> Any:
-            if type(part) in (list, tuple):
-                return type(part)(map(replaced, part))
-            if type(part) is dict:
-                return {key: replaced(each) for key, each in part.items()}
-            is_inner = isinstance(part, Model) and vars(part).get("feedback_") is self.feedback_
-            return advanced(part) if is_inner else part
-
-        for name in self._holders_of_models:
-            vars(copy)[name] = replaced(getattr(self, name))
-
-    @item_cache
-    def _holders_of_models(self) -> list[str]:
-        return [name for name in self._declared_state() if _models_in(getattr(self, name, None))]
-
-    @item_cache
-    def _user_state(self) -> dict[str, Learned]:
-        declared = self._declared_state().items()
-        return {k: v for k, v in declared if "users" in v.axes and len(getattr(self, k))}
-
-    @item_cache
-    def _scores_users_apart(self) -> bool:
-        """Whether it and its inner models have all promised not to read other users' rows."""
-        kind, hooks = type(self), ("_score_pairs", "_score_users", "_fold_in")
-        if self.reads_other_users or not is_up_to_date(kind, "reads_other_users", *hooks):
-            return False
-        inner = _models_in([getattr(self, name) for name in self._holders_of_models])
-        return state.left_out_by(kind, "_fold_in", "users") is None and all(
-            each.feedback_ is self.feedback_ and each._scores_users_apart for each in inner
-        )
+        return growth.with_items(self, feedback, items)
 
     # From codes to scores and lists.
 
-    def _hook(self, name: str) -> Callable[..., Any]:
-        """The class's own hook or, if that knows only a parent's score, the general one."""
-        kind = type(self)
-        return getattr(kind if is_up_to_date(kind, name, "_score_pairs") else Model, name)
-
     def _list_rows(self, users: Codes) -> Floats:
         """Known users × items, by the score that lists are ranked by."""
-        return self._hook("_score_users")(self, users)
+        return current_hook(type(self), "_score_users")(self, users)
 
     def _list_scores(self, pairs: Pairs) -> Doubles:
         """That score for each pair."""
@@ -689,93 +543,10 @@ class Model(BaseEstimator):
         """`recommend` by codes."""
         with self._running():
             self.feedback_.users.check_codes(users)
-            return self._top_lists(users, n, offered, include_seen)
+            return ranking.for_users(self, users, n, offered, include_seen)
 
-    def _top_lists(
-        self, users: Codes, n: int, offered: ranking.Offer, include_seen: bool
-    ) -> ranking.TopLists:
-        n_items, has_unknown = len(self.item_counts_), UNKNOWN in users.tolist()
-
-        def score_rows(batch: Codes) -> Floats:
-            if not has_unknown:
-                scores = ranking.checked_rows(self._list_rows(batch), len(batch), n_items)
-            else:
-                scores = np.tile(self._fallback_scores, (len(batch), 1))
-                if (known := batch != UNKNOWN).any():
-                    scores[known] = self._list_rows(batch[known])
-            if not include_seen:
-                ranking.hide_seen(scores, batch, self.feedback_)
-            return scores
-
-        lists = ranking.top_lists(users, score_rows, offered, n)
-        if has_unknown:  # The fallback is in order of popularity, but shows the model's scores.
-            listed = (lists.codes != UNKNOWN) & (users == UNKNOWN)[:, np.newaxis]
-            items = lists.codes[listed]
-            lists.scores[listed] = self._list_scores(Pairs(np.full_like(items, UNKNOWN), items))
-        return lists
-
-    @item_cache
-    def _fallback_scores(self) -> Floats:
-        """The most rated items first. Those with only features follow, by their appeal."""
-        scores = self.item_counts_.astype(np.float32)
-        if self.feedback_.item_features:
-            unrated = np.flatnonzero(scores == 0).astype(np.int32)
-            order = np.argsort(-self._appeal(unrated), kind="stable")
-            scores[unrated[order]] = -np.arange(len(unrated))
-        return scores
-
-    def _similar(self, side: Side, asked: Any, n: int, as_frame: bool, *filters: Any) -> Any:
-        def score_others(batch: Codes) -> Floats:
-            scores = ranking.checked_rows(self._similarities(side, batch), len(batch), len(known))
-            scores[range(len(batch)), batch] = -np.inf
-            return scores
-
-        with self._running():
-            known = self.feedback_.items if side == "item" else self.feedback_.users
-            ids, codes = ranking.look_up_known(known, asked, side)
-            offered = self._offered(ids, side, *filters, of=side)
-            lists = ranking.top_lists(codes, score_others, offered, n)
-        if as_frame:
-            return lists.to_frame(**{side: ids, "neighbor": known.labels})
-        return lists.to_arrays(known.labels, ranking.are_several(asked))
-
-    def _offered(
-        self,
-        asked: NDArray[Any],
-        asked_side: Side,
-        min_ratings: Floor,
-        candidates: Any = None,
-        exclude: Any = None,
-        of: Side = "item",
-    ) -> ranking.Offer:
-        """What the lists of the `asked` ids may hold. A filter that is a dict goes by id."""
-        if (candidates is None and exclude is None) or not (
-            isinstance(candidates, Mapping) or isinstance(exclude, Mapping)
-        ):
-            return self._eligible(of, min_ratings, candidates, exclude)
-        known = getattr(self.feedback_, f"{asked_side}s")
-        chosen = ranking.for_each(candidates, asked, known, "candidates")
-        barred = ranking.for_each(exclude, asked, known, "exclude")
-        return lambda place: self._eligible(of, min_ratings, chosen[place], barred[place])
-
-    def _eligible(
-        self, side: Side, min_ratings: Floor, candidates: Any = None, exclude: Any = None
-    ) -> Flags:
-        """Which users or items a list may hold. The array may be shared, so don't change it."""
-        if min_ratings != "auto":
-            check_value(type(self).__name__, "min_ratings", min_ratings, ranking.MinRatings)
-        elif candidates is not None or not self._ranker.predicts_ratings:
-            min_ratings = 0
-        if side == "user":
-            return ranking.rated_enough(np.diff(self.feedback_.starts), min_ratings)
-        if (offered := self._usual_offers.get(min_ratings)) is None:
-            offered = ranking.rated_enough(self.item_counts_, min_ratings)
-        return ranking.narrowed(self.feedback_.items, offered, candidates, exclude)
-
-    @item_cache
-    def _usual_offers(self) -> dict[Floor, Flags]:
-        floors: list[Floor] = ["auto", 0]
-        return {floor: ranking.rated_enough(self.item_counts_, floor) for floor in floors}
+    def _eligible(self, side: Side, min_ratings: Floor, candidates: Any = None) -> Flags:
+        return ranking.eligible(self, side, min_ratings, candidates)
 
     def _with_vectors(self) -> Model:
         if self._ranker is self:
@@ -812,14 +583,14 @@ class Model(BaseEstimator):
         scoring.check_test_set(self.feedback_, test, **allowed)
         return scoring.held_out(self.feedback_, test, pairs, keep_seen=keep_seen)
 
-    def _running(self) -> use_threads:
+    def _running(self) -> AbstractContextManager[None]:
         """The model's threads, once it is sure that it is fitted."""
         self._check_fitted()
-        return use_threads(self.n_jobs)
+        return _EVERY_THREAD if self.n_jobs == -1 else use_threads(self.n_jobs)
 
     def _check_fitted(self) -> None:
         """Raise unless the model is fitted, and with the parameters that it has now."""
-        if "feedback_" not in vars(self):
+        if "feedback_" not in self.__dict__:
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
         self._check_still_bound(
             "has changed since the model was fitted. Call fit again, or set it back."
@@ -861,8 +632,10 @@ class Model(BaseEstimator):
         return {name: types.get(name, Any) for name in cls._get_param_names()}
 
     def __getstate__(self) -> dict[str, Any]:
-        """Without the layouts, whose alignment a pickle would lose."""
-        return super().__getstate__() | {"_item_cache": {}}
+        """Without what can be computed again."""
+        cached = state.cached_properties(type(self))
+        kept = {name: value for name, value in super().__getstate__().items() if name not in cached}
+        return kept | {"_item_cache": {}}
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         super().__setstate__(unlocked(attributes))
@@ -894,7 +667,7 @@ class Model(BaseEstimator):
 
     def _inner_models(self) -> list[Model]:
         """The models among this one's parameters."""
-        return _models_in([getattr(self, name) for name in self._parameter_types()])
+        return state.parts_of([getattr(self, name) for name in self._parameter_types()], Model)
 
     def _parameter(self, name: str) -> Any:
         """A parameter as the model was trained with it."""
@@ -911,7 +684,7 @@ class Model(BaseEstimator):
 
     def _check_still_bound(self, complaint: str) -> None:
         """Kernels trust that the learned arrays and the parameters agree."""
-        attributes = vars(self)
+        attributes = self.__dict__
         for name, bound in self._bound.items():
             if attributes.get(name) is not bound:
                 value = spelt_out(self._parameter(name))
@@ -922,8 +695,24 @@ class Model(BaseEstimator):
 _as_dataclass(Model)
 
 
-def _models_in(value: Any) -> list[Model]:
-    if isinstance(value, list | tuple | dict):
-        parts = value.values() if isinstance(value, dict) else value
-        return [model for part in parts for model in _models_in(part)]
-    return [value] if isinstance(value, Model) else []
+@cache
+def current_hook(kind: type, name: str) -> Callable[..., Any]:
+    """The class's own hook or, if that knows only a parent's score, the general one."""
+    return getattr(kind if is_up_to_date(kind, name, "_score_pairs") else Model, name)
+
+
+def _validator(model: Model, feedback: Feedback, validation: Any) -> Callable[[], float] | None:
+    """What scores a model on `validation` while it trains on `feedback`."""
+    if validation is None:
+        return None
+    model.feedback_ = feedback
+    model._bind_parameters()
+    allowed = isinstance(validation, scoring.Unchecked)
+    given = validation.rows if allowed else validation
+    held_out = model._held_out(given, allow_cold=allowed, allow_seen=allowed, keep_seen=False)
+
+    def rmse() -> float:
+        model._item_cache = {}
+        return held_out.rmse(model._predict_codes(held_out.pairs))
+
+    return rmse

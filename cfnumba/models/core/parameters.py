@@ -4,7 +4,7 @@ import ast
 import inspect
 import re
 import textwrap
-from dataclasses import fields, is_dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from functools import cache
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -43,7 +43,12 @@ SearchSpace = dict[str, Range | list[Any]]
 
 
 class Part:
-    """The base of a dataclass that is given as a parameter, and is saved by its name and fields."""
+    """An object that is given as a parameter, and is saved by its class's name and its settings."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """Make the annotated attributes its keyword settings."""
+        super().__init_subclass__(**options)
+        dataclass(cls, kw_only=True, unsafe_hash=True)
 
     @classmethod
     def __get_pydantic_core_schema__(cls, *_: Any) -> Any:

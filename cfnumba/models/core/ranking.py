@@ -1,9 +1,10 @@
 """From rows of scores to top-n lists: what may be offered, the selection, and the answer's form."""
 
+from __future__ import annotations
+
 import math
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 
 from cfnumba.arrays import UNKNOWN, Codes, Flags, Floats, Integers
 from cfnumba.checks import Count, CountOrZero, check_value
-from cfnumba.data.feedback import Feedback
+from cfnumba.data.feedback import Pairs
 from cfnumba.data.ids import Vocabulary, encode_ids, id_text
 from cfnumba.errors import DataError, notify
 from cfnumba.jit.compiling import kernel
@@ -20,7 +21,11 @@ from cfnumba.jit.keys import LOWEST_KEY, STACK
 from cfnumba.jit.selection import Shortlists, finish, offer
 from cfnumba.jit.sparse import Indices, Offsets
 from cfnumba.memory import require_memory
+from cfnumba.models.core.state import item_cache
 from cfnumba.progress import batches
+
+if TYPE_CHECKING:
+    from cfnumba.models.core.model import Floor, Model, Side
 
 MinRatings = CountOrZero | Literal["auto"]
 Arrays = tuple[NDArray[Any], Floats]
@@ -43,19 +48,17 @@ class TopLists(NamedTuple):
     codes: Codes
     scores: Floats
 
-    def columns(self, **ids: NDArray[Any]) -> dict[str, NDArray[Any]]:
+    def to_frame(self, **ids: NDArray[Any]) -> pd.DataFrame:
         """A row a result. The two `ids` are those of the queries, and that of each code."""
         (query_name, query_ids), (result_name, result_ids) = ids.items()
         queries, places = listed = (self.codes != UNKNOWN).nonzero()
-        return {
+        columns = {
             query_name: query_ids[queries],
             "rank": places + 1,
             result_name: result_ids[self.codes[listed]],
             "score": self.scores[listed].astype(np.float64),
         }
-
-    def to_frame(self, **ids: NDArray[Any]) -> pd.DataFrame:
-        return pd.DataFrame(self.columns(**ids), copy=False)
+        return pd.DataFrame(columns, copy=False)
 
     def to_arrays(self, ids: NDArray[Any], several: bool) -> Arrays:
         """Ids and scores. With `several` they have a row a list, and None fills a short one."""
@@ -69,32 +72,102 @@ class TopLists(NamedTuple):
         return ids[self.codes], self.scores
 
 
+def for_users(model: Model, users: Codes, n: int, offered: Offer, include_seen: bool) -> TopLists:
+    """Each user's best items. Unknown users get the most rated, with the model's own scores."""
+    feedback, has_unknown = model.feedback_, UNKNOWN in users.tolist()
+
+    def score_rows(batch: Codes) -> Floats:
+        if not has_unknown:
+            scores = checked_rows(model._list_rows(batch), len(batch), len(model.item_counts_))
+        else:
+            scores = np.tile(_fallback_scores(model), (len(batch), 1))
+            if (known := batch != UNKNOWN).any():
+                scores[known] = model._list_rows(batch[known])
+        if not include_seen:
+            _hide(scores, batch, feedback.starts, feedback.item_codes, feedback.seen)
+            if feedback.merged_events is not None:  # What was disliked or returned.
+                _hide(scores, batch, *feedback.merged_items)
+        return scores
+
+    lists = top_lists(users, score_rows, offered, n)
+    if has_unknown:
+        listed = (lists.codes != UNKNOWN) & (users == UNKNOWN)[:, np.newaxis]
+        items = lists.codes[listed]
+        lists.scores[listed] = model._list_scores(Pairs(np.full_like(items, UNKNOWN), items))
+    return lists
+
+
+@item_cache
+def _fallback_scores(model: Model) -> Floats:
+    """The most rated items first. Those with only features follow, by their appeal."""
+    scores = model.item_counts_.astype(np.float32)
+    if model.feedback_.item_features:
+        unrated = np.flatnonzero(scores == 0).astype(np.int32)
+        order = np.argsort(-model._appeal(unrated), kind="stable")
+        scores[unrated[order]] = -np.arange(len(unrated))
+    return scores
+
+
+def list_frame(model: Model, ids: NDArray[Any], users: Codes, lists: TopLists) -> pd.DataFrame:
+    queries, places = listed = (lists.codes != UNKNOWN).nonzero()
+    pairs = Pairs(users[queries], lists.codes[listed])
+    columns = {
+        "user": ids[queries],
+        "rank": places + 1,
+        "item": model.feedback_.items.labels[pairs.items],
+        "score": lists.scores[listed].astype(np.float64),
+    }
+    if model._ranker is not model and model.predicts_ratings:
+        columns["rating"] = model._checked_scores(pairs, clip=True)
+    return pd.DataFrame(columns | {"fallback": pairs.users == UNKNOWN}, copy=False)
+
+
+def nearest(model: Model, side: Side, asked: Any, n: int, as_frame: bool, *filters: Any) -> Any:
+    """`similar_items` or `similar_users`."""
+
+    def score_others(batch: Codes) -> Floats:
+        scores = checked_rows(model._similarities(side, batch), len(batch), len(known.labels))
+        for row, code in enumerate(batch.tolist()):
+            scores[row, code] = -np.inf
+        return scores
+
+    known = model.feedback_.items if side == "item" else model.feedback_.users
+    ids, codes = look_up_known(known, asked, side)
+    if side == "item":
+        offered = offered_items(model, ids, side, *filters)
+    else:
+        offered = eligible(model, side, *filters)
+    lists = top_lists(codes, score_others, offered, n)
+    if as_frame:
+        return lists.to_frame(**{side: ids, "neighbor": known.labels})
+    return lists.to_arrays(known.labels, are_several(asked))
+
+
 def top_lists(
     queries: Codes, score_rows: Callable[[Codes], Floats], offered: Offer, n: int
 ) -> TopLists:
-    """The best `n` offered columns of each query's row of scores, a bounded batch at a time."""
-    if type(n) is not int or n < 1:
+    """The best `n` offered columns of each query's row of scores, a bounded batch at a time.
+
+    Kernels trust the rows, which must be float32, contiguous and as long as `offered`.
+    """
+    if type(n) is not int or not 0 < n < 2**31:
         check_value("A list", "n", n, Count)
-    eligible = offered
-    if callable(offered):
-        eligible = np.ones_like(offered(0)) if len(queries) else np.ones(1, dtype=bool)
-    n_queries, n_columns = len(queries), len(eligible)
-    shape = n_queries, max(min(n, np.count_nonzero(eligible)), 1)
-    parts: Iterable[slice] = (slice(0, 1),)
-    if n_queries != 1:
-        purpose = f"Making {n_queries:,} lists of {shape[1]:,}"
-        require_memory(math.prod(shape) * _BYTES_PER_RESULT, purpose, "Ask for fewer at a time.")
-        group = min(_USERS_PER_GROUP, max(_MOST_SCORES // n_columns, 1))
-        size = group * max(SCORES_PER_BATCH // n_columns // group, 1)
-        parts = batches("Ranking", n_queries, size)
-    codes, best = np.empty(shape, np.int32), np.empty(shape, np.float32)
-    for part in parts:
-        scores = checked_rows(score_rows(batch := queries[part]), len(batch), n_columns)
-        if callable(offered):
-            for place, row in enumerate(scores, part.start):
-                row[~offered(place)] = -np.inf
-        _select_best(scores, eligible, best[part], codes[part])
-    return TopLists(codes, best)
+    by_place = offered if callable(offered) else None
+    if len(queries) == 1:
+        return TopLists(*_select_best(score_rows(queries), by_place(0) if by_place else offered, n))
+    flags: Any = np.ones_like(by_place(0)) if by_place else offered
+    shape = len(queries), max(min(int(n), np.count_nonzero(flags)), 1)
+    purpose = f"Making {shape[0]:,} lists of {shape[1]:,}"
+    require_memory(math.prod(shape) * _BYTES_PER_RESULT, purpose, "Ask for fewer at a time.")
+    group = min(_USERS_PER_GROUP, max(_MOST_SCORES // len(flags), 1))
+    size = group * max(SCORES_PER_BATCH // len(flags) // group, 1)
+    lists = TopLists(np.empty(shape, np.int32), np.empty(shape, np.float32))
+    for part in batches("Ranking", len(queries), size):
+        scores = score_rows(queries[part])
+        for place, row in enumerate(scores if by_place else (), part.start):
+            row[~by_place(place)] = -np.inf  # type: ignore[misc]
+        lists.codes[part], lists.scores[part] = _select_best(scores, flags, shape[1])
+    return lists
 
 
 def checked_rows(scores: Any, n_rows: int, n_columns: int) -> Floats:
@@ -106,11 +179,13 @@ def checked_rows(scores: Any, n_rows: int, n_columns: int) -> Floats:
 
 
 @kernel
-def _select_best(scores: Floats, eligible: Flags, best_scores: Floats, best: Codes) -> None:
-    n_rows, n = best.shape
-    codes = np.empty(len(eligible), np.int32)
+def _select_best(scores: Floats, eligible: Flags, n: int) -> tuple[Codes, Floats]:
+    n_rows, n_eligible, codes = len(scores), 0, np.empty(len(eligible), np.int32)
     for column in range(uint64(len(eligible))):
-        codes[column] = column if eligible[column] else UNKNOWN
+        codes[column] = np.int32(column) if eligible[column] else np.int32(UNKNOWN)
+        n_eligible += eligible[column]
+    n = max(min(n, n_eligible), 1)
+    best, best_scores = np.empty((n_rows, n), np.int32), np.empty((n_rows, n), np.float32)
     keys = np.empty((n_rows, min(2 * n, len(eligible)) + STACK), np.int64)
     counts, bars = np.empty(n_rows, np.int64), np.empty(n_rows, np.int64)
     for row in prange(n_rows):
@@ -120,13 +195,7 @@ def _select_best(scores: Floats, eligible: Flags, best_scores: Floats, best: Cod
         lists = Shortlists(keys, counts, bars, best_scores, best)
         offer(scores[row], codes, lists, int64(row))
         finish(lists, int64(row), True)
-
-
-def hide_seen(scores: Floats, users: Codes, feedback: Feedback) -> None:
-    """Put −inf in each user's row for what they were trained on, liked or not."""
-    _hide(scores, users, feedback.starts, feedback.item_codes, feedback.seen)
-    if feedback.merged_events is not None:
-        _hide(scores, users, *feedback.merged_items)
+    return best, best_scores
 
 
 @kernel
@@ -138,8 +207,31 @@ def _hide(scores: Floats, users: Codes, starts: Offsets, items: Indices, seen: F
                     scores[row, items[entry]] = -np.inf
 
 
-def narrowed(items: Vocabulary, offered: Flags, candidates: Any, exclude: Any) -> Flags:
-    """Those of the `offered` items that are among the candidates, and are not excluded."""
+def offered_items(
+    model: Model, asked: NDArray[Any], side: Side, floor: Floor, candidates: Any, exclude: Any
+) -> Offer:
+    """What the lists of the `asked` users or items may hold. A filter that is a dict goes by id."""
+    if not (hasattr(candidates, "keys") or hasattr(exclude, "keys")) or len(asked) == 0:
+        return eligible(model, "item", floor, candidates, exclude)
+    known = getattr(model.feedback_, f"{side}s")
+    chosen = _for_each(candidates, asked, known, "candidates")
+    barred = _for_each(exclude, asked, known, "exclude")
+    return lambda place: eligible(model, "item", floor, chosen[place], barred[place])
+
+
+def eligible(
+    model: Model, side: Side, floor: Floor, candidates: Any = None, exclude: Any = None
+) -> Flags:
+    """Which users or items a list may hold. The array may be shared, so don't change it."""
+    if floor != "auto":
+        check_value(type(model).__name__, "min_ratings", floor, MinRatings)
+    elif candidates is not None:
+        floor = 0
+    if side == "user":
+        floor = 0 if floor == "auto" and not model._ranker.predicts_ratings else floor
+        return rated_enough(np.diff(model.feedback_.starts), floor)
+    offered = _usual_items(model) if floor == "auto" else model.item_counts_ >= floor
+    items = model.feedback_.items
     if candidates is not None:
         _, codes = look_up(items, candidates, "item")
         if n_unknown := np.count_nonzero(codes == UNKNOWN):
@@ -153,13 +245,18 @@ def narrowed(items: Vocabulary, offered: Flags, candidates: Any, exclude: Any) -
     return offered
 
 
+@item_cache
+def _usual_items(model: Model) -> Flags:
+    return rated_enough(model.item_counts_, "auto" if model._ranker.predicts_ratings else 0)
+
+
 def _among(codes: Codes, size: int) -> Flags:
     flags = np.zeros(size + 1, dtype=bool)
     flags[codes] = True  # An unknown id marks the spare place at the end.
     return flags[:-1]
 
 
-def for_each(given: Any, asked: NDArray[Any], known: Vocabulary, name: str) -> list[Any]:
+def _for_each(given: Any, asked: NDArray[Any], known: Vocabulary, name: str) -> list[Any]:
     """A filter for each id that was `asked` about, from one for all or a dict by id."""
     if not isinstance(given, Mapping):
         return [given] * len(asked)
@@ -196,11 +293,15 @@ def look_up(known: Vocabulary, ids: Any, role: str) -> tuple[NDArray[Any], Codes
     """One id, several, or None for all: the ids as given, and their codes in `known`."""
     if ids is None:
         return known.labels, np.arange(len(known), dtype=np.int32)
-    ids = ids if are_several(ids) else [ids]
-    if type(ids) is list and len(ids) <= _FEW and len(kinds := set(map(type, ids))) == 1:
-        with suppress(KeyError, OverflowError):
-            labels = np.array(ids, _QUICK_IDS[kinds.pop()])
-            return labels, np.array(list(map(known.code_of, ids)), np.int32)
+    if (kind := type(ids)) in _QUICK_IDS or not are_several(ids):
+        ids = [ids]
+    elif kind is list and 0 < len(ids) <= _FEW and len(kinds := set(map(type, ids))) == 1:
+        kind = kinds.pop()
+    if kind in _QUICK_IDS:
+        try:
+            return np.array(ids, _QUICK_IDS[kind]), np.array([*map(known.code_of, ids)], np.int32)
+        except OverflowError:
+            pass
     asked, positions = encode_ids(ids, role)
     return asked.labels[positions], known.find(asked)[positions]
 
@@ -208,7 +309,7 @@ def look_up(known: Vocabulary, ids: Any, role: str) -> tuple[NDArray[Any], Codes
 def look_up_known(known: Vocabulary, asked: Any, role: str) -> tuple[NDArray[Any], Codes]:
     """The same, where an unknown id is an error."""
     ids, codes = look_up(known, asked, role)
-    if (codes == UNKNOWN).any():
+    if UNKNOWN in codes.tolist():
         raise DataError(
             f"The model has not seen the {role} {ids.item(codes.argmin())!r}. "
             f"The ids that it knows are in {role}_ids_."

@@ -1,6 +1,6 @@
 """The rows that a model is given: weighted for `fit`, or later, for a fold-in or one request."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -15,7 +15,8 @@ from cfnumba.data.columns.names import are_numbered, role_of
 from cfnumba.data.events import Events
 from cfnumba.data.feedback import Feedback, spans
 from cfnumba.data.frames import as_frame
-from cfnumba.data.ids import Vocabulary, encode_ids
+from cfnumba.data.histories import later_events
+from cfnumba.data.ids import Vocabulary
 from cfnumba.data.ratings import Ratings, as_ratings
 from cfnumba.data.values import Scale, row_number, to_values
 from cfnumba.errors import DataError, notify
@@ -23,7 +24,6 @@ from cfnumba.models.core.ranking import are_several, look_up
 
 _MOST_NAMED = 3
 _VISITOR = np.array([None]), np.array([UNKNOWN], np.int32)
-_VISITOR_ID = "\0visitor"
 
 
 def sample_weights(given: Any, n_rows: int) -> Floats:
@@ -129,14 +129,14 @@ def read_history(users: Any, history: Any, training: Feedback) -> Histories:
     """From one person's items, their {item: rating}, or rows as `fold_in` takes them."""
     ids, codes = _VISITOR if users is None else look_up(training.users, users, "user")
     several, owners = users is not None and are_several(users), None
-    history = list(history) if isinstance(history, Iterator) else history
+    history = list(history) if hasattr(history, "__next__") else history
     if _lists_items(history):
         rows, unknown = _listed_rows(history, training)
     else:
         table = history if isinstance(history, Ratings) or issparse(history) else as_frame(history)
         is_anonymous = isinstance(table, pd.DataFrame) and not _names_users(table)
         ratings = later_ratings(table, training, **({"user": "none"} if is_anonymous else {}))
-        rows, owners = training.later_events(ratings), None if is_anonymous else ratings.users
+        rows, owners = later_events(training, ratings), None if is_anonymous else ratings.users
         items = training.items.find(ratings.items)[rows.items]
         rows, unknown = rows._replace(items=items), ratings.items.labels[rows.items[items < 0]]
     if len(unknown):
@@ -195,24 +195,3 @@ def _of_asked(rows: Events, owners: Vocabulary, asked: NDArray[Any]) -> Events:
     known = np.flatnonzero(places != UNKNOWN).astype(np.int32)
     whose, positions = spans(rows.users.searchsorted(np.arange(len(owners) + 1)), places[known])
     return rows.select(positions)._replace(users=known[whose])
-
-
-def with_histories(training: Feedback, histories: Histories) -> tuple[Feedback, Codes]:
-    """All users' rows with these added, and the codes there of those who were asked about."""
-    ids, codes, rows, _ = histories
-    labels = np.array([_VISITOR_ID if each is None else each for each in ids.tolist()], object)
-    grown = training.with_ids(users=encode_ids(labels[np.unique(rows.users)], "user")[0])
-    _, codes = look_up(grown.users, labels, "user")
-    # Someone who is asked about twice has their rows there twice.
-    _, firsts = np.unique(codes, return_index=True)
-    rows = rows.select(np.isin(rows.users, firsts))
-    return grown.with_events(rows._replace(users=codes[rows.users])), codes
-
-
-def with_newcomers(training: Feedback, users: Vocabulary, ratings: Ratings) -> Feedback:
-    """With all of `users`, and with those of the new ones' `ratings` that have known items."""
-    rows = training.later_events(ratings)
-    codes, items = users.find(ratings.users), training.items.find(ratings.items)
-    rows = rows._replace(users=codes[rows.users], items=items[rows.items])
-    usable = (rows.users >= training.n_users) & (rows.items != UNKNOWN)
-    return training.with_ids(users=users).with_events(rows.select(usable))

@@ -64,6 +64,7 @@ class item_cache(Generic[T]):
     """A `cached_property` for what is laid out from the items' state alone.
 
     A fold-in changes only users, so the new model shares it. `fit` and `add_items` clear it.
+    It may also decorate a function of a model.
     """
 
     def __init__(self, compute: Callable[[Any], T]) -> None:
@@ -72,10 +73,13 @@ class item_cache(Generic[T]):
     def __get__(self, model: Any, _: type | None = None) -> T:
         if model is None:
             return self  # type: ignore[return-value]
-        cache, name = model._item_cache, self.compute.__qualname__
-        if name not in cache:
-            cache[name] = self.compute(model)
-        return cache[name]
+        try:
+            return model._item_cache[self]
+        except KeyError:
+            pass
+        return model._item_cache.setdefault(self, self.compute(model))
+
+    __call__ = __get__
 
 
 def declared_fields(kind: type) -> dict[str, Learned]:
@@ -134,3 +138,11 @@ def of_users(array: NDArray[Any], declared: Learned, users: Codes) -> NDArray[An
             array = array.take(users, place)
             array.swapaxes(0, place)[users == UNKNOWN] = 0
     return array
+
+
+def parts_of(value: Any, kind: type[T]) -> list[T]:
+    """The instances of `kind` in a value, which may be a list or dict of others."""
+    if isinstance(value, list | tuple | dict):
+        parts = value.values() if isinstance(value, dict) else value
+        return [each for part in parts for each in parts_of(part, kind)]
+    return [value] if isinstance(value, kind) else []
