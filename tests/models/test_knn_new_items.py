@@ -6,6 +6,7 @@ import pytest
 
 import cfnumba as cf
 from cfnumba.data.feedback import Feedback
+from cfnumba.data.histories import updated
 from tests.models.neighborhood import as_dict, as_function, every_pair, mirrored
 from tests.models.test_knn import ALL_KINDS, assert_scores
 from tests.reference import neighborhood as reference
@@ -114,7 +115,7 @@ def test_an_inner_model_leaves_features_to_its_center(model):
     pairs = [(user, item) for user in range(12) for item in (10, 11, 9)]
     assert np.array_equal(model.predict(pairs[::3]), model.center_.predict(pairs[::3]))
 
-    feedback = feedback.updated(NEW).with_features("item", cf.read_features(years[11:]))
+    feedback = updated(feedback, NEW).with_features("item", cf.read_features(years[11:]))
     added = model._with_items(feedback, np.array([8, 9, 11], dtype=np.int32))
     moves = added.predict(pairs, clip=False) - added.center_.predict(pairs, clip=False)
     assert np.abs(moves.reshape(12, 3)).max(axis=0).astype(bool).tolist() == [False, False, True]
