@@ -76,6 +76,7 @@ from cfnumba.models.lists.implicit_als import ImplicitALS
 from cfnumba.models.lists.recommender import Recommender
 from cfnumba.models.lists.rp3beta import RP3beta
 from cfnumba.models.lists.slim import SLIM
+from cfnumba.models.lists.transitions import Transitions
 from cfnumba.models.neighbors.item_knn import ItemKNN
 from cfnumba.models.neighbors.joint_knn import JointKNN
 from cfnumba.models.neighbors.measures import Similarity
@@ -139,6 +140,7 @@ __all__ = [
     "SlopeOne",
     "Term",
     "TimeSVDpp",
+    "Transitions",
     "UserKNN",
     "UserVector",
     "check_model",

@@ -9,8 +9,7 @@ import pandas as pd
 
 from cfnumba.arrays import UNKNOWN
 from cfnumba.data.feedback import Feedback, Pairs
-from cfnumba.models.core.coded import FEATURE_TERM
-from cfnumba.models.core.model import Model
+from cfnumba.models.core.model import FEATURE_TERM, Model
 from cfnumba.progress import batches
 
 _MOST_ITEMS = _MOST_FEATURES = 2

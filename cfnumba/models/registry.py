@@ -23,6 +23,7 @@ from cfnumba.models.lists.implicit_als import ImplicitALS
 from cfnumba.models.lists.recommender import Recommender
 from cfnumba.models.lists.rp3beta import RP3beta
 from cfnumba.models.lists.slim import SLIM
+from cfnumba.models.lists.transitions import Transitions
 from cfnumba.models.neighbors.item_knn import ItemKNN
 from cfnumba.models.neighbors.joint_knn import JointKNN
 from cfnumba.models.neighbors.slope_one import SlopeOne
@@ -53,6 +54,7 @@ MODELS: dict[str, type[Model]] = {
     "implicit-als": ImplicitALS,
     "bpr": BPR,
     "graph-filter": GraphFilter,
+    "transitions": Transitions,
     "recommender": Recommender,
 }
 

@@ -135,6 +135,19 @@ def test_a_newcomer_gets_the_scores_of_their_twin(kind):
     np.testing.assert_array_equal(all_scores(grown)[:-1], all_scores(model))
 
 
+@pytest.mark.parametrize("half_life", [None, 100])
+@pytest.mark.parametrize("kind", [*KINDS, PRECOMPUTED, cf.Transitions, cf.Popularity])
+def test_a_history_is_served_apart_from_other_users_as_a_fold_in_would(kind, half_life):
+    frame = stars().to_frame().drop(columns="rating")
+    model, later = kind(half_life=half_life).fit(frame), frame[:6].assign(user="u1")
+    assert model._scores_users_apart
+    for user in "u1", "new":
+        served = model.recommend(user, history=later.assign(user=user))
+        pd.testing.assert_frame_equal(
+            served, model.fold_in(later.assign(user=user)).recommend(user)
+        )
+
+
 def test_inversion_across_blocks():
     factors = np.random.default_rng(0).normal(size=(1100, 300)).astype(np.float32)
     matrix = factors @ factors.T + 20 * np.eye(1100, dtype=np.float32)
@@ -194,6 +207,23 @@ def test_a_row_halves_with_each_half_life_but_an_absent_user_keeps_a_list():
     days = np.array([9000, 8990, 8980, 10, 0])
     log = cf.Ratings.from_arrays(list("aaabb"), range(5), None, 10**9 + DAY * days)
     assert x_of(log, 10) == pytest.approx(dict(enumerate([1, 1 / 2, 1 / 4, 1 / 64, 1 / 128])))
+
+
+@pytest.mark.parametrize(
+    ("purchases", "expected"),
+    [
+        ([(100, 1)] * 50 + [(0, 1)], 1 + (np.log2(52) - 1) / 1024),
+        ([(10, 1), (10, 2)], 2 / 2),
+        ([(20, 1), (10, 2), (0, -2)], 1 / 4),
+        ([(20, -2), (10, 3)], 2 / 2 - 1 / 4),
+    ],
+)
+def test_each_row_of_a_log_ages_by_its_own_time(purchases, expected):
+    """Purchases are days ago and quantities. The three other items make the median weight 1."""
+    days, weights = np.transpose([*purchases, (0, 1), (0, 1), (0, 1)])
+    items, times = [0] * len(purchases) + [1, 2, 3], 10**9 - DAY * days
+    log = cf.Ratings.from_arrays(["a"] * len(items), items, None, times, weights=weights)
+    assert x_of(log, 10) == pytest.approx({0: expected, 1: 1, 2: 1, 3: 1})
 
 
 @pytest.mark.parametrize("days_ahead", [[3650], [400, 3650, 3651, 30_000]])

@@ -1,5 +1,7 @@
 """The list models as their papers write them, on a dense X in float64."""
 
+import itertools
+
 import numpy as np
 from scipy.optimize import nnls
 
@@ -59,3 +61,23 @@ def als_side(X, Q, reg, alpha):
         C, liked = np.diag(1 + alpha * x), np.minimum(4 * x, 1)
         rows.append(np.linalg.solve(Q.T @ C @ Q + reg * np.eye(Q.shape[1]), Q.T @ C @ liked))
     return np.array(rows)
+
+
+def transitions(sequences, n_items, window, backward, source_damping, target_damping, recency, k):
+    """H and W, from each user's baskets of (item, x), as means over every order of the baskets."""
+    F, H = np.zeros((n_items, n_items)), np.zeros((len(sequences), n_items))
+    n = np.zeros(n_items)
+    for user, baskets in enumerate(sequences):
+        orders = list(itertools.product(*map(itertools.permutations, baskets)))
+        for order in orders:
+            rows = [row for basket in order for row in basket]
+            for place, (i, x) in enumerate(rows):
+                n[i] += x / len(orders)
+                H[user, i] += x * (len(rows) - place) ** -recency / len(orders)
+                for g, (j, y) in enumerate(rows[place + 1 :], 1):
+                    F[i, j] += (g <= 4 * window) * x * y * np.exp(-(g - 1) / window) / len(orders)
+    W = np.diag(n**-source_damping) @ (F + backward * F.T) @ np.diag(n**-target_damping)
+    np.fill_diagonal(W, 0)
+    for row in W:
+        row[np.argsort(-row, kind="stable")[k:]] = 0
+    return H, W

@@ -19,7 +19,7 @@ from scipy.sparse import csr_array
 from cfnumba.arrays import Codes, Doubles, Flags, Floats, Integers
 from cfnumba.data.feature_rows import FeatureRows
 from cfnumba.jit.compiling import kernel
-from cfnumba.models.core.coded import FEATURE_TERM, Contribution
+from cfnumba.models.core.model import FEATURE_TERM, Contribution
 
 _STRENGTHS = 4.0 ** np.arange(7, -3, -1)
 _N_FOLDS, _MOST_TARGETS_TRIED, _MOST_STEPS = 5, 8, 100

@@ -14,6 +14,7 @@ from cfnumba.data.ids import Vocabulary
 from cfnumba.data.ratings import Ratings
 from cfnumba.jit.selection import select_best
 from cfnumba.jit.sparse import Rows
+from cfnumba.models.baselines.popularity import time_problem
 from cfnumba.models.core.epochs import UNWATCHED, Monitor
 from cfnumba.models.core.model import Contribution, Model, Side
 from cfnumba.models.core.parameters import Positive
@@ -46,8 +47,8 @@ _LEAST_LEVEL = 0.1
 class ListModel(Model):
     """A model that ranks items from X, whose x_ui says how much u liked i.
 
-    A subclass supplies `_fit_preferences`, `_learn_items`, `_scores`, `_reasons` and
-    `_similar_items`. The hooks of `Model` are all answered here, from those.
+    A subclass supplies `_fit_preferences`, `_scores`, `_reasons` and `_similar_items`, from which
+    the hooks of `Model` that score are answered here. Its `_add_items` begins with `_recount`.
     """
 
     half_life: Positive | None = None
@@ -63,10 +64,6 @@ class ListModel(Model):
 
     def _fit_preferences(self, X: Rows, monitor: Monitor) -> None:
         """Set the learned state. X has a row for each user, and only entries above 0."""
-        raise NotImplementedError
-
-    def _learn_items(self, X: Rows, items: Codes) -> None:
-        """Learn items whose columns of X have changed since the fit, or are new."""
         raise NotImplementedError
 
     def _scores(self, users: Codes) -> Floats:
@@ -87,7 +84,7 @@ class ListModel(Model):
 
     @property
     def _uses_time(self) -> bool:
-        return self.half_life is not None
+        return self.needs_time or self.half_life is not None
 
     def _data_problem(self, ratings: Ratings) -> str | None:
         return super()._data_problem(ratings) or time_problem(self, ratings)
@@ -101,11 +98,14 @@ class ListModel(Model):
         self._fit_preferences(X, monitor)
 
     def _add_items(self, items: Codes) -> None:
-        X = self._preferences()
-        popularity = column_sums(X, self.feedback_.n_items)
-        if len(changed := items[popularity[items] != self.popularity_[items]]):
-            self.popularity_[changed] = popularity[changed]
-            self._learn_items(X, changed)
+        self._recount(items)
+
+    def _recount(self, items: Codes) -> Codes:
+        """Bring these items' popularity up to date. Returns those whose columns of X changed."""
+        popularity = column_sums(self._preferences(), self.feedback_.n_items)
+        changed = items[popularity[items] != self.popularity_[items]]
+        self.popularity_[changed] = popularity[changed]
+        return changed
 
     def _widened(self, feedback: Feedback) -> Self:
         """The model on the same rows, with more users and items that have none."""
@@ -237,12 +237,6 @@ def without_features(feedback: Feedback) -> Feedback:
         item_features=None,
         user_features=None,
     )
-
-
-def time_problem(model: Model, ratings: Ratings) -> str | None:
-    if model._uses_time and (problem := ratings.why_no_time()) is not None:
-        return f"{type(model).__name__} needs the time of each row for half_life. {problem}"
-    return None
 
 
 def only_positive(similarities: Floats) -> Floats:

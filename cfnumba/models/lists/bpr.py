@@ -134,6 +134,10 @@ class BPR(FactorListModel):
 
         return _minimum(loss_and_gradient, q_i.shape[1])
 
+    def _add_items(self, items: Codes) -> None:
+        if len(changed := self._recount(items)):
+            self._learn_items(self._preferences(), changed)
+
     def _learn_items(self, X: Rows, items: Codes) -> None:
         """Each item should beat what its own users haven't met, and lose to others' likings."""
         rng, n_items = np.random.default_rng(0), self.feedback_.n_items

@@ -69,6 +69,7 @@ class ImplicitALS(FactorListModel):
     ridge_: Floats = learned("factors")
     """QᵀQ + λI, which is diagonal, since the factors are kept along its eigenvectors."""
 
+    reads_other_users: ClassVar[bool] = False
     search_space: ClassVar[SearchSpace] = {
         "n_factors": Range(16, 512),
         "reg": Range(1.0, 500.0),
@@ -106,6 +107,10 @@ class ImplicitALS(FactorListModel):
     def _solve_users(self, users: Codes, Q: Floats) -> None:
         X = self._preferences(users)
         _solve(self.user_factors_, users, X, self.alpha_, Q, self.ridge_, _STEPS_TO_SOLVE, False)
+
+    def _add_items(self, items: Codes) -> None:
+        if len(changed := self._recount(items)):
+            self._learn_items(self._preferences(), changed)
 
     def _learn_items(self, X: Rows, items: Codes) -> None:
         """The items and their users are solved in turn, twice.

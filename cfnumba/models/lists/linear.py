@@ -44,6 +44,10 @@ class LinearListModel(ListModel):
         self.trained_popularity_, self.added_items_ = self.popularity_, np.empty(0, dtype=np.int32)
         self.added_weights_ = csr_array((0, 0), dtype=np.float32)
 
+    def _add_items(self, items: Codes) -> None:
+        if len(changed := self._recount(items)):
+            self._learn_items(self._preferences(), changed)
+
     def _learn_items(self, X: Rows, items: Codes) -> None:
         """Earlier additions are learned again, so that they have weights with these too."""
         self.added_items_ = added = np.union1d(self.added_items_, items)
@@ -66,6 +70,10 @@ class LinearListModel(ListModel):
 
     def _n_stored_columns(self) -> int:
         return len(self.trained_popularity_)
+
+    def _history(self, users: Codes) -> Rows:
+        """The rows x that W is multiplied by. A column may come several times, and then adds up."""
+        return self._preferences(users)
 
     def _times_weights(self, x: Rows) -> Floats:
         """x W for some rows, among the trained items."""
@@ -95,12 +103,14 @@ class LinearListModel(ListModel):
         return scores
 
     def _scores(self, users: Codes) -> Floats:
-        scores = self._times_all_weights(self._preferences(users))
+        scores = self._times_all_weights(self._history(users))
         scores += self._tie_breaks
         return scores
 
     def _reasons(self, user: int, item: int) -> list[Contribution]:
-        x, weights = self._preferences_of(user), np.zeros_like(self.popularity_)
+        history = to_scipy(self._history(np.array([user], np.int32)), len(self.popularity_))
+        history.sum_duplicates()
+        x, weights = from_scipy(history), np.zeros_like(self.popularity_)
         if item < (n_trained := len(self.trained_popularity_)):
             sources = x.columns[x.columns < n_trained]
             weights[sources] = self._weights_between(sources, np.array([item]))[:, 0]

@@ -45,9 +45,6 @@ class ListBlend(ListModel):
         """Its owner fits the parts: it sets `rater_` and `features_`, and calls `_assemble`."""
         self.rater_ = self.features_ = None
 
-    def _learn_items(self, X: Rows, items: Codes) -> None:
-        """The parts have done so."""
-
     def _assemble(self, members: list[ListModel], weights: Doubles, popularity: float) -> None:
         self.members_, self.weights_, self.popularity_weight_ = members, weights, popularity
         self.short_history_ = max(float(np.median(np.diff(self.feedback_.starts))) / 4, 1.0)

@@ -9,14 +9,15 @@ from typing import NamedTuple
 import numpy as np
 from numba import uint64
 
-from cfnumba.arrays import Codes, Doubles, Floats
-from cfnumba.data.feedback import Feedback
+from cfnumba.arrays import UNKNOWN, Codes, Doubles, Floats
+from cfnumba.data.events import Events
+from cfnumba.data.feedback import Feedback, Pairs
 from cfnumba.data.values import Scale
 from cfnumba.errors import notify
 from cfnumba.jit.compiling import inlined, kernel
 from cfnumba.jit.sparse import Indices, Offsets, Rows
+from cfnumba.models.baselines.popularity import ages, latest_time
 
-_SECONDS_PER_DAY = 86_400
 _DISLIKE_BELOW = 0.4001
 """A place on the scale, from 0 to 1: up to two stars of five, or four points of ten."""
 _UNRATED_GRADE = 0.5
@@ -73,21 +74,6 @@ def _are_amounts(feedback: Feedback, scale: Scale) -> bool:
 def _median_above_zero(amounts: Floats) -> float:
     positive = amounts[amounts > 0]
     return float(np.median(positive)) if len(positive) else 1.0
-
-
-def latest_time(times: Doubles, half_life: float) -> float:
-    """The time that ages are counted from: the newest, unless a few rows are dated far ahead.
-
-    Those are among the newest twentieth, and follow a silence that is longer than a half-life and
-    than the time in which the twentieth before them came.
-    """
-    times = times[~np.isnan(times)]
-    if len(times) == 0:
-        return 0.0
-    earlier, later = np.quantile(times, [0.9, 0.95], method="higher")
-    newest = np.unique(times[times >= later])
-    is_silence = np.diff(newest, append=np.inf) > max(half_life * _SECONDS_PER_DAY, later - earlier)
-    return float(newest[is_silence.argmax()])
 
 
 def preferences(feedback: Feedback, weights: Floats | None, grading: Grading, users: Codes) -> Rows:
@@ -153,15 +139,47 @@ def _grade(rating: float, low: float, high: float, usual_amount: float) -> float
 
 
 def aged_weights(feedback: Feedback, grading: Grading) -> Floats | None:
-    """The weight that gives each entry its x, when a row halves with each half-life of its age."""
+    """The weight that gives each entry its x, when a row halves with each half-life of its age.
+
+    A pair's rows are taken from the newest back, and each adds what it adds to the logarithm of
+    their total, at its own age. So the newest counts as it would alone, and a refund cancels the
+    purchases just before it.
+    """
     if grading.half_life is None or feedback.times is None:
         return feedback.weights
-    ages = np.nan_to_num((grading.latest_time - feedback.times) / _SECONDS_PER_DAY)
-    ages /= grading.half_life
-    sizes = np.diff(feedback.starts)
-    firsts = feedback.starts[:-1][sizes > 0]
-    absences = np.repeat(np.minimum.reduceat(ages, firsts), sizes[sizes > 0])
-    x = 0.5 ** (ages - absences + absences.clip(0, _MOST_ABSENCE))
+    x = _recency(feedback, grading, feedback.user_codes(), feedback.times)
     if feedback.weights is not None:
-        x *= np.log2(1 + feedback.weights / grading.usual_weight)
+        x *= _damped(feedback.weights, grading)
+    if feedback.scale is None and (events := feedback.merged_events) is not None:
+        entries = feedback.find(Pairs(events.users, events.items))
+        recency = _recency(feedback, grading, events.users, events.times)
+        order = np.lexsort((-recency, entries))[np.count_nonzero(entries == UNKNOWN) :]
+        repeated, firsts, sizes = np.unique(entries[order], return_index=True, return_counts=True)
+        totals = np.cumsum(amounts := events.amounts()[order], dtype=np.float64)
+        totals -= np.repeat((totals - amounts)[firsts], sizes)
+        gains = _damped(totals, grading) - _damped(totals - amounts, grading)
+        x[repeated] = np.add.reduceat(gains * recency[order], firsts).clip(0)
     return (grading.usual_weight * np.expm1(np.log(2) * x)).astype(np.float32)
+
+
+def event_preferences(feedback: Feedback, events: Events, grading: Grading) -> Floats:
+    """The x that each of the feedback's events would have if it were its pair's only one."""
+    x = grades(events.values, grading)
+    x *= _damped(events.amounts(), grading)
+    if grading.half_life is not None:
+        x *= _recency(feedback, grading, events.users, events.times).clip(_FAINTEST)
+    return x
+
+
+def _damped(weights: Floats | Doubles, grading: Grading) -> Doubles:
+    return np.log2(1 + weights.clip(0) / np.float64(grading.usual_weight))
+
+
+def _recency(feedback: Feedback, grading: Grading, users: Codes, times: Doubles | None) -> Doubles:
+    """½ for each half-life of age, but for a user's long absence. A row with no time is new."""
+    assert grading.half_life is not None and feedback.times is not None and times is not None
+    absences, is_active = np.zeros(feedback.n_users), np.diff(feedback.starts) > 0
+    of_entries = ages(feedback.times, grading.latest_time, grading.half_life)
+    absences[is_active] = np.minimum.reduceat(of_entries, feedback.starts[:-1][is_active])
+    own = ages(times, grading.latest_time, grading.half_life) - absences[users]
+    return 0.5 ** (own.clip(0) + absences.clip(0, _MOST_ABSENCE)[users])

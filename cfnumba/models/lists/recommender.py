@@ -9,13 +9,14 @@ from cfnumba.arrays import Codes, Doubles, Floats
 from cfnumba.data.feedback import Feedback, Pairs
 from cfnumba.data.ratings import Ratings
 from cfnumba.errors import ParameterError
+from cfnumba.models.baselines.popularity import time_problem
 from cfnumba.models.core.epochs import Monitor
 from cfnumba.models.core.model import Model
 from cfnumba.models.core.parameters import Positive, Seed
 from cfnumba.models.core.state import learned
 from cfnumba.models.koren.integrated import Integrated
 from cfnumba.models.koren.svdpp import SVDpp
-from cfnumba.models.lists.base import ListModel, time_problem, without_features
+from cfnumba.models.lists.base import ListModel, without_features
 from cfnumba.models.lists.choosing import LIST_LENGTH, ValidationSplit, candidates_for, tuned, weigh
 from cfnumba.models.lists.feature_scores import FeatureScores
 from cfnumba.models.lists.list_blend import ListBlend

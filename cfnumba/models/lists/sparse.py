@@ -35,6 +35,16 @@ def from_scipy(matrix: sparray) -> Rows:
     return Rows(rows.indptr.astype(np.int64), rows.indices.astype(np.uint32), values)
 
 
+def empty_lists(n_items: int, k: int) -> tuple[Codes, Floats]:
+    """Room for the columns and values of `k` weights for each item."""
+    require_memory(
+        32 * n_items * k,
+        f"Keeping {k:,} weights for each of {n_items:,} items",
+        "Lower k, or use ImplicitALS.",
+    )
+    return np.zeros((n_items, k), dtype=np.int32), np.zeros((n_items, k), dtype=np.float32)
+
+
 def from_lists(columns: Codes, values: Floats) -> Rows:
     """From a row of columns, in any order, for each row. Only values above 0 are kept."""
     starts = np.arange(len(columns) + 1) * columns.shape[1]
@@ -242,13 +252,7 @@ def largest_products(left: Rows, right: Rows, items: Codes, k: int) -> tuple[Cod
     negative. A row is in no order, and a short one ends in values of 0.
     """
     size = n_rows(left)
-    shape = len(items), min(k, size)
-    require_memory(
-        32 * shape[0] * shape[1],
-        f"Keeping {shape[1]:,} weights for each of {len(items):,} items",
-        "Lower k, or use ImplicitALS.",
-    )
-    columns, values = np.zeros(shape, dtype=np.int32), np.zeros(shape, dtype=np.float32)
+    columns, values = empty_lists(len(items), min(k, size))
     heads, tails = _without_tails(right, size, k + 1)
 
     def compare(part: slice) -> None:
@@ -278,7 +282,7 @@ def _without_tails(matrix: Rows, n_columns: int, n_kept: int) -> tuple[Rows, Row
 def _largest_products(
     left: Rows, heads: Rows, tails: Rows, rows: Codes, columns: Codes, values: Floats
 ) -> None:
-    k, size = columns.shape[1], len(left.starts) - 1
+    size = len(left.starts) - 1
     sums, keys = np.zeros(size, np.float32), np.empty(size + 1, np.int64)
     dense_row = np.zeros(len(heads.starts) - 1 if len(tails.values) else 0, np.float32)
     for place in range(len(rows)):
@@ -288,9 +292,15 @@ def _largest_products(
         count = _take_sums(left, row, heads, sums, keys)
         if len(tails.values):
             _add_tails(left, row, tails, dense_row, keys[:count])
-        move_best_to_front(keys, count, k)
-        for n in range(min(count, k)):
-            columns[place, n], values[place, n] = key_code(keys[n]), key_weight(keys[n])
+        write_largest(keys, count, columns[place], values[place])
+
+
+@helper
+def write_largest(keys: Keys, count: int, columns: Codes, values: Floats) -> None:
+    """As many of the first `count` keys as there is room for, the largest, in no order."""
+    move_best_to_front(keys, count, len(columns))
+    for n in range(min(count, len(columns))):
+        columns[n], values[n] = key_code(keys[n]), key_weight(keys[n])
 
 
 @helper
