@@ -205,7 +205,8 @@ def surroundings(trial: Trial) -> None:
     trial.answers(model)
     require(states() == before, "It drew from a global generator. Use a random_state.")
     require(
-        model.feedback_.digest == model.feedback_.from_ratings(trial.train).digest,
+        model.feedback_.digest
+        == model.feedback_.from_ratings(trial.train, with_times=model._uses_time).digest,
         "_fit changed an array of its feedback. Work on a copy.",
     )
 

@@ -92,7 +92,8 @@ def test_clicks_are_ranked_or_refused(name):
         with pytest.raises(cf.DataError, match="needs rating values"):
             model.fit(clicks(TRAIN))
     else:
-        assert cf.evaluate_ranking(model.fit(clicks(TRAIN)), clicks(TEST)).recall > 0.4
+        log = TRAIN.to_frame().drop(columns="rating") if model.needs_time else clicks(TRAIN)
+        assert cf.evaluate_ranking(model.fit(log), clicks(TEST)).recall > 0.4
 
 
 @every_model

@@ -56,15 +56,15 @@ class Transitions(LinearListModel):
     ['tea', 'jam']
     """
 
-    window: Annotated[float, Field(ge=0.25, le=100)] = 4.0
+    window: Annotated[float, Field(ge=0.25, le=100)] = 3.0
     """τ, the number of rows over which a link fades."""
-    backward: NonNegative = 0.4
+    backward: NonNegative = 0.3
     """ρ, how much the items that came before count, against those that came after."""
-    source_damping: Exponent = 0.4
+    source_damping: Exponent = 0.5
     """a. Higher makes the user's popular items count less."""
-    target_damping: Exponent = 0.1
+    target_damping: Exponent = 0.2
     """b. Higher holds popular items back more."""
-    recency: Annotated[float, Field(ge=0, le=8)] = 1.0
+    recency: Annotated[float, Field(ge=0, le=8)] = 1.5
     """π. Higher leans more on the user's latest items."""
     k: Count = 200
     """How many of the largest weights are kept in each row of W."""
