@@ -76,7 +76,7 @@ threading.Thread(target=fit).start()
 @pytest.mark.parametrize("name", MODELS)
 def test_a_fit_leaves_the_collector_and_what_was_warned_once_alone(name, monkeypatch):
     ratings = stars()
-    make_brief(name).fit(ratings)  # Numba itself resets the warnings as it compiles.
+    make_brief(name).fit(ratings).recommend(n=3)  # Numba resets the warnings as it compiles.
     monkeypatch.delattr(gc, "disable")
     with warnings.catch_warnings(record=True, action="default") as shown:
         for _ in range(2):

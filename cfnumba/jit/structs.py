@@ -13,7 +13,7 @@ from collections import defaultdict, namedtuple
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, fields
 from functools import cache
-from typing import Any, dataclass_transform
+from typing import Any, ClassVar, dataclass_transform
 
 import numpy as np
 from numba import typeof, types
@@ -51,6 +51,9 @@ _COUNTERS: dict[str, Iterator[int]] = defaultdict(itertools.count)
 class Struct:
     """A dataclass of arrays, numbers and other structs, whose methods kernels can call."""
 
+    python_only: ClassVar[tuple[str, ...]] = ()
+    """Methods that no kernel calls, and which therefore may use anything and change freely."""
+
     def __init_subclass__(cls) -> None:
         dataclass(cls, eq=False, repr=False)
 
@@ -73,8 +76,11 @@ def _tuple_class(struct: Any) -> Any:
     # Numba tells named tuples apart by name, and two classes may share theirs, as in a notebook.
     n_alike = next(_COUNTERS[identity := f"{struct.__module__}.{struct.__qualname__}"])
     name = f"{struct.__name__}_{hashlib.sha256(identity.encode()).hexdigest()[:8]}_{n_alike}"
-    members = inspect.getmembers(struct, inspect.isfunction)
-    methods = {key: each for key, each in members if key in _OPERATORS or not key.startswith("__")}
+    methods = {
+        key: method
+        for key, method in inspect.getmembers(struct, inspect.isfunction)
+        if key in _OPERATORS or not (key.startswith("__") or key in struct.python_only)
+    }
     tuple_class = namedtuple(name, [each.name for each in fields(struct)])  # type: ignore[misc]
     traits = {"methods": methods, "is_cursor": issubclass(struct, Cursor)}
     # Numba would take a struct with no fields for false, and call its methods with no `self`.

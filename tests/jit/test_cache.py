@@ -80,13 +80,15 @@ def test_a_structs_method_is_followed_only_if_a_kernel_calls_it(ask):
 class S(Struct):
     def used(self): return [K for _ in range(1)][0]
     def unused(self): return OTHER
+    python_only = ('start',)
+    def start(self): return OTHER
 ask = int
 """
 
     def key_for(K, other):
         ask(text, K, then=f"OTHER = {other}")
         methods = numba.typeof(sys.modules["mine"].S().compiled()).methods
-        return kernel_key(lambda s: s.used(), [methods])
+        return kernel_key(lambda s: range(s.used()).start, [methods])
 
     assert key_for(1, 1) == key_for(1, 2) != key_for(22, 1)
 
