@@ -6,10 +6,11 @@ nothing.
 """
 
 import enum
+import functools
 import hashlib
 import inspect
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType, NoneType
 from typing import Any, NamedTuple
@@ -18,7 +19,7 @@ import numba
 import numpy as np
 import platformdirs
 from llvmlite import ir
-from numba.core.typing.templates import builtin_registry
+from numba.core.typing.templates import builtin_registry as registry
 
 _LIBRARIES = sys.stdlib_module_names | {"llvmlite", "numba", "numpy"}
 _first_seen: dict[Any, str] = {}
@@ -152,7 +153,7 @@ class _Reach:
     def _follow_overloads(self) -> None:
         """No name leads to them. Another's runs any Python as it compiles, so no key can serve."""
         modules = {function.__module__ for function in self._functions}
-        for target, choose in _overloads():
+        for target, choose in _overloads(len(registry.attributes), len(registry.globals)):
             if _is_ours(choose.__module__):
                 if choose.__module__ in modules and not hasattr(choose, "is_method"):
                     self.lines.append(f"{target.__name__} = {self.describe(choose, True)}")
@@ -164,16 +165,15 @@ class _Reach:
                 raise InDoubt(f"{choose.__qualname__} is an overload.")
 
 
-def _overloads() -> Iterator[tuple[Any, Any]]:
+@functools.lru_cache(maxsize=1)
+def _overloads(n_attributes: int, n_functions: int) -> list[tuple[Any, Any]]:
     """Each function, or attribute's name, that code outside Numba overloads, and its overload."""
-    templates = [(getattr(each, "_attr", None), each) for each in builtin_registry.attributes]
-    for target, numba_type in builtin_registry.globals:
+    templates = [(getattr(each, "_attr", ""), each) for each in registry.attributes[:n_attributes]]
+    for target, numba_type in registry.globals[:n_functions]:
         templates += [(target, each) for each in getattr(numba_type, "templates", ())]
-    for target, template in templates:
-        choose = getattr(template, "_overload_func", None)
-        # Some of Numba's own are made from text, and so have no module.
-        if choose is not None and not _is_library(choose.__module__ or "numba"):
-            yield target, choose
+    found = [(target, getattr(each, "_overload_func", None)) for target, each in templates]
+    # Some of Numba's own are made from text, and so have no module.
+    return [(target, f) for target, f in found if f and not _is_library(f.__module__ or "numba")]
 
 
 def _names_in(code: CodeType) -> set[str]:

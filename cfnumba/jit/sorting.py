@@ -37,7 +37,7 @@ def group_by(keys: Codes, n_keys: int, order: Indices | None = None) -> tuple[Of
     parts = _parts(len(keys), shortest=8 * n_keys)
     counts = np.zeros((len(parts), n_keys), dtype=np.int64)
     size = max(parts[0].stop, 1)
-    in_parts(lambda part: count_keys(keys[part], counts[part.start // size]), parts)
+    _each(lambda part: count_keys(keys[part], counts[part.start // size]), parts)
 
     starts = np.concatenate([[0], np.cumsum(counts.sum(axis=0))])
     next_free, grouped = starts[:-1] + counts.cumsum(axis=0) - counts, np.empty(len(keys), "u4")
@@ -46,7 +46,7 @@ def group_by(keys: Codes, n_keys: int, order: Indices | None = None) -> tuple[Of
         positions = np.arange(part.start, part.stop, dtype="u4") if order is None else order[part]
         place_by_key(keys[part], positions, next_free[part.start // size], grouped)
 
-    in_parts(place, parts)
+    _each(place, parts)
     return starts, grouped
 
 
@@ -54,7 +54,7 @@ def gather(source: NDArray[T], positions: Indices) -> NDArray[T]:
     """`source[positions]`, a part at a time, so that NumPy's copy of the positions is small."""
     taken = np.empty(len(positions), dtype=source.dtype)
     parts = _parts(len(positions))
-    in_parts(lambda part: source.take(positions[part], out=taken[part], mode="clip"), parts)
+    _each(lambda part: source.take(positions[part], out=taken[part], mode="clip"), parts)
     return taken
 
 
@@ -65,7 +65,7 @@ def transposed(rows: Rows, n_columns: int) -> Rows:
     return Rows(starts, gather(owners, order), gather(rows.values, order))
 
 
-def in_parts(job: Callable[[slice], object], parts: list[slice]) -> None:
+def _each(job: Callable[[slice], object], parts: list[slice]) -> None:
     """One pass of a sort, on several threads and with its progress shown."""
     if len(parts) == 1:
         job(parts[0])
