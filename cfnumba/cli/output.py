@@ -6,11 +6,13 @@ import json
 import shutil
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TextIO
 
 from rich.cells import cell_len
 
 from cfnumba.cli.options import Format
+from cfnumba.errors import ParameterError
 from cfnumba.text import CONTROLS, printable
 
 if TYPE_CHECKING:
@@ -33,10 +35,36 @@ def print_frame(
     if form != Format.TABLE and isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(newline="")  # Windows would change the line breaks inside a cell.
     if form == Format.CSV:
-        _print_csv(frame)
+        _write_csv(frame, sys.stdout)
     else:
         sys.stdout.writelines(_json(frame) if form == Format.JSON else _table(frame, formats or {}))
     sys.stdout.flush()
+
+
+def check_output(path: Path, inputs: list[Path | None]) -> None:
+    """Refuse, before any work, a file that `write_frame` can't or must not write."""
+    if path.suffix.lower() not in (".csv", ".json", ".parquet"):
+        raise ParameterError(f"--out {path} must end in .csv, .json or .parquet.")
+    if path.exists() and any(each and each.exists() and path.samefile(each) for each in inputs):
+        raise ParameterError(f"--out {path} is one of this command's inputs. Name another file.")
+
+
+def write_frame(frame: "pd.DataFrame", path: Path) -> None:
+    """Write every row to a file, in the format that its name ends in."""
+    from cfnumba.files.writing import write_atomically
+
+    with write_atomically(path) as file:
+        if path.suffix.lower() == ".parquet":
+            # A column has one type, and a newcomer's id may be text among numbers.
+            mixed = [name for name in frame if frame[name].dtype == object]
+            frame.astype(dict.fromkeys(mixed, "string")).to_parquet(file, index=False)
+            return
+        text = io.TextIOWrapper(file, "utf-8", newline="")
+        if path.suffix.lower() == ".csv":
+            _write_csv(frame, text)
+        else:
+            text.writelines(_json(frame))
+        text.detach()
 
 
 def _converted(column: "pd.Series", convert: Callable[[Any], Any]) -> list[Any]:
@@ -74,10 +102,10 @@ def _table_column(column: "pd.Series", spec: str | None) -> list[str]:
     return [padded[heading], "-" * width, *(padded[cell] for cell in cells)]
 
 
-def _print_csv(frame: "pd.DataFrame") -> None:
+def _write_csv(frame: "pd.DataFrame", file: TextIO) -> None:
     from cfnumba.files.spreadsheet import escape_cell
 
-    shown = printable if sys.stdout.isatty() else str
+    shown = printable if file.isatty() else str
 
     def safe(value: Any) -> Any:
         return escape_cell(shown(value)) if isinstance(value, str) else value
@@ -87,7 +115,7 @@ def _print_csv(frame: "pd.DataFrame") -> None:
     has_return = any("\r" in str(cell) for cells in texts.values() for cell in set(cells))
     quoting = csv.QUOTE_NONNUMERIC if has_return else csv.QUOTE_MINIMAL
     table = frame.assign(**texts).rename(columns=safe)
-    table.to_csv(sys.stdout, index=False, lineterminator="\n", quoting=quoting)
+    table.to_csv(file, index=False, lineterminator="\n", quoting=quoting)
 
 
 def _json(frame: "pd.DataFrame") -> Iterator[str]:

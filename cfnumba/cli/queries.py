@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from cfnumba.cli.options import Format, Jobs, OutputFormat, Reading, Titles, reads_ratings
-from cfnumba.cli.output import print_frame
+from cfnumba.cli.output import check_output, print_frame, write_frame
 from cfnumba.errors import ParameterError, notify
 
 _TERMS_IN_A_TABLE = 10
@@ -68,6 +68,10 @@ def recommend(
     min_ratings: MinRatings = None,
     titles: Titles = None,
     form: OutputFormat = Format.TABLE,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Write the lists to a .csv, .json or .parquet file."),
+    ] = None,
     code: Code = None,
     jobs: Jobs = -1,
     reading: Reading,
@@ -79,9 +83,11 @@ def recommend(
     from cfnumba.cli.reasons import reasons
     from cfnumba.cli.serving import OpenModel
 
+    if out is not None:
+        check_output(out, inputs=[model, ratings, candidates, exclude, titles])
     opened = OpenModel(model, titles, code, jobs)
-    newcomers = opened.fold_in(ratings, reading)
-    asked = users or newcomers
+    newcomers = opened.take_history(ratings, reading, users or [])
+    asked = users or newcomers or None
     lists = opened.model.recommend(
         asked and opened.users(asked, otherwise="the list is of popular items"),
         n,
@@ -94,11 +100,13 @@ def recommend(
         notify("There is no unseen item to offer. Try --min-ratings 0, or other candidates.")
     if why:
         lists["because"] = reasons(opened.model, lists, opened.catalogue.name)
+    lists = opened.catalogue.with_titles(lists, title="item")
+    if out is not None:
+        write_frame(lists, out)
+        return
     if form == Format.TABLE and not lists["fallback"].any():
         del lists["fallback"]
-    print_frame(
-        opened.catalogue.with_titles(lists, title="item"), form, {"score": ".3f", "rating": ".1f"}
-    )
+    print_frame(lists, form, {"score": ".3f", "rating": ".1f"})
 
 
 @reads_ratings
@@ -127,7 +135,7 @@ def explain(
     from cfnumba.cli.serving import OpenModel, shorten, with_sum
 
     opened = OpenModel(model, titles, code, jobs)
-    opened.fold_in(ratings, reading)
+    opened.take_history(ratings, reading, [user])
     (who,) = opened.users([user], otherwise="the score is what anyone would get")
     terms = opened.explanation(who, opened.catalogue.require(item))
     if form == Format.TABLE:
@@ -200,9 +208,9 @@ def predict(
     from cfnumba.files.tables.ratings import read_ratings
 
     opened = OpenModel(model, titles, code, jobs)
-    opened.fold_in(ratings, reading)
     every_row: Reading = {**reading, "duplicates": "keep"}
     rows = opened.catalogue.with_ids(read_ratings(pairs, **every_row))
+    opened.take_history(ratings, reading, rows.user_ids.tolist())
     predictions = opened.predictions(rows, clip=clip, with_std=std)
     print_frame(opened.catalogue.with_titles(predictions, title="item"), form)
 

@@ -1,4 +1,4 @@
-"""A saved model, opened for one command: with titles, and with any new ratings folded in."""
+"""A saved model, opened for one command: with titles, and with any new ratings as a history."""
 
 import inspect
 from pathlib import Path
@@ -10,11 +10,13 @@ import pandas as pd
 from cfnumba.arrays import UNKNOWN
 from cfnumba.cli.catalogue import Catalogue
 from cfnumba.cli.options import Reading
+from cfnumba.data.ids import Vocabulary
 from cfnumba.data.ratings import Ratings
 from cfnumba.errors import DataError, ParameterError, notify
-from cfnumba.models import registry  # noqa: F401 (A file names its class, which must exist.)
+from cfnumba.models.core.growth import with_histories
 from cfnumba.models.core.model import Model
 from cfnumba.models.core.ranking import look_up
+from cfnumba.models.core.rows import later_ratings, of_known_items, read_history
 from cfnumba.models.core.scoring import count_unknown
 from cfnumba.models.core.storage import load_model
 from cfnumba.runner.plan.own_code import load_class
@@ -38,12 +40,25 @@ class OpenModel:
         self.model = open_model(path, code, jobs)
         self.catalogue = Catalogue(self.model, titles)
 
-    def fold_in(self, path: Path | None, reading: Reading) -> list[Any] | None:
-        """Add the ratings in a file, whose items may be given by name. Returns their users."""
+    def take_history(self, path: Path | None, reading: Reading, asked: list[Any]) -> list[Any]:
+        """Take in the rows of a file, whose items may be given by name. Returns their users.
+
+        The model then answers only for those users and the `asked` ones.
+        """
         if path is None:
-            return None
-        new = self.catalogue.newcomers(path, reading)
-        self.model = self.model.fold_in(new)
+            return []
+        training = self.model.feedback_
+        reading = {**reading, "fitted_event_weights": training.event_weights}
+        new = later_ratings(self.catalogue.newcomers(path, reading), training)
+        new = of_known_items(new, training)
+        _, codes = look_up(training.users, asked, "user")
+        users = new.users.extended(Vocabulary(training.users.labels[np.unique(codes[codes >= 0])]))
+        known = training.users.find(users)
+        labels = users.labels.astype(object)  # Known users keep their ids in the model's own type.
+        labels[known != UNKNOWN] = training.users.labels[known[known != UNKNOWN]].tolist()
+        with self.model._running():
+            ids, codes, rows, _ = read_history(labels, new, training)
+            self.model, _ = with_histories(self.model, ids, codes, rows)
         return new.user_ids.tolist()
 
     def excluded(self, path: Path | None) -> list[Any] | None:

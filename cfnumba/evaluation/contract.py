@@ -140,6 +140,18 @@ def fold_in(trial: Trial) -> None:
     trial.require_survives_saving(grown)
 
 
+def history(trial: Trial) -> None:
+    """A list from a history is the list after a fold-in of the same rows."""
+    model, asked = trial.fitted, [NEWCOMER, *trial.users]
+    with suppress(CannotGrowError):
+        expected = model.fold_in(trial.newcomer).recommend(asked, n=5)
+        require_close(
+            model.recommend(asked, n=5, history=trial.newcomer)["score"],
+            expected["score"],
+            "With reads_other_users = False, the scores with and without the other users",
+        )
+
+
 def add_items(trial: Trial) -> None:
     """If it has _add_items, that gives a whole model, and leaves the original alone."""
     log = as_ratings(trial.train.to_frame().drop(columns="rating"))
@@ -233,6 +245,7 @@ CHECKS: list[Callable[[Trial], None]] = [
     clicks,
     weights,
     fold_in,
+    history,
     add_items,
     features,
     saving,

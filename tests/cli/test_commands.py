@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import cfnumba as cf
@@ -278,3 +279,28 @@ def test_a_file_that_is_no_model_is_refused():
 def test_report_prints_where_the_page_is():
     store(Path("study"), [result("svd", [make_run(0.9)])])
     assert "0.9000" in Path(output("report", "study").strip()).read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    ("name", "read"),
+    [("out.csv", pd.read_csv), ("out.json", pd.read_json), ("out.parquet", pd.read_parquet)],
+)
+def test_lists_are_written_to_a_file(name, read):
+    write("new.csv", "movieId,stars", "1,5")
+    asked = "recommend", "m.cfm", "0", "new.csv", "--ratings", "new.csv"
+    assert output(*asked, "--out", name) == ""
+    expected = pd.DataFrame(records(*asked))
+    assert read(name)["item"].tolist() == expected["item"].tolist()
+    assert read(name)["user"].astype(str).tolist() == expected["user"].astype(str).tolist()
+    assert "inputs" in refusal(*asked, "--out", "new.csv")
+    assert ".parquet" in refusal(*asked, "--out", "lists.txt")
+
+
+def test_new_events_weigh_what_they_did_in_the_fit():
+    write("log.csv", "user,item,event", "a,x,buy", "a,y,view", "b,x,view", "b,z,buy", "c,y,buy")
+    weights = "--event-weights", "view=1,buy=9,skip=0"
+    output("fit", "log.csv", "--model", "ease", "--out", "log.cfm", *weights)
+    write("new.csv", "user,item,event", "d,x,buy", "d,y,skip")
+    asked = "recommend", "log.cfm", "--ratings", "new.csv"
+    assert records(*asked) == records(*asked, *weights)
+    assert {row["item"] for row in records(*asked)} == {"y", "z"}

@@ -1,5 +1,6 @@
 from dataclasses import FrozenInstanceError
 
+import pandas as pd
 import pytest
 from sklearn.dummy import DummyRegressor
 
@@ -89,3 +90,13 @@ def test_another_librarys_estimator_is_scored_as_in_a_study():
     assert found.rmse == pytest.approx(cf.cross_validate(DummyRegressor(), ratings)["rmse"][0])
     with pytest.raises(cf.ParameterError, match="SklearnAdapter"):
         cf.evaluate_ranking(fitted, test)
+
+
+def test_trained_on_pairs_are_left_out_of_a_score():
+    train, test = cf.random_split(stars(), 0.2)
+    model = cf.SVD().fit(train)
+    leaky = pd.concat([test.to_frame(), train.to_frame()[:15]])
+    found, clean = cf.evaluate(model, leaky), cf.evaluate(model, test)
+    assert (found.rmse, found.n_pairs, found.n_seen) == (clean.rmse, len(test), 15)
+    assert model.score(leaky) == -clean.rmse
+    assert cf.evaluate(model, leaky, allow_seen=True).n_pairs == len(leaky)

@@ -1,6 +1,9 @@
 """Models as members of scikit-learn."""
 
+import warnings
+
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 import sklearn
@@ -140,3 +143,24 @@ def test_other_failures_of_a_scorer_are_left_to_scikit_learn():
     with pytest.warns(UserWarning, match="Scoring failed"):
         scores = cross_val_score(cf.Baseline(), RATINGS, cv=FOLDS, scoring=lambda *_: 1 / 0)
     assert np.isnan(scores).all()
+
+
+def test_repeated_rows_do_not_reward_a_search_for_memorising():
+    frame = cf.make_ratings(3_000).to_frame().iloc[:, :3]
+    repeated, folds = pd.concat([frame, frame]), KFold(3, shuffle=True, random_state=0)
+    search = GridSearchCV(cf.SVD(learning_rate=0.03), {"reg": [0.0, 0.15]}, cv=folds)
+    assert search.fit(repeated).best_params_ == {"reg": 0.15}
+    assert -search.best_score_ > 0.95 * -search.fit(frame).best_score_
+    with pytest.raises(UserWarning, match="repeats them"):
+        search.set_params(scoring="neg_mean_absolute_error").fit(repeated, repeated.rating)
+
+
+def test_a_fit_outside_a_search_leaves_warnings_as_they_were():
+    ratings = cf.make_ratings(500)
+    cf.SVD().fit(ratings)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("default")
+        for _ in range(2):
+            warnings.warn("once", stacklevel=1)
+            cf.SVD().fit(ratings)
+    assert len(caught) == 1

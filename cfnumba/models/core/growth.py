@@ -59,8 +59,9 @@ def with_histories(model: M, ids: NDArray[Any], codes: Codes, later: Events) -> 
     if _layout(model).reads_other_users:
         return _with_whole_fold_in(model, ids, later, changed)
     if codes.tolist() == [UNKNOWN]:
-        theirs = histories.with_later(model.feedback_.blank, later)
-        return _of_users(model, theirs, None, changed), changed
+        blank = model.feedback_.blank
+        theirs = blank if ids[0] is None else blank.like(users=Vocabulary(ids))
+        return _of_users(model, histories.with_later(theirs, later), None, changed), changed
     theirs = histories.of_users(model.feedback_, codes, Vocabulary(ids))
     places = changed
     if len(changed) < len(ids):
