@@ -229,7 +229,7 @@ class Ratings(CodedRows):
 
     def why_no_time(self) -> str | None:
         """Why the times can't order these rows, or None if they can."""
-        if self.times is None or len(self) == 0:
+        if self.times is None or self.n_users == 0:
             return self.time_problem or "The data has no times. Add a time column."
         times = self.times if self.events is None else np.append(self.times, self.events.times)
         known = times[~lacks_time(times)]

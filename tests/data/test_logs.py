@@ -41,9 +41,7 @@ logs = st.lists(events, min_size=2, max_size=25).map(
 
 
 def read(frame):
-    return cf.Ratings.from_arrays(
-        frame.user, frame.item, times=frame.time, weights=frame.quantity
-    )
+    return cf.Ratings.from_arrays(frame.user, frame.item, times=frame.time, weights=frame.quantity)
 
 
 def weights(log):
@@ -76,10 +74,6 @@ def history(feedback):
         ),
         key=lambda row: row[:4],
     )
-
-
-class Timed(cf.Popularity):
-    needs_time = True
 
 
 @given(logs)
@@ -116,7 +110,7 @@ def test_the_last_n_are_the_last_events(frame, n):
 def test_a_fit_and_later_rows_give_the_history_of_one_fit(first, second, third):
     second = second[second.item.isin(first.item)]
     assume(len(read(first)) and len(second) and first.time.nunique() > 1)
-    model = Timed().fit(read(first)).fold_in(read(second)).add_items(ratings=read(third))
+    model = cf.Popularity(half_life=30).fit(read(first)).fold_in(read(second)).add_items(ratings=read(third))
     whole = Feedback.from_ratings(read(pd.concat([first, second, third])), with_times=True)
     assert history(model.feedback_) == history(whole)
 
@@ -137,7 +131,9 @@ def test_a_random_split_keeps_a_pair_together_and_dislikes_in_training(frame):
     train, test = (part.to_frame(events=True) for part in cf.random_split(log, 0.4))
     assert len(train) + len(test) == len(frame)
     assert train.merge(test, on=["user", "item"]).empty
-    assert (test.assign(weight=test.get("weight", 1)).groupby(["user", "item"]).weight.sum() > 0).all()
+    assert (
+        test.assign(weight=test.get("weight", 1)).groupby(["user", "item"]).weight.sum() > 0
+    ).all()
 
 
 @pytest.mark.parametrize("at", ["2023-06-01", pd.Timestamp("2023-06-01").date(), 1_685_577_600])
@@ -176,7 +172,7 @@ def test_a_users_later_views_are_not_trained_on():
 
 
 def test_probe_is_what_the_netflix_files_hold(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr("cfnumba.files.netflix.loading.user_cache", lambda: tmp_path)
     ratings = cf.make_ratings(2_000)
     cf.write_netflix(ratings, tmp_path / "prize")
     data = cf.load_netflix(tmp_path / "prize")

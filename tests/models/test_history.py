@@ -71,7 +71,9 @@ class Conformist(cf.Model):
     def _fit(self, feedback, monitor): ...
 
     def _score_pairs(self, pairs):
-        return np.append(self.feedback_.to_sparse().sum(axis=0), 0)[pairs.items] + (pairs.users >= 0)
+        return np.append(self.feedback_.to_sparse().sum(axis=0), 0)[pairs.items] + (
+            pairs.users >= 0
+        )
 
 
 @pytest.mark.parametrize("model", [cf.SVD(n_epochs=3), Conformist()], ids=repr)
@@ -119,7 +121,10 @@ def test_arrays_hold_what_the_frame_does():
     model = fitted("svd")
     for ask, who, column in (model.recommend, USER, "item"), (model.similar_items, 107, "neighbor"):
         ids, scores = ask(who, as_frame=False)
-        assert (ids.tolist(), scores.tolist()) == (ask(who)[column].tolist(), ask(who).score.tolist())
+        assert (ids.tolist(), scores.tolist()) == (
+            ask(who)[column].tolist(),
+            ask(who).score.tolist(),
+        )
         assert ask([who, who], 3, as_frame=False)[0].tolist() == [ids[:3].tolist()] * 2
     assert model.recommend("nobody", as_frame=False)[1].tolist() == (
         model.recommend("nobody").score.tolist()

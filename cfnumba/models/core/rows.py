@@ -154,6 +154,8 @@ def read_history(users: Any, history: Any, training: Feedback) -> Histories:
 def _lists_items(history: Any) -> bool:
     if type(history) is list:
         return not (history and are_several(history[0]))
+    if isinstance(history, Ratings):
+        return False
     if isinstance(history, Mapping):
         return not any(each is not None and are_several(each) for each in history.values())
     if isinstance(history, tuple | set | frozenset):
@@ -186,7 +188,7 @@ def _names_users(frame: pd.DataFrame) -> bool:
 def _of_asked(rows: Events, owners: Vocabulary, asked: NDArray[Any]) -> Events:
     """The rows of each user who is `asked` about, under their place there."""
     _, places = look_up(owners, asked, "user")
-    if len(rows.users) and (places == UNKNOWN).all():
+    if len(owners) and (places == UNKNOWN).all():
         raise DataError(
             "The history has no row of any user who was asked about. Rows are (user, item, "
             "rating); for one person's ratings, give {item: rating}."
