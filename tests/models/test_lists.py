@@ -12,7 +12,9 @@ import cfnumba as cf
 from cfnumba import memory
 from cfnumba.data.feedback import Feedback
 from cfnumba.jit.sparse import Rows
+from cfnumba.models.core import growth
 from cfnumba.models.lists import choosing, sparse
+from cfnumba.models.lists.base import best_unseen
 from cfnumba.models.lists.dense import invert_in_place
 from cfnumba.models.lists.preferences import Grading, aged_weights, preferences
 from cfnumba.models.lists.sparse import owners
@@ -140,7 +142,7 @@ def test_a_newcomer_gets_the_scores_of_their_twin(kind):
 def test_a_history_is_served_apart_from_other_users_as_a_fold_in_would(kind, half_life):
     frame = stars().to_frame().drop(columns="rating")
     model, later = kind(half_life=half_life).fit(frame), frame[:6].assign(user="u1")
-    assert model._scores_users_apart
+    assert growth.(model)
     for user in "u1", "new":
         served = model.recommend(user, history=later.assign(user=user))
         pd.testing.assert_frame_equal(
@@ -367,10 +369,27 @@ def test_recommender_says_what_it_blends_and_learns_from_every_row():
         assert len(member.feedback_) == len(stars())
 
 
+@pytest.mark.filterwarnings("ignore::cfnumba.Notice")
+def test_validation_holds_out_a_pair_with_all_its_events_and_lists_no_return():
+    rng = np.random.default_rng(0)
+    users, items, weights = (
+        rng.integers(0, 40, 900),
+        rng.integers(0, 30, 900),
+        rng.choice([1, 1, -1], 900),
+    )
+    feedback = Feedback.from_ratings(cf.Ratings.from_arrays(users, items, weights=weights))
+    split = choosing.split_at_random(feedback, Grading.of(feedback), 0)
+    whole, rest = (list(zip(*each.events()[:2], strict=True)) for each in (feedback, split.rest))
+    held = set(zip(split.users[split.wanted.users], split.wanted.items, strict=True))
+    assert len(held) > 20 and rest == [pair for pair in whole if pair not in held]
+    lists, _ = best_unseen(split.rest, split.users, np.ones((len(split.users), 30), "f4"), 30)
+    assert set(rest).isdisjoint(zip(split.users.repeat(30), lists.ravel(), strict=True))
+
+
 def test_recommender_drops_a_member_that_adds_nothing(monkeypatch):
     monkeypatch.setattr(choosing, "_MOST_USERS", 50)
     feedback = cf.Popularity().fit(weighted_log(100, 60)).feedback_
-    split = choosing.ValidationSplit(feedback, Grading.of(feedback), 0)
+    split = choosing.split_at_random(feedback, Grading.of(feedback), 0)
     twins = [cf.EASE()._fitted_on(split.rest, 1)] * 2
     assert choosing.weigh(twins, split).weights.tolist() == [1, 0]
 

@@ -74,8 +74,7 @@ class Popularity(Model):
     def _counts(self) -> Floats:
         return self.trend_ if len(self.trend_) else self.item_counts_.astype(np.float32)
 
-    @item_cache
-    def _fallback_scores(self) -> Floats:
+    def _popularity(self) -> Floats:
         return self._counts
 
     def _score_pairs(self, pairs: Pairs) -> Floats:

@@ -440,6 +440,10 @@ class Model(BaseEstimator):
         """Learned arrays that the model's parts declare, and not its class."""
         return {}
 
+    def _popularity(self) -> Floats | Integers:
+        """What orders the items for an unknown user. It is 0 for an item with no ratings."""
+        return self.item_counts_
+
     def _appeal(self, items: Codes) -> Floats | Doubles:
         """What orders these unrated items for an unknown user."""
         return self._list_scores(Pairs(np.full_like(items, UNKNOWN), items))

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from cfnumba.arrays import UNKNOWN, Codes, Flags, Floats, Integers
 from cfnumba.checks import Count, CountOrZero, check_value
-from cfnumba.data.feedback import Pairs
+from cfnumba.data.feedback import Feedback, Pairs
 from cfnumba.data.ids import Vocabulary, encode_ids, id_text
 from cfnumba.errors import DataError, notify
 from cfnumba.jit.compiling import kernel
@@ -84,9 +84,7 @@ def for_users(model: Model, users: Codes, n: int, offered: Offer, include_seen: 
             if (known := batch != UNKNOWN).any():
                 scores[known] = model._list_rows(batch[known])
         if not include_seen:
-            _hide(scores, batch, feedback.starts, feedback.item_codes, feedback.seen)
-            if feedback.merged_events is not None:  # What was disliked or returned.
-                _hide(scores, batch, *feedback.merged_items)
+            hide_seen(scores, batch, feedback)
         return scores
 
     lists = top_lists(users, score_rows, offered, n)
@@ -97,10 +95,16 @@ def for_users(model: Model, users: Codes, n: int, offered: Offer, include_seen: 
     return lists
 
 
+def hide_seen(scores: Floats, users: Codes, feedback: Feedback) -> None:
+    _hide(scores, users, feedback.starts, feedback.item_codes, feedback.seen)
+    if feedback.merged_events is not None:  # What was disliked or returned.
+        _hide(scores, users, *feedback.merged_items)
+
+
 @item_cache
 def _fallback_scores(model: Model) -> Floats:
     """The most rated items first. Those with only features follow, by their appeal."""
-    scores = model.item_counts_.astype(np.float32)
+    scores = model._popularity().astype(np.float32)
     if model.feedback_.item_features:
         unrated = np.flatnonzero(scores == 0).astype(np.int32)
         order = np.argsort(-model._appeal(unrated), kind="stable")

@@ -15,10 +15,11 @@ from cfnumba.data.ratings import Ratings
 from cfnumba.jit.selection import select_best
 from cfnumba.jit.sparse import Rows
 from cfnumba.models.baselines.popularity import time_problem
+from cfnumba.models.core import growth
 from cfnumba.models.core.epochs import UNWATCHED, Monitor
 from cfnumba.models.core.model import Contribution, Model, Side
 from cfnumba.models.core.parameters import Positive
-from cfnumba.models.core.ranking import SCORES_PER_BATCH
+from cfnumba.models.core.ranking import SCORES_PER_BATCH, hide_seen
 from cfnumba.models.core.state import item_cache, learned
 from cfnumba.models.core.vectors import Cosines, VectorTable, paired_dots
 from cfnumba.models.lists.preferences import Grading, aged_weights, notify_if_amounts, preferences
@@ -110,8 +111,8 @@ class ListModel(Model):
     def _widened(self, feedback: Feedback) -> Self:
         """The model on the same rows, with more users and items that have none."""
         nobody = np.empty(0, dtype=np.int32)
-        model = self._folded(self.feedback_.with_ids(users=feedback.users), nobody)
-        return model._with_items(feedback, nobody)
+        model = growth.folded(self, self.feedback_.with_ids(users=feedback.users), nobody)
+        return growth.with_items(model, feedback, nobody)
 
     def _with_setting(self, name: str, value: float) -> Self:
         """A model on the same rows that differs in one parameter."""
@@ -255,14 +256,10 @@ def liked_terms(x: Rows, shares: Floats | Doubles) -> list[Contribution]:
 
 def best_unseen(feedback: Feedback, users: Codes, scores: Floats, n: int) -> tuple[Codes, Floats]:
     """Each user's `n` best unseen items and their scores. A short list ends in −1 and −inf."""
-    owners, entries = feedback.entries_of(users)
-    seen = feedback.seen[entries]
-    cells = owners[seen], feedback.item_codes[entries[seen]]
-    hidden, scores[cells] = scores[cells], -np.inf
+    hide_seen(scores := scores.copy(), users, feedback)
     items = np.full((len(users), n), -1, dtype=np.int32)
     best = np.full((len(users), n), -np.inf, dtype=np.float32)
     select_best(scores, np.ones(feedback.n_items, dtype=bool), best, items)
-    scores[cells] = hidden
     return items, best
 
 

@@ -4,14 +4,16 @@ It goes by a validation split of its training data. The clock has no say, so eve
 """
 
 import itertools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from cfnumba.arrays import Codes, Doubles, Flags, Floats
-from cfnumba.data.feedback import Feedback
+from cfnumba.data.feedback import Feedback, Pairs
 from cfnumba.errors import notify
+from cfnumba.jit.threads import slices
 from cfnumba.memory import available_bytes
+from cfnumba.models.core.ranking import SCORES_PER_BATCH
 from cfnumba.models.lists.base import (
     ListModel,
     best_unseen,
@@ -25,7 +27,7 @@ from cfnumba.models.lists.implicit_als import ImplicitALS
 from cfnumba.models.lists.preferences import Grading, grades
 from cfnumba.models.lists.rp3beta import RP3beta
 from cfnumba.models.lists.slim import SLIM
-from cfnumba.models.lists.sparse import panels
+from cfnumba.models.lists.sparse import PANEL
 from cfnumba.progress import stage
 
 _LARGE = 3_000_000
@@ -128,56 +130,64 @@ class Validated(NamedTuple):
     """For each user of the split."""
 
 
-class ValidationSplit:
-    """A fifth of the rows of some users, held out. Those that they liked well should be found."""
+class ValidationSplit(NamedTuple):
+    """Some users' rows, held out. The items that they liked well should be found."""
 
-    def __init__(self, feedback: Feedback, grading: Grading, seed: int | None) -> None:
-        rng = np.random.default_rng(seed)
-        n_users = min(_MOST_USERS, max(_MOST_SCORES // feedback.n_items, 200))
-        users = rng.permutation(np.flatnonzero(np.diff(feedback.starts) > 1)).astype(np.int32)
-        users = users[: 10 * n_users]
-        owners, entries = feedback.entries_of(users)
-        held = (rng.random(len(entries)) < _HELD_SHARE) & feedback.seen[entries]
-        grade = grades(feedback.values[entries], grading)
-        wanted = held & (grade >= _WANTED_GRADE)
-        n_wanted, n_left = (
-            np.bincount(owners[each], minlength=len(users))
-            for each in (wanted, ~held & (grade > 0))
-        )
-        usable = (n_wanted > 0) & (n_left > 0)
-        chosen = usable & (np.cumsum(usable) <= n_users)
-        kept = np.ones(len(feedback), dtype=bool)
-        kept[entries[held & chosen[owners]]] = False
-        self.rest, self.users = feedback.select(kept), users[chosen]
-        self._n_wanted = n_wanted[chosen]
-        wanted &= chosen[owners]
-        self._wanted_keys = self._keys(users[owners[wanted]], feedback.item_codes[entries[wanted]])
+    rest: Feedback
+    users: Codes
+    wanted: Pairs
+    """Each pair once, and by place in `users`."""
 
     @property
     def is_too_small(self) -> bool:
         return len(self.users) < _FEWEST_USERS
 
-    def _keys(self, users: Codes, items: Any) -> Any:
-        return users.astype(np.int64) * self.rest.n_items + items
+    def parts(self) -> list[slice]:
+        """Of `users`, in whole panels, to score at once."""
+        return slices(
+            len(self.users), PANEL * max(SCORES_PER_BATCH // self.rest.n_items // PANEL, 1)
+        )
 
     def hits(self, lists: Codes) -> Flags:
-        """Which items of each user's list were held out and wanted."""
-        return np.isin(self._keys(self.users[:, np.newaxis], lists), self._wanted_keys) & (
-            lists >= 0
-        )
+        """Which items of each user's list are wanted."""
+        n_items = np.int64(self.rest.n_items)
+        listed = np.arange(len(lists))[:, np.newaxis] * n_items + lists
+        return np.isin(listed, self.wanted.users * n_items + self.wanted.items) & (lists >= 0)
 
     def ndcg(self, hits: Flags) -> Doubles:
         gains = 1 / np.log2(2 + np.arange(LIST_LENGTH))
-        return (hits * gains).sum(axis=1) / gains.cumsum()[self._n_wanted.clip(max=LIST_LENGTH) - 1]
+        n_wanted = np.bincount(self.wanted.users).clip(max=LIST_LENGTH)
+        return (hits * gains).sum(axis=1) / gains.cumsum()[n_wanted - 1]
 
     def validated(self, model: ListModel) -> Validated:
+        batches = (self.users[part] for part in self.parts())
         lists = [
-            best_unseen(self.rest, self.users[part], model._scores(self.users[part]), LIST_LENGTH)[
-                0
-            ]
-            for part in panels(len(self.users))
+            best_unseen(self.rest, each, model._scores(each), LIST_LENGTH)[0] for each in batches
         ]
         return Validated(model, self.ndcg(self.hits(np.vstack(lists))))
+
+
+def split_at_random(feedback: Feedback, grading: Grading, seed: int | None) -> ValidationSplit:
+    """A fifth of the pairs of some users, each with all its events."""
+    rng = np.random.default_rng(seed)
+    n_users = min(_MOST_USERS, max(_MOST_SCORES // feedback.n_items, 200))
+    users = rng.permutation(np.flatnonzero(np.diff(feedback.starts) > 1)).astype(np.int32)
+    users = users[: 10 * n_users]
+    owners, entries = feedback.entries_of(users)
+    held = (rng.random(len(entries)) < _HELD_SHARE) & feedback.seen[entries]
+    grade = grades(feedback.values[entries], grading)
+    wanted = held & (grade >= _WANTED_GRADE)
+    n_wanted, n_left = (
+        np.bincount(owners[each], minlength=len(users)) for each in (wanted, ~held & (grade > 0))
+    )
+    usable = (n_wanted > 0) & (n_left > 0)
+    chosen = usable & (np.cumsum(usable) <= n_users)
+    kept = np.ones(len(feedback), dtype=bool)
+    kept[entries[held & chosen[owners]]] = False
+    wanted &= chosen[owners]
+    places = (np.cumsum(chosen, dtype=np.int32) - 1)[owners[wanted]]
+    items = feedback.item_codes[entries[wanted]].view(np.int32)
+    return ValidationSplit(feedback.select(kept), users[chosen], Pairs(places, items))
 
 
 def tuned(candidate: Candidate, split: ValidationSplit) -> Validated:
@@ -258,7 +268,7 @@ def _pooled_scores(models: list[ListModel], split: ValidationSplit) -> tuple[Flo
     scores = np.empty((len(models) + 1, len(split.users), _POOL), dtype=np.float32)
     levels = np.empty((len(models), len(split.users)), dtype=np.float32)
     pool = np.empty((len(split.users), _POOL), dtype=np.int32)
-    for part in panels(len(split.users)):
+    for part in split.parts():
         users = split.users[part]
         rows = [model._scores(users) for model in models]
         levels[:, part] = [unseen_levels(split.rest, users, each) for each in rows]

@@ -10,6 +10,7 @@ from cfnumba.data.feedback import Feedback, Pairs
 from cfnumba.data.ratings import Ratings
 from cfnumba.errors import ParameterError
 from cfnumba.models.baselines.popularity import time_problem
+from cfnumba.models.core import growth
 from cfnumba.models.core.epochs import Monitor
 from cfnumba.models.core.model import Model
 from cfnumba.models.core.parameters import Positive, Seed
@@ -17,7 +18,7 @@ from cfnumba.models.core.state import learned
 from cfnumba.models.koren.integrated import Integrated
 from cfnumba.models.koren.svdpp import SVDpp
 from cfnumba.models.lists.base import ListModel, without_features
-from cfnumba.models.lists.choosing import LIST_LENGTH, ValidationSplit, candidates_for, tuned, weigh
+from cfnumba.models.lists.choosing import LIST_LENGTH, candidates_for, split_at_random, tuned, weigh
 from cfnumba.models.lists.feature_scores import FeatureScores
 from cfnumba.models.lists.list_blend import ListBlend
 from cfnumba.models.lists.preferences import Grading, notify_if_amounts
@@ -93,7 +94,7 @@ class Recommender(Model):
     ) -> tuple[list[ListModel], Doubles, float]:
         """The fitted members, their weights, and that of popularity."""
         candidates = candidates_for(feedback, self.half_life, self.random_state)
-        split = ValidationSplit(feedback, grading, self.random_state)
+        split = split_at_random(feedback, grading, self.random_state)
         if split.is_too_small:
             model = candidates[0].model._fitted_on(feedback, -1)
             self.trials_ = pd.DataFrame({"model": [_name(model)], "weight": 1.0, "ndcg": np.nan})
@@ -169,6 +170,6 @@ def _name(model: Model) -> str:
 def _on_all(model: ListModel, feedback: Feedback, held_users: Codes) -> ListModel:
     """The model of a trial, given the held-out rows back."""
     if len(feedback) - len(model.feedback_) < _NOT_WORTH_A_REFIT * len(feedback):
-        return model._folded(feedback, held_users)
+        return growth.folded(model, feedback, held_users)
     with stage(f"Fitting {type(model).__name__}"):
         return model._fitted_on(feedback, -1)

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from cfnumba.arrays import UNKNOWN, Codes, Floats, Integers
 from cfnumba.data.feedback import Feedback
+from cfnumba.data.histories import of_users
 from cfnumba.data.ids import Vocabulary
 from cfnumba.jit.atomics import dereference, reference_to
 from cfnumba.jit.compiling import helper, inlined, kernel
@@ -101,7 +102,7 @@ class Transitions(LinearListModel):
 
     def _history(self, users: Codes) -> Rows:
         """h. An item that a user has had several times comes several times."""
-        theirs = self.feedback_.of_users(users, Vocabulary(self.feedback_.users.labels[users]))
+        theirs = of_users(self.feedback_, users, Vocabulary(self.feedback_.users.labels[users]))
         (bounds, items, x), owners = Baskets.of(theirs, self._grading)
         starts = bounds[owners.searchsorted(np.arange(len(users) + 1))]
         ages = np.repeat(starts[1:], np.diff(starts)) - np.arange(len(x)) - 1
