@@ -25,13 +25,16 @@ def write_page(name: str, title: str, command: str, *parts: str | pd.DataFrame) 
 
 
 def renew_rows(name: str, table: pd.DataFrame) -> None:
-    """In results/NAME.md, replace the rows that start as those of `table` do."""
+    """In results/NAME.md, renew the rows that start as those of `table` do. Others are added."""
     new = {row.partition(" | ")[0]: row for row in _as_markdown(table).splitlines()}
     lines = (file := RESULTS / f"{name}.md").read_text(encoding="utf-8").splitlines()
-    write_text(file, "".join(f"{new.get(line.partition(' | ')[0], line)}\n" for line in lines))
+    lines = [new.pop(line.partition(" | ")[0], line) for line in lines]
+    write_text(file, "".join(f"{line}\n" for line in [*lines, *new.values()]))
 
 
 def duration(seconds: float) -> str:
+    if seconds < 0.0009995:
+        return f"{1e6 * seconds:.3g} µs"
     return f"{1000 * seconds:.3g} ms" if seconds < 0.9995 else f"{seconds:.3g} s"
 
 

@@ -22,10 +22,11 @@ class Events(NamedTuple):
     items: Codes
     values: Floats
     """The rating, or NaN."""
-    times: NDArray[Any] | None = None
+    times: Any = None
+    """In seconds, or packed inside `Ratings`. None if there are none."""
     weights: Floats | None = None
     """Negative for a return or a dislike. None if all are 1."""
-    entries: Integers | None = None
+    entries: Any = None
     """The position of each row's pair once they are merged, or `UNKNOWN` if it is not liked."""
     kinds: Any = None
     """The names of the events, as a `Categorical`, where their weights had to be guessed."""

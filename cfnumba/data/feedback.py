@@ -149,7 +149,7 @@ class Feedback:
             *(users, items, starts, item_codes.view(np.uint32), values, seen, times),
             *(ratings.scale, weights),
             merged_events=in_order(merged),
-            event_weights=ratings.event_weights and dict(ratings.event_weights),
+            event_weights=dict(ratings.event_weights) if ratings.event_weights else None,
         )
         if (feedback._repeats() & seen).any():
             return cls.from_ratings(ratings.merged(), implicit, with_times=with_times)
@@ -174,7 +174,7 @@ class Feedback:
         events = self.events()
         is_seen = np.append(self.seen, True)[events.entries]
         unseen_kept = np.zeros(len(self), dtype=bool)
-        unseen_kept[events.entries[kept & ~is_seen]] = True  # type: ignore[index]
+        unseen_kept[events.entries[kept & ~is_seen]] = True
         # Through `replace`, which forgets the statistics.
         return replace(self.select(unseen_kept).rebuilt(events.select(kept & is_seen)))
 
@@ -466,7 +466,6 @@ def in_seconds(rows: Events, with_times: bool) -> Events:
 
 def _hidden(events: Events, ratings: Ratings) -> Events:
     """The events that are more than their pair shows. Replaced ratings are of no further use."""
-    assert events.entries is not None
     is_hidden = events.entries == UNKNOWN
     if ratings.scale is None:
         is_hidden |= (np.bincount(events.entries + 1) > 1)[events.entries + 1]

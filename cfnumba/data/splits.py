@@ -212,7 +212,6 @@ def time_split(ratings: Any, test_size: float = 0.1, at: Any = None) -> Split:
     [8.0, 9.0]
     """
     ratings, events, is_rated = _check_times("time_split", ratings, test_size=test_size)
-    assert events.times is not None
     times = events.times[is_rated]
     cut = _cut(times, _test_count(len(times), test_size)) if at is None else _moment(at, times)
     return _cut_events(ratings, events, events.times >= cut, is_rated, "time")
@@ -238,7 +237,6 @@ def last_n_split(ratings: Any, n: int = 1) -> Split:
     [3.0, 4.0]
     """
     ratings, events, is_rated = _check_times("last_n_split", ratings, n=n)
-    assert events.times is not None
     times, users = events.times[is_rated], events.users[is_rated]
     held = places_from_last(users, times, n) < n
     held &= (count_codes(users, ratings.n_users) > n)[users]
@@ -271,7 +269,6 @@ def probe_split(ratings: Any) -> Split:
     (3, [4.0, 7.0, 10.0])
     """
     ratings, events, is_rated = _check_times("probe_split", ratings)
-    assert events.times is not None
     probe, qualifying = probe_masks(events.users[is_rated], events.times[is_rated])
     if not probe.any():
         raise DataError("No user has the three ratings that Probe needs. Use time_split.")
@@ -307,10 +304,9 @@ def _check_times(split: str, data: Any, **settings: Any) -> tuple[Ratings, Event
     ratings = _checked(split, data, settings)
     events = ratings.all_events()
     is_rated = ~np.isnan(events.values) if ratings.n_ratings else np.ones(len(events.users), bool)
-    _require_rows(np.count_nonzero(is_rated), 2)
+    _require_rows(int(is_rated.sum()), 2)
     if problem := ratings.why_no_time():
         raise DataError(f"Can't split by time. {problem}")
-    assert events.times is not None
     if (untimed := is_rated & lacks_time(events.times)).any():
         raise DataError(
             f"Can't split by time. Row {untimed.argmax()} (counting from 0) has no time. "
@@ -385,7 +381,6 @@ def _with_later(events: Events, is_rated: Flags, held: Flags) -> Flags:
     """Those of the rated events that are `held`, and their users' implicit rows from then on."""
     if is_rated.all():
         return held
-    assert events.times is not None
     cuts = np.full(events.users.max() + 1, np.inf)
     np.minimum.at(cuts, events.users[is_rated][held], events.times[is_rated][held])
     future = events.times >= cuts[events.users]

@@ -40,10 +40,9 @@ def pair_errors(
     model: Model, test: Any, *, allow_cold: bool = False, allow_seen: bool = False
 ) -> PairErrors:
     """What `evaluate` sums up, pair by pair."""
-    pairs, ratings, *counts = model._held_out(
-        test, allow_cold=allow_cold, allow_seen=allow_seen, keep_seen=allow_seen
-    )
-    return PairErrors(ratings - model._predict_codes(pairs), *counts)
+    held = model._held_out(test, allow_cold=allow_cold, allow_seen=allow_seen, keep_seen=allow_seen)
+    errors = held.ratings - model._predict_codes(held.pairs)
+    return PairErrors(errors, held.n_unknown, held.n_seen, held.rows)
 
 
 def evaluate(

@@ -1,6 +1,6 @@
-"""ImplicitALS, BPR and every user's top ten, against implicit."""
+"""ImplicitALS, BPR every user's top ten and single requests, against implicit."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,8 @@ from threadpoolctl import threadpool_limits
 import cfnumba as cf
 from experiments.peers.clicks import Clicks
 from experiments.peers.race import THREADS, Lap, Race, Split, timed
+
+N_REQUESTS = 1000
 
 
 def races(split: Split) -> Iterator[Race]:
@@ -40,6 +42,45 @@ def races(split: Split) -> Iterator[Race]:
         n_laps=3,
     )
     yield _top_ten(split)
+    yield from _requests(clicks)
+
+
+def _requests(clicks: Clicks) -> Iterator[Race]:
+    """One call at a time, for ten items as arrays. The peer is handed its rows ready made."""
+    model = cf.ImplicitALS(n_factors=64).fit(clicks.train)
+    rng, n_items = np.random.default_rng(0), clicks.matrix.shape[1]
+    users = rng.integers(clicks.matrix.shape[0], size=N_REQUESTS).tolist()
+    baskets = [rng.choice(n_items, 5, replace=False).tolist() for _ in users]
+    rows = [clicks.matrix[user] for user in users]
+    visits = [sparse.csr_matrix(([1] * 5, each, [0, 5]), (1, n_items), "f4") for each in baskets]
+    with threadpool_limits(1, "blas"):
+        peer = AlternatingLeastSquares(factors=64, num_threads=1, random_state=0)
+        peer.fit(clicks.matrix, show_progress=False)
+
+    def lap(request: Callable[[int], Any]) -> Callable[[], Lap]:
+        def run() -> Lap:
+            with threadpool_limits(1, "blas"):
+                seconds, _ = timed(lambda: [request(n) for n in range(N_REQUESTS)])
+            return Lap(seconds / N_REQUESTS, "")
+
+        return run
+
+    jobs = {
+        "a known user's list": (
+            lambda n: model.recommend(users[n], as_frame=False),
+            lambda n: peer.recommend(users[n], rows[n]),
+        ),
+        "a list from a history of five items": (
+            lambda n: model.recommend(history=baskets[n], as_frame=False),
+            lambda n: peer.recommend(0, visits[n], recalculate_user=True),
+        ),
+        "an item's similar items": (
+            lambda n: model.similar_items(baskets[n][0], as_frame=False),
+            lambda n: peer.similar_items(baskets[n][0]),
+        ),
+    }
+    for job, (ours, theirs) in jobs.items():
+        yield Race(f"ImplicitALS, 64 factors: {job}", "implicit", lap(ours), lap(theirs), 15)
 
 
 def _top_ten(split: Split) -> Race:

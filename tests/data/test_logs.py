@@ -110,7 +110,12 @@ def test_the_last_n_are_the_last_events(frame, n):
 def test_a_fit_and_later_rows_give_the_history_of_one_fit(first, second, third):
     second = second[second.item.isin(first.item)]
     assume(len(read(first)) and len(second) and first.time.nunique() > 1)
-    model = cf.Popularity(half_life=30).fit(read(first)).fold_in(read(second)).add_items(ratings=read(third))
+    model = (
+        cf.Popularity(half_life=30)
+        .fit(read(first))
+        .fold_in(read(second))
+        .add_items(ratings=read(third))
+    )
     whole = Feedback.from_ratings(read(pd.concat([first, second, third])), with_times=True)
     assert history(model.feedback_) == history(whole)
 
@@ -131,9 +136,8 @@ def test_a_random_split_keeps_a_pair_together_and_dislikes_in_training(frame):
     train, test = (part.to_frame(events=True) for part in cf.random_split(log, 0.4))
     assert len(train) + len(test) == len(frame)
     assert train.merge(test, on=["user", "item"]).empty
-    assert (
-        test.assign(weight=test.get("weight", 1)).groupby(["user", "item"]).weight.sum() > 0
-    ).all()
+    totals = test.assign(weight=test.get("weight", 1)).groupby(["user", "item"]).weight.sum()
+    assert (totals > 0).all()
 
 
 @pytest.mark.parametrize("at", ["2023-06-01", pd.Timestamp("2023-06-01").date(), 1_685_577_600])

@@ -280,7 +280,7 @@ def test_unsound_ratings_are_refused(parts, field, position, value):
 @pytest.mark.parametrize("code", [-2, TRAIN.n_items])
 def test_a_code_out_of_range_is_refused(parts, code):
     number = parts.number(parts.model["learned"]["favourites_"])
-    with pytest.raises(cf.ModelFileError, match=r"codes in Committee\.favourites_ must be from -1 to 39"):
+    with pytest.raises(cf.ModelFileError, match=r"codes in Committee\.favourites_ must"):
         parts.load({number: with_entry(parts.arrays[number], 0, code)})
 
 

@@ -10,7 +10,6 @@ import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from functools import cache
 from typing import Any, ClassVar, Literal, NamedTuple, Self, dataclass_transform
 
 import numpy as np
@@ -308,13 +307,15 @@ class Model(BaseEstimator):
         with self._running():
             _, codes = ranking.look_up_known(self.feedback_.users, users, "user")
             return np.array(
-                current_hook(type(self), "_user_vectors")(self, codes), np.float32, order="C"
+                current_hook(type(self), "_user_vectors")(self, codes), dtype=np.float32, order="C"
             )
 
     def item_vectors(self) -> Floats:
         """A row for each of `item_ids_`, for an index that searches by inner product."""
         with self._running():
-            return np.array(current_hook(type(self), "_item_vectors")(self), np.float32, order="C")
+            return np.array(
+                current_hook(type(self), "_item_vectors")(self), dtype=np.float32, order="C"
+            )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file, which `cf.load_model` opens. It holds the training ratings too."""
@@ -451,12 +452,13 @@ class Model(BaseEstimator):
     # Fitting.
 
     def _learn(self, feedback: Feedback, monitor: Monitor) -> Self:
-        self.feedback_, self._item_cache = feedback, {}
+        self.feedback_ = feedback
+        self._item_cache: dict[Any, Any] = {}
         self.item_counts_ = feedback.item_counts()
         self.history_ = pd.DataFrame({"epoch": np.empty(0, int), "seconds": [], "train_rmse": []})
-        self._seed = None  # Models only ever train with a whole number or None.
         if isinstance(given := vars(self).get("random_state"), _GENERATORS):
-            self._seed = vars(self)["random_state"] = int.from_bytes(given.bytes(4)) >> 1
+            seed = int.from_bytes(given.bytes(4)) >> 1  # Models train with a whole number or None.
+            self.__dict__.update(random_state=seed, _seed=seed)
         self._bind_parameters()
         before = set(vars(self))
         with use_threads(self.n_jobs):
@@ -475,7 +477,7 @@ class Model(BaseEstimator):
 
     def _take_state(self, fitted: Self) -> None:
         """Take what a clone has learned. Only what others have attached here stays."""
-        stale = {*vars(self).get("_learned", ()), *state.cached_properties(type(self))}
+        stale = {"_seed", *vars(self).get("_learned", ()), *state.cached_properties(type(self))}
         kept = {name: value for name, value in vars(self).items() if name not in stale}
         self.__dict__ = kept | vars(fitted) | self.get_params(deep=False)
 
@@ -603,7 +605,7 @@ class Model(BaseEstimator):
     # Parameters, and scikit-learn's protocol.
 
     __metadata_request__predict = {"clip": UNUSED}  # noqa: RUF012
-    _seed = None  # What was drawn from a `random_state` that is a generator.
+    _seed: ClassVar[int | None] = None  # What was drawn from a `random_state` that is a generator.
 
     def __init_subclass__(cls, **options: Any) -> None:
         """Make the annotated attributes keyword-only parameters, with their notes as their help."""
@@ -629,7 +631,7 @@ class Model(BaseEstimator):
         return core_schema.is_instance_schema(cls)
 
     @classmethod
-    @cache
+    @state.per_class
     def _parameter_types(cls: Any) -> dict[str, Any]:
         """A subclass that writes its own `__init__` may leave a parameter with no type."""
         types = state.declared_types(cls)
@@ -699,7 +701,7 @@ class Model(BaseEstimator):
 _as_dataclass(Model)
 
 
-@cache
+@state.per_class
 def current_hook(kind: type, name: str) -> Callable[..., Any]:
     """The class's own hook or, if that knows only a parent's score, the general one."""
     return getattr(kind if is_up_to_date(kind, name, "_score_pairs") else Model, name)

@@ -55,7 +55,7 @@ class Part:
         return core_schema.is_instance_schema(cls)
 
     def settings(self) -> dict[str, Any]:
-        declared = fields(self) if is_dataclass(self) else ()
+        declared: Any = fields(self) if is_dataclass(self) else ()
         return {each.name: getattr(self, each.name) for each in declared if each.init}
 
 

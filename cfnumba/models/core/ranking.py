@@ -157,10 +157,11 @@ def top_lists(
     if type(n) is not int or not 0 < n < 2**31:
         check_value("A list", "n", n, Count)
     by_place = offered if callable(offered) else None
+    flags: Any = by_place(0) if by_place else offered
     if len(queries) == 1:
-        return TopLists(*_select_best(score_rows(queries), by_place(0) if by_place else offered, n))
-    flags: Any = np.ones_like(by_place(0)) if by_place else offered
-    shape = len(queries), max(min(int(n), np.count_nonzero(flags)), 1)
+        return TopLists(*_select_best(score_rows(queries), flags, n))
+    flags = np.ones_like(flags) if by_place else flags
+    shape = len(queries), max(min(int(n), int(flags.sum())), 1)
     purpose = f"Making {shape[0]:,} lists of {shape[1]:,}"
     require_memory(math.prod(shape) * _BYTES_PER_RESULT, purpose, "Ask for fewer at a time.")
     group = min(_USERS_PER_GROUP, max(_MOST_SCORES // len(flags), 1))

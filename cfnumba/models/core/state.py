@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import field, fields
 from functools import cache, cached_property
 from inspect import get_annotations, getattr_static
-from typing import Any, Generic, Literal, NamedTuple, TypeVar, get_type_hints
+from typing import Any, Generic, Literal, NamedTuple, TypeVar, cast, get_type_hints
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from cfnumba.arrays import UNKNOWN, Codes
 
 T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Learned(NamedTuple):
@@ -82,22 +83,27 @@ class item_cache(Generic[T]):
     __call__ = __get__
 
 
+def per_class(function: F) -> F:
+    """`functools.cache`, in which type checkers let a class pass as hashable."""
+    return cast(F, cache(function))
+
+
 def declared_fields(kind: type) -> dict[str, Learned]:
     return {each.name: each.metadata["learned"] for each in fields(kind) if not each.init}
 
 
-@cache
+@per_class
 def cached_properties(kind: type) -> list[str]:
     return [name for name in dir(kind) if isinstance(getattr_static(kind, name), cached_property)]
 
 
-@cache
+@per_class
 def declared_types(kind: type) -> dict[str, Any]:
     """The type of each parameter and learned attribute, also where annotations are strings."""
     return get_type_hints(kind, include_extras=True)
 
 
-@cache
+@per_class
 def is_up_to_date(kind: type, name: str, *others: str) -> bool:
     """Whether `kind` gets `name` from the same class as all the `others`, or from a later one.
 
@@ -109,7 +115,7 @@ def is_up_to_date(kind: type, name: str, *others: str) -> bool:
     return all(_depth(kind, name) <= depth for depth in depths)
 
 
-@cache
+@per_class
 def left_out_by(kind: type, hook: str, axis: str) -> tuple[str, str] | None:
     """The class and name of an array along `axis` that `hook`, being older, won't learn."""
     state = declared_fields(kind)

@@ -332,7 +332,7 @@ def _find_class(name: str, base: type) -> Any:
     )
 
 
-def _descendants(kind: type) -> Iterator[type]:
+def _descendants(kind: Any) -> Iterator[type]:
     for child in kind.__subclasses__():
         yield child
         yield from _descendants(child)
