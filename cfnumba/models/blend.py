@@ -9,15 +9,15 @@ from typing import Annotated, Any, ClassVar
 import numpy as np
 from pydantic import Field
 
-from cfnumba.arrays import Codes, Doubles, Flags, Floats, Integers
+from cfnumba.arrays import UNKNOWN, Codes, Doubles, Flags, Floats, Integers
 from cfnumba.data.feedback import Feedback, Pairs
 from cfnumba.errors import ParameterError
 from cfnumba.models.bayesian.bayesian_svdpp import BayesianSVDpp
-from cfnumba.models.core.coded import FEATURE_TERM
+from cfnumba.models.core.cold_start import has_features
 from cfnumba.models.core.epochs import Monitor
-from cfnumba.models.core.model import Contribution, Model, Side
+from cfnumba.models.core.model import FEATURE_TERM, Contribution, Model, Side
 from cfnumba.models.core.parameters import Positive, Range, SearchSpace, Seed
-from cfnumba.models.core.state import learned
+from cfnumba.models.core.state import item_cache, learned
 from cfnumba.models.koren.integrated import Integrated
 from cfnumba.models.neighbors.base import KNN
 from cfnumba.models.neighbors.item_knn import ItemKNN
@@ -64,6 +64,7 @@ class Blend(Model):
     intercept_: float = learned()
     """All that is constant: r̂ = `intercept_` + Σ w_m r̂_m."""
 
+    reads_other_users: ClassVar[bool] = False
     search_space: ClassVar[SearchSpace] = {"reg": Range(0.1, 1000.0)}
 
     @property
@@ -111,9 +112,9 @@ class Blend(Model):
 
         return _once_each(self._inner_models(), fit)
 
-    def _catch_up(self, old: Feedback, advanced: Callable[[Any], Any]) -> None:
-        self.members_ = _once_each(self.members_, advanced)
-        super()._catch_up(old, advanced)
+    def _pass_on_inner(self, copy: Model, advanced: Callable[[Model], Model]) -> None:
+        done = dict(zip(self.members_, _once_each(self.members_, advanced), strict=True))
+        super()._pass_on_inner(copy, lambda inner: done.get(inner) or advanced(inner))
 
     def _add_items(self, items: Codes) -> None:
         """The members have done it all."""
@@ -140,7 +141,10 @@ class Blend(Model):
 
     def _check_state(self) -> None:
         if len(self.members_) != len(self.weights_) or not self.members_:
-            raise ValueError("there is a fault in the number of Blend's members")
+            raise ValueError(
+                f"expected a member of the Blend for each weight, and at least one, and found "
+                f"{len(self.members_)} for {len(self.weights_)}"
+            )
 
     def _whole_weights(self) -> Doubles:
         """Each member's, with that of a kNN member whose centre it is."""
@@ -149,6 +153,7 @@ class Blend(Model):
             weights[center] += self.weights_[holder]
         return weights
 
+    @item_cache
     def _feature_weights(self) -> Doubles:
         """Those for a pair that is known only by features. They are all 0 if no member can know."""
         knows = np.array([member.uses_features for member in self.members_])
@@ -159,14 +164,15 @@ class Blend(Model):
         """The weighted sum of the members' scores, which are of `users` broadcast with `items`."""
         by_features = _by_features(self.feedback_, self.item_counts_, users, items)
         scores = np.where(by_features, kind(0), kind(self.intercept_))
-        weights = zip(self.weights_, self._feature_weights(), strict=True)
+        weights = zip(self.weights_, self._feature_weights, strict=True)
         for member, (usual, other) in zip(self.members_, weights, strict=True):
             own, weight = (
                 score(member).astype(kind),
                 np.where(by_features, other, usual).astype(kind),
             )
             # An item that a member keeps off its list stays off, whatever the sign of its weight.
-            scores = scores + np.multiply(own, weight, out=own, where=own != -np.inf)
+            counted = True if (weight > 0).all() else own != -np.inf
+            scores = scores + np.multiply(own, weight, out=own, where=counted)
         return scores
 
     def _score_pairs(self, pairs: Pairs) -> Doubles:
@@ -174,12 +180,12 @@ class Blend(Model):
 
     def _score_users(self, users: Codes) -> Floats:
         every = users[:, np.newaxis], np.arange(self.feedback_.n_items, dtype=np.int32)
-        return self._mixed(*every, lambda member: member._score_users(users), np.float32)
+        return self._mixed(*every, lambda member: member._list_rows(users), np.float32)
 
     def _explain(self, user: int, item: int) -> list[Contribution]:
         """Terms of one name are given once, such as a feature that several members use."""
         by_features = _by_features(self.feedback_, self.item_counts_, *Pairs.one(user, item)[:2])
-        weights = self._feature_weights() if by_features else self.weights_
+        weights = self._feature_weights if by_features else self.weights_
         shares: dict[tuple[str, int], float] = defaultdict(float)
         for member, weight in zip(self.members_, weights.tolist(), strict=True):
             for name, share, source in _named_terms(member, user, item) if weight else ():
@@ -235,7 +241,7 @@ def _settings(value: Any) -> Any:
 
 def _named_terms(member: Model, user: int, item: int) -> Iterator[Contribution]:
     """A member's terms under its name, and its centre's under the centre's."""
-    for term in member._explain(user, item):
+    for term in member._list_terms(user, item):
         if isinstance(member, KNN) and term.name == "center":
             yield from _named_terms(member.center_, user, item)
         elif term.name.startswith(FEATURE_TERM):
@@ -247,11 +253,11 @@ def _named_terms(member: Model, user: int, item: int) -> Iterator[Contribution]:
 def _by_features(feedback: Feedback, item_counts: Integers, users: Codes, items: Codes) -> Flags:
     """Whether the user or the item has features and no ratings. With no features, one False."""
     found = np.array(False)
-    for features, counts, codes in (
-        (feedback.user_features, np.diff(feedback.starts), users),
-        (feedback.item_features, item_counts, items),
-    ):
-        if features is not None:
-            only_described = (np.diff(features.matrix.indptr) > 0) & (counts == 0)
-            found = found | np.append(only_described, False)[codes]  # UNKNOWN takes the last.
+    if features := feedback.user_features:
+        unrated = feedback.starts[users + 1] == feedback.starts[users]
+        found = found | (users != UNKNOWN) & unrated & has_features(features, users)
+    if features := feedback.item_features:
+        found = found | (items != UNKNOWN) & (item_counts[items] == 0) & has_features(
+            features, items
+        )
     return found

@@ -11,10 +11,9 @@ from cfnumba.arrays import UNKNOWN, Codes, Doubles, Flags, Floats
 from cfnumba.data.feedback import Feedback, Pairs
 from cfnumba.data.ids import Vocabulary
 from cfnumba.data.ratings import Ratings, as_ratings
-from cfnumba.errors import DataError, ParameterError
+from cfnumba.errors import CannotGrowError, DataError, ParameterError
 from cfnumba.models.core.epochs import Monitor
 from cfnumba.models.core.model import Model
-from cfnumba.models.core.overriding import CannotGrowError
 from cfnumba.models.core.state import learned
 
 

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 import cfnumba as cf
 from cfnumba import memory
-from cfnumba.models.neighbors import scorers
+from cfnumba.jit.sparse import Rows
+from cfnumba.models.neighbors import nearest_items
 from tests.models.neighborhood import (
     MEASURES,
     as_dict,
@@ -216,9 +217,24 @@ def test_m_changes_the_lists_but_no_prediction(kind):
 
 
 def test_auto_m_keeps_to_its_budget(monkeypatch):
-    monkeypatch.setattr(scorers, "_AUTO_LEAST", 3)
-    monkeypatch.setattr(scorers, "_AUTO_PLACES", 40 * 4)
+    monkeypatch.setattr(nearest_items, "_AUTO_LEAST", 3)
+    monkeypatch.setattr(nearest_items, "_AUTO_PLACES", 40 * 4)
     assert cf.ItemKNN().fit(STARS).recommend().equals(cf.ItemKNN(m=4).fit(STARS).recommend())
+
+
+@pytest.mark.parametrize(
+    "model", [cf.ItemKNN(k=3, m=40, center="zscore"), cf.SlopeOne(weighted=False)], ids=str
+)
+def test_the_dense_table_and_the_lists_give_the_same_scores(model, monkeypatch):
+    ratings = stars(n_users=60, n_items=150, n_ratings=700)
+    users = np.arange(ratings.n_users, dtype=np.int32)
+    dense = model.fit(ratings)._score_users(users)
+    assert not isinstance(model._nearest._layout, Rows)
+    monkeypatch.setattr(nearest_items, "_AUTO_PLACES", 150**2 // 2)
+    together = model.fit(ratings)._score_users(users)
+    alone = np.vstack([model._score_users(users[[user]]) for user in users])
+    assert "_places" in vars(model._nearest) and np.array_equal(alone, together)
+    np.testing.assert_allclose(dense, together, atol=1e-5)
 
 
 @pytest.mark.parametrize("kind", KINDS.values())

@@ -9,7 +9,6 @@ import pytest
 
 import cfnumba as cf
 from cfnumba.models.core.sharing import SharedWork, sharing
-from cfnumba.models.neighbors.measures import Similarity
 from cfnumba.models.neighbors.similarities import nearest_items
 from cfnumba.models.neighbors.sums import Measure
 from tests.models.neighborhood import as_dict, baseline_of, by_walks_and_by_tiles, mirrored
@@ -22,7 +21,7 @@ RATINGS = uneven_ratings(n_users=40, n_items=150)
 STARS = stars(n_users=12, n_items=14, n_ratings=110)
 
 
-class Confidence(Similarity):
+class Confidence(cf.Similarity):
     """Asymmetric, and with weights far above 1."""
 
     power: float = 1.0
@@ -37,7 +36,7 @@ def spread(s):
     return s.aa + 2 * s.bb + s.squared_distance
 
 
-class EverySum(Similarity):
+class EverySum(cf.Similarity):
     def weight(self, s):
         whole = s.count_a + s.norm_a + s.mean_a + 2 * (s.count_b + s.norm_b + s.mean_b)
         return self.shared(s) / math.sqrt(1 + spread(s)) + whole / s.n_columns
@@ -92,11 +91,11 @@ def test_the_models_follow_their_formulas(by_user):
 
 
 def test_only_the_sums_that_are_read_are_kept():
-    class Cosine(Similarity):
+    class Cosine(cf.Similarity):
         def weight(self, s):
             return s.ab / (s.norm_a * s.norm_b)
 
-    class Shifted(Similarity):
+    class Shifted(cf.Similarity):
         def weight(self, s):
             return s.ab + 1
 
@@ -111,7 +110,7 @@ def test_an_infinite_weight_outweighs_the_others_and_fails_the_check():
 
     model = cf.ItemKNN(similarity=Endless()).fit(STARS)
     assert np.isfinite(model.predict(STARS)).all() and np.isfinite(model.recommend().score).all()
-    with pytest.raises(AssertionError, match="Endless.weight is infinite"):
+    with pytest.raises(AssertionError, match=r"Endless\.weight is infinite"):
         model._check_rules()
 
 
@@ -132,10 +131,16 @@ def test_a_measure_that_compiles_to_something_else_fails_the_check(monkeypatch):
         model._check_rules()
 
 
-def test_it_is_pickled_and_searched_for_once_for_each_setting():
+def test_it_is_saved_and_searched_for_once_for_each_setting(tmp_path):
     model = cf.JointKNN(similarity=Confidence(power=0.5), k=3).fit(STARS)
     scores = model.predict(STARS)
     assert np.array_equal(pickle.loads(pickle.dumps(model)).predict(STARS), scores)
+    model.save(tmp_path / "own.model")
+    loaded = cf.load_model(tmp_path / "own.model")
+    assert loaded.similarity == model.similarity and np.array_equal(loaded.predict(STARS), scores)
+    loaded.similarity.power = 2.0
+    with pytest.raises(cf.ParameterError, match="similarity has changed"):
+        loaded.predict(STARS)
     data = model.feedback_, model.baseline_, 3, 0
     with sharing(SharedWork()):
         first, again, other = (nearest_items(*data, Confidence(power=p)) for p in (1.0, 1.0, 0.0))
@@ -143,7 +148,7 @@ def test_it_is_pickled_and_searched_for_once_for_each_setting():
 
 
 def test_mistakes_are_named():
-    class Misspelt(Similarity):
+    class Misspelt(cf.Similarity):
         def weight(self, s):
             return s.count
 
@@ -153,10 +158,10 @@ def test_mistakes_are_named():
     with pytest.raises(cf.ParameterError, match=r"(?s)could not be compiled.*count_a.*'count'"):
         cf.similarity_matrix(STARS, similarity=Misspelt())
     with pytest.raises(cf.ParameterError, match="must define weight"):
-        cf.similarity_matrix(STARS, similarity=Similarity())
+        cf.similarity_matrix(STARS, similarity=cf.Similarity())
     with pytest.raises(cf.ParameterError, match="instance of Similarity"):
         cf.ItemKNN(similarity=Confidence).fit(STARS)
     with pytest.raises(cf.DataError, match=r"Centered\(power=1.0\) needs rating values"):
         cf.ItemKNN(similarity=Centered()).fit(clicks(STARS))
     with pytest.raises(cf.ParameterError, match=r"values='centred'.*'centered'"):
-        type("British", (Similarity,), {"values": "centred"})
+        type("British", (cf.Similarity,), {"values": "centred"})

@@ -3,12 +3,13 @@
 from typing import Annotated, ClassVar, Literal
 
 import numpy as np
+from numba import prange
 from pydantic import Field
 
 from cfnumba.arrays import Codes, Doubles, Floats, Integers
 from cfnumba.data.feedback import Feedback, Pairs
-from cfnumba.jit.sparse import Rows
-from cfnumba.models.alternating.kernels import choose_clusters, sum_co_clusters
+from cfnumba.jit.compiling import kernel
+from cfnumba.jit.sparse import Offsets, Rows
 from cfnumba.models.alternating.rows import equal_parts, only_rated, ratings_of, ratings_of_items
 from cfnumba.models.baselines.biases import BiasModel, or_zero
 from cfnumba.models.core.defaults import ByDensity
@@ -64,11 +65,20 @@ class CoClustering(BiasModel):
     effects_: Floats = learned("user clusters", "item clusters")
     """r̂ = μ + b_u + b_i + t_u t_i × this, where the biases are ū − μ and ī − μ."""
 
+    reads_other_users: ClassVar[bool] = False
     search_space: ClassVar[SearchSpace] = {
         "n_user_clusters": Range(2, 20),
         "n_item_clusters": Range(2, 20),
         "shrinkage": Range(1.0, 30.0),
     }
+
+    @property
+    def n_user_clusters_(self) -> int:
+        return self.effects_.shape[0]
+
+    @property
+    def n_item_clusters_(self) -> int:
+        return self.effects_.shape[1]
 
     def _fit(self, feedback: Feedback, monitor: Monitor) -> None:
         rated = only_rated(feedback)
@@ -92,7 +102,9 @@ class CoClustering(BiasModel):
 
     def _check_state(self) -> None:
         if self.effects_.size == 0:
-            raise ValueError("there is a fault in the number of CoClustering's clusters")
+            raise ValueError(
+                f"expected CoClustering to have clusters, and found {self.effects_.shape}"
+            )
 
     def _effects(self, users: Codes, items: Codes) -> Floats:
         trust = or_zero(self.user_trust_, users) * or_zero(self.item_trust_, items)
@@ -102,14 +114,17 @@ class CoClustering(BiasModel):
         return super()._score_pairs(pairs) + self._effects(pairs.users, pairs.items)
 
     def _score_users(self, users: Codes) -> Floats:
-        effects = self._user_vectors(users)[:, self.item_clusters_] * self.item_trust_
+        effects = self._user_effects(users).take(self.item_clusters_, 1) * self.item_trust_
         offsets = self.global_mean_ + self.user_biases_[users, np.newaxis]
         return offsets + self.item_biases_ + effects
 
+    def _user_effects(self, users: Codes) -> Floats:
+        """For each cluster of items."""
+        return self.user_trust_[users, np.newaxis] * self.effects_[self.user_clusters_[users]]
+
     def _user_vectors(self, users: Codes) -> Floats:
-        """The user's effect for each cluster of items, and 1 for the item's bias."""
-        effects = self.user_trust_[users, np.newaxis] * self.effects_[self.user_clusters_[users]]
-        return np.column_stack([effects, np.ones(len(users))]).astype(np.float32)
+        """The last column is 1, for the item's bias."""
+        return np.column_stack([self._user_effects(users), np.ones(len(users), np.float32)])
 
     def _item_vectors(self) -> Floats:
         is_member = self.item_clusters_[:, np.newaxis] == np.arange(self.effects_.shape[1])
@@ -138,7 +153,7 @@ class CoClustering(BiasModel):
         biases, trust = self._own_terms(owners, ratings.values, len(sizes))
         rows = ratings._replace(values=self._residuals(ratings, biases, column_biases))
         table = np.array(effects, dtype=np.float64, order="C")
-        choose_clusters(rows, column_clusters, table, clusters, equal_parts(rows))
+        _choose_clusters(rows, column_clusters, table, clusters, equal_parts(rows))
         return biases, trust, clusters
 
 
@@ -159,7 +174,7 @@ class _ClusterTrainer:
         """A cluster or co-cluster with no rating has the overall mean."""
         model = self.model
         parts = np.zeros((2, _PARTS, *self.shape))
-        sum_co_clusters(self.ratings, self.users, self.items, *parts)
+        _sum_co_clusters(self.ratings, self.users, self.items, *parts)
         sums, counts = parts.sum(axis=1)
         of_users = _cluster_means(model.user_biases_, self.by_user, self.users, self.shape[0])
         of_items = _cluster_means(model.item_biases_, self.by_item, self.items, self.shape[1])
@@ -168,8 +183,8 @@ class _ClusterTrainer:
 
     def run_epoch(self, epoch: int) -> float:
         by_user, by_item, effects = self.by_user, self.by_item, self.effects
-        choose_clusters(by_user, self.items, effects, self.users, equal_parts(by_user))
-        squared_errors = choose_clusters(
+        _choose_clusters(by_user, self.items, effects, self.users, equal_parts(by_user))
+        squared_errors = _choose_clusters(
             by_item, self.users, effects.T.copy(), self.items, equal_parts(by_item)
         )
         self.effects = self._effects()
@@ -185,3 +200,46 @@ def _cluster_means(biases: Floats, rows: Rows, clusters: Codes, n_clusters: int)
     counts = np.diff(rows.starts)
     sums = np.bincount(clusters, counts * biases, n_clusters)
     return sums / np.maximum(np.bincount(clusters, counts, n_clusters), 1)
+
+
+@kernel
+def _choose_clusters(
+    residuals: Rows, column_clusters: Codes, effects: Doubles, clusters: Codes, parts: Offsets
+) -> Doubles:
+    """Put each row in the cluster g with the least Σ (residual − `effects[g, column's cluster]`)².
+
+    Ties go to the first cluster. Returns each row's least sum.
+    """
+    squared_errors = np.zeros(len(clusters))
+    for part in prange(len(parts) - 1):
+        sums, counts = np.empty(effects.shape[1]), np.empty(effects.shape[1])
+        for row in range(parts[part], parts[part + 1]):
+            sums[:], counts[:], squares = 0.0, 0.0, 0.0
+            for entry in range(residuals.starts[row], residuals.starts[row + 1]):
+                h, residual = column_clusters[residuals.columns[entry]], residuals.values[entry]
+                sums[h] += residual
+                counts[h] += 1
+                squares += np.float64(residual) ** 2
+            best, least = 0, np.inf
+            for g in range(len(effects)):
+                error = squares
+                for h in range(len(sums)):
+                    error += effects[g, h] * (counts[h] * effects[g, h] - 2 * sums[h])
+                if error < least:
+                    best, least = g, error
+            clusters[row], squared_errors[row] = best, max(least, 0.0)
+    return squared_errors
+
+
+@kernel
+def _sum_co_clusters(
+    rows: Rows, clusters: Codes, column_clusters: Codes, sums: Doubles, counts: Doubles
+) -> None:
+    """Add up each co-cluster's ratings. `sums` and `counts` are parts × clusters × clusters."""
+    n_parts, n_rows = len(sums), len(clusters)
+    for part in prange(n_parts):
+        for row in range(part * n_rows // n_parts, (part + 1) * n_rows // n_parts):
+            for entry in range(rows.starts[row], rows.starts[row + 1]):
+                g, h = clusters[row], column_clusters[rows.columns[entry]]
+                sums[part, g, h] += rows.values[entry]
+                counts[part, g, h] += 1

@@ -1,28 +1,35 @@
 """`NMF`: factors that are never negative."""
 
+from functools import cached_property
 from typing import Annotated, ClassVar
 
 import numpy as np
+from numba import prange, uint64
 from pydantic import Field
 
 from cfnumba.arrays import UNKNOWN, Codes, Doubles, Floats
 from cfnumba.data.feedback import Feedback, Pairs
-from cfnumba.jit.shares import slices
-from cfnumba.jit.simd import aligned_zeros, padded
-from cfnumba.jit.sparse import Rows
+from cfnumba.jit.compiling import helper, kernel
+from cfnumba.jit.simd import LANES, aligned_zeros, load, padded, splat, store, total
+from cfnumba.jit.sparse import Offsets, Rows
+from cfnumba.jit.threads import slices
 from cfnumba.memory import require_memory
-from cfnumba.models.alternating.kernels import BLOCK, update_factors
 from cfnumba.models.alternating.rows import equal_parts, only_rated, ratings_of, ratings_of_items
 from cfnumba.models.core.epochs import Monitor, run_epochs
 from cfnumba.models.core.model import Contribution, Model, Side
 from cfnumba.models.core.parameters import Count, Fraction, NonNegative, Range, SearchSpace, Seed
-from cfnumba.models.core.state import learned
-from cfnumba.models.core.vectors import all_dots, cosines, paired_dots
+from cfnumba.models.core.state import item_cache, learned
+from cfnumba.models.core.vectors import Cosines, VectorTable, paired_dots
 from cfnumba.progress import batches
 
 MOST_FACTORS = 10_000
 # One float32 sum over millions of rows would drift.
 _ROWS_PER_SUM = 1 << 14
+# A factor that reached 0 could never leave it, and on the way would make the arithmetic slow.
+_LEAST_FACTOR = np.float32(1e-12)
+
+# Factors are taken two lanes at a time, so that the sums over a row's ratings fill the registers.
+_BLOCK = 2 * LANES
 
 
 class NMF(Model):
@@ -66,6 +73,7 @@ class NMF(Model):
     mean_user_factors_: Floats = learned("factors")
     mean_item_factors_: Floats = learned("factors")
 
+    reads_other_users: ClassVar[bool] = False
     search_space: ClassVar[SearchSpace] = {
         "n_factors": Range(4, 64),
         "n_epochs": Range(20, 300),
@@ -90,7 +98,10 @@ class NMF(Model):
 
     def _check_state(self) -> None:
         if self.rating_unit_ <= 0 or len(self.mean_user_factors_) < 1:
-            raise ValueError("there is a fault in NMF's unit or number of factors")
+            raise ValueError(
+                "expected NMF to have a positive unit and some factors, and found "
+                f"{self.rating_unit_} and {len(self.mean_user_factors_)}"
+            )
 
     def _score_pairs(self, pairs: Pairs) -> Doubles:
         dots = paired_dots(self.user_factors_, self.item_factors_, pairs).astype(np.float64)
@@ -105,9 +116,12 @@ class NMF(Model):
         return p * q
 
     def _score_users(self, users: Codes) -> Floats:
-        offsets = np.full(len(users), self.offset_, dtype=np.float32)
-        no_biases = np.zeros(self.feedback_.n_items, dtype=np.float32)
-        return all_dots(self.user_factors_[users], offsets, self.item_factors_, no_biases)
+        return self._item_table.dots(self.user_factors_.take(users, 0))
+
+    @item_cache
+    def _item_table(self) -> VectorTable:
+        offsets = np.full(len(self.item_factors_), self.offset_, dtype=np.float32)
+        return VectorTable(self.item_factors_, offsets)
 
     def _user_vectors(self, users: Codes) -> Floats:
         return self.user_factors_[users]
@@ -122,22 +136,36 @@ class NMF(Model):
 
     def _similarities(self, side: Side, codes: Codes) -> Floats:
         """Around the mean, since vectors with no negative factor all point much the same way."""
-        if side == "user":
-            return cosines(self.user_factors_ - self.mean_user_factors_, codes)
-        return cosines(self.item_factors_ - self.mean_item_factors_, codes)
+        return (self._user_cosines if side == "user" else self._item_cosines).of(codes)
+
+    @cached_property
+    def _user_cosines(self) -> Cosines:
+        return Cosines(self.user_factors_ - self.mean_user_factors_)
+
+    @item_cache
+    def _item_cosines(self) -> Cosines:
+        return Cosines(self.item_factors_ - self.mean_item_factors_)
 
     def _fold_in(self, users: Codes) -> None:
         rows = ratings_of(self.feedback_, users)
-        self.user_factors_[users] = self._refit(rows, self.mean_user_factors_, self.item_factors_)
+        self.user_factors_[users] = self._refit(rows, self.mean_user_factors_, self._held_items)
 
     def _add_items(self, items: Codes) -> None:
-        rows = ratings_of_items(self.feedback_, items)
-        self.item_factors_[items] = self._refit(rows, self.mean_item_factors_, self.user_factors_)
+        rows, held = ratings_of_items(self.feedback_, items), self._held(self.user_factors_)
+        self.item_factors_[items] = self._refit(rows, self.mean_item_factors_, held)
 
-    def _refit(self, rows: Rows, mean: Floats, others: Floats) -> Floats:
-        """One side's rule, `n_epochs` times from its `mean`, with the `others` held."""
+    def _held(self, factors: Floats) -> Floats:
+        """In the unit and the layout of training."""
+        return _padded(factors / self.rating_unit_**0.5)
+
+    @item_cache
+    def _held_items(self) -> Floats:
+        return self._held(self.item_factors_)
+
+    def _refit(self, rows: Rows, mean: Floats, held: Floats) -> Floats:
+        """One side's rule, `n_epochs` times from its `mean`, with the other side `held`."""
         rows, root = rows._replace(values=self._targets(rows.values)), self.rating_unit_**0.5
-        start, held = mean / root, _padded(others / root)
+        start = mean / root
         newcomers = _Factors(self, rows, np.tile(start, (len(rows.starts) - 1, 1)))
         for _ in batches("Folding in", self.n_epochs, 1):
             newcomers.update(held, start)
@@ -161,7 +189,7 @@ class _Factors:
         return np.sum(sums, axis=0)
 
     def update(self, other: Floats, mean: Floats) -> Doubles:
-        return update_factors(self.rows, self.padded, other, mean, *self.penalties, self.parts)
+        return _update_factors(self.rows, self.padded, other, mean, *self.penalties, self.parts)
 
     def in_ratings(self, unit: float) -> tuple[Floats, Floats]:
         """The factors and their mean, which stands in for those that have no rating."""
@@ -196,6 +224,65 @@ class _NMFTrainer:
 
 def _padded(factors: Floats | Doubles) -> Floats:
     n_rows, n_factors = factors.shape
-    wider = aligned_zeros(n_rows, padded(n_factors, BLOCK))
+    wider = aligned_zeros(n_rows, padded(n_factors, _BLOCK))
     wider[:, :n_factors] = factors
     return wider
+
+
+@kernel
+def _update_factors(
+    rows: Rows, p: Floats, q: Floats, mean_p: Floats, reg: float, shrinkage: float, parts: Offsets
+) -> Doubles:
+    """p_uf ← p_uf (Σ q_if r_ui + κ p̄_f) / (Σ q_if r̂_ui + (λ n_u + κ) p_uf), for each row u.
+
+    `p` and `q` are padded with zeros to whole blocks. Returns each row's squared error as it was.
+    """
+    squared_errors, kappa = np.zeros(len(p)), np.float32(shrinkage)
+    for part in prange(len(parts) - 1):
+        estimates = np.empty(len(q), dtype=np.float32)
+        sums = np.empty((2, p.shape[1]), dtype=np.float32)
+        for u in range(parts[part], parts[part + 1]):
+            squared_errors[u] = _estimate(rows, u, p, q, estimates)
+            _sum_factors(rows, u, q, estimates, sums)
+            n_ratings = rows.starts[u + 1] - rows.starts[u]
+            p_u, penalty = p[u], np.float32(reg * n_ratings + shrinkage)
+            for f in range(uint64(len(mean_p))):
+                ratio = (sums[0, f] + kappa * mean_p[f]) / (sums[1, f] + penalty * p_u[f])
+                p_u[f] = max(p_u[f] * ratio, _LEAST_FACTOR) if n_ratings else mean_p[f]
+    return squared_errors
+
+
+@helper
+def _estimate(rows: Rows, u: int, p: Floats, q: Floats, estimates: Floats) -> np.float32:
+    """Write r̂_ui for each of u's ratings, and return their squared error."""
+    start, n_ratings = uint64(rows.starts[u]), uint64(rows.starts[u + 1] - rows.starts[u])
+    for n in range(n_ratings):
+        estimates[n] = 0
+    for f in range(0, p.shape[1], _BLOCK):
+        p_near, p_far = load(p, u, f), load(p, u, f + LANES)
+        for n in range(n_ratings):
+            i = rows.columns[start + n]
+            estimates[n] += total(p_near * load(q, i, f) + p_far * load(q, i, f + LANES))
+    squared_error = np.float32(0)
+    for n in range(n_ratings):
+        squared_error += (rows.values[start + n] - estimates[n]) ** 2
+    return squared_error
+
+
+@helper
+def _sum_factors(rows: Rows, u: int, q: Floats, estimates: Floats, sums: Floats) -> None:
+    """Write Σ q_i r_ui in the first row of `sums`, and Σ q_i r̂_ui in the second."""
+    start, n_ratings = uint64(rows.starts[u]), uint64(rows.starts[u + 1] - rows.starts[u])
+    for f in range(0, q.shape[1], _BLOCK):
+        rated_near = rated_far = estimated_near = estimated_far = splat(0)
+        for n in range(n_ratings):
+            i, r = rows.columns[start + n], rows.values[start + n]
+            q_near, q_far = load(q, i, f), load(q, i, f + LANES)
+            rated_near += r * q_near
+            rated_far += r * q_far
+            estimated_near += estimates[n] * q_near
+            estimated_far += estimates[n] * q_far
+        store(sums, 0, f, rated_near)
+        store(sums, 0, f + LANES, rated_far)
+        store(sums, 1, f, estimated_near)
+        store(sums, 1, f + LANES, estimated_far)

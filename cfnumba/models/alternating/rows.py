@@ -1,4 +1,7 @@
-"""The ratings as the kernels want them."""
+"""The ratings as the kernels want them: rows of users, or of items, with no unrated entry.
+
+Each row is refitted alone, so no result depends on how the rows are shared among the threads.
+"""
 
 import numpy as np
 
@@ -31,5 +34,6 @@ def ratings_of_items(feedback: Feedback, items: Codes) -> Rows:
 
 def equal_parts(rows: Rows) -> Offsets:
     """Where to cut the rows so that every thread has about the same work."""
+    n_parts = min(thread_count(), len(rows.starts) - 1)
     work = rows.starts + np.arange(len(rows.starts))
-    return np.searchsorted(work, np.linspace(0, work[-1], thread_count() + 1))
+    return np.searchsorted(work, np.arange(n_parts + 1) * work[-1] // max(n_parts, 1))

@@ -1,19 +1,30 @@
-"""The terms μ + b_u + b_i, which `Baseline` and the learned models all start from."""
+"""The terms μ + b_u + b_i, which `Baseline` and the learned models all start from.
+
+Each entry has a weight w, which is 1 where `weights` is None.
+"""
 
 import numpy as np
+from numba import prange
 
-from cfnumba.arrays import UNKNOWN, Codes, Floats
+from cfnumba.arrays import UNKNOWN, Codes, Doubles, Floats
 from cfnumba.data.feedback import Feedback, Pairs
-from cfnumba.models.baselines.kernels import sum_column_excess
+from cfnumba.jit.compiling import kernel
+from cfnumba.jit.sparse import Rows, span
 from cfnumba.models.core.model import Contribution, Model
 from cfnumba.models.core.state import learned
 
+# Fixed, so that the order of the sums does not depend on the threads.
 _PARTS = 8
 
 
 def or_zero(learned_values: Floats, codes: Codes | int) -> Floats:
     """The values at some codes, with 0 for `UNKNOWN`."""
     return np.where(codes == UNKNOWN, np.float32(0), learned_values[codes])
+
+
+def numbered(n_users: int) -> Codes:
+    """1 + each code. As an array over the users it follows them into a request, with 0 for new."""
+    return np.arange(1, n_users + 1, dtype=np.int32)
 
 
 def mean_rating_and_weight(feedback: Feedback) -> tuple[float, float]:
@@ -50,3 +61,57 @@ class BiasModel(Model):
             Contribution("user bias", float(or_zero(self.user_biases_, user))),
             Contribution("item bias", float(or_zero(self.item_biases_, item))),
         ]
+
+
+@kernel
+def solve_biases(
+    rows: Rows,
+    mean: float,
+    column_biases: Floats,
+    reg: float,
+    row_biases: Floats,
+    weights: Floats | None,
+) -> None:
+    """Each row's bias, Σ w (r − μ − the column's bias) / (λ + Σ w)."""
+    for row in prange(len(row_biases)):
+        excess, count = 0.0, 0.0
+        for entry in span(rows, row):
+            if not np.isnan(rows.values[entry]):
+                w = 1.0 if weights is None else weights[entry]
+                excess += w * (rows.values[entry] - mean - column_biases[rows.columns[entry]])
+                count += w
+        row_biases[row] = excess / (reg + count) if count else 0.0
+
+
+@kernel
+def sum_column_excess(
+    rows: Rows,
+    mean: float,
+    row_biases: Floats,
+    excess: Doubles,
+    counts: Doubles,
+    weights: Floats | None,
+) -> None:
+    """Each column's Σ w (r − μ − the row's bias) and Σ w, in one part for each row of `excess`.
+
+    The parts are fixed by the caller, so their sum does not depend on the threads.
+    """
+    n_parts, n_rows = len(excess), len(row_biases)
+    for part in prange(n_parts):
+        for row in range(part * n_rows // n_parts, (part + 1) * n_rows // n_parts):
+            bias = row_biases[row]
+            for entry in span(rows, row):
+                if not np.isnan(rows.values[entry]):
+                    column, w = rows.columns[entry], 1.0 if weights is None else weights[entry]
+                    excess[part, column] += w * (rows.values[entry] - mean - bias)
+                    counts[part, column] += w
+
+
+@kernel
+def subtract_biases(
+    rows: Rows, mean: float, row_biases: Floats, column_biases: Floats, residuals: Floats
+) -> None:
+    for row in prange(len(row_biases)):
+        for entry in span(rows, row):
+            expected = mean + row_biases[row] + column_biases[rows.columns[entry]]
+            residuals[entry] = rows.values[entry] - expected

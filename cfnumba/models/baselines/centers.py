@@ -9,6 +9,7 @@ from cfnumba.models.baselines.baseline import Baseline
 from cfnumba.models.core.model import Model
 from cfnumba.progress import batches, stage
 
+# Entries at a time, which bounds the float64 temporaries.
 _STRETCH = 1 << 22
 
 
@@ -26,7 +27,7 @@ def fit_center(center: Model, feedback: Feedback, n_jobs: int | None) -> Model:
 
 def residuals_of(center: Model) -> Floats:
     """r_uj − c_uj, unclipped, for each entry of the model's feedback; NaN where r is."""
-    if isinstance(center, Baseline):
+    if isinstance(center, Baseline) and type(center)._score_pairs is Baseline._score_pairs:
         return center.residuals()
     feedback = center.feedback_
     pairs, residuals = feedback.pairs(), np.empty_like(feedback.values)

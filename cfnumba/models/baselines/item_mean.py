@@ -28,6 +28,7 @@ class ItemMean(Model):
     item_biases_: Floats = learned("items")
 
     uses_weights: ClassVar[bool] = True
+    reads_other_users: ClassVar[bool] = False
 
     def _fit(self, feedback: Feedback, monitor: Monitor) -> None:
         self.global_mean_, _ = mean_rating_and_weight(feedback)
@@ -42,6 +43,9 @@ class ItemMean(Model):
 
     def _score_pairs(self, pairs: Pairs) -> Floats:
         return self.global_mean_ + or_zero(self.item_biases_, pairs.items)
+
+    def _score_users(self, users: Codes) -> Floats:
+        return np.repeat((self.global_mean_ + self.item_biases_)[np.newaxis], len(users), axis=0)
 
     def _explain(self, user: int, item: int) -> list[Contribution]:
         item_bias = float(or_zero(self.item_biases_, item))

@@ -1,10 +1,15 @@
 """`RandomRating`: what no knowledge at all would score."""
 
-import numpy as np
+import zlib
+from typing import Any, ClassVar
 
-from cfnumba.arrays import Codes, Doubles
+import numpy as np
+from numba import uint64
+
+from cfnumba.arrays import UNKNOWN, Codes, Doubles
 from cfnumba.data.feedback import Feedback, Pairs
-from cfnumba.models.baselines.kernels import keyed_normals
+from cfnumba.jit.compiling import inlined, kernel
+from cfnumba.models.baselines.biases import numbered
 from cfnumba.models.core.epochs import Monitor
 from cfnumba.models.core.model import Model
 from cfnumba.models.core.parameters import Seed
@@ -30,15 +35,47 @@ class RandomRating(Model):
     global_mean_: float = learned()
     std_: float = learned()
     key_: int = learned()
+    user_numbers_: Codes = learned("users", dtype=np.int32)
+    """What tells users' draws apart: 1 + the code or, for a later user, a hash of their items."""
+
+    reads_other_users: ClassVar[bool] = False
 
     def _fit(self, feedback: Feedback, monitor: Monitor) -> None:
         self.global_mean_, self.std_ = feedback.mean, feedback.std
         self.key_ = int(np.random.default_rng(self.random_state).integers(2**53))
+        self.user_numbers_ = numbered(feedback.n_users)
+
+    def _upgrade_state(self, state: dict[str, Any], version: int) -> dict[str, Any]:
+        return {"user_numbers_": numbered(state["feedback_"].n_users)} | state
+
+    def _fold_in(self, users: Codes) -> None:
+        for user in users[self.user_numbers_[users] == 0].tolist():
+            items = self.feedback_.item_codes[self.feedback_.span(user)]
+            self.user_numbers_[user] = ~(zlib.crc32(items.astype("<u4").tobytes()) >> 1)
 
     def _add_items(self, items: Codes) -> None:
         """A draw needs nothing but the item's code."""
 
     def _score_pairs(self, pairs: Pairs) -> Doubles:
         draws = np.empty(len(pairs.users))
-        keyed_normals(self.key_, pairs.users, pairs.items, draws)
+        users = np.where(pairs.users == UNKNOWN, 0, self.user_numbers_[pairs.users])
+        _keyed_normals(self.key_ - 1, users, pairs.items, draws)
         return self.global_mean_ + self.std_ * draws
+
+
+@kernel
+def _keyed_normals(key: int, users: Codes, items: Codes, draws: Doubles) -> None:
+    """A standard normal draw that depends only on the key and the pair, by Box and Muller."""
+    for pair in range(len(draws)):
+        bits = _scramble(_scramble(uint64(key + users[pair])) + uint64(items[pair] + 1))
+        radius = np.sqrt(-2 * np.log(((bits >> uint64(32)) + 0.5) / 2**32))
+        draws[pair] = radius * np.cos(2 * np.pi * (bits & uint64(2**32 - 1)) / 2**32)
+
+
+@inlined
+def _scramble(bits: np.uint64) -> np.uint64:
+    """A step of SplitMix64 (Steele, Lea & Flood 2014)."""
+    bits += uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ (bits >> uint64(30))) * uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> uint64(27))) * uint64(0x94D049BB133111EB)
+    return bits ^ (bits >> uint64(31))

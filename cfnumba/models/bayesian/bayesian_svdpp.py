@@ -1,5 +1,6 @@
 """`BayesianSVDpp`: SVD++ on both sides, with time biases, fitted by Gibbs sampling."""
 
+from functools import cached_property
 from itertools import product
 from typing import Annotated, Any, ClassVar, Literal, overload
 
@@ -12,26 +13,32 @@ from cfnumba.data.feedback import Feedback, Pairs
 from cfnumba.jit.sparse import Rows
 from cfnumba.memory import require_memory
 from cfnumba.models.baselines.baseline import Baseline
-from cfnumba.models.baselines.biases import or_zero
-from cfnumba.models.bayesian.chain import entry_matrix, sum_norms, width_for
+from cfnumba.models.baselines.biases import numbered, or_zero
+from cfnumba.models.bayesian.chain import sum_norms, width_for
 from cfnumba.models.bayesian.gibbs_kernels import Prior
 from cfnumba.models.bayesian.posterior import (
     Averages,
     Posterior,
+    Split,
     end_to_end,
     given_columns,
+    reasons,
     score_variances,
     weighted_sums,
 )
-from cfnumba.models.bayesian.reasons import Split, reasons
-from cfnumba.models.bayesian.time_biases import TIME_TERMS, period_keys
-from cfnumba.models.bayesian.training import Training, entry_counts, standardized
+from cfnumba.models.bayesian.training import (
+    TIME_TERMS,
+    Training,
+    entry_counts,
+    period_keys,
+    standardized,
+)
 from cfnumba.models.bayesian.unrated import expected, spread
 from cfnumba.models.core.epochs import Monitor, run_epochs
 from cfnumba.models.core.model import Contribution, Model, Side
 from cfnumba.models.core.parameters import Count, Range, SearchSpace, Seed
-from cfnumba.models.core.state import learned
-from cfnumba.models.core.vectors import all_dots, cosines, paired_dots
+from cfnumba.models.core.state import item_cache, learned
+from cfnumba.models.core.vectors import Cosines, VectorTable, paired_dots
 from cfnumba.progress import stage
 
 MOST_FACTORS = 1_000
@@ -95,16 +102,23 @@ class BayesianSVDpp(Model):
     user_noise_: Floats = learned("users")
     """The logarithm of what the user multiplies `noise_variance_` by."""
     item_noise_: Floats = learned("items")
+    user_numbers_: Codes = learned("users", dtype=np.int32)
+    """1 + the code under which a user's time biases are kept, and 0 for a later user."""
     time_range_: Doubles = learned("first, last", dtype=np.float64)
     time_keys_: Integers = learned("time biases", dtype=np.int64)
     time_biases_: Floats = learned("time biases")
     time_variances_: Doubles = learned("time terms", dtype=np.float64)
 
     uses_features: ClassVar[bool] = True
+    reads_other_users: ClassVar[bool] = False
     search_space: ClassVar[SearchSpace] = {
         "n_factors": [6, 14, 22, 30, 46, 62],
         "n_epochs": Range(50, 400),
     }
+
+    @property
+    def n_factors_(self) -> int:
+        return self.user_factors_.shape[2]
 
     @property
     def _uses_time(self) -> bool:
@@ -143,6 +157,7 @@ class BayesianSVDpp(Model):
         )
 
     def _upgrade_state(self, state: dict[str, Any], version: int) -> dict[str, Any]:
+        state = {"user_numbers_": numbered(state["feedback_"].n_users)} | state
         if version > 1:
             return state
         zeros = np.zeros_like(state["implicit_vectors_"][:1])
@@ -155,24 +170,28 @@ class BayesianSVDpp(Model):
         _, n_samples, n_factors = self.user_factors_.shape
         sides = self.feedback_.user_features, self.feedback_.item_features
         n_regressors = [2 + len(each.names) if each else 1 for each in sides]
-        if (
-            min(n_samples, n_factors) < 1
-            or [len(self.user_regression_), len(self.item_regression_)] != n_regressors
-            or len(self.user_feature_vectors_) != len(self.user_regression_[2:])
-            or len(self.item_feature_vectors_) != len(self.item_regression_[2:])
-            or (len(self.rater_vectors_) == 0) != (len(self.item_precisions_) == 0)
-            or len(self.user_precisions_) != n_factors + 1
-            or self.time_range_.shape != (2,)
-            or len(self.time_variances_) != (len(TIME_TERMS) if len(self.time_keys_) else 0)
-        ):
-            raise ValueError("there is a fault in the sizes of BayesianSVDpp's arrays")
+        n_time_terms = len(TIME_TERMS) if len(self.time_keys_) else 0
+        sizes = {
+            "user_regression_": n_regressors[0],
+            "item_regression_": n_regressors[1],
+            "user_feature_vectors_": max(n_regressors[0] - 2, 0),
+            "item_feature_vectors_": max(n_regressors[1] - 2, 0),
+            "user_precisions_": n_factors + 1,
+            "item_precisions_": n_factors + 1 if len(self.rater_vectors_) else 0,
+            "time_range_": 2,
+            "time_variances_": n_time_terms,
+        }
+        for name, size in sizes.items():
+            if (found := len(getattr(self, name))) != size:
+                raise ValueError(f"expected {size:,} rows in {name}, and found {found:,}")
         variances = self.user_variances_, self.item_variances_, self.time_variances_
-        if (
-            min(self.noise_variance_, *self.user_precisions_, *self.item_precisions_) <= 0
-            or any((each < 0).any() for each in variances)
-            or self.time_range_[0] > self.time_range_[1]
-        ):
-            raise ValueError("there is a fault in BayesianSVDpp's variances or times")
+        positive = n_samples, n_factors, *self.user_precisions_, *self.item_precisions_
+        if (least := min(self.noise_variance_, *positive)) <= 0:
+            raise ValueError(f"expected positive sizes, precisions and noise, and found {least}")
+        if (least := min(each.min(initial=0) for each in variances)) < 0:
+            raise ValueError(f"expected variances of 0 or more, and found {least}")
+        if self.time_range_[0] > self.time_range_[1]:
+            raise ValueError(f"expected a rising time_range_, and found {self.time_range_}")
 
     @overload
     def predict(
@@ -205,8 +224,8 @@ class BayesianSVDpp(Model):
         """For each of `TIME_TERMS`, every pair's bias, and whether training met its period."""
         if len(self.time_keys_) == 0:
             return []
-        terms = []
-        for keys in period_keys(pairs, self.time_range_):
+        terms, numbers = [], np.where(pairs.users == UNKNOWN, 0, self.user_numbers_[pairs.users])
+        for keys in period_keys(pairs._replace(users=numbers - 1), self.time_range_):
             places = np.searchsorted(self.time_keys_, keys).clip(max=len(self.time_keys_) - 1)
             met = self.time_keys_[places] == keys
             terms.append((self.time_biases_[places] * met, met))
@@ -245,14 +264,19 @@ class BayesianSVDpp(Model):
 
     def _score_users(self, users: Codes) -> Floats:
         user_biases = self._biases(Pairs(users, np.full_like(users, UNKNOWN)))
-        scores = all_dots(
-            self._product_unit * end_to_end(self.user_factors_)[users],
-            self.global_mean_ + self.rating_unit_ * user_biases,
-            end_to_end(self.item_factors_),
-            self._latest_item_biases(),
-        )
-        scores[:, self.item_counts_ == 0] += self.rating_unit_ * self.choice_biases_[users, None]
+        factors = self._product_unit * end_to_end(self.user_factors_).take(users, 0)
+        scores = self._item_table.dots(factors, self.global_mean_ + self.rating_unit_ * user_biases)
+        if len(unrated := self._unrated_items):
+            scores[:, unrated] += self.rating_unit_ * self.choice_biases_[users, np.newaxis]
         return scores
+
+    @item_cache
+    def _item_table(self) -> VectorTable:
+        return VectorTable(end_to_end(self.item_factors_), self._latest_item_biases())
+
+    @item_cache
+    def _unrated_items(self) -> Integers:
+        return np.flatnonzero(self.item_counts_ == 0)
 
     def _latest_item_biases(self) -> Floats:
         items = np.arange(self.feedback_.n_items, dtype=np.int32)
@@ -289,8 +313,15 @@ class BayesianSVDpp(Model):
         ]
 
     def _similarities(self, side: Side, codes: Codes) -> Floats:
-        factors = self.item_factors_ if side == "item" else self.user_factors_
-        return cosines(end_to_end(factors), codes)
+        return (self._user_cosines if side == "user" else self._item_cosines).of(codes)
+
+    @cached_property
+    def _user_cosines(self) -> Cosines:
+        return Cosines(end_to_end(self.user_factors_))
+
+    @item_cache
+    def _item_cosines(self) -> Cosines:
+        return Cosines(end_to_end(self.item_factors_))
 
     def _fold_in(self, users: Codes) -> None:
         """Noise levels, time biases and choice biases stay as they are."""
@@ -355,8 +386,12 @@ def _prior_means(
 ) -> Floats:
     """The sum over each row's columns, plus that over its features, for each sample."""
     norms = np.repeat(sum_norms(rows.starts), np.diff(rows.starts))
-    means = weighted_sums(entry_matrix(rows, len(implicit), norms), implicit)
-    return means + weighted_sums(features.normalized()[codes], vectors) if features else means
+    means = weighted_sums(rows._replace(values=norms), implicit)
+    if features is None:
+        return means
+    own = features.normalized()[codes]
+    starts, columns = own.indptr.astype(np.int64), own.indices.astype(np.uint32)
+    return means + weighted_sums(Rows(starts, columns, own.data), vectors)
 
 
 def _as_rows(owners: Integers, n_rows: int, columns: Codes, values: Floats) -> Rows:

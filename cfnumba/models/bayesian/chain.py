@@ -283,7 +283,8 @@ def share_out(starts: Offsets, size: int) -> list[Offsets]:
     """Cut the rows into short kernel calls, and each call into an equal part for every thread."""
     # Solving for a row costs about as much as `size` ratings.
     work = (starts + size * np.arange(len(starts))) * float(width_for(size) ** 2)
-    n_calls, n_threads = int(work[-1] // _WORK_PER_CALL) + 1, thread_count()
+    n_calls = int(work[-1] // _WORK_PER_CALL) + 1
+    n_threads = min(thread_count(), max(len(starts) - 1, 1))
     bounds = np.searchsorted(work, np.linspace(0, work[-1], n_calls * n_threads + 1))
     return [bounds[a : b + 1] for a, b in pairwise(range(0, len(bounds), n_threads))]
 

@@ -1,10 +1,11 @@
-"""What is kept of the chain's draws, and what follows from it: error bars and newcomers' vectors.
+"""What is kept of the chain's draws, and what follows from it: error bars, new vectors, reasons.
 
 A *sample* is the mean of the draws in one stretch of the chain. Within a stretch the factors barely
 rotate, so they can be averaged before they are multiplied. A few such samples predict as well as
 all the draws would, and far better than a few draws.
 """
 
+import math
 from collections import defaultdict
 from typing import Any, NamedTuple
 
@@ -12,13 +13,17 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from cfnumba.arrays import UNKNOWN, Codes, Doubles, Floats
+from cfnumba.jit.compiling import kernel
 from cfnumba.jit.simd import aligned_zeros
-from cfnumba.jit.sparse import Rows
+from cfnumba.jit.sparse import Indices, Rows, span
 from cfnumba.models.bayesian import gibbs_kernels as gibbs
-from cfnumba.models.bayesian.chain import entry_matrix, share_out, width_for
+from cfnumba.models.bayesian.chain import share_out, width_for
+from cfnumba.models.core.model import FEATURE_TERM, Contribution
 from cfnumba.progress import batches
 
+# One sweep in so many is discarded, from the start.
 _BURN_IN_SHARE = 5
+# Bounds the temporary arrays.
 _FACTORS_PER_BATCH = 1 << 21
 
 
@@ -128,11 +133,15 @@ def given_columns(
 
     Rows are users and columns items, or the other way round. The prior has a mean for each sample.
     """
-    (n_rows, n_samples, size), n_columns = prior.means.shape, len(columns.biases)
+    # Only the columns that are met, so that the cost follows the targets.
+    met, places = np.unique(targets.columns, return_inverse=True)
+    targets = targets._replace(columns=places.astype(np.uint32))
+    columns = Posterior(*(each.take(met, 0) for each in columns))
+    (n_rows, n_samples, size), n_columns = prior.means.shape, len(met)
     # The doubt about a column's vector counts as more noise in its ratings.
     row_squares = np.concatenate([[1], 1 / prior.precisions[1:]], dtype=np.float32)
     doubt = np.einsum("ik,k->i", columns.variances, row_squares)
-    column_reliabilities = 1 / (doubt + column_noise_variances)
+    column_reliabilities = 1 / (doubt + column_noise_variances[met])
 
     own = gibbs.Vectors(aligned_zeros(n_rows, width_for(size)), np.sqrt(row_reliabilities))
     given = gibbs.Vectors(aligned_zeros(n_columns, width_for(size)), np.sqrt(column_reliabilities))
@@ -140,10 +149,11 @@ def given_columns(
     no_noise = gibbs.Gaussians(np.zeros((n_rows, size), dtype=np.float32), 0.0)
     biases = np.zeros(n_rows, dtype=np.float32)
     factors = np.empty((n_rows, n_samples, size - 1), dtype=np.float32)
-    for sample in (part.start for part in batches("Folding in", n_samples, 1)):
+    calls = share_out(targets.starts, size)
+    for sample in range(n_samples):
         of_sample = prior._replace(means=prior.means[:, sample].copy())
         given.values[:, 1:size] = columns.factors[:, sample]
-        for parts in share_out(targets.starts, size):
+        for parts in calls:
             gibbs.draw_vectors(targets, own, given, of_sample, no_noise, parts)
         biases += own.values[:, 0] / n_samples
         factors[:, sample] = own.values[:, 1:size]
@@ -151,8 +161,9 @@ def given_columns(
     # Each component's variance, given the others.
     precisions = np.repeat(row_reliabilities, np.diff(targets.starts))
     precisions *= column_reliabilities[targets.columns] * ~np.isnan(targets.values)
-    column_squares = np.insert(_mean_squares(columns.factors), 0, 1, axis=1)
-    evidence = entry_matrix(targets, n_columns, precisions) @ column_squares
+    column_squares = np.ones((n_columns, size), dtype=np.float32)
+    column_squares[:, 1:] = _mean_squares(columns.factors)
+    evidence = weighted_sums(targets._replace(values=precisions), column_squares)
     return Posterior(biases, factors, 1 / (prior.precisions + evidence))
 
 
@@ -161,7 +172,60 @@ def end_to_end(factors: Floats) -> Floats:
     return factors.reshape(len(factors), -1)
 
 
-def weighted_sums(matrix: csr_array, vectors: Floats) -> Floats:
-    """`matrix` times `vectors`, which are rows × samples × components."""
-    n_rows, n_samples, size = vectors.shape
-    return (matrix @ vectors.reshape(n_rows, n_samples * size)).reshape(-1, n_samples, size)
+def weighted_sums(rows: Rows, vectors: Floats) -> Floats:
+    """For each row, Σ value × the column's vector, which may have any shape."""
+    sums = np.zeros((len(rows.starts) - 1, *vectors.shape[1:]), dtype=np.float32)
+    width = math.prod(vectors.shape[1:])
+    _add_vectors(rows, vectors.reshape(len(vectors), width), sums.reshape(len(sums), width))
+    return sums
+
+
+@kernel
+def _add_vectors(rows: Rows, vectors: Floats, sums: Floats) -> None:
+    for row in range(len(sums)):
+        for entry in span(rows, row):
+            total, vector = sums[row], vectors[rows.columns[entry]]
+            for f in range(len(total)):
+                total[f] += rows.values[entry] * vector[f]
+
+
+class Split(NamedTuple):
+    """A vector of samples × components, as the part a_f v_f of each feature, and the rest."""
+
+    parts: dict[str, Floats]
+    rest: Doubles
+
+    @classmethod
+    def of(cls, known: Posterior, regression: Floats, code: int) -> "Split":
+        """With no parts yet."""
+        vector = np.insert(known.factors[code], 0, known.biases[code], axis=1)
+        return cls({}, (regression[0] if code == UNKNOWN else vector).astype(np.float64))
+
+    def by_features(self, row: csr_array, names: list[str], vectors: Floats) -> "Split":
+        found = zip(row.indices, row.data, strict=True)
+        parts = {FEATURE_TERM + names[f]: value * vectors[f] for f, value in found}
+        return Split(parts, self.rest - sum(parts.values()))
+
+
+def reasons(user: Split, item: Split, sources: Indices, implicit: Floats) -> list[Contribution]:
+    """The terms of b_u + b_i + p_u · q_i.
+
+    `implicit` has the part |N(u)|^-½ y_j of the user's vector for each of their `sources` j.
+    The item's features meet the whole user, and the user's parts meet only the rest of the item.
+    """
+    p, q = user.rest + sum(user.parts.values()), item.rest
+
+    def product(left: Floats | Doubles, right: Doubles) -> Doubles:
+        return np.einsum("...sk,sk->...", left[..., 1:], right[:, 1:]) / len(right)
+
+    terms = [
+        Contribution(name, own[:, 0].mean() + product(own, other))
+        for parts, other in ((item.parts, p), (user.parts, q))
+        for name, own in parts.items()
+    ]
+    terms += [Contribution("user bias", user.rest[:, 0].mean())]
+    terms += [Contribution("item bias", q[:, 0].mean())]
+    shares = product(implicit, q)
+    terms += [Contribution("factors", float(product(user.rest, q) - shares.sum()))]
+    by_item = zip(shares.tolist(), sources.tolist(), strict=True)
+    return terms + [Contribution("implicit factors", *each) for each in by_item if each[0]]

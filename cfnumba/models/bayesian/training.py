@@ -6,14 +6,20 @@ from typing import Any
 import numpy as np
 
 from cfnumba.arrays import Codes, Doubles, Floats, Integers
-from cfnumba.data.feedback import Feedback
+from cfnumba.data.feedback import Feedback, Pairs
+from cfnumba.data.times import SECONDS_PER_DAY
 from cfnumba.jit.sparse import Rows
 from cfnumba.models.baselines.baseline import Baseline
+from cfnumba.models.baselines.biases import numbered
 from cfnumba.models.baselines.signals import Signals
 from cfnumba.models.bayesian.chain import Chain, Shares, Unknowns
 from cfnumba.models.bayesian.posterior import Averages, Posterior
-from cfnumba.models.bayesian.time_biases import period_keys
-from cfnumba.models.bayesian.unrated import allow_for_choice, choice_biases, fill_unrated, regress
+from cfnumba.models.bayesian.unrated import (
+    allow_for_choice,
+    choice_biases,
+    fill_unrated,
+    regression_of,
+)
 
 # The priors suit ratings with this standard deviation, as five stars usually have.
 _PRIOR_STD = 1.1
@@ -21,6 +27,13 @@ _PRIOR_STD = 1.1
 _STARS_BIASES = 0.5, 4.0
 # Enough entries to tell a mean product by.
 _SAMPLED = 100_000
+
+TIME_TERMS = ("day bias", "session bias", "item bin bias")
+"""There is one for each user's day, each user's ten minutes, and each item's bin of time."""
+_SECONDS_PER_SESSION = 600
+_ITEM_BINS = 30  # As in Koren (2009).
+# A bias's key is its term, its period and its user's or item's code, in 63 bits.
+_CODE_BITS, _PERIOD_BITS = 31, 30
 
 
 class Training:
@@ -115,6 +128,7 @@ class Training:
                 "implicit_vectors_": _scattered(averages.samples("user_implicit"), item_counts),
                 "rater_vectors_": _scattered(averages.samples("item_implicit"), user_counts),
                 "noise_variance_": mean("noise") * usual_noise,
+                "user_numbers_": numbered(feedback.n_users),
                 "time_range_": self.time_range,
                 "time_keys_": self.time_keys,
                 "time_biases_": mean("time_biases"),
@@ -158,7 +172,7 @@ class Training:
         met: tuple[Codes, Codes],
     ) -> dict[str, Floats]:
         features = getattr(self.feedback, f"{side}_features")
-        regression = regress(known, features, counts)
+        regression = regression_of(known, features, counts)
         allow_for_choice(regression, features, known, others, counts, met)
         fill_unrated(known, regression, features, counts)
         noise = np.log(self.averages.mean(f"{side}_noise") / unknowns.usual_noise)
@@ -169,6 +183,24 @@ class Training:
             "precisions": self.averages.mean(f"{side}_precisions"),
         }
         return {f"{side}_{name}_": part for name, part in parts.items()}
+
+
+def period_keys(pairs: Pairs, time_range: Doubles) -> list[Integers]:
+    """For each of `TIME_TERMS`, the key of every pair's bias. A later term has larger keys."""
+    first, last = time_range
+    times = np.full(len(pairs.users), np.nan) if pairs.times is None else pairs.times
+    times = np.nan_to_num(times, nan=last)
+    periods = (
+        (pairs.users, times // SECONDS_PER_DAY),
+        (pairs.users, times // _SECONDS_PER_SESSION),
+        (pairs.items, (times.clip(first, last) - first) * _ITEM_BINS // (last - first + 1)),
+    )
+    # Periods count from the middle of their bits, since those before 1970 are negative.
+    middles = [(2 * term + 1) << (_PERIOD_BITS - 1) for term in range(len(periods))]
+    return [
+        ((middle + period.astype(np.int64)) << _CODE_BITS) + codes
+        for middle, (codes, period) in zip(middles, periods, strict=True)
+    ]
 
 
 def entry_counts(feedback: Feedback) -> tuple[Integers, Integers]:

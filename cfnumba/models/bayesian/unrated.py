@@ -11,8 +11,8 @@ import numpy as np
 from cfnumba.arrays import Codes, Doubles, Floats, Integers
 from cfnumba.data.feature_rows import FeatureRows
 from cfnumba.data.feedback import Feedback, Pairs
-from cfnumba.models.bayesian.posterior import Posterior, end_to_end, weighted_sums
-from cfnumba.models.core.feature_ridge import fit_ridge
+from cfnumba.models.bayesian.posterior import Posterior, end_to_end
+from cfnumba.models.core.cold_start import guesses, has_features, regress
 from cfnumba.models.core.vectors import paired_dots
 
 # The share of coming ratings that are taken to be of new arrivals.
@@ -31,13 +31,12 @@ def _likeness(counts: Integers) -> Doubles:
     return weights / weights.sum()
 
 
-def regress(known: Posterior, features: FeatureRows | None, counts: Integers) -> Floats:
+def regression_of(known: Posterior, features: FeatureRows | None, counts: Integers) -> Floats:
     weights, parts = _likeness(counts), []
     for targets in known.biases, known.factors:
         rows = [np.einsum("r...,r->...", targets, weights)[np.newaxis]]
         if features is not None:
-            ridge = fit_ridge(features, targets, weights)
-            rows += [ridge.intercept[np.newaxis], ridge.coefficients]
+            rows.append(regress(features, targets, weights))
         parts.append(np.concatenate(rows, dtype=np.float32))
     biases, factors = parts
     return np.insert(factors, 0, biases[:, np.newaxis], axis=2)
@@ -47,8 +46,8 @@ def expected(regression: Floats, features: FeatureRows | None, codes: Codes) -> 
     """Rows × samples × components. A row with no features gets the stranger's vector."""
     if features is None:
         return regression[np.zeros_like(codes)]
-    rows = features.matrix[codes]
-    return regression[np.sign(np.diff(rows.indptr))] + weighted_sums(rows, regression[2:])
+    is_stranger = ~has_features(features, codes)[:, np.newaxis, np.newaxis]
+    return guesses(regression[1:], features, codes) + is_stranger * regression[0]
 
 
 def allow_for_choice(

@@ -1,10 +1,9 @@
 """The weighted mean over a pair's k best neighbours. No result depends on which thread takes it."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numba import int64, uint64
-from numba.extending import intrinsic
 
 from cfnumba.arrays import Codes, Doubles, Floats
 from cfnumba.jit.atomics import Queue, take_job
@@ -15,18 +14,13 @@ from cfnumba.jit.simd import (
     RUN,
     count_bits,
     flags_above,
-    lanes_of,
     lowest_bit,
     prefetch,
-    store,
 )
 from cfnumba.jit.sparse import Offsets, Rows, span
-from cfnumba.models.neighbors.walk import Walk, compare
+from cfnumba.models.neighbors.walk import Walk, compare, on_workers
 
 EVERY_NEIGHBOR = 2**31 - 1
-RANKED = 64
-"""How many items `average_by_rank` scores at once: enough sums to hide an addition's latency."""
-_load, _splat = lanes_of(RANKED)
 
 # Past so many entries, the processor's own prefetcher has taken over.
 _MOST_FETCHED = 1024
@@ -59,7 +53,7 @@ class Queries(NamedTuple):
 
 
 @inlined
-def _score(average: Average, center: float, total: float, weight: float) -> float:
+def damped_mean(average: Average, center: float, total: float, weight: float) -> float:
     excess = total - center * weight if average.uncentered else total
     return center + excess / (weight + average.damping) if weight > 0 else center
 
@@ -143,7 +137,7 @@ def _average_pair(
             if end < out.starts[pair + 1]:
                 out.columns[end], out.values[end, 0], out.values[end, 1] = neighbor, weight, value
                 end += 1
-    queries.scores[pair] = _score(average, queries.scores[pair], total, total_weight)
+    queries.scores[pair] = damped_mean(average, queries.scores[pair], total, total_weight)
 
 
 @kernel
@@ -191,8 +185,14 @@ def average_by_walking(
         group = take_job(jobs)
 
 
+def score_lists(lists: Rows, rated: Rows, average: Average, scores: Floats) -> None:
+    """Turn lists × columns from the centres into the scores."""
+    steps = np.diff(lists.starts) * (1 + len(rated.columns) / (len(rated.starts) - 1))
+    on_workers(lambda _, jobs: _average_lists(lists, rated, average, jobs, scores), steps)
+
+
 @kernel
-def average_lists(lists: Rows, rated: Rows, average: Average, jobs: Queue, scores: Floats) -> None:
+def _average_lists(lists: Rows, rated: Rows, average: Average, jobs: Queue, scores: Floats) -> None:
     """Score each list's vector in every column. `scores` holds the centres to begin with.
 
     `rated` has a row for each candidate. Lists are best first, so a column's first k are its best.
@@ -220,72 +220,5 @@ def _average_row(
                 sums[column, 2] += counted
     for column in range(len(scores)):
         if sums[column, 0]:
-            scores[column] = _score(average, scores[column], sums[column, 1], sums[column, 2])
+            scores[column] = damped_mean(average, scores[column], sums[column, 1], sums[column, 2])
             sums[column, 0] = sums[column, 1] = sums[column, 2] = 0.0
-
-
-@kernel
-def lay_out_by_rank(lists: Rows, unweighted: bool, table: Floats) -> None:
-    """Write the items' lists into zeros of blocks × planes × neighbours × `RANKED` items.
-
-    The first plane has each neighbour's rank, counted up from 1 for the last of its list.
-    """
-    for item in range(len(lists.starts) - 1):
-        block, lane = table[item // RANKED], item % RANKED
-        for place in range(lists.starts[item], lists.starts[item + 1]):
-            neighbor = lists.columns[place]
-            block[0, neighbor, lane] = lists.starts[item + 1] - place
-            block[1, neighbor, lane] = 1 if unweighted else lists.values[place, 0]
-            if len(block) > 2:
-                block[2, neighbor, lane] = lists.values[place, 1]
-
-
-@kernel
-def average_by_rank(
-    table: Floats, rated: Rows, users: Codes, average: Average, jobs: Queue, scores: Floats
-) -> None:
-    """Score `users` on a block of items in each job. It reads only the rows of their own items."""
-    sums = np.empty((2, RANKED), dtype=np.float32)
-    block = take_job(jobs)
-    while block >= 0:
-        for place, user in enumerate(users):
-            _sum_best(table[block], rated, user, average.k, sums)
-            out = scores[place, block * RANKED : (block + 1) * RANKED]
-            for lane in range(uint64(len(out))):
-                out[lane] = _score(average, out[lane], sums[0, lane], sums[1, lane])
-        block = take_job(jobs)
-
-
-@helper
-def _sum_best(block: Floats, rated: Rows, user: int, k: int, sums: Floats) -> None:
-    """Σ s·value and Σ s over each item's best k. Ranks never tie, so bisection finds the kth."""
-    ranks, bars, step = block[0], _splat(0), 1
-    while 2 * step < len(ranks):
-        step *= 2
-    while step and rated.starts[user + 1] - rated.starts[user] > k:
-        tried, counts = bars + step, _splat(0)
-        for entry in span(rated, user):
-            if not np.isnan(rated.values[entry]):
-                reached = _load(ranks, rated.columns[entry], 0)
-                counts = _where_at_least(reached, tried, counts + 1, counts)
-        bars, step = _where_at_least(counts, _splat(k), tried, bars), step // 2
-    totals = total_weights = _splat(0)
-    for entry in span(rated, user):
-        item, value = rated.columns[entry], rated.values[entry]
-        if not np.isnan(value):
-            weights = _load(block[1], item, 0)
-            weights = _where_at_least(_load(ranks, item, 0), bars, weights, _splat(0))
-            totals += weights * (
-                _load(block[2], item, 0) + value if len(block) > 2 else _splat(value)
-            )
-            total_weights += weights
-    store(sums, 0, 0, totals)
-    store(sums, 1, 0, total_weights)
-
-
-@intrinsic
-def _where_at_least(typing: Any, lanes: Any, bars: Any, then: Any, otherwise: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.select(builder.fcmp_ordered(">=", args[0], args[1]), args[2], args[3])
-
-    return lanes(lanes, bars, then, otherwise), generate

@@ -1,6 +1,7 @@
 """What the four models share, and what the three kNN models share."""
 
-from functools import cached_property
+from collections.abc import Callable
+from functools import cache, cached_property
 from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
@@ -66,12 +67,13 @@ class MemoryBasedModel(Model):
         return self.feedback_.values
 
     def _fold_in(self, users: Codes) -> None:
-        self.center_ = self.center_._folded(self.feedback_, users)
-        if self.feedback_.starts is self.trained_.starts:
-            # `add_items` ends by learning its new users again. They are neighbours already.
-            self._memorize()
-        else:
-            self.residuals_ = self._residuals()
+        self.residuals_ = self._residuals()
+        if self.feedback_ is self.trained_:  # Until `add_items` calls `_after_add_items` itself.
+            self._after_add_items()
+
+    def _after_add_items(self) -> None:
+        """Its new users are neighbours already, and their centres have moved since."""
+        self._memorize()
 
     def _add_items(self, items: Codes) -> None:
         self._memorize()
@@ -92,7 +94,10 @@ class MemoryBasedModel(Model):
     def _check_state(self) -> None:
         trained, now = self.trained_, self.feedback_
         if trained.n_items != now.n_items or trained.n_users > now.n_users:
-            raise ValueError("its training data does not match its ids")
+            raise ValueError(
+                f"expected training data of {now.n_items:,} items and at most {now.n_users:,} "
+                f"users, and found {trained.n_items:,} and {trained.n_users:,}"
+            )
 
 
 class Defaults(NamedTuple):
@@ -182,9 +187,8 @@ class KNN(MemoryBasedModel):
         super()._memorize()
         self.compared_ = self._compared_values()
 
-    def _fold_in(self, users: Codes) -> None:
-        self.baseline_ = self.baseline_._folded(self.feedback_, users)
-        super()._fold_in(users)
+    def _pass_on_inner(self, copy: Model, advanced: Callable[[Model], Model]) -> None:
+        super()._pass_on_inner(copy, cache(advanced))  # The centre is usually the baseline.
 
     def _residuals(self) -> Floats:
         if self.center in (None, "none"):
@@ -235,8 +239,8 @@ class KNN(MemoryBasedModel):
 
     def _check_state(self) -> None:
         super()._check_state()
-        if len(self.compared_) != len(self.trained_):
-            raise ValueError("its compared values do not match its training data")
+        if (found := len(self.compared_)) != len(self.trained_):
+            raise ValueError(f"expected {len(self.trained_):,} values to compare, found {found:,}")
 
     def _check_rules(self) -> None:
         check_similarity(self.similarity_, self.feedback_, self.baseline_, self.side)

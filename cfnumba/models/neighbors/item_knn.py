@@ -9,7 +9,9 @@ from cfnumba.models.core.defaults import ByDensity
 from cfnumba.models.core.parameters import Count, NonNegative
 from cfnumba.models.core.state import item_cache
 from cfnumba.models.neighbors.base import Defaults, MeanOrSumKNN
-from cfnumba.models.neighbors.scorers import NearestItems, SummedSimilarity, WeightedMean, rows_of
+from cfnumba.models.neighbors.nearest_items import NearestItems
+from cfnumba.models.neighbors.scorers import SummedSimilarity, WeightedMean
+from cfnumba.models.neighbors.walk import rows_of
 
 _DAMPING = ByDensity(0.4, 0.12, 0.04)
 

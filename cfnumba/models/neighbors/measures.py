@@ -1,13 +1,13 @@
 """`Similarity`, and the eight that have names. Each is a formula over a pair's `Sums`."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
-from pydantic_core import core_schema
 
 from cfnumba.checks import check_value
 from cfnumba.errors import ParameterError
+from cfnumba.models.core.parameters import Part
 
 ValueKind = Literal["ratings", "centered", "adjusted", "residuals", "ones"]
 
@@ -39,7 +39,7 @@ class Sums(NamedTuple):
     n_columns: float
 
 
-class Similarity:
+class Similarity(Part):
     """A measure of your own, for wherever `similarity=` takes a name. Define `weight`.
 
     It is compiled with Numba, and only the sums that it reads are computed. Annotated attributes
@@ -66,10 +66,6 @@ class Similarity:
     def __init_subclass__(cls) -> None:
         dataclass(cls, kw_only=True)
         check_value(cls.__name__, "values", cls.values, ValueKind)
-
-    @classmethod
-    def __get_pydantic_core_schema__(cls, *_: Any) -> Any:
-        return core_schema.is_instance_schema(cls)
 
     @property
     def needs_ratings(self) -> bool:

@@ -2,114 +2,26 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Literal
 
 import numpy as np
 
 from cfnumba.arrays import UNKNOWN, Codes, Doubles, Floats, Integers
 from cfnumba.data.feedback import Pairs
 from cfnumba.jit.compiling import inlined, kernel
-from cfnumba.jit.simd import aligned_zeros
-from cfnumba.jit.sorting import group_by, transposed
-from cfnumba.jit.sparse import Indices, Offsets, Rows, span
+from cfnumba.jit.sparse import Indices, Rows, span
 from cfnumba.models.baselines.baseline import Baseline
 from cfnumba.models.baselines.item_mean import ItemMean
 from cfnumba.models.core.model import Contribution, Model
-from cfnumba.models.neighbors.averages import (
-    RANKED,
-    Average,
-    average_by_rank,
-    average_lists,
-    lay_out_by_rank,
-)
+from cfnumba.models.neighbors.averages import Average
 from cfnumba.models.neighbors.search import Search
-from cfnumba.models.neighbors.walk import on_workers, only_places
+from cfnumba.models.neighbors.walk import rows_of
 from cfnumba.progress import batches
-
-# Lists of the length "auto" keep to this many places in all, 256 MB, but are at least this long.
-_AUTO_PLACES, _AUTO_LEAST = 1 << 25, 100
-# A place in a list costs about this many times a cell of the dense table, and one that is picked
-# out of the lists about this many times one that is passed in order.
-_SCATTERED_COST = 10
 
 # Few enough to hear Ctrl-C.
 _USERS_PER_CALL = 4096
 
 # Per rating of an item: too small to pass any real score, but it orders the items that have none.
 _TIE_BREAK = np.float32(1e-30)
-
-
-class NearestItems:
-    """Each item's `m` nearest, found on first use and laid out to score every item for a user."""
-
-    def __init__(
-        self, search: Search, m: int | Literal["auto"] | None, unweighted: bool = False
-    ) -> None:
-        self._search, self._asked, self._unweighted = search, m, unweighted
-
-    @cached_property
-    def m(self) -> int | None:
-        if self._asked != "auto":
-            return self._asked
-        m = self._search.n_candidates
-        while m > _AUTO_LEAST and self._search.most_neighbors(m).sum() > _AUTO_PLACES:
-            m = max(m * 7 // 8, _AUTO_LEAST)
-        return m
-
-    def score(self, rated: Rows, users: Codes, average: Average, scores: Floats) -> None:
-        """Turn users × items from the centres into the scores."""
-        layout = self._layout
-        if isinstance(layout, Rows):
-            by_item = transposed(rows_of(rated, users), scores.shape[1])
-            turned = np.ascontiguousarray(scores.T)
-            score_lists(self._lists_with(layout, by_item), by_item, average, turned)
-            scores[:] = turned.T
-            return
-        n_rated = np.sum(rated.starts[users + 1] - rated.starts[users])
-        on_workers(
-            lambda _, jobs: average_by_rank(layout, rated, users, average, jobs, scores),
-            np.full(len(layout), n_rated * RANKED / _SCATTERED_COST),
-        )
-
-    @cached_property
-    def _layout(self) -> Rows | Floats:
-        """The lists as they are or, if they fill enough of a small catalogue, as a dense table."""
-        lists = self._search.nearest(self.m, "Use a smaller m.", best_first=True)
-        n, n_planes = self._search.n_candidates, 1 + lists.values.shape[1]
-        if n**2 > min(_AUTO_PLACES, _SCATTERED_COST * len(lists.columns)):
-            return lists
-        table = aligned_zeros(-(-n // RANKED) * n_planes * n, RANKED)
-        lay_out_by_rank(lists, self._unweighted, table := table.reshape(-1, n_planes, n, RANKED))
-        return table
-
-    def _lists_with(self, lists: Rows, by_item: Rows) -> Rows:
-        """For a few users, only the places of the items that they rated."""
-        items = np.flatnonzero(np.diff(by_item.starts))
-        if _SCATTERED_COST * len(items) > self._search.n_candidates:
-            return lists
-        starts, places = self._places
-        found = [places[starts[item] : starts[item + 1]] for item in items.tolist()]
-        return only_places(lists, np.sort(np.concatenate([places[:0], *found])))
-
-    @cached_property
-    def _places(self) -> tuple[Offsets, Indices]:
-        """Where each item is listed as a neighbour."""
-        assert isinstance(self._layout, Rows)
-        return group_by(self._layout.columns.view(np.int32), self._search.n_candidates)
-
-
-def score_lists(lists: Rows, rated: Rows, average: Average, scores: Floats) -> None:
-    """Turn lists × columns from the centres into the scores."""
-    steps = np.diff(lists.starts) * (1 + len(rated.columns) / (len(rated.starts) - 1))
-    on_workers(lambda _, jobs: average_lists(lists, rated, average, jobs, scores), steps)
-
-
-def rows_of(rows: Rows, codes: Codes) -> Rows:
-    sizes = rows.starts[codes + 1] - rows.starts[codes]
-    starts = np.concatenate([[0], np.cumsum(sizes)])
-    entries = np.arange(starts[-1]) + np.repeat(rows.starts[codes] - starts[:-1], sizes)
-    return Rows(starts, rows.columns[entries], rows.values[entries])
 
 
 @dataclass(frozen=True)

@@ -142,7 +142,7 @@ def nearest_items(
     chosen = as_similarity(similarity)
     settings = (k, shrinkage, baseline.reg_user, baseline.reg_item, baseline.n_epochs)
     return shared(
-        "Neighbours", feedback, (*settings, type(chosen), joblib.hash(vars(chosen))), find
+        "Neighbours", feedback, (*settings, type(chosen), joblib.hash(chosen.settings())), find
     )
 
 

@@ -10,7 +10,8 @@ from cfnumba.models.core.state import item_cache
 from cfnumba.models.neighbors.averages import EVERY_NEIGHBOR, Average
 from cfnumba.models.neighbors.base import MemoryBasedModel
 from cfnumba.models.neighbors.measures import Similarity, Sums
-from cfnumba.models.neighbors.scorers import NearestItems, WeightedMean
+from cfnumba.models.neighbors.nearest_items import NearestItems
+from cfnumba.models.neighbors.scorers import WeightedMean
 from cfnumba.models.neighbors.search import Search
 from cfnumba.models.neighbors.sums import Measure
 

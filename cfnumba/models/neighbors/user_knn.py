@@ -2,18 +2,19 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
 from cfnumba.arrays import Codes, Doubles, Floats
 from cfnumba.jit.sparse import Indices, Rows
+from cfnumba.models.baselines.biases import numbered
 from cfnumba.models.core.model import Contribution, Side
 from cfnumba.models.core.parameters import Count, NonNegative
 from cfnumba.models.core.state import item_cache, learned
-from cfnumba.models.neighbors.averages import Average
+from cfnumba.models.neighbors.averages import Average, score_lists
 from cfnumba.models.neighbors.base import Defaults, MeanOrSumKNN
-from cfnumba.models.neighbors.scorers import SummedSimilarity, WeightedMean, score_lists
+from cfnumba.models.neighbors.scorers import SummedSimilarity, WeightedMean
 from cfnumba.models.neighbors.search import Search
 
 # Bounds the rows that one list reads, however many users there are.
@@ -52,6 +53,8 @@ class UserKNN(MeanOrSumKNN):
 
     trained_residuals_: Floats = learned("trained", gaps=True)
     """`residuals_` for the entries of `trained_`."""
+    user_numbers_: Codes = learned("users", dtype=np.int32)
+    """1 + each user's code in `trained_`, and 0 for a later one. Nobody is their own neighbour."""
 
     side: ClassVar[Side] = "user"
 
@@ -67,6 +70,11 @@ class UserKNN(MeanOrSumKNN):
     def _memorize(self) -> None:
         super()._memorize()
         self.trained_residuals_ = self.residuals_
+        self.user_numbers_ = numbered(self.trained_.n_users)
+
+    def _upgrade_state(self, state: dict[str, Any], version: int) -> dict[str, Any]:
+        numbers = numbered(state["feedback_"].n_users)
+        return {"user_numbers_": numbers * (numbers <= state["trained_"].n_users)} | state
 
     def _scorer(self) -> WeightedMean | SummedSimilarity:
         if not self.predicts_ratings:
@@ -87,9 +95,9 @@ class UserKNN(MeanOrSumKNN):
     def _users_search(self) -> Search:
         """From the users as they are now, among those of `trained_`."""
         feedback, trained = self.feedback_, self.trained_
-        selves = trained.users.find(feedback.users)
-        is_same = len(selves) == trained.n_users and (selves == np.arange(len(selves))).all()
-        if is_same and feedback.digest == trained.digest:
+        selves = self.user_numbers_ - 1
+        is_everyone = len(selves) == trained.n_users and (selves == np.arange(len(selves))).all()
+        if is_everyone and feedback.digest == trained.digest:
             return self._search  # This one can use tiles.
         return self._search.from_users(feedback.by_user(self._compared_values()), selves)
 

@@ -51,6 +51,13 @@ def unfilled_lists(lengths: Integers, n_planes: int) -> Rows:
     return Rows(starts, np.zeros(starts[-1], "u4"), np.zeros((starts[-1], n_planes), "f4"))
 
 
+def rows_of(rows: Rows, codes: Codes) -> Rows:
+    sizes = rows.starts[codes + 1] - rows.starts[codes]
+    starts = np.concatenate([[0], np.cumsum(sizes)])
+    entries = np.arange(starts[-1]) + np.repeat(rows.starts[codes] - starts[:-1], sizes)
+    return Rows(starts, rows.columns[entries], rows.values[entries])
+
+
 def only_places(lists: Rows, places: Integers) -> Rows:
     """The lists with only these of their places, which are in rising order."""
     starts = np.searchsorted(places, lists.starts)
