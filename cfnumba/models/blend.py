@@ -112,12 +112,23 @@ class Blend(Model):
 
         return _once_each(self._inner_models(), fit)
 
-    def _pass_on_inner(self, copy: Model, advanced: Callable[[Model], Model]) -> None:
-        done = dict(zip(self.members_, _once_each(self.members_, advanced), strict=True))
-        super()._pass_on_inner(copy, lambda inner: done.get(inner) or advanced(inner))
+    def _fold_in(self, users: Codes) -> None:
+        self._share_centers()
 
     def _add_items(self, items: Codes) -> None:
-        """The members have done it all."""
+        self._share_centers()
+
+    def _share_centers(self) -> None:
+        """The members have learned it all. One that is another's centre is kept once."""
+        members: list[Any] = self.members_
+        self.members_ = [
+            members[self._holder_of[n]].center_ if n in self._holder_of else member
+            for n, member in enumerate(members)
+        ]
+
+    @item_cache
+    def _holder_of(self) -> dict[int, int]:
+        return _holders(self.members_)
 
     def _solve(self, scores: Doubles, ratings: Doubles) -> None:
         """In standard deviations, so that `reg` is a number of ratings on any scale."""
@@ -149,7 +160,7 @@ class Blend(Model):
     def _whole_weights(self) -> Doubles:
         """Each member's, with that of a kNN member whose centre it is."""
         weights = self.weights_.copy()
-        for center, holder in _holders(self.members_).items():
+        for center, holder in self._holder_of.items():
             weights[center] += self.weights_[holder]
         return weights
 
@@ -219,9 +230,8 @@ def _holders(members: list[Model]) -> dict[int, int]:
     """For the place of each member that is the centre of another, the place of that other."""
 
     def holds(outer: KNN, inner: Model) -> bool:
-        if hasattr(outer, "center_"):
-            return outer.center_ is inner
-        return _settings(outer.center) == _settings(inner)
+        center = getattr(outer, "center_", outer.center)
+        return isinstance(outer.center, Model) and _settings(center) == _settings(inner)
 
     return {
         center: holder

@@ -1,5 +1,6 @@
 """NMF and CoClustering against their literal rules, from the same random start."""
 
+from dataclasses import replace
 from math import isnan, nan
 
 import numpy as np
@@ -67,8 +68,8 @@ def test_nmf_matches_the_reference(ratings, n_factors, reg, shrinkage, normalize
     assert min(model.user_factors_.min(), model.item_factors_.min()) >= 0
 
 
-def test_nmf_folds_in_by_its_rule_and_takes_a_rating_below_the_scale_as_the_lowest():
-    model = NMF(n_epochs=5, n_jobs=1).fit(TRAIN)
+def test_nmf_folds_in_by_its_rule_and_takes_a_rating_below_all_others_as_the_lowest():
+    model = NMF(n_epochs=5, n_jobs=1).fit(replace(TRAIN, scale=(-10.0, 5.0)))
     grown = model.fold_in(rows(("new", 100, 5), ("new", 101, -7), ("new", 102, nan)))
     unit, root = model.rating_unit_, model.rating_unit_**0.5
     q, mean_p = by_id(model.item_ids_, model.item_factors_ / root), model.mean_user_factors_ / root

@@ -7,6 +7,7 @@ import pytest
 import cfnumba as cf
 from cfnumba.data.feedback import Feedback
 from cfnumba.data.histories import updated
+from cfnumba.models.core import growth
 from tests.models.neighborhood import as_dict, as_function, every_pair, mirrored
 from tests.models.test_knn import ALL_KINDS, assert_scores
 from tests.reference import neighborhood as reference
@@ -116,7 +117,7 @@ def test_an_inner_model_leaves_features_to_its_center(model):
     assert np.array_equal(model.predict(pairs[::3]), model.center_.predict(pairs[::3]))
 
     feedback = updated(feedback, NEW).with_features("item", cf.read_features(years[11:]))
-    added = model._with_items(feedback, np.array([8, 9, 11], dtype=np.int32))
+    added = growth.with_items(model, feedback, np.array([8, 9, 11], dtype=np.int32))
     moves = added.predict(pairs, clip=False) - added.center_.predict(pairs, clip=False)
     assert np.abs(moves.reshape(12, 3)).max(axis=0).astype(bool).tolist() == [False, False, True]
     assert {10, 11} <= set(added.recommend(0, n=12, min_ratings=0)["item"])

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import cfnumba as cf
-from cfnumba.data.feedback import Feedback
+from cfnumba.models.core import growth
 from tests.samples import stars
 
 FRAME = stars().to_frame()[["user", "item", "rating"]]
@@ -36,19 +36,18 @@ MODELS = [
 @pytest.mark.parametrize("model", MODELS, ids=str)
 def test_a_history_gives_what_a_fold_in_gives(model, monkeypatch):
     model.fit(TIMED)
-    users = ["new", "u3", "u8", "u20"]
+    users = ["new", "also new", "u3", "u8", "u20"]
     given = [(user, 100 + n, 1 + (n + len(user)) % 5) for user in users for n in range(4)]
-    grown = model.fold_in(given)
-    monkeypatch.setattr(Feedback, "with_ids", None)  # Only a whole fold-in needs it.
+    monkeypatch.setattr(growth, "_with_whole_fold_in", None)
     for asked in ["new"], ["u8"], [*users, "u5"]:
         history = [row for row in given if row[0] in asked]
-        expected = grown.recommend(asked, min_ratings=0)
+        expected = model.fold_in(history).recommend(asked, min_ratings=0)
         pd.testing.assert_frame_equal(
             model.recommend(asked, history=history, min_ratings=0), expected
         )
 
 
-def test_a_blend_folds_in_a_shared_center_once():
+def test_a_blend_still_keeps_a_shared_center_once():
     grown = MODELS[-1].fit(TIMED).fold_in([("new", 100, 5)])
     assert grown.members_[1].center_ is grown.members_[0]
 

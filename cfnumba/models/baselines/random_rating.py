@@ -1,6 +1,5 @@
 """`RandomRating`: what no knowledge at all would score."""
 
-import zlib
 from typing import Any, ClassVar
 
 import numpy as np
@@ -8,6 +7,7 @@ from numba import uint64
 
 from cfnumba.arrays import UNKNOWN, Codes, Doubles
 from cfnumba.data.feedback import Feedback, Pairs
+from cfnumba.data.ids import encode_ids
 from cfnumba.jit.compiling import inlined, kernel
 from cfnumba.models.baselines.biases import numbered
 from cfnumba.models.core.epochs import Monitor
@@ -36,22 +36,26 @@ class RandomRating(Model):
     std_: float = learned()
     key_: int = learned()
     user_numbers_: Codes = learned("users", dtype=np.int32)
-    """What tells users' draws apart: 1 + the code or, for a later user, a hash of their items."""
+    """What tells users' draws apart. They are numbered from 1, as they come."""
+    last_number_: int = learned()
 
     reads_other_users: ClassVar[bool] = False
 
     def _fit(self, feedback: Feedback, monitor: Monitor) -> None:
         self.global_mean_, self.std_ = feedback.mean, feedback.std
         self.key_ = int(np.random.default_rng(self.random_state).integers(2**53))
-        self.user_numbers_ = numbered(feedback.n_users)
+        self.user_numbers_, self.last_number_ = numbered(feedback.n_users), feedback.n_users
 
     def _upgrade_state(self, state: dict[str, Any], version: int) -> dict[str, Any]:
-        return {"user_numbers_": numbered(state["feedback_"].n_users)} | state
+        n_users = state["feedback_"].n_users
+        return {"user_numbers_": numbered(n_users), "last_number_": n_users} | state
 
     def _fold_in(self, users: Codes) -> None:
-        for user in users[self.user_numbers_[users] == 0].tolist():
-            items = self.feedback_.item_codes[self.feedback_.span(user)]
-            self.user_numbers_[user] = ~(zlib.crc32(items.astype("<u4").tobytes()) >> 1)
+        """New users are numbered in the order of their ids, however they were asked about."""
+        new = users[self.user_numbers_[users] == 0]
+        places = encode_ids(self.feedback_.users.labels[new], "user")[1] if len(new) > 1 else 0
+        self.user_numbers_[new] = self.last_number_ + 1 + places
+        self.last_number_ += len(new)
 
     def _add_items(self, items: Codes) -> None:
         """A draw needs nothing but the item's code."""

@@ -1,7 +1,6 @@
 """What the four models share, and what the three kNN models share."""
 
-from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cached_property
 from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
@@ -60,7 +59,7 @@ class MemoryBasedModel(Model):
 
     def _memorize(self) -> None:
         """Take all of `feedback_` as the data that neighbours come from. The centre is ready."""
-        self.trained_, self._item_cache = self.feedback_, {}
+        self.trained_ = self.feedback_
         self.residuals_ = self._residuals()
 
     def _residuals(self) -> Floats:
@@ -68,11 +67,10 @@ class MemoryBasedModel(Model):
 
     def _fold_in(self, users: Codes) -> None:
         self.residuals_ = self._residuals()
-        if self.feedback_ is self.trained_:  # Until `add_items` calls `_after_add_items` itself.
-            self._after_add_items()
 
     def _after_add_items(self) -> None:
         """Its new users are neighbours already, and their centres have moved since."""
+        self._item_cache = {}
         self._memorize()
 
     def _add_items(self, items: Codes) -> None:
@@ -186,9 +184,6 @@ class KNN(MemoryBasedModel):
     def _memorize(self) -> None:
         super()._memorize()
         self.compared_ = self._compared_values()
-
-    def _pass_on_inner(self, copy: Model, advanced: Callable[[Model], Model]) -> None:
-        super()._pass_on_inner(copy, cache(advanced))  # The centre is usually the baseline.
 
     def _residuals(self) -> Floats:
         if self.center in (None, "none"):

@@ -1,6 +1,5 @@
 """`Similarity`, and the eight that have names. Each is a formula over a pair's `Sums`."""
 
-from dataclasses import dataclass
 from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
@@ -64,7 +63,7 @@ class Similarity(Part):
     values: ClassVar[ValueKind] = "ratings"
 
     def __init_subclass__(cls) -> None:
-        dataclass(cls, kw_only=True)
+        super().__init_subclass__()
         check_value(cls.__name__, "values", cls.values, ValueKind)
 
     @property
