@@ -142,7 +142,7 @@ def test_a_newcomer_gets_the_scores_of_their_twin(kind):
 def test_a_history_is_served_apart_from_other_users_as_a_fold_in_would(kind, half_life):
     frame = stars().to_frame().drop(columns="rating")
     model, later = kind(half_life=half_life).fit(frame), frame[:6].assign(user="u1")
-    assert growth.(model)
+    assert not growth._layout(model).reads_other_users
     for user in "u1", "new":
         served = model.recommend(user, history=later.assign(user=user))
         pd.testing.assert_frame_equal(

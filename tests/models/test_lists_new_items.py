@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import cfnumba as cf
+from cfnumba.models.core import growth
 from tests.samples import clicks, rows, stars
 
 KINDS = [cf.EASE, cf.SLIM, cf.RP3beta, cf.GraphFilter, cf.ImplicitALS, cf.BPR, cf.Recommender]
@@ -132,6 +133,15 @@ def test_liking_an_item_with_only_features_tells_of_a_newcomer(described):
     grown = described.fold_in([("a", 40, *rating), ("b", 41, *rating)])
     assert (grown.recommend(["a", "b"], n=3)["item"] % 2).tolist() == [0, 0, 0, 1, 1, 1]
     assert_reasons_add_up(grown, "b", [3, 40])
+
+
+def test_features_serve_a_history_as_they_do_a_fold_in(described):
+    rating = (5,) * described.predicts_ratings
+    assert described.predicts_ratings or not growth._layout(described).reads_other_users
+    for user in 81, 1, 999:
+        served = described.recommend(user, history=[(user, 40, *rating), (user, 2, *rating)])
+        grown = described.fold_in([(user, 40, *rating), (user, 2, *rating)])
+        pd.testing.assert_frame_equal(served, grown.recommend(user), rtol=1e-4)
 
 
 def test_an_item_added_by_features_is_like_one_that_was_there(described, tmp_path):

@@ -4,7 +4,7 @@ Unlike BLAS, these give a row the same bits alone as in a batch, on any number o
 """
 
 import numpy as np
-from numba import prange
+from numba import int64, prange
 
 from cfnumba.arrays import Codes, Floats
 from cfnumba.data.feedback import Pairs
@@ -103,7 +103,7 @@ def _dots(queries: Floats, offsets: Floats, tiles: Floats, dots: Floats) -> None
 @kernel
 def _dots_on_threads(queries: Floats, offsets: Floats, tiles: Floats, dots: Floats) -> None:
     for tile in prange(len(tiles) // (queries.shape[1] + 1)):
-        _dot_tile(queries, offsets, tiles, np.int64(tile), dots)
+        _dot_tile(queries, offsets, tiles, int64(tile), dots)
 
 
 @helper

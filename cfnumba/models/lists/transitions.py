@@ -121,6 +121,7 @@ class Baskets(NamedTuple):
     @classmethod
     def of(cls, feedback: Feedback, grading: Grading) -> "Baskets":
         events = feedback.events()
+        assert events.times is not None
         x = event_preferences(feedback, events, grading)
         liked = (x > 0) & (events.entries != UNKNOWN)
         users, times = events.users[liked], np.nan_to_num(events.times[liked], nan=np.inf)
