@@ -1,7 +1,8 @@
 """Several float32 values as one Numba value, so that a vectorised rule reads like its formula.
 
-`load` takes them from a row of a matrix; `+`, `-`, `*` and `/` work lane by lane, also with a plain
-number; `store` puts them back. They are portable LLVM vectors, which compile for any CPU.
+`load` takes them from a row of a matrix, and `store` puts them back. `+`, `-`, `*`, `/` and `**`
+work lane by lane, also with a plain number, as do NumPy's `sqrt`, `abs`, `minimum` and `maximum`.
+They are portable LLVM vectors, which compile for any CPU.
 """
 
 import operator
@@ -118,6 +119,19 @@ load_wide, splat_wide = lanes_of(WIDE_LANES)
 
 
 @intrinsic
+def four(typing: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+    """Four numbers as lanes."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        lanes = _vector(4)(ir.Undefined)
+        for lane, number in enumerate(args):
+            lanes = builder.insert_element(lanes, number, _INT32(lane))
+        return lanes
+
+    return LanesType(4)(*[types.float32] * 4), generate
+
+
+@intrinsic
 def store(typing: Any, matrix: Any, row: Any, column: Any, value: Any) -> Any:
     """A plain number fills `LANES` columns."""
     count = value.count if isinstance(value, LanesType) else LANES
@@ -213,7 +227,34 @@ def _lanes_among(*numba_types: Any) -> Any:
     return next((each for each in numba_types if isinstance(each, LanesType)), None)
 
 
-def _define(instruction: str, *operators: Callable[..., Any]) -> None:
+def _instruction(name: str) -> Callable[..., Any]:
+    return lambda builder, *vectors: getattr(builder, name)(*vectors, flags=("contract",))
+
+
+def _function(name: str) -> Callable[..., Any]:
+    def call(builder: Any, *vectors: Any) -> Any:
+        kind = vectors[0].type
+        signature = ir.FunctionType(kind, [kind] * len(vectors))
+        symbol = f"llvm.{name}.v{kind.count}f32"
+        return builder.call(
+            cgutils.get_or_insert_function(builder.module, signature, symbol), vectors
+        )
+
+    return call
+
+
+def _choice(comparison: str) -> Callable[..., Any]:
+    """A NaN on either side is kept, as in NumPy, so that a cap can't hide divergence."""
+
+    def choose(builder: Any, left: Any, right: Any) -> Any:
+        takes_left = builder.fcmp_ordered(comparison, left, right)
+        takes_left = builder.or_(takes_left, builder.fcmp_unordered("uno", left, left))
+        return builder.select(takes_left, left, right)
+
+    return choose
+
+
+def _define_binary(build: Callable[..., Any], *functions: Callable[..., Any]) -> None:
     @intrinsic
     def apply(typing: Any, left: Any, right: Any) -> Any:
         lanes = _lanes_among(left, right)
@@ -221,23 +262,36 @@ def _define(instruction: str, *operators: Callable[..., Any]) -> None:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             first = _as_vector(context, builder, args[0], left, lanes.count)
             second = _as_vector(context, builder, args[1], right, lanes.count)
-            return getattr(builder, instruction)(first, second, flags=("contract",))
+            return build(builder, first, second)
 
         return lanes(left, right), generate
 
     def choose(left, right):  # type: ignore[no-untyped-def]  # Numba compares it with the lambda.
         return (lambda left, right: apply(left, right)) if _lanes_among(left, right) else None
 
-    for each in operators:
+    for each in functions:
         overload(each, jit_options=INLINED_OPTIONS)(choose)
 
 
-_define("fadd", operator.add, operator.iadd)
-_define("fsub", operator.sub, operator.isub)
-_define("fmul", operator.mul, operator.imul)
-_define("fdiv", operator.truediv, operator.itruediv)
+def _define_unary(build: Callable[..., Any], *functions: Callable[..., Any]) -> None:
+    @intrinsic
+    def apply(typing: Any, lanes: Any) -> Any:
+        return lanes(lanes), lambda context, builder, signature, args: build(builder, args[0])
+
+    def choose(lanes):  # type: ignore[no-untyped-def]
+        return (lambda lanes: apply(lanes)) if _lanes_among(lanes) else None
+
+    for each in functions:
+        overload(each, jit_options=INLINED_OPTIONS)(choose)
 
 
-@overload(operator.neg, jit_options=INLINED_OPTIONS)
-def _negate(lanes):  # type: ignore[no-untyped-def]
-    return (lambda lanes: -1 * lanes) if _lanes_among(lanes) else None
+_define_binary(_instruction("fadd"), operator.add, operator.iadd)
+_define_binary(_instruction("fsub"), operator.sub, operator.isub)
+_define_binary(_instruction("fmul"), operator.mul, operator.imul)
+_define_binary(_instruction("fdiv"), operator.truediv, operator.itruediv)
+_define_binary(_function("pow"), operator.pow)
+_define_binary(_choice("<"), np.minimum)
+_define_binary(_choice(">"), np.maximum)
+_define_unary(_instruction("fneg"), operator.neg)
+_define_unary(_function("sqrt"), np.sqrt)
+_define_unary(_function("fabs"), abs, np.abs)

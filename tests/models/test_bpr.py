@@ -7,7 +7,7 @@ import pytest
 
 import cfnumba as cf
 from cfnumba.models.koren.driver.training import Training
-from cfnumba.models.lists import bpr
+from cfnumba.models.lists import bpr_terms
 from tests.models.test_sgd_rules import waves_of
 from tests.samples import clicks, stars
 
@@ -20,13 +20,13 @@ def epochs(monkeypatch):
     recorded, run_epoch = [], Training.run_epoch
 
     def record(run, epoch):
-        plan, drawn = run.batch.schedule, run.bound[0].j
+        plan, drawn = run.schedule, run.bound[0].j
         by_i, by_j = (
             [pair for pairs, _ in waves_of(each, copy.deepcopy(run.rng)) for pair in pairs]
             for each in (plan, plan._replace(items=drawn))
         )
         triples = [(u, i, j) for (u, i), (_, j) in zip(by_i, by_j, strict=True)]
-        recorded.append((triples, [run.learned(name).astype(float) for name in run.declared]))
+        recorded.append((triples, [array.astype(float) for array in run.learned().values()]))
         return run_epoch(run, epoch)
 
     monkeypatch.setattr(Training, "run_epoch", record)
@@ -34,7 +34,7 @@ def epochs(monkeypatch):
 
 
 def test_it_follows_the_rule_also_when_the_blocks_are_dealt_again(epochs, monkeypatch):
-    monkeypatch.setattr(bpr, "_EPOCHS_PER_DEAL", 2)
+    monkeypatch.setattr(bpr_terms, "_EPOCHS_PER_DEAL", 2)
     model = cf.BPR(n_factors=5, n_epochs=5, learning_rate=0.3, reg=0.05).fit(LOG)
     (b, q, p), λ = epochs[0][1], 0.05
     for epoch, (triples, _) in enumerate(epochs):

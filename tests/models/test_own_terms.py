@@ -150,9 +150,7 @@ def test_weights_that_everyone_shares_are_trained_on_one_thread(monkeypatch):
     workers, train_waves = set(), training.train_waves
     monkeypatch.setattr(training, "thread_count", lambda: 2)
     monkeypatch.setattr(
-        training,
-        "train_waves",
-        lambda *given: workers.add(given[-1].n_workers) or train_waves(*given),
+        training, "train_waves", lambda *given: workers.add(given[-1]) or train_waves(*given)
     )
     EveryKind(n_factors=5, n_epochs=1).fit(stars())
     assert workers == {1}
@@ -203,7 +201,7 @@ class ForgetsTheWeight(LikedSum):
         (WrongSign, "WrongSign doesn't move g by"),
         (NoRule, "NoRule doesn't move g by"),
         (Growing, "moves g away from zero"),
-        (Trespassing, "writes to g of another user"),
+        (Trespassing, "Trespassing doesn't move g by"),
         (ForgetsTheHalf, "doesn't move m by"),
         (ForgetsTheWeight, "doesn't move v by"),
     ],
@@ -212,6 +210,7 @@ def test_a_wrong_rule_is_named(faulty, message, monkeypatch):
     model = EveryKind(n_factors=5, n_epochs=1).fit(stars())
     terms = [faulty(γ=0.01, λ=0.05) if issubclass(faulty, type(t)) else t for t in model.terms()]
     monkeypatch.setattr(EveryKind, "terms", lambda self: terms)
+    model._item_cache.clear()
     with pytest.raises(AssertionError, match=message):
         model._check_rules()
 
@@ -249,8 +248,8 @@ class Backwards(cf.Loss):
 @pytest.mark.parametrize(
     ("method", "mistake", "message"),
     [
-        ("terms", lambda: [WrongAxis(γ=0.1)], "WrongAxis fails. IndexError.*axes"),
-        ("terms", lambda: [NoSuchAxis(γ=0.1)], "axis 'user'.*users, items"),
+        ("terms", lambda: [WrongAxis(γ=0.1)], "WrongAxis indexes g wrongly for its axes"),
+        ("terms", lambda: [NoSuchAxis(γ=0.1)], "axes \\('user',\\).*\"users\""),
         ("terms", lambda: [NoRow(γ=0.1)], "NoRow fails.*arguments"),
         ("terms", lambda: [NotCompilable(γ=0.1)], r"line \d+ of .*test_own_terms.py.*polyval"),
         ("terms", lambda: [Generosity], "must list instances"),

@@ -18,6 +18,7 @@ def catalogue():
     p = rng.normal(size=(4, 4))[clubs] + rng.normal(0, 0.4, (N_USERS, 4))
     u, i = np.nonzero(rng.random((N_USERS, N_ITEMS)) < 0.4)
     liking = p[u, 0] + q[i, 0] + (p[u] * q[i])[:, 1:].sum(axis=1) + rng.normal(size=len(u))
+    liking = liking.clip(-9, 9)  # Both ends are met in every part, so all have one scale.
     days = pd.to_datetime(rng.integers(11_000, 11_300, len(u)), unit="D")
     return (
         pd.DataFrame({"user": u, "item": i, "rating": 3 + liking / 2, "time": days}),

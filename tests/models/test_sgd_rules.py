@@ -73,10 +73,10 @@ def starts(monkeypatch):
     """Each training run as it stood before its first epoch."""
     recorded, prepare = [], training.Training.__init__
 
-    def record(run, *arguments):
-        prepare(run, *arguments)
-        first = {name: run.learned(name).astype(float) for name in run.declared}
-        recorded.append((run.batch.schedule, first, copy.deepcopy(run.rng)))
+    def record(run, *arguments, **options):
+        prepare(run, *arguments, **options)
+        first = {name: array.astype(float) for name, array in run.learned().items()}
+        recorded.append((run.schedule, first, copy.deepcopy(run.rng)))
 
     monkeypatch.setattr(training.Training, "__init__", record)
     return recorded
@@ -140,7 +140,7 @@ def waves_of(plan, rng):
 
     def pairs(wave, first_run, n_runs):
         rows = slice(plan.cell_starts[first_run], plan.cell_starts[first_run + n_runs])
-        users = plan.slot_users[wave * plan.wave_size + plan.seats[rows].astype(int)]
+        users = plan.slot_users[wave * plan.wave_size + plan.local_users[rows].astype(int)]
         return list(zip(users, plan.slot_items[plan.items[rows]], strict=True))
 
     for wave in rng.permutation(plan.n_waves):

@@ -5,7 +5,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from cfnumba.arrays import Codes
 from cfnumba.models.baselines.baseline import Baseline
 from cfnumba.models.core.defaults import Auto, ByDensity
 from cfnumba.models.core.parameters import Fraction, Positive, Range, SearchSpace
@@ -13,11 +12,7 @@ from cfnumba.models.core.state import learned
 from cfnumba.models.koren.driver.interface import AnyTerm
 from cfnumba.models.koren.factor_model import FactorModel, cautious
 from cfnumba.models.koren.sgd_model import Defaults
-from cfnumba.models.koren.terms.biases import Biases
-from cfnumba.models.koren.terms.factors import ItemFactors, UserFactors
-from cfnumba.models.koren.terms.sums import ImplicitSum, RatedSum
-
-_NEWCOMER_RIDGE = 25.0
+from cfnumba.models.koren.terms import Biases, ImplicitSum, ItemFactors, RatedSum, UserFactors
 
 
 class NewcomerFactors(UserFactors):
@@ -26,7 +21,6 @@ class NewcomerFactors(UserFactors):
 
     label = "factors"
     trained = False
-    separable = True
 
 
 class AsymmetricSVD(FactorModel):
@@ -82,12 +76,9 @@ class AsymmetricSVD(FactorModel):
         center = self.baseline or Baseline(reg_user=40.0)
         self.center_ = center._fitted_on(self.feedback_, self.n_jobs)
 
-    def _fold_in_inputs(self, users: Codes) -> None:
-        self.center_ = self.center_._folded(self.feedback_, users)
-
     def _ridge(self, term: AnyTerm, n_ratings: int) -> float:
-        is_newcomers = isinstance(term, NewcomerFactors)
-        return _NEWCOMER_RIDGE if is_newcomers else super()._ridge(term, n_ratings)
+        # The sums already hold most of a newcomer's taste, so p_u is shrunk hard.
+        return 25.0 if isinstance(term, NewcomerFactors) else super()._ridge(term, n_ratings)
 
     def _upgrade_state(self, state: dict[str, Any], version: int) -> dict[str, Any]:
         if version == 1:  # Its `user_sums_` holds both sums, and only their total is ever read.

@@ -3,16 +3,23 @@
 from collections.abc import Sequence
 from typing import ClassVar
 
-from cfnumba.models.core.defaults import ByDensity
-from cfnumba.models.core.parameters import SearchSpace
+from cfnumba.models.core.defaults import Auto, ByDensity
+from cfnumba.models.core.parameters import Count, NonNegative, SearchSpace
 from cfnumba.models.koren.driver.interface import AnyTerm
-from cfnumba.models.koren.neighborhood_model import NeighborhoodModel
+from cfnumba.models.koren.neighborhood import NEIGHBOR_SPACE, step_for_k
 from cfnumba.models.koren.sgd_model import Defaults
 from cfnumba.models.koren.svdpp import SVDpp
-from cfnumba.models.koren.terms.neighbors import ImplicitNeighbors, RatedNeighbors
+from cfnumba.models.koren.terms import ImplicitNeighbors, RatedNeighbors
+from cfnumba.models.neighbors.measures import SimilarityChoice
 
 
-class Integrated(NeighborhoodModel, SVDpp):
+def _neighbor_step(model: "Integrated") -> float:
+    """Beside the factors, long lists gain nothing from a longer step."""
+    step = ByDensity(0.0015, 0.004, 0.003).at(model.density_)
+    return step * min(step_for_k(model.k, model.item_counts_), 1.0)
+
+
+class Integrated(SVDpp):
     """The integrated model: equation 16 of Koren (2008), "Factorization Meets the Neighborhood".
 
         r̂ = μ + b_u + b_i + q_i · (p_u + |N(u)|^-½ Σ y_j)
@@ -27,10 +34,20 @@ class Integrated(NeighborhoodModel, SVDpp):
     ['mean', 'user bias', 'item bias']
     """
 
-    search_space: ClassVar[SearchSpace] = NeighborhoodModel.search_space | SVDpp.search_space
-    _defaults: ClassVar[Defaults] = SVDpp._defaults | {
-        "learning_rate_neighbors": ByDensity(0.0015, 0.004, 0.003)
-    }
+    k: Count | None = 300
+    """How many of the most similar items make up S^k(i). None is every other item."""
+    similarity: SimilarityChoice = "pearson_baseline"
+    """What chooses S^k(i): the name of a measure, or a `Similarity`."""
+    shrinkage: NonNegative = 100.0
+    """λ2 of equation 2, by which the similarities that choose S^k(i) are shrunk."""
+    learning_rate_neighbors: Auto = "auto"
+    """γ for w and c. "auto" also follows k."""
+    reg_neighbors: NonNegative = 0.005
+    """λ for w and c."""
+
+    search_space: ClassVar[SearchSpace] = SVDpp.search_space | NEIGHBOR_SPACE
+    _finds_neighbors: ClassVar[bool] = True
+    _defaults: ClassVar[Defaults] = SVDpp._defaults | {"learning_rate_neighbors": _neighbor_step}
 
     def terms(self) -> Sequence[AnyTerm]:
         return [

@@ -10,13 +10,12 @@ from cfnumba.data.feedback import Pairs
 from cfnumba.models.core.defaults import ByDensity
 from cfnumba.models.core.model import Contribution
 from cfnumba.models.core.parameters import Positive
+from cfnumba.models.core.state import item_cache
+from cfnumba.models.koren.driver.batch import Slots
 from cfnumba.models.koren.driver.interface import AnyTerm
 from cfnumba.models.koren.factor_model import FactorModel
 from cfnumba.models.koren.sgd_model import Defaults
-from cfnumba.models.koren.terms.biases import Biases
-from cfnumba.models.koren.terms.factors import ItemFactors, UserFactors
-
-_FIVE_STAR_TOP = 5.0
+from cfnumba.models.koren.terms import Biases, ItemFactors, UserFactors
 
 
 class SVD(FactorModel):
@@ -61,33 +60,42 @@ class SVD(FactorModel):
     def _stretch(self) -> float:
         if self.biased or self.global_mean_ == 0:
             return super()._stretch()
-        return min(super()._stretch(), _FIVE_STAR_TOP / abs(self.global_mean_))
+        return min(super()._stretch(), 5 / abs(self.global_mean_))  # No more than five stars.
 
-    def _score_pairs(self, pairs: Pairs) -> Floats:
-        scores = super()._score_pairs(pairs)
+    def _pair_scores(self, pairs: Pairs) -> Floats:
+        scores = super()._pair_scores(pairs)
         if not self.biased:
-            scores[self._has_factors(pairs.users, pairs.items)] -= self.global_mean_
+            scores[~self._has_factors(pairs)] += self.global_mean_
         return scores
 
-    def _item_offsets(self) -> Floats:
-        if self.biased:
-            return super()._item_offsets()
-        return np.float32(self.global_mean_) * ~self.item_factors_.any(axis=1)
-
-    def _score_users(self, users: Codes) -> Floats:
-        scores = super()._score_users(users)
+    def _row_scores(self, users: Codes) -> Floats:
+        scores = super()._row_scores(users)
         if not self.biased:
-            scores[~self.user_factors_[users].any(axis=1)] = self.global_mean_
+            has_factors = self.user_factors_[users].any(axis=1, keepdims=True) & self._is_trained
+            scores[~has_factors] += self.global_mean_
         return scores
 
-    def _explain(self, user: int, item: int) -> list[Contribution]:
-        mean, *parts = super()._explain(user, item)
+    def _contributions(self, user: int, item: int) -> list[Contribution]:
+        mean, *parts = super()._contributions(user, item)
         if self.biased:
             return [mean, *parts]
-        has_factors = self._has_factors(np.array(user), np.array(item))
-        return [part for part in parts if part.contribution] if has_factors else [mean]
+        parts = [part for part in parts if part.contribution]
+        return parts if self._has_factors(Pairs.one(user, item))[0] else [mean, *parts]
 
-    def _has_factors(self, users: Codes, items: Codes) -> Flags:
+    def _item_offsets(self) -> Floats:
+        offsets = super()._item_offsets()
+        return (
+            offsets if self.biased else offsets + np.float32(self.global_mean_) * ~self._is_trained
+        )
+
+    def _has_factors(self, pairs: Pairs) -> Flags:
         """False for ids that are unknown, or known only from implicit pairs."""
-        known = (users != UNKNOWN) & (items != UNKNOWN)
-        return known & self.item_factors_.any(axis=1)[items] & self.user_factors_.any(axis=1)[users]
+        users, rows = Slots.distinct(pairs.users, self.feedback_.n_users)
+        is_known = (pairs.users != UNKNOWN) & (pairs.items != UNKNOWN)
+        return (
+            is_known & self._is_trained[pairs.items] & self.user_factors_[users].any(axis=1)[rows]
+        )
+
+    @item_cache
+    def _is_trained(self) -> Flags:
+        return self.item_factors_.any(axis=1)

@@ -8,9 +8,7 @@ from cfnumba.models.core.parameters import Range, SearchSpace
 from cfnumba.models.koren.driver.interface import AnyTerm
 from cfnumba.models.koren.factor_model import FactorModel
 from cfnumba.models.koren.sgd_model import Defaults
-from cfnumba.models.koren.terms.biases import Biases
-from cfnumba.models.koren.terms.factors import ItemFactors, UserFactors
-from cfnumba.models.koren.terms.sums import ImplicitSum
+from cfnumba.models.koren.terms import Biases, ImplicitSum, ItemFactors, UserFactors
 
 
 class SVDpp(FactorModel):

@@ -1,39 +1,187 @@
-"""`TimeSVDpp`: SVD++ with biases and tastes that move with time."""
+"""`TimeSVDpp`: SVD++ with biases and tastes that move with time, from Koren (2009)."""
 
-from collections.abc import Sequence
-from typing import Annotated, Any, ClassVar
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import numpy as np
 from pydantic import Field
 
 from cfnumba.arrays import UNKNOWN, Codes, Doubles, Floats, Integers
-from cfnumba.data.feedback import Pairs
+from cfnumba.data.feedback import Feedback, Pairs
 from cfnumba.data.times import LARGEST_SECONDS, SECONDS_PER_DAY
 from cfnumba.models.baselines.signals import Signals
 from cfnumba.models.core.defaults import Auto, ByDensity
+from cfnumba.models.core.epochs import Monitor
 from cfnumba.models.core.parameters import NonNegative, Range, SearchSpace
 from cfnumba.models.core.state import learned
-from cfnumba.models.koren.driver.interface import AnyTerm
+from cfnumba.models.koren.driver.batch import Batch, TermModel
+from cfnumba.models.koren.driver.interface import (
+    AnyTerm,
+    Term,
+    UserVector,
+    Vector,
+    prepared,
+    weights,
+)
 from cfnumba.models.koren.sgd_model import BIAS_REG, Defaults
 from cfnumba.models.koren.svdpp import SVDpp
-from cfnumba.models.koren.terms.time import (
-    BiasDrift,
-    DayBias,
-    FactorDrift,
-    ItemBinBias,
-    TypicalTaste,
-)
 
-_DRIFT_EXPONENT = 0.4
-_LARGEST_DAY = LARGEST_SECONDS // SECONDS_PER_DAY + 1
-_REG_BESIDE_DAYS = ByDensity(0.03, 0.8, 0.1)
+
+class ItemBinBias(Term):
+    """b_i,Bin(t)."""
+
+    b: Any = weights("bin_biases_", "items", "bins", power=1)
+    bin: Any = prepared()
+
+    reads_other_users = False
+    separable = True
+
+    def prepare(self, batch: Batch) -> None:
+        self.bin = _calendar(batch.model).bins(batch.pairs, self.b.shape[1])
+
+    def score(self, u: int, i: int, row: int) -> float:
+        return self.b[i, self.bin[row]]
+
+    def update(self, u: int, i: int, row: int, e: float) -> None:
+        self.b[i, self.bin[row]] += self.γ * (e - self.λ * self.b[i, self.bin[row]])
+
+
+class DayBias(Term):
+    """b_u,t: a bias for each day on which the user rated."""
+
+    b: Any = weights("day_biases_", "user days", power=1, owner="users")
+    day: Any = prepared()
+
+    newcomers = "leave"
+    reads_other_users = False
+    separable = True
+
+    def prepare(self, batch: Batch) -> None:
+        self.day = _calendar(batch.model).user_days(batch.pairs)
+
+    def score(self, u: int, i: int, row: int) -> float:
+        return self.b[self.day[row]]
+
+    def update(self, u: int, i: int, row: int, e: float) -> None:
+        self.b[self.day[row]] += self.γ * (e - self.λ * self.b[self.day[row]])
+
+
+class BiasDrift(Term):
+    """α_u dev_u(t)."""
+
+    α: Any = weights("bias_drifts_", "users", power=1)
+    dev: Any = prepared()
+
+    newcomers = "leave"
+    reads_other_users = False
+    separable = True
+
+    def prepare(self, batch: Batch) -> None:
+        self.dev = _calendar(batch.model).deviations(batch.pairs)
+
+    def score(self, u: int, i: int, row: int) -> float:
+        return self.α[u] * self.dev[row]
+
+    def update(self, u: int, i: int, row: int, e: float) -> None:
+        self.α[u] += self.γ * (e * self.dev[row] - self.λ * self.α[u])
+
+
+class FactorDrift(UserVector):
+    """α'_u dev_u(t), by which p_u moves."""
+
+    α: Any = weights("factor_drifts_", "users", "factors", power=0.5)
+    dev: Any = prepared()
+
+    newcomers = "leave"
+    reads_other_users = False
+    separable = True
+
+    def prepare(self, batch: Batch) -> None:
+        self.dev = _calendar(batch.model).deviations(batch.pairs)
+
+    def vector(self, u: int, row: int) -> Vector:
+        return self.dev[row] * self.α[u]
+
+    def update(self, u: int, row: int, e: float, q_i: Vector) -> None:
+        self.α[u] += self.γ * (e * self.dev[row] * q_i - self.λ * self.α[u])
+
+
+class TypicalTaste(UserVector):
+    """The mean user's vector, for an unknown user. It holds the part of b_i that shrank away."""
+
+    p: Any = weights("user_factors_", "users", "factors", power=0.5)
+
+    newcomers = "leave"
+    trained = False
+    reads_other_users = False
+    separable = True
+
+    def prepare(self, batch: Batch) -> None:
+        typical = batch.model.typical_taste_ * np.sqrt(batch.model.stretch_)
+        self.p = np.zeros_like(self.p)
+        self.p[batch.users == UNKNOWN, : len(typical)] = typical
+
+    def vector(self, u: int, row: int) -> Vector:
+        return self.p[u]
+
+
+class Calendar(NamedTuple):
+    """When each pair happened, in the forms that the terms use."""
+
+    first_day: int
+    last_day: int
+    days_by_user: Doubles
+    user_numbers: Codes
+    day_keys: Integers
+
+    @property
+    def n_days(self) -> int:
+        return self.last_day - self.first_day + 1
+
+    def days(self, pairs: Pairs) -> Doubles:
+        if pairs.times is None:
+            return np.full(len(pairs.users), float(self.last_day))
+        return np.nan_to_num(np.floor(pairs.times / SECONDS_PER_DAY), nan=self.last_day)
+
+    def deviations(self, pairs: Pairs) -> Floats:
+        """dev_u(t), with Koren's exponent."""
+        first, mean, last = (column[pairs.users] for column in self.days_by_user.T)
+        offsets = np.where(pairs.users == UNKNOWN, 0, self.days(pairs).clip(first, last) - mean)
+        return np.copysign(np.abs(offsets) ** 0.4, offsets).astype(np.float32)
+
+    def bins(self, pairs: Pairs, n_bins: int) -> Integers:
+        elapsed = (self.days(pairs) - self.first_day).clip(0, self.n_days - 1).astype(np.int64)
+        return (elapsed * n_bins // self.n_days).astype(np.uint16)
+
+    def keys_of(self, pairs: Pairs) -> Integers:
+        """One number for each user and day. It is negative for one that training can't have met."""
+        elapsed = (self.days(pairs) - self.first_day).astype(np.int64)
+        is_within = (elapsed >= 0) & (elapsed < self.n_days) & (pairs.users != UNKNOWN)
+        users = self.user_numbers[pairs.users].astype(np.int64) - 1
+        return np.where(is_within, users * self.n_days + elapsed, UNKNOWN)
+
+    def user_days(self, pairs: Pairs) -> Codes:
+        """Each pair's place in `day_biases_`, or `UNKNOWN`."""
+        keys = self.keys_of(pairs)
+        places = np.searchsorted(self.day_keys, keys).clip(max=len(self.day_keys) - 1)
+        return np.where(self.day_keys[places] == keys, places, UNKNOWN).astype(np.int32)
+
+
+def _calendar(model: TermModel) -> Calendar:
+    return Calendar(
+        model.first_day_, model.last_day_, model.user_days_, model.user_numbers_, model.day_keys_
+    )
+
+
+def _typical_taste(state: Mapping[str, Any]) -> Floats:
+    return (state["user_factors_"] + state["user_sums_"]).mean(axis=0)
 
 
 def _reg_bias(model: "TimeSVDpp") -> float:
     """As far as a user's day biases can stand in for their own, that is better kept small."""
     share = model.time_signal_ * model.taste_signal_
-    plain = BIAS_REG.at(model.density_)
-    return (1 - share) * plain + share * _REG_BESIDE_DAYS.at(model.density_)
+    plain, beside_days = BIAS_REG, ByDensity(0.03, 0.8, 0.1)
+    return (1 - share) * plain.at(model.density_) + share * beside_days.at(model.density_)
 
 
 class TimeSVDpp(SVDpp):
@@ -72,8 +220,12 @@ class TimeSVDpp(SVDpp):
     first_day_: int = learned()
     last_day_: int = learned()
     user_days_: Doubles = learned("users", "first, mean, last", dtype=np.float64)
+    user_numbers_: Codes = learned("users", dtype=np.int32)
+    """Each user's number in training, from 1. It is 0 for one who came later."""
     day_keys_: Integers = learned("user days", dtype=np.int64)
     """One number for each user and day that training met, in rising order."""
+    typical_taste_: Floats = learned("factors")
+    """The mean vector of the users in training."""
 
     needs_time: ClassVar[bool] = True
     search_space: ClassVar[SearchSpace] = SVDpp.search_space | {
@@ -99,6 +251,10 @@ class TimeSVDpp(SVDpp):
             TypicalTaste(γ=0),
         ]
 
+    def _fit(self, feedback: Feedback, monitor: Monitor) -> None:
+        super()._fit(feedback, monitor)
+        self.typical_taste_ = _typical_taste(vars(self))  # Features may have moved the users.
+
     def _measure(self, signals: Signals) -> None:
         super()._measure(signals)
         self.time_signal_ = signals.time()
@@ -108,16 +264,16 @@ class TimeSVDpp(SVDpp):
         return self.time_signal_ if is_timed else super()._share_of_default(name)
 
     def _fit_inputs(self) -> None:
-        super()._fit_inputs()
         feedback, pairs = self.feedback_, self.feedback_.pairs()
         assert feedback.times is not None
         self.first_day_ = int(np.nanmin(feedback.times) // SECONDS_PER_DAY)
         self.last_day_ = int(np.nanmax(feedback.times) // SECONDS_PER_DAY)
-        self.day_keys_ = np.unique(self._day_keys(pairs))
-        days, sizes = self._days(pairs), np.diff(feedback.starts)
+        self.user_numbers_ = np.arange(1, feedback.n_users + 1, dtype=np.int32)
+        self.user_days_, self.day_keys_ = np.zeros((feedback.n_users, 3)), np.empty(0, np.int64)
+        self.day_keys_ = np.unique(_calendar(self).keys_of(pairs))
+        days, sizes = _calendar(self).days(pairs), np.diff(feedback.starts)
         active = sizes > 0
         starts = feedback.starts[:-1][active]
-        self.user_days_ = np.zeros((feedback.n_users, 3))
         self.user_days_[active, 0] = np.minimum.reduceat(days, starts)
         self.user_days_[active, 1] = np.add.reduceat(days, starts) / sizes[active]
         self.user_days_[active, 2] = np.maximum.reduceat(days, starts)
@@ -125,51 +281,36 @@ class TimeSVDpp(SVDpp):
     def _axis_sizes(self) -> dict[str, int]:
         return super()._axis_sizes() | {"bins": self.n_bins, "user days": len(self.day_keys_)}
 
-    def _finish_weights(self) -> None:
+    def _publish(self, weights: dict[str, Floats]) -> None:
         """Move each user's mean day bias into b_u, which is all that a new day gets."""
-        owners, n_users = self.day_keys_ // self._n_days, self.feedback_.n_users
+        super()._publish(weights)
+        owners, n_users = self.day_keys_ // _calendar(self).n_days, self.feedback_.n_users
         counts = np.maximum(np.bincount(owners, minlength=n_users), 1)
         means = (np.bincount(owners, self.day_biases_, n_users) / counts).astype(np.float32)
         self.user_biases_[:] += means
         self.day_biases_[:] -= means[owners]
+        self.typical_taste_ = _typical_taste(vars(self))
+
+    def _fold_in(self, users: Codes) -> None:
+        """A newcomer has no days in training, so their zeros stay: no drift, and no day biases."""
+        super()._fold_in(users)
+
+    reads_other_users = SVDpp.reads_other_users
 
     def _upgrade_state(self, state: dict[str, Any], version: int) -> dict[str, Any]:
         state = super()._upgrade_state(state, version)
+        if "user_numbers_" not in state:  # Before version 3.
+            state["user_numbers_"] = np.arange(1, len(state["user_days_"]) + 1, dtype=np.int32)
+            state["typical_taste_"] = _typical_taste(state)
         return state | {"time_signal_": 1.0} if version == 1 else state
 
     def _check_state(self) -> None:
         super()._check_state()
-        in_order = -_LARGEST_DAY <= self.first_day_ <= self.last_day_ <= _LARGEST_DAY
+        largest = LARGEST_SECONDS // SECONDS_PER_DAY + 1
+        in_order = -largest <= self.first_day_ <= self.last_day_ <= largest
         if self.user_days_.shape[1] != 3 or len(self.day_keys_) == 0 or not in_order:
-            raise ValueError("there is a fault in TimeSVDpp's days")
-
-    # When each pair happened, in the forms that the terms use.
-
-    @property
-    def _n_days(self) -> int:
-        return self.last_day_ - self.first_day_ + 1
-
-    def _days(self, pairs: Pairs) -> Doubles:
-        if pairs.times is None:
-            return np.full(len(pairs.users), float(self.last_day_))
-        return np.nan_to_num(np.floor(pairs.times / SECONDS_PER_DAY), nan=self.last_day_)
-
-    def _deviations(self, pairs: Pairs) -> Floats:
-        first, mean, last = (column[pairs.users] for column in self.user_days_.T)
-        offsets = np.where(pairs.users == UNKNOWN, 0, self._days(pairs).clip(first, last) - mean)
-        return np.copysign(np.abs(offsets) ** _DRIFT_EXPONENT, offsets).astype(np.float32)
-
-    def _bins(self, pairs: Pairs) -> Integers:
-        elapsed = (self._days(pairs) - self.first_day_).clip(0, self._n_days - 1).astype(np.int64)
-        return (elapsed * self.n_bins // self._n_days).astype(np.uint16)
-
-    def _day_keys(self, pairs: Pairs) -> Integers:
-        elapsed = (self._days(pairs) - self.first_day_).astype(np.int64)
-        is_within = (elapsed >= 0) & (elapsed < self._n_days)
-        return np.where(is_within, pairs.users.astype(np.int64) * self._n_days + elapsed, UNKNOWN)
-
-    def _user_days(self, pairs: Pairs) -> Codes:
-        """Each pair's place in `day_biases_`, or `UNKNOWN`."""
-        keys = self._day_keys(pairs)
-        places = np.searchsorted(self.day_keys_, keys).clip(max=len(self.day_keys_) - 1)
-        return np.where(self.day_keys_[places] == keys, places, UNKNOWN).astype(np.int32)
+            raise ValueError(
+                "TimeSVDpp should have three days for each user, some day_keys_, and a first day "
+                f"before its last. It has the shapes {self.user_days_.shape} and "
+                f"{self.day_keys_.shape}, and the days {self.first_day_} to {self.last_day_}"
+            )

@@ -1,27 +1,42 @@
 """A list of terms as one formula: r̂ = Σ numbers + (Σ user vectors) · (Σ item vectors)."""
 
-import copy
-from collections.abc import Iterable, Sequence
-from dataclasses import fields
+from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from cfnumba.arrays import Floats
-from cfnumba.checks import check_names
 from cfnumba.errors import ParameterError
 from cfnumba.jit.simd import total
 from cfnumba.jit.structs import Struct, Vectors, moved_to
-from cfnumba.models.koren.driver.batch import Batch
+from cfnumba.models.koren.driver.access import keeps_to_its_own
+from cfnumba.models.koren.driver.batch import Batch, TermModel
 from cfnumba.models.koren.driver.interface import (
     AnyTerm,
+    ItemSum,
     ItemVector,
     Term,
     UserVector,
     Vector,
     Weights,
 )
+
+
+class Formula:
+    """A model's terms, with their settings as numbers. It holds no weights, and not the model."""
+
+    def __init__(self, terms: Sequence[AnyTerm], model: TermModel) -> None:
+        self.weights = declared_weights(terms)
+        self.as_given = list(terms)
+        self.terms = [term.with_settings(model) for term in terms]
+        self.numbers, self.user_side, self.item_side = _by_kind(self.terms)
+        self.sums = [term for term in self.terms if isinstance(term, ItemSum)]
+        # As TrustSVD reads the weights of a user's friends.
+        self.reaches_others = False in [keeps_to_its_own(type(term)) for term in terms]
+        self.reads_other_users = self.reaches_others or any(t.reads_other_users for t in terms)
+        are_owned = all(each.owner in ("users", "items") for each in self.weights.values())
+        self.is_parallel = are_owned and not self.reaches_others
 
 
 def declared_weights(terms: Iterable[AnyTerm]) -> dict[str, Weights]:
@@ -36,37 +51,19 @@ def declared_weights(terms: Iterable[AnyTerm]) -> dict[str, Weights]:
     return found
 
 
-def shape_of(declared: Weights, model: Any) -> tuple[int, ...]:
-    sizes = model._axis_sizes()
-    if unknown := [axis for axis in declared.axes if isinstance(axis, str) and axis not in sizes]:
-        raise ParameterError(
-            f"{declared.name} has the axis {unknown[0]!r}. Use a size, or: {', '.join(sizes)}."
-        )
-    return tuple(int(sizes.get(axis, axis)) for axis in declared.axes)
+def _by_kind(terms: Sequence[AnyTerm]) -> list[list[Any]]:
+    kinds = Term, UserVector, ItemVector
+    return [[term for term in terms if isinstance(term, kind)] for kind in kinds]
 
 
-def with_settings(part: Any, model: Any) -> Any:
-    """A copy of a term or a loss, with the value of each parameter that it names."""
-    part = copy.copy(part)
-    for each in fields(part):
-        if isinstance(value := getattr(part, each.name), str):
-            check_names(type(model).__name__, [value], model.get_params(deep=False))
-            value = model.setting(value)
-        setattr(part, each.name, float(value) if each.name in ("γ", "λ") else value)
-    return part
+def holding(term: AnyTerm, arrays: Mapping[str, Floats]) -> Any:
+    """A copy of a term that holds its weights among these arrays."""
+    return term.but(**{name: arrays[each.name] for name, each in term.declared_weights().items()})
 
 
-def with_weights(term: AnyTerm, model: Any, arrays: dict[str, Floats]) -> Any:
-    """A copy of a term that holds these arrays, and its settings."""
-    term = with_settings(term, model)
-    for name, declared in term.declared_weights().items():
-        setattr(term, name, arrays[declared.name])
-    return term
-
-
-def bind(terms: Iterable[AnyTerm], batch: Batch, arrays: dict[str, Floats]) -> list[Any]:
+def bind(terms: Iterable[AnyTerm], batch: Batch, arrays: Mapping[str, Floats]) -> list[Any]:
     """Copies of the terms that are ready for a batch, whose slots the arrays are in."""
-    bound = [with_weights(term, batch.model, arrays) for term in terms]
+    bound = [holding(term, arrays) for term in terms]
     for term in bound:
         term.prepare(batch)
     return bound
@@ -112,9 +109,6 @@ class Nothing(Struct):
     def find(self, u: int, i: int, row: int, worker: int) -> int:
         return 0
 
-    def weighted(self, e: float, row: int) -> float:
-        return e
-
     def fetch(self, items: Any, row: int) -> None:
         pass
 
@@ -126,7 +120,9 @@ def joined(both: type[Both], parts: Sequence[Any]) -> Any:
     return reduce(both, parts) if parts else Nothing()
 
 
-class Formula(Struct):
+class JoinedTerms(Struct):
+    """Bound terms as one value, for which the kernels are compiled."""
+
     numbers: Any
     user_side: Any
     item_side: Any
@@ -135,17 +131,14 @@ class Formula(Struct):
     """No rows, and the width of the vectors: it gives the steps of a loop over them."""
 
     @classmethod
-    def of(cls, terms: Sequence[Any], batch: Batch) -> "Formula":
-        numbers, user_side, item_side = (
-            [term for term in terms if isinstance(term, kind)]
-            for kind in (Term, UserVector, ItemVector)
-        )
-        n_factors = batch.model.n_factors if user_side and item_side else 0
+    def of(cls, terms: Sequence[Any], batch: Batch) -> "JoinedTerms":
+        numbers, user_side, item_side = _by_kind(terms)
+        n_factors = batch.inputs.sizes["factors"] if user_side and item_side else 0
         return cls(
             joined(_BothNumbers, numbers),
             joined(_BothVectors, user_side),
             joined(_BothVectors, item_side),
-            batch._matches or Nothing(),
+            batch.found_matches or Nothing(),
             Vectors.of(np.empty((0, Vectors.width_for(int(n_factors))), dtype=np.float32)),
         )
 

@@ -1,8 +1,9 @@
 """What a term is. The built-in terms and a user's own are written against this file alone."""
 
+import inspect
 import re
 from dataclasses import KW_ONLY, field, fields
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -11,10 +12,15 @@ from cfnumba.checks import check_names
 from cfnumba.errors import ParameterError
 from cfnumba.jit.structs import Struct, Vectors
 from cfnumba.models.core.model import Contribution
-from cfnumba.models.koren.driver.batch import Batch
+from cfnumba.models.koren.driver.batch import Batch, TermModel
 
 Vector = Any
-"""A row of weights whose last axis is "factors". It takes +, −, × and /, also with a number."""
+"""A row of weights whose last axis is "factors". It takes +, −, ×, / and **, also with a number,
+and NumPy's `sqrt`, `abs`, `minimum` and `maximum`."""
+
+
+_FIELD = type(field())
+_NOT_FOR_SCORES = {"__init__", "start", "update", "rule", "values", "explain"}
 
 
 class Weights(NamedTuple):
@@ -22,9 +28,12 @@ class Weights(NamedTuple):
     axes: tuple[str | int, ...]
     power: float
     owner: str | int
+    is_state: bool
 
 
-def weights(name: str, *axes: str | int, power: float = 0, owner: str | None = None) -> Any:
+def weights(
+    name: str, *axes: str | int, power: float = 0, owner: str | None = None, state: bool = False
+) -> Any:
     """Declare an array that a term learns. It starts at zero, which should mean "no effect".
 
     Parameters
@@ -39,6 +48,8 @@ def weights(name: str, *axes: str | int, power: float = 0, owner: str | None = N
     owner
         "users" or "items", if that is not the first axis but each weight belongs to just one.
         Weights with no owner are shared by all ratings, so their model trains on one thread.
+    state
+        That the array is an optimiser's memory, such as AdaGrad's sums, and no part of the score.
 
     Examples
     --------
@@ -47,7 +58,7 @@ def weights(name: str, *axes: str | int, power: float = 0, owner: str | None = N
     """
     if not axes:
         raise ParameterError('Give weights a name and then its axes: weights("tastes_", "users").')
-    declared = Weights(name, axes, power, owner or axes[0])
+    declared = Weights(name, axes, power, owner or axes[0], state)
     return field(init=False, default=None, metadata={"weights": declared})
 
 
@@ -64,7 +75,32 @@ def prepared() -> Any:
     return field(init=False, default=None)
 
 
-class AnyTerm(Struct):
+class WithSettings(Struct):
+    """A term or a loss. Its annotated attributes are its settings."""
+
+    def __repr__(self) -> str:
+        given = (f"{each.name}={getattr(self, each.name)!r}" for each in fields(self) if each.init)
+        return f"{type(self).__name__}({', '.join(given)})"
+
+    def but(self, **changes: Any) -> Self:
+        """A copy with other values in some fields."""
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), **changes)
+        return other
+
+    def with_settings(self, model: TermModel) -> Self:
+        """A copy with the value of each of the model's parameters that it names."""
+        settings = {}
+        for each in fields(self):
+            if isinstance(value := getattr(self, each.name), str):
+                check_names(type(model).__name__, [value], model.get_params(deep=False))
+                value = model.setting(value)
+            is_float = each.name in ("γ", "λ") or (each.type is float and isinstance(value, int))
+            settings[each.name] = float(value) if is_float else value
+        return self.but(**settings)
+
+
+class AnyTerm(WithSettings):
     """What the kinds of term share."""
 
     γ: Any
@@ -81,42 +117,54 @@ class AnyTerm(Struct):
     """Whether `fold_in` runs the term's rule to learn its weights for the new users."""
     separable: ClassVar[bool] = False
     """That the term is a user's part plus an item's, which NumPy can evaluate for arrays of u, i
-    and row. If every term is, lists come from a matrix product. It is not inherited."""
+    and row. If every term is, lists come from a matrix product. A subclass inherits it only if it
+    overrides nothing that a score depends on."""
+    reads_other_users: ClassVar[bool] = False
+    """That `prepare` or `values` needs the whole training data, or a user's code in it. It is True
+    for a class that defines either, unless it says otherwise."""
     users_in_turn: ClassVar[bool] = False
     """That the term is quicker when each user's rows come together."""
+    _weights: ClassVar[dict[str, Weights]]
+    python_only = ("start", "prepare", "explain", "values")
 
     def __init_subclass__(cls) -> None:
         # Declarations need no annotation.
         declared = {name: Any for name, value in vars(cls).items() if isinstance(value, _FIELD)}
         cls.__annotations__ = {"_": KW_ONLY} | declared | cls.__annotations__
         super().__init_subclass__()
-        cls.separable = vars(cls).get("separable", False)
+        cls._weights = {
+            each.name: each.metadata["weights"] for each in fields(cls) if each.metadata
+        }
+        methods = {name for name, value in vars(cls).items() if inspect.isfunction(value)}
+        overridden = {name for name in methods if hasattr(super(cls, cls), name)}
+        if overridden - _NOT_FOR_SCORES:
+            cls.separable = vars(cls).get("separable", False)
+        if overridden & {"prepare", "values"}:
+            cls.reads_other_users = vars(cls).get("reads_other_users", True)
         cls.label = vars(cls).get("label") or re.sub(r"\B([A-Z])", r" \1", cls.__name__).lower()
 
     def __new__(cls, *_: Any, **arguments: Any) -> Any:
         check_names(cls.__name__, arguments, [each.name for each in fields(cls) if each.init])
         return super().__new__(cls)
 
-    def start(self, model: Any, rng: np.random.Generator) -> None:
+    def start(self, model: TermModel, rng: np.random.Generator) -> None:
         """Write first values into the weights, which are zeros in the order of the model's ids."""
 
     def prepare(self, batch: Batch) -> None:
         """Set the fields that are `prepared`, before training and before each scoring."""
 
     @classmethod
-    def declared_weights(cls: Any) -> dict[str, Weights]:
-        return {each.name: each.metadata["weights"] for each in fields(cls) if each.metadata}
-
-
-_FIELD = type(field())
+    def declared_weights(cls) -> dict[str, Weights]:
+        """By the term's field."""
+        return cls._weights
 
 
 class Term(AnyTerm):
     """A term that adds a number to the prediction. Its `score` and `update` are compiled by Numba.
 
     `u` and `i` index the weights of the rating's user and item, and `row` any `prepared` data.
-    Ratings that run at once share no user and no item, so a rule that writes only to the weights
-    of its own `u` and `i` is parallel, and gives the same bits on any number of threads.
+    Ratings that run at once share no user and no item, so a term that uses only the weights of its
+    own `u` and `i` is parallel. Any other trains on one thread.
 
     Parameters
     ----------
@@ -160,7 +208,8 @@ class UserVector(VectorTerm):
     """A term that adds to the user's vector, which q_i multiplies: p_u is one.
 
     Its methods are compiled to run on a few factors at a time. So they must treat every factor
-    alike, by +, −, × and /, and may write only to weights whose last axis is "factors".
+    alike, by +, −, ×, / and **, and NumPy's `sqrt`, `abs`, `minimum` and `maximum`. They may write
+    only to weights whose last axis is "factors".
 
     Parameters
     ----------
@@ -223,6 +272,8 @@ class ItemSum(UserVector):
         As in `Term`.
     leave_own_out
         Keep a training rating's own item out of the sum that predicts it.
+    exponent
+        That of |S|, or the name of the model's parameter that holds it.
 
     Examples
     --------
@@ -238,10 +289,12 @@ class ItemSum(UserVector):
 
     z: Floats = prepared()
     leave_own_out: bool = False
+    exponent: float = -0.5
 
     newcomers = "leave"
+    separable = True
 
-    def values(self, model: Any, entries: Any) -> Floats | None:
+    def values(self, model: TermModel, entries: Any) -> Floats | None:
         """a_uj for some entries of `model.feedback_`, with NaN outside S. None is 1 for N(u)."""
         return None
 
@@ -261,11 +314,12 @@ class ItemSum(UserVector):
         return next(name for name in cls.declared_weights() if name != "z")
 
 
-class Loss(Struct):
+class Loss(WithSettings):
     """What training minimises. Its `error` is compiled by Numba, and gives the e of every rule.
 
     It meets the ratings as training does: less their mean, and stretched to a standard deviation
     of about 1.1 unless the model has `normalize=False`. Its annotated attributes are its arguments.
+    In `BPR`, r̂ is the margin r̂_ui − r̂_uj of a liked item over a drawn one, and r is 1.
 
     Examples
     --------

@@ -5,28 +5,42 @@ results.
 """
 
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
-from numba import int64, prange, uint64
+from numba import int64, uint32, uint64
 from numpy.typing import NDArray
 
 from cfnumba.arrays import UNKNOWN, Codes, Floats
-from cfnumba.jit.atomics import Reference, dereference, reference_to
 from cfnumba.jit.compiling import helper, kernel
 from cfnumba.jit.packing import look_up, pack_below_infinity, pack_nan
 from cfnumba.jit.simd import LANES, padded
 from cfnumba.jit.sparse import Offsets, Rows
 from cfnumba.jit.structs import Cursor, Struct
+from cfnumba.jit.threads import on_threads
 from cfnumba.memory import available_bytes
-from cfnumba.models.koren.driver.schedule_kernels import Schedule, first_slot, rated_rows
+from cfnumba.models.koren.driver.schedule import Schedule, first_slot, rated_rows
 from cfnumba.progress import batches
 
 LIST_BUDGET = 1 << 30
 """In bytes. The lists also take no more than a quarter of the free memory."""
 
 _SPACING = 32  # What two workers write is this far apart, so as not to share a cache line.
-_ROWS_PER_CALL = 1 << 21
+
+
+class Neighborhood(NamedTuple):
+    """What matches are found in."""
+
+    neighbors: Codes
+    """S^k(i) by item, padded with −1. With no rows it is every other item, and j is at column j."""
+    residuals: Rows
+    """Each user's d_uj in the units of the ratings, with NaN for feedback that has no rating."""
+    n_items: int
+
+    @property
+    def k(self) -> int:
+        return self.neighbors.shape[1] or self.n_items
 
 
 class Matches(Cursor):
@@ -85,7 +99,7 @@ class MatchFinder(Struct):
     """Writes a list at a time for each worker. Its fourth bound notes the user or item in hand."""
 
     lists: Matches
-    room: int
+    scratch_size: int
     """Each worker has this much of `lists` for a list, and as much again for unrated items."""
     users: Codes
     items: Codes
@@ -107,7 +121,7 @@ class MatchFinder(Struct):
         position, user = worker * _SPACING, self.users[u]
         first, n_rated, n_unrated = self.lists.bounds[position], 0, 0
         columns, residuals = self.lists.columns[first:], self.lists.residuals[first:]
-        unrated = columns[self.room :]
+        unrated = columns[self.scratch_size :]
         if user >= 0 and self.items[i] >= 0 and self.by_item:
             self._take_item(i, worker)
             n_rated, n_unrated = self._among_items(user, worker, columns, residuals, unrated)
@@ -173,36 +187,42 @@ class MatchFinder(Struct):
 
 
 def find_matches(
-    model: Any, users: Codes, items: Codes, n_workers: int, *, items_in_turn: bool = False
+    neighborhood: Neighborhood,
+    stretch: float,
+    users: Codes,
+    items: Codes,
+    n_workers: int,
+    *,
+    items_in_turn: bool,
 ) -> MatchFinder:
-    """Matches that are found one list at a time, from the model's `neighbors_` and `residuals_`."""
-    feedback = model.feedback_
-    codes = model.neighbors_.take(items, axis=0) if model.neighbors_.size else model.neighbors_
-    index_type = np.uint16 if feedback.n_items < 2**16 else np.uint32
+    """Matches that are found one list at a time, for slots that hold these users and items."""
+    codes, n_items = neighborhood.neighbors, neighborhood.n_items
+    codes = codes.take(items, axis=0) if codes.size else codes
+    index_type = np.uint16 if n_items < 2**16 else np.uint32
     n_rows, k = codes.shape
-    neighbors = np.full((n_rows, padded(k)), feedback.n_items, dtype=index_type)
+    neighbors = np.full((n_rows, padded(k)), n_items, dtype=index_type)
     # Without its sign, UNKNOWN is the largest code.
-    np.minimum(codes.view(np.uint32), feedback.n_items, out=neighbors[:, :k], casting="unsafe")
-    room = (neighbors.shape[1] or feedback.n_items) + _SPACING
+    np.minimum(codes.view(np.uint32), n_items, out=neighbors[:, :k], casting="unsafe")
+    scratch_size = (neighbors.shape[1] or n_items) + _SPACING
     bounds = np.zeros((n_workers, _SPACING), dtype=np.int64)
-    bounds[:, 0], bounds[:, 3] = np.arange(n_workers) * 2 * room, UNKNOWN
-    columns = np.arange(feedback.n_items + _SPACING, dtype=np.int32)
+    bounds[:, 0], bounds[:, 3] = np.arange(n_workers) * 2 * scratch_size, UNKNOWN
+    columns = np.arange(n_items + _SPACING, dtype=np.int32)
     lists = Matches(
         position=0,
         bounds=bounds.ravel(),
-        columns=np.empty(n_workers * 2 * room, dtype=index_type),
-        residuals=np.empty(n_workers * 2 * room, dtype=np.float32),
+        columns=np.empty(n_workers * 2 * scratch_size, dtype=index_type),
+        residuals=np.empty(n_workers * 2 * scratch_size, dtype=np.float32),
         neighbors=neighbors,
     )
     return MatchFinder(
         lists,
-        room,
+        scratch_size,
         users=users,
         items=items,
         n_neighbors=LANES * (codes[:, ::LANES] != UNKNOWN).sum(axis=1),
-        feedback=feedback.by_user(model.residuals_),
-        stretch=float(model.stretch_),
-        has_unrated=feedback.n_ratings < len(feedback),
+        feedback=neighborhood.residuals,
+        stretch=float(stretch),
+        has_unrated=bool(np.isnan(neighborhood.residuals.values.sum())),
         by_item=items_in_turn or not neighbors.size,
         user_residuals=np.full((n_workers, len(columns)), np.inf, dtype=np.float32),
         item_columns=np.tile(
@@ -214,55 +234,59 @@ def find_matches(
 @kernel
 def take_in_hand(finder: MatchFinder, u: int, i: int, row: int) -> None:
     """Find one list, for terms that run in plain Python."""
-    finder.find(u, i, row, int64(0))
+    finder.find(uint32(u), uint32(i), uint64(row), int64(0))
 
 
 def store_matches(finder: MatchFinder, schedule: Schedule) -> Matches | MatchFinder:
     """The lists, if they fit. `finder` has a worker for each block of the schedule."""
     n_rows, n_groups = len(schedule.items), schedule.n_waves * schedule.n_blocks
-    room = min(LIST_BUDGET, available_bytes() // 4) - 16 * n_rows
-    if room <= 0:
+    budget = min(LIST_BUDGET, available_bytes() // 4) - 16 * n_rows
+    if budget <= 0:
         return finder
     bounds, n_matches = np.zeros(2 * n_rows + 1, dtype=np.int64), 0
     stored = replace(finder.lists, bounds=bounds, residuals=np.empty(0, dtype=np.float32))
-    groups_per_call = n_groups * _ROWS_PER_CALL // n_rows
+
+    def copy_lists(groups: slice) -> None:
+        shared = finder.compiled(), stored.compiled(), schedule, groups.start, groups.stop
+        on_threads(partial(_copy_lists, *shared), range(schedule.n_blocks))
+
+    groups_per_call = n_groups * 2**21 // n_rows  # About a second, so that Ctrl-C is heard.
     for part in batches("Counting matches", n_groups, groups_per_call):
-        _copy_lists(finder.compiled(), stored.compiled(), schedule, part.start, part.stop)
+        copy_lists(part)
         first, end = 2 * schedule.cell_starts[2 * schedule.n_blocks * np.r_[part.start, part.stop]]
         n_matches += bounds[first + 1 : end + 1].sum()
-        if n_matches * (stored.columns.itemsize + 4) >= room:
+        if n_matches * (stored.columns.itemsize + 4) >= budget:
             return finder
     bounds.cumsum(out=bounds)
     stored.columns = np.empty(n_matches, dtype=stored.columns.dtype)
     stored.residuals = np.empty(n_matches + 1, np.float32)  # Empty would mean counting.
     for part in batches("Storing matches", n_groups, groups_per_call):
-        _copy_lists(finder.compiled(), stored.compiled(), schedule, part.start, part.stop)
+        copy_lists(part)
     return stored
-
-
-@helper
-def _copy_block(shared: Reference, first_group: int, end_group: int, block: int) -> None:
-    finder, stored, schedule = dereference(shared)
-    found = finder.lists
-    for group in range(first_group, end_group):
-        for row in rated_rows(schedule, group, block):
-            u = first_slot(schedule, group) + schedule.seats[row]
-            at, to = finder.find(u, schedule.items[row], row, block), 2 * int64(row)
-            first, rated_end, end = found.bounds[at], found.bounds[at + 1], found.bounds[at + 2]
-            if len(stored.residuals):
-                start = stored.bounds[to]
-                for n in range(end - first):
-                    stored.columns[uint64(start + n)] = found.columns[uint64(first + n)]
-                    stored.residuals[uint64(start + n)] = found.residuals[uint64(first + n)]
-            else:
-                stored.bounds[to + 1], stored.bounds[to + 2] = rated_end - first, end - rated_end
 
 
 @kernel
 def _copy_lists(
-    finder: MatchFinder, stored: Matches, schedule: Schedule, first: int, end: int
+    finder: MatchFinder, stored: Matches, schedule: Schedule, first: int, end: int, block: int
 ) -> None:
-    """Copy some groups' lists into `stored` or, until it has room for them, their lengths."""
-    shared = reference_to((finder, stored, schedule))
-    for block in prange(schedule.n_blocks):
-        _copy_block(shared, first, end, int64(block))
+    """Copy some cells' lists into `stored` or, until it can hold them, their lengths."""
+    for group in range(first, end):
+        _copy_cell(finder, stored, schedule, group, block)
+
+
+@helper
+def _copy_cell(
+    finder: MatchFinder, stored: Matches, schedule: Schedule, group: int, block: int
+) -> None:
+    found = finder.lists
+    for row in rated_rows(schedule, group, block):
+        u = uint32(first_slot(schedule, group) + schedule.local_users[row])
+        at, to = finder.find(u, schedule.items[row], row, block), 2 * int64(row)
+        first, rated_end, end = found.bounds[at], found.bounds[at + 1], found.bounds[at + 2]
+        if len(stored.residuals):
+            start = stored.bounds[to]
+            for n in range(end - first):
+                stored.columns[uint64(start + n)] = found.columns[uint64(first + n)]
+                stored.residuals[uint64(start + n)] = found.residuals[uint64(first + n)]
+        else:
+            stored.bounds[to + 1], stored.bounds[to + 2] = rated_end - first, end - rated_end

@@ -21,20 +21,16 @@ from cfnumba.jit.compiling import inlined, kernel
 from cfnumba.jit.simd import aligned_zeros
 from cfnumba.jit.sparse import Indices, Rows
 from cfnumba.jit.structs import Constants, Vectors, moved_to
-from cfnumba.models.koren.driver.batch import TrainingBatch
-from cfnumba.models.koren.driver.formula import Both
+from cfnumba.models.koren.driver.batch import Inputs, TrainingBatch
+from cfnumba.models.koren.driver.formula import Both, Formula
 from cfnumba.models.koren.driver.interface import ItemSum, UserVector, Vector, prepared
-from cfnumba.models.koren.driver.schedule_kernels import (
-    Schedule,
-    all_rows,
-    first_slot,
-    rated_rows,
-)
+from cfnumba.models.koren.driver.schedule import Schedule, all_rows, first_slot, rated_rows
 
 GATHER, OPEN, CLOSE, SCATTER = range(4)
 
 _NO_VALUES = np.empty(0, dtype=np.float32)
 _NEGLIGIBLE = 1e-20
+"""As good as 0, and well above the denormal numbers, which are slow."""
 
 
 @inlined
@@ -64,7 +60,7 @@ class RunningSum(UserVector):
     G: Any
     """It holds z₀ until the user's last cell is done."""
     parts: Vectors
-    """Each block's part of z, by block and then seat."""
+    """Each block's part of z, by block and then local user."""
     norms: Floats
     """|S|^-½, by user."""
     values: Floats
@@ -81,7 +77,6 @@ class RunningSum(UserVector):
         self.term.γ = γ
         self.κ = float(np.float32(self.term.rule(1.0, 0, 0, 0)))
         powers = self.κ ** np.arange(self.n_ratings.values.max() + 1)
-        # Cut to zero before the denormal numbers, which are slow.
         powers[np.abs(powers) < _NEGLIGIBLE] = 0
         self.powers = Constants(powers.astype(np.float32))
 
@@ -115,10 +110,10 @@ class RunningSum(UserVector):
             _clear(self.parts, part)
         for group in range(first_group, first_group + schedule.n_blocks):
             for row in all_rows(schedule, group, block):
-                seat, j = schedule.seats[row], schedule.items[row]
-                weight = self._weight(uint32(first + seat), row)
+                local, j = schedule.local_users[row], schedule.items[row]
+                weight = self._weight(uint32(first + local), row)
                 if not np.isnan(weight):
-                    _mix(1, self.parts, block * wave_size + seat, weight, self.v, j)
+                    _mix(1, self.parts, block * wave_size + local, weight, self.v, j)
 
     def _open(self, schedule: Schedule, group: int) -> None:
         """Add up the parts of z for a group's users."""
@@ -143,7 +138,7 @@ class RunningSum(UserVector):
         first = first_slot(schedule, first_group)
         for group in range(first_group, first_group + schedule.n_blocks):
             for row in all_rows(schedule, group, block):
-                u, j = uint32(first + schedule.seats[row]), schedule.items[row]
+                u, j = uint32(first + schedule.local_users[row]), schedule.items[row]
                 weight = self._weight(u, row)
                 if not np.isnan(weight):
                     _mix(self.powers[self.n_ratings[u]], self.v, j, weight, self.G, u)
@@ -209,14 +204,20 @@ class BothSums(Both):
 
 def running_sum(term: ItemSum, batch: TrainingBatch) -> RunningSum:
     schedule, v = batch.schedule, getattr(term, term.summed())
-    values = term.values(batch.model, slice(None))
+    values, user_sizes = term.values(batch.model, slice(None)), np.diff(batch.inputs.rows.starts)
+    if values is None and term.leave_own_out:
+        values = np.ones(len(schedule.items), dtype=np.float32)
     values = _NO_VALUES if values is None else batch.by_row(values.astype(np.float32, copy=False))
-    values *= np.float32(_value_stretch(term, batch.model))
+    # z = Σ a v holds in any units, so those of z and v tell what a's are.
+    declared = term.declared_weights()
+    power = declared["z"].power - declared[term.summed()].power
+    values *= np.float32(batch.inputs.stretch**power)
     sizes, squares = np.zeros((2, len(batch.users)))
     n_ratings = np.zeros(len(batch.users), dtype=np.uint32)
     turns = np.zeros(len(values) * term.leave_own_out, dtype=np.uint32)
     _count_rows(schedule, values, sizes, squares, n_ratings, turns)
-    norms = (np.maximum(sizes, 1) ** -0.5).astype(np.float32)
+    sizes = np.maximum(sizes, 1)
+    norms = (sizes**term.exponent).astype(np.float32)
     shared: dict[str, Any] = {
         "γ": term.γ,
         "term": term,
@@ -226,13 +227,12 @@ def running_sum(term: ItemSum, batch: TrainingBatch) -> RunningSum:
         "parts": Vectors.of(aligned_zeros(schedule.n_blocks * schedule.wave_size, v.shape[1])),
         "norms": norms,
         "values": values,
-        "gains": Constants((squares / np.maximum(sizes, 1)).astype(np.float32)),
+        "gains": Constants((squares * sizes ** (2 * term.exponent)).astype(np.float32)),
         "n_ratings": Constants(n_ratings),
     }
     if not term.leave_own_out:
         return RunningSum(**shared)
-    norm_of_code = batch._from_slots(norms, ("users",), (batch.model.feedback_.n_users,))
-    own = batch.by_row(np.repeat(norm_of_code, np.diff(batch.model.feedback_.starts)))
+    own = batch.by_row(np.repeat(batch.from_slots(norms, ("users",), user_sizes.shape), user_sizes))
     own *= values
     return RunningSumWithoutOwn(
         **shared,
@@ -241,12 +241,6 @@ def running_sum(term: ItemSum, batch: TrainingBatch) -> RunningSum:
         own=Constants(np.nan_to_num(own, copy=False)),
         owed=Vectors.of(aligned_zeros(*v.shape)),
     )
-
-
-def _value_stretch(term: ItemSum, model: Any) -> float:
-    """z = Σ a v holds in any units, so those of z and v tell what a's are."""
-    declared = term.declared_weights()
-    return model.stretch_ ** (declared["z"].power - declared[term.summed()].power)
 
 
 @kernel
@@ -265,46 +259,49 @@ def _count_rows(
             for row in all_rows(schedule, group, block):
                 value = values[row] if len(values) else 1.0
                 if not np.isnan(value):
-                    sizes[first + schedule.seats[row]] += 1
-                    squares[first + schedule.seats[row]] += value * value
+                    sizes[first + schedule.local_users[row]] += 1
+                    squares[first + schedule.local_users[row]] += value * value
             for row in rated_rows(schedule, group, block):
                 if len(turns):
-                    turns[row] = n_ratings[first + schedule.seats[row]]
-                n_ratings[first + schedule.seats[row]] += 1
+                    turns[row] = n_ratings[first + schedule.local_users[row]]
+                n_ratings[first + schedule.local_users[row]] += 1
 
 
-def renew_sums(term: ItemSum, model: Any, users: Codes) -> None:
+def renew_sums(formula: Formula, inputs: Inputs, users: Codes) -> None:
     """Work out these users' z afresh, in the model's own arrays."""
-    declared, values = term.declared_weights(), term.values(model, slice(None))
-    rows = model.feedback_.by_user(_NO_VALUES if values is None else values.astype(np.float32))
-    v, z = (getattr(model, declared[name].name) for name in (term.summed(), "z"))
-    _sum_vectors(rows, users, v, z)
+    for term in formula.sums:
+        declared, values = term.declared_weights(), term.values(inputs.model, slice(None))
+        values = _NO_VALUES if values is None else values.astype(np.float32)
+        v, z = (getattr(inputs.model, declared[name].name) for name in (term.summed(), "z"))
+        _sum_vectors(inputs.rows._replace(values=values), users, term.exponent, v, z)
 
 
 @kernel
-def _sum_vectors(rows: Rows, users: Codes, v: Floats, z: Floats) -> None:
+def _sum_vectors(rows: Rows, users: Codes, exponent: float, v: Floats, z: Floats) -> None:
     for n in prange(len(users)):
-        summed, size = z[users[n]], 0
+        user = users[n]
+        summed, size = z[user], 0
         for f in range(len(summed)):
             summed[f] = 0
-        for entry in range(rows.starts[users[n]], rows.starts[users[n] + 1]):
+        for entry in range(rows.starts[user], rows.starts[user + 1]):
             value = rows.values[entry] if len(rows.values) else np.float32(1)
             if not np.isnan(value):
                 v_j, size = v[rows.columns[entry]], size + 1
                 for f in range(len(summed)):
                     summed[f] += value * v_j[f]
+        norm = np.float32(max(size, 1) ** exponent)
         for f in range(len(summed)):
-            summed[f] *= np.float32(max(size, 1) ** -0.5)
+            summed[f] *= norm
 
 
-def summands(term: ItemSum, model: Any, user: int) -> tuple[Codes, Floats]:
+def summands(term: ItemSum, inputs: Inputs, user: int) -> tuple[Codes, Floats]:
     """A user's S, and each |S|^-½ a_uj v_j in the units of training."""
-    span, declared = model.feedback_.span(user), term.declared_weights()
-    entries = np.arange(span.start, span.stop)
-    given = term.values(model, entries) if len(entries) else None
+    starts, declared = inputs.rows.starts, term.declared_weights()
+    entries = np.arange(starts[user], starts[user + 1]) if user != UNKNOWN else np.arange(0)
+    given = term.values(inputs.model, entries) if len(entries) else None
     values = np.ones(len(entries)) if given is None else given
     inside = ~np.isnan(values)
-    items = model.feedback_.item_codes[entries[inside]]
-    scale = model.stretch_ ** declared["z"].power / max(len(items), 1) ** 0.5
-    v = getattr(model, declared[term.summed()].name)
+    items = inputs.rows.columns[entries[inside]]
+    scale = inputs.stretch ** declared["z"].power * max(len(items), 1) ** term.exponent
+    v = getattr(inputs.model, declared[term.summed()].name)
     return items, scale * values[inside, np.newaxis] * v[items]
