@@ -106,7 +106,12 @@ def compare(
 @reads_ratings
 @reads_features
 def run(
-    file: Annotated[Path, typer.Argument(metavar="FILE.toml", help="The experiment.")],
+    file: Annotated[
+        Path,
+        typer.Argument(
+            metavar="FILE.toml", help="The experiment, or koren for the comparisons of his paper."
+        ),
+    ],
     data: Annotated[
         list[str] | None,
         typer.Option(metavar="PATH", help="Data in place of the experiment's own. Repeatable."),
@@ -268,6 +273,7 @@ def _numbers(option: str, text: str | None) -> list[int] | None:
 
 def _print_study(runs: "StudyResult", form: Format) -> None:
     from cfnumba.runner.report.context import describe_features, describe_lists
+    from cfnumba.runner.report.findings import CANT_TELL, findings_of
 
     stored = runs.stored
     summary = stored.summary()
@@ -294,6 +300,10 @@ def _print_study(runs: "StudyResult", form: Format) -> None:
     if form == Format.TABLE and stored.study.reference and len(tests := runs.comparisons()):
         print()
         print_frame(tests, form, {"p": ".2g", "p_holm": ".2g"})
+    for findings in findings_of(stored) if form == Format.TABLE and stored.study.claims else ():
+        print(f"\n{printable(findings.named('', 'Claims')[1])}")
+        for claim, _, gap in findings.claims:
+            print(f"{gap.verdict(claim.metric) if gap else CANT_TELL:<12}{printable(claim.text)}")
     if runs["reused_seconds"].any():
         print_message("Shared preparation was done once, and counts in each fit that uses it.")
     if runs["side_by_side"].any():

@@ -43,6 +43,9 @@ from cfnumba.runner.store.folder import StoredStudy
 from cfnumba.runner.store.records import Run
 from cfnumba.runner.worker import Worker
 
+KOREN = "koren"
+"""Names the study of Koren's findings, which comes with cfnumba."""
+
 
 class StudyResult(pd.DataFrame):
     """A row for each run. A notebook shows its report, and what is made of it is a plain frame."""
@@ -86,7 +89,7 @@ def run_experiment(
     Parameters
     ----------
     experiment
-        An experiment file, or a dict with the same keys.
+        An experiment file, a dict with the same keys, or "koren" for the comparisons of his paper.
     data
         Data in place of the experiment's own: a path, a data set's name or ratings, or a list
         of those.
@@ -126,13 +129,15 @@ def run_experiment(
         checked, command = check_experiment(experiment, origin), "cfnumba.run_experiment({...})"
     else:
         file = Path(experiment).expanduser()
+        if str(experiment) == KOREN and not file.is_file():
+            file = Path(__file__).with_name("koren.toml")
         origin, folder, name = str(file), file.parent, file.stem
         checked = read_experiment(file)
         places = [place for each in data_sets(data) if (place := portable(each))]
         options = {"data": places, **reader_flags(reading), "out": portable(out)}
         options |= feature_flags(features, portable)
         options |= {"jobs": jobs, "workers": workers if workers != 1 else None}
-        command = command_line("run", portable(file), **options, publish=portable(publish))
+        command = command_line("run", portable(experiment), **options, publish=portable(publish))
     checked = _with_data(checked, folder, data, reading or {})
     checked = load_metrics(_with_features(checked, folder, features), folder)
     points = expand_grids(checked, origin, folder)

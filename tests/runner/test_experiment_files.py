@@ -3,6 +3,7 @@ import runpy
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from sklearn.dummy import DummyRegressor
 from sklearn.pipeline import make_pipeline
@@ -40,6 +41,8 @@ SVD = '[[models]]\nmodel = "svd"\n'
         ("split = { seed = 1, grid.seed = [2] }\n" + SVD, "both set and in the grid"),
         ("split = { kind = 'time', grid.seed = [1, 2] }\n" + SVD, "seed does nothing"),
         ("split = { kind = 'time', at = 2024-06-01, test_size = 0.2 }\n" + SVD, "Keep one"),
+        (SVD + "[[claims]]\ntext='a'\nbetter='svd'\nworse='b'", "claim names 'b'. Use one of: svd"),
+        (SVD + "[[claims]]\ntext='a'\nbetter='svd'\nworse='svd'\nmetric='auc'", "not 'auc'"),
         ("[top_k]\nn_random = 5\n" + SVD, "does nothing unless"),
         ("[tune]\nmetric = 'auc'\n" + SVD, "no metric 'auc'.*recall@20"),
         ("[tune]\n" + SVD + "patience = 3", "tuning takes no patience"),
@@ -133,3 +136,25 @@ def test_the_shipped_script_prints_its_table(small, monkeypatch, capsys):
 def test_the_steps_of_a_pipeline_count_as_code():
     model = build_model({"model": make_pipeline(DummyRegressor())})
     assert DummyRegressor in classes_in(model)
+
+
+def test_each_of_korens_claims_agrees_with_his_published_figures():
+    experiment = read_experiment(file := Path(studies.__file__).with_name("koren.toml"))
+    expand_grids(experiment, "koren", file.parent)
+    losses = {}
+    for each in experiment.published:
+        for value, rmse in zip(each.values or [None], np.atleast_1d(each.rmse), strict=False):
+            setting = "" if value is None else f", {each.parameter}={str(value).removesuffix('.0')}"
+            losses["rmse", each.label + setting] = rmse
+        if each.ranks:
+            for name in each.label, f"{each.label}, n_factors=100":
+                losses["top-k 0.002", name] = -each.shares[each.ranks.index(0.002)]
+    assert len(experiment.claims) == 15
+    for claim in experiment.claims:
+        assert losses[claim.metric, claim.better] < losses[claim.metric, claim.worse], claim.text
+
+
+def test_korens_study_is_found_by_its_name_and_splits_as_probe_did(small, monkeypatch):
+    monkeypatch.setattr(studies, "_do", lambda *_: None)
+    study = cf.run_experiment("koren", small).stored.study
+    assert study.command == "cfnumba run koren" and "Probe" in study.conditions[0].split

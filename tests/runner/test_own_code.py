@@ -60,9 +60,9 @@ def test_a_worker_without_the_files_gets_the_same_modules(tmp_path):
 
 
 SIMILARITY = """
-from cfnumba.models.neighbors.measures import Similarity
+import cfnumba as cf
 
-class Overlap(Similarity):
+class Overlap(cf.Similarity):
     damping: float = 1.0
 
     def weight(self, s):

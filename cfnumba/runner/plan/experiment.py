@@ -19,7 +19,14 @@ from cfnumba.errors import ParameterError
 from cfnumba.evaluation.ranking import METRICS
 from cfnumba.runner.plan.own_code import load_class
 from cfnumba.runner.store.folder import OWN_COLUMNS
-from cfnumba.runner.store.records import ERROR_MEASURES, RANKING_MEASURES, Published, Run, TopKCurve
+from cfnumba.runner.store.records import (
+    ERROR_MEASURES,
+    RANKING_MEASURES,
+    TOP_K_POINTS,
+    Published,
+    Run,
+    TopKCurve,
+)
 
 NONE = "none"
 """How a file spells None, which TOML lacks."""
@@ -281,6 +288,13 @@ class PublishedTable(_Table):
         )
 
 
+class ClaimTable(_Table):
+    text: str
+    better: str
+    worse: str
+    metric: str = "rmse"
+
+
 class Experiment(_Table):
     title: str | None = None
     description: str = ""
@@ -301,6 +315,7 @@ class Experiment(_Table):
     qualifying: bool = False
     models: Annotated[list[ModelTable], Field(min_length=1)]
     reference: str | None = None
+    claims: list[ClaimTable] = []
     published: list[PublishedTable] = []
 
     @property
@@ -355,6 +370,10 @@ class Experiment(_Table):
                 f"there is no metric {asked!r} to tune for. Use rmse, mae, file.py:function, or "
                 f"one of {', '.join(of_lists)}, which may have a cut-off as in recall@20"
             )
+        for metric in (claim.metric for claim in self.claims):
+            if metric not in TOP_K_POINTS and not re.fullmatch(pattern, metric):
+                choices = ", ".join([*ERROR_MEASURES, *of_lists, *TOP_K_POINTS])
+                raise ValueError(f"a claim's metric is one of {choices}, and not {metric!r}")
         return self
 
 
@@ -376,9 +395,14 @@ def as_table(given: Any) -> dict[str, Any]:
 
 def read_experiment(path: Path) -> Experiment:
     content = _read_toml(path)
-    # Studies that quote the same figures keep them in one file.
-    if isinstance(quoted := content.get("published"), str):
-        content["published"] = _read_toml(path.parent / quoted).get("published")
+    # Studies that quote the same figures keep them in files of their own.
+    quoted = content.get("published")
+    if isinstance(files := [quoted] if isinstance(quoted, str) else quoted, list):
+        content["published"] = []
+        for each in files:
+            is_file = isinstance(each, str)
+            tables = _read_toml(path.parent / each).get("published", [None]) if is_file else [each]
+            content["published"] += [table for table in tables if table not in content["published"]]
     return check_experiment(content, str(path))
 
 

@@ -249,6 +249,8 @@ def _load_held_out(place: object, source: Source, data: DataTable) -> tuple[Rati
 
 
 def _kind(source: Source, split: SplitTable) -> str:
+    if split.kind == "probe" and source.netflix and source.netflix.probe:
+        return "standard"
     if split.kind or split.test is not None:
         return split.kind or "file"
     comes_split = source.test_file or (source.netflix and source.netflix.probe)

@@ -75,6 +75,12 @@ def expand_grids(experiment: Experiment, origin: str, folder: Path) -> list[Poin
             f"{origin}: the reference {experiment.reference!r} is none of the models. Use one of: "
             f"{', '.join(labels)}."
         )
+    names = [point.variant.name for point in points]
+    for name in (each for claim in experiment.claims for each in (claim.better, claim.worse)):
+        if name not in names:
+            raise ParameterError(
+                f"{origin}: a claim names {name!r}. Use one of: {'; '.join(names)}."
+            )
     return points
 
 

@@ -29,7 +29,15 @@ from cfnumba.runner.plan.folds import Fold, Folds, describe_given_features
 from cfnumba.runner.plan.grids import Point, limit_runs
 from cfnumba.runner.plan.own_code import code_hash, digest, pack, package_hash
 from cfnumba.runner.store.machine import this_machine
-from cfnumba.runner.store.records import ERROR_MEASURES, Condition, Parameters, Ranking, Run, Study
+from cfnumba.runner.store.records import (
+    ERROR_MEASURES,
+    Claim,
+    Condition,
+    Parameters,
+    Ranking,
+    Run,
+    Study,
+)
 
 # How many test users get a list when max_users is "auto".
 _USERS_BESIDE_RMSE, _USERS_OF_CLICKS = 2_000, 50_000
@@ -165,6 +173,7 @@ def plan_study(
         features=describe_given_features(experiment, cuts[0].features),
         conditions=conditions,
         reference=experiment.reference,
+        claims=[Claim(**dict(each)) for each in experiment.claims],
         published=[each.record(on_probe=on_probe) for each in experiment.published],
         notes=experiment.notes,
     )

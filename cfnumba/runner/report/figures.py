@@ -133,6 +133,8 @@ def _sweep(findings: Findings, parameter: str, key: str) -> Chart:
     chart.panels[0].set_ylabel(f"Test {heading}")
     _draw_grids(chart, results, parameter, key)
     fixed = first_of_each([each for each in results if parameter not in each.variant.varied])
+    if levels:  # The two panels then show the same models.
+        fixed = [result for result in fixed if result.label in {each.label for each in levels}]
     for result in fixed:
         level = [result.mean(key)] * 2
         chart.plot(chart.panels[0], result.label, result.name, [0, 1], level, **_LEVEL)

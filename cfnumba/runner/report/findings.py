@@ -17,6 +17,8 @@ from cfnumba.runner.store.folder import StoredStudy
 from cfnumba.runner.store.records import (
     ERROR_MEASURES,
     RANKING_MEASURES,
+    TOP_K_POINTS,
+    Claim,
     Condition,
     Ranking,
     Run,
@@ -27,6 +29,7 @@ from cfnumba.runner.store.records import (
 
 CHOSEN_ON_TEST = "Each model is at its best setting on the test data, which flatters it."
 CONFIDENCE = 0.95
+CANT_TELL = "can't tell"
 
 _FEWEST_BUCKETS = 5
 
@@ -81,12 +84,18 @@ class Interval(NamedTuple):
 
 @dataclass
 class Gap:
-    """A result's metric less that of `base`, which is the reference or else the best."""
+    """A result's metric less that of `base`, such as the reference or the best."""
 
     base: Result
     difference: Interval
     p_holm: float = math.nan
     """Corrected for all the tests of the study. NaN where the metric is not tested."""
+
+    def verdict(self, key: str) -> str:
+        """On the claim that the result beats `base`."""
+        if not self.is_significant:
+            return CANT_TELL
+        return "holds" if worse_by(key, self.difference.mean) < 0 else "fails"
 
     @property
     def is_significant(self) -> bool:
@@ -110,9 +119,24 @@ class Findings:
         names = ["ndcg", "recall", *ranking.own]
         tested = ["rmse", *(ranking.key(name, n) for n in ranking.cutoffs for name in names)]
         self.tests = {key: self.gaps(key) for key in tested}
+        self.claims = list(map(self._tested, stored.study.claims))
+
+    def _tested(self, claim: Claim) -> tuple[Claim, list[Result], Gap | None]:
+        """The claim under its metric's key, its two results if both have that, and their gap."""
+        name, _, n = claim.metric.partition("@")
+        if name not in (*ERROR_MEASURES, *TOP_K_POINTS):
+            claim = claim.model_copy(update={"metric": self.ranking.key(name, int(n or 0))})
+        measured = {result.name: result for result in self.best_first(claim.metric)}
+        if not {claim.better, claim.worse} <= measured.keys():
+            return claim, [], None
+        better, worse = measured[claim.better], measured[claim.worse]
+        difference = self.interval(better, claim.metric, worse)
+        return claim, [better, worse], Gap(worse, difference) if difference else None
 
     def heading(self, key: str) -> str:
         """A metric's name in print."""
+        if key in TOP_K_POINTS:
+            return f"Top-K at {100 * TOP_K_POINTS[key]:g}%"
         name, _, n = key.partition("@")
         cutoff = n or self.ranking.cutoffs[0]
         return ERROR_MEASURES.get(name) or f"{RANKING_MEASURES.get(name, name)}@{cutoff}"
@@ -206,10 +230,18 @@ def findings_of(stored: StoredStudy) -> list[Findings]:
     ]
     n_tests = sum(each.n_tests(key) for each in findings for key in each.tests)
     gaps = [gap for each in findings for tests in each.tests.values() for gap in tests.values()]
+    _correct(gaps, n_tests)
+    # Claims are made before any result is seen, so they are a family of their own.
+    claimed = [gap for each in findings for _, _, gap in each.claims if gap]
+    _correct(claimed, len(claimed))
+    return findings
+
+
+def _correct(gaps: list[Gap], n_tests: int) -> None:
+    """Holm's method. Tests beyond those of `gaps` count as having found nothing."""
     highest = 0.0
     for n_done, gap in enumerate(sorted(gaps, key=lambda gap: gap.difference.p)):
         gap.p_holm = highest = max(highest, min((n_tests - n_done) * gap.difference.p, 1))
-    return findings
 
 
 def comparisons(findings: list[Findings]) -> pd.DataFrame:

@@ -9,6 +9,7 @@ import numpy as np
 
 from cfnumba.runner.commands import slug
 from cfnumba.runner.report.findings import (
+    CANT_TELL,
     CHOSEN_ON_TEST,
     CONFIDENCE,
     Findings,
@@ -58,7 +59,8 @@ class ReportTable:
 
 
 def main_tables(findings: list[Findings], *, on_paper: bool = False) -> list[ReportTable]:
-    tables = list(_across_conditions(findings)) if findings[1:] else []
+    tables = [table for each in findings for table in _named_for(each, [_claims(each)])]
+    tables += _across_conditions(findings) if findings[1:] else []
     for each in findings:
         own = [_results(each, on_paper), *_grids(each), *_lists(each, on_paper)]
         own += [*_known_and_unknown(each), *_by_bands(each), _top_k(each), _published(each)]
@@ -75,6 +77,43 @@ def _named_for(findings: Findings, tables: list[ReportTable]) -> list[ReportTabl
     for table in tables:
         table.name, table.title = findings.named(table.name, table.title)
     return tables
+
+
+def _claims(findings: Findings) -> ReportTable:
+    rows: list[Row] = []
+    for claim, results, gap in findings.claims:
+        key = claim.metric
+        published = [_published_figure(findings, result, key) for result in results]
+        row: Row = {
+            "Claim": claim.text,
+            "Verdict": gap.verdict(key) if gap else CANT_TELL,
+            "Compared": f"{findings.heading(key)}: {claim.better} / {claim.worse}",
+            "Published": " / ".join(published) if all(published) else "",
+            "Here": " / ".join(_decimals(each.mean(key)) for each in results) or "not measured",
+        }
+        if gap:
+            gain = _range(-worse_by(key, gap.difference.mean), gap.difference.margin)
+            row |= {"Gain": gain, "p": _p_value(gap.p_holm)}
+        rows.append(row)
+    note = (
+        f"The gain is the first model's lead, as a paired {CONFIDENCE:.0%} interval. A claim "
+        f"holds, or fails as the other wins, where p < {1 - CONFIDENCE:.2f} after Holm's "
+        "correction for all the claims. Otherwise this data can't tell."
+    )
+    return ReportTable("claims", "Claims", rows, note, n_texts=3)
+
+
+def _published_figure(findings: Findings, result: Result, key: str) -> str:
+    for each in (each for each in findings.study.published if each.label == result.label):
+        figures = {findings.ranking.key(name, each.n): x for name, x in each.ranking.items()}
+        curve = each.top_k.points if each.top_k else {}
+        figures |= {name: curve[rank] for name, rank in TOP_K_POINTS.items() if rank in curve}
+        own = result.runs[0].parameters.get(each.parameter or "")
+        at_values = zip(each.values or [None], each.rmse, strict=False)
+        figures |= [("rmse", rmse) for value, rmse in at_values if value == own]
+        if key in figures:
+            return _decimals(figures[key])
+    return ""
 
 
 def _across_conditions(findings: list[Findings]) -> Iterator[ReportTable]:

@@ -301,6 +301,15 @@ class Published(Record):
         return f"{self.source}, {self.data}" + " (other data)" * self.other_data
 
 
+class Claim(Record):
+    """That one variant beats another, which the study then tests."""
+
+    text: str
+    better: str
+    worse: str
+    metric: str = "rmse"
+
+
 class DataSummary(Record):
     name: str
     synthetic: bool
@@ -361,6 +370,7 @@ class Study(Record):
     conditions: list[Condition]
     reference: str | None = None
     """The label, or the variant's name, that the others are tested against."""
+    claims: list[Claim] = []
     published: list[Published] = []
     notes: list[str] = []
 

@@ -13,7 +13,7 @@ from PIL import Image
 from cfnumba import DataError, Notice
 from cfnumba.runner.report import write_report
 from cfnumba.runner.store.folder import run_file
-from cfnumba.runner.store.records import Published, Ranking, Step, TopKCurve
+from cfnumba.runner.store.records import Claim, Published, Ranking, Step, TopKCurve
 from tests.runner.report.studies import full_run, make_run, result, store
 
 PAPER = {"source": "Koren (2008)", "data": "the Netflix Quiz set"}
@@ -130,6 +130,21 @@ def test_published_ranking_figures_stand_beside_ours_at_their_own_cut_off(tmp_pa
             ["ease", "A, B", "0.5000", "0.4000", ""],
             ["ease", "A, B", "", "", "0.5000"],
         ]
+
+
+def test_a_claim_holds_fails_or_can_t_be_told(tmp_path):
+    rmses = {"good": 0.8, "near": 0.8001, "poor": 0.9}
+    results = [
+        result(name, [full_run(x, n_epochs=1, by_activity=None)]) for name, x in rmses.items()
+    ]
+    pairs = ("good", "poor"), ("poor", "good"), ("good", "near"), ("good", "left out")
+    claims = [Claim(text="<A claim>", better=better, worse=worse) for better, worse in pairs]
+    published = [Published(label=name, rmse=[x / 2], **PAPER) for name, x in rmses.items()]
+    write_report(store(tmp_path, results, claims=claims, published=published))
+    for page in pages(tmp_path):
+        assert [row[1] for row in rows(page)[:4]] == ["holds", "fails", "can't tell", "can't tell"]
+        assert rows(page)[0][3:5] == ["0.4000 / 0.4500", "0.8000 / 0.9000"]
+        assert rows(page)[0][0] == "<A claim>" and "not measured" in rows(page)[3]
 
 
 def test_every_caveat_is_shown(tmp_path):
