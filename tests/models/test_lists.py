@@ -18,6 +18,7 @@ from cfnumba.models.lists.base import best_unseen
 from cfnumba.models.lists.dense import invert_in_place
 from cfnumba.models.lists.preferences import Grading, aged_weights, preferences
 from cfnumba.models.lists.sparse import owners
+from tests.processes import run_python
 from tests.reference import lists as reference
 from tests.samples import clicks, rows, small_ratings, stars
 
@@ -334,6 +335,12 @@ def test_a_damaged_sparse_matrix_is_not_saved(tmp_path):
     model.columns_[0] = 40
     with pytest.raises(cf.ModelFileError, match="sparse"):
         model.save(tmp_path / "model")
+
+
+def test_a_new_process_opens_a_recommender_before_it_has_imported_its_parts(tmp_path):
+    cf.Recommender().fit([("ann", "tea"), ("bob", "jam")]).save(path := tmp_path / "model")
+    code = f"import cfnumba; print(cfnumba.load_model({str(path)!r}))"
+    assert run_python("-c", code).strip() == "Recommender()"
 
 
 def test_recommender_predicts_the_stars_of_integrated_and_shows_them():

@@ -137,7 +137,7 @@ def test_liking_an_item_with_only_features_tells_of_a_newcomer(described):
 
 def test_features_serve_a_history_as_they_do_a_fold_in(described):
     rating = (5,) * described.predicts_ratings
-    assert described.predicts_ratings or not growth._layout(described).reads_other_users
+    assert not growth._layout(described).reads_other_users
     for user in 81, 1, 999:
         served = described.recommend(user, history=[(user, 40, *rating), (user, 2, *rating)])
         grown = described.fold_in([(user, 40, *rating), (user, 2, *rating)])

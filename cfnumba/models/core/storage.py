@@ -8,6 +8,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import fields
 from decimal import Decimal
+from importlib import import_module
 from itertools import count
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -317,6 +318,8 @@ def _find_class(name: str, base: type) -> Any:
     """Among our own and those that exist already: a file never has other code imported."""
     if name in cfnumba.__all__:
         getattr(cfnumba, name)
+    elif ":" not in name:  # A part of one of our models, which a file holds before the model.
+        import_module("cfnumba.api")
     classes = {class_name(kind): kind for kind in _descendants(base)}
     module, _, own_name = name.rpartition(":")
     # The module of a script's class is __main__ when it is run, and the file's name when imported.
