@@ -90,7 +90,9 @@ def on_threads(job: Callable[[Part], T], parts: Sequence[Part], name: str | None
     This is for what a `prange` can't hold: calls of BLAS or NumPy, which let go of the GIL. BLAS
     gets one thread for each part, so parts of a fixed size give the same bits for any `n_jobs`.
     """
-    waiting, results, errors = deque(enumerate(parts)), {}, []
+    waiting = deque(enumerate(parts))
+    results: dict[int, T] = {}
+    errors: list[BaseException] = []
 
     def take_part() -> tuple[int, Part] | None:
         with suppress(IndexError):
