@@ -100,10 +100,12 @@ def test_a_name_imports_only_what_it_needs_and_a_model_file_finds_its_classes(tm
     script = f"""
 import sys, cfnumba as cf
 cf.SVD
-print([name for name in ("models.lists", "runner") if "cfnumba." + name in sys.modules])
+print(list({{"cfnumba.models.lists", "cfnumba.runner", "scipy.stats"}} & set(sys.modules)))
 print(type(cf.load_model({str(path)!r})).__name__)
+import scipy
+print(scipy.stats.norm.cdf(0), type(sys.modules["scipy.stats"]).__name__)
 """
-    assert run_python("-c", script).split() == ["[]", "Recommender"]
+    assert run_python("-c", script).split() == ["[]", "Recommender", "0.5", "module"]
 
 
 def test_every_public_name_is_offered_and_no_other():
