@@ -4,7 +4,7 @@ import secrets
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
@@ -27,19 +27,20 @@ def drafts_in(parent: Path, name: str | None = None) -> Iterator[Path]:
 
     parent.mkdir(parents=True, exist_ok=True)
     for other in parent.glob(f".cfnumba-*{DRAFTS}"):
-        with suppress(OSError):  # As when its writer still holds the lock.
+        with suppress(OSError, NotImplementedError):  # As when its writer still holds the lock.
             is_new = time.time() - other.stat().st_mtime < _SECONDS_TO_TAKE_A_LOCK
             if (other / "drafts").exists() or not is_new:
                 with FileLock(other / "lock", timeout=0):
                     pass
                 shutil.rmtree(other)
     (hidden := parent / f".cfnumba-{name or secrets.token_hex(8)}{DRAFTS}").mkdir()
-    try:
-        with FileLock(hidden / "lock"):  # The system lifts it if the process is killed.
-            (hidden / "drafts").mkdir()
-            yield hidden / "drafts"
-    finally:
-        shutil.rmtree(hidden, ignore_errors=True)
+    with ExitStack() as undo:
+        undo.callback(shutil.rmtree, hidden, ignore_errors=True)
+        # The system lifts the lock after a kill. On a disk with no locks, nothing is ever cleared.
+        with suppress(OSError, NotImplementedError):
+            undo.enter_context(FileLock(hidden / "lock"))
+        (hidden / "drafts").mkdir()
+        yield hidden / "drafts"
 
 
 @contextmanager

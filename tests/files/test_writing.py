@@ -49,6 +49,14 @@ def test_a_draft_that_is_still_being_written_is_not_cleared(earlier):
     assert earlier.read_text() == "later"
 
 
+def test_a_disk_with_no_locks_is_written_to_and_keeps_its_drafts(earlier, monkeypatch):
+    def refuse(*_, **__):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr("filelock.FileLock", refuse)
+    test_a_draft_that_is_still_being_written_is_not_cleared(earlier)
+
+
 def test_many_writers_in_one_folder_all_succeed(tmp_path):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda n: write_text(tmp_path / str(n), "text"), range(200)))
