@@ -19,7 +19,7 @@ from cfnumba.data.features import Features
 from cfnumba.data.grouping import count_codes
 from cfnumba.data.ids import Vocabulary
 from cfnumba.data.ratings import Ratings
-from cfnumba.data.times import unpack_times
+from cfnumba.data.times import latest_time, unpack_times
 from cfnumba.data.values import Scale
 from cfnumba.jit.sorting import gather, group_by, offsets, transposed
 from cfnumba.jit.sparse import Indices, Offsets, Rows
@@ -254,8 +254,8 @@ class Feedback:
 
     @_of_all_users
     def latest_time(self) -> float:
-        """In seconds since 1970, or 0 with no times."""
-        return 0.0 if self.times is None else float(np.nanmax(self.times, initial=0))
+        """When the rows end, but for any that are dated a year ahead. It is 0 with no times."""
+        return 0.0 if self.times is None else latest_time(self.times, silent_days=365)
 
     @cached_property
     def digest(self) -> str:

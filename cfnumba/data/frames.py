@@ -92,7 +92,7 @@ def plain_arrow(cells: Any) -> Any:
 
 def _with_plain_columns(frame: pd.DataFrame) -> pd.DataFrame:
     """With NumPy's types, or text, for the columns that pandas holds in Arrow's."""
-    wrapped = [at for at, kind in enumerate(frame.dtypes) if isinstance(kind, pd.ArrowDtype)]
+    wrapped = [at for at, (_, c) in enumerate(frame.items()) if isinstance(c.dtype, pd.ArrowDtype)]
     frame = frame.copy(deep=False) if wrapped else frame
     for at in wrapped:
         frame.isetitem(at, as_column(frame.iloc[:, at]))

@@ -67,10 +67,12 @@ def of_users(feedback: Feedback, users: Codes, ids: Vocabulary) -> Feedback:
 def with_later(theirs: Feedback, later: Events) -> Feedback:
     """A few users' feedback, with more rows. Those with no time come last, in the order given."""
     if theirs.times is not None:
-        times = np.full(len(later.users), np.nan) if later.times is None else later.times
-        steps = _INSTANT * np.cumsum(untimed := np.isnan(times))
-        now = np.fmax.reduce(times, initial=theirs.latest_time)
-        later = later._replace(times=np.where(untimed, now + steps, times))
+        steps = _INSTANT * np.arange(1, len(later.users) + 1)
+        if later.times is None:
+            later = later._replace(times=theirs.latest_time + steps)
+        elif (untimed := np.isnan(later.times)).any():
+            now = np.fmax.reduce(later.times, initial=theirs.latest_time)
+            later = later._replace(times=np.where(untimed, now + steps, later.times))
     if len(theirs.values) or theirs.merged_events is not None:
         later = theirs.seen_events().followed_by(later)
     return theirs.rebuilt(later)

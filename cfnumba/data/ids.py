@@ -88,7 +88,9 @@ class Vocabulary:
 
     @cached_property
     def _by_text(self) -> pd.Index:
-        return _hashed(pd.Index([id_text(label) for label in self.labels.tolist()], dtype=object))
+        return _hashed(
+            pd.Index([id_text(label) for label in self.labels.tolist()], dtype=np.dtype(object))
+        )
 
 
 def _hashed(index: pd.Index) -> pd.Index:
@@ -132,7 +134,7 @@ def factorize(column: Any) -> tuple[NDArray[Any], Any]:
         codes, distinct = pd.factorize(np.append(column, np.array([None])))
         return codes[:-1], distinct
     if not isinstance(column.dtype, pd.CategoricalDtype):
-        return pd.factorize(column)
+        return pd.factorize(getattr(column, "array", column))
     column = pd.Categorical(column)
     used = np.zeros(len(column.categories) + 1, dtype=bool)
     used[column.codes] = True

@@ -36,6 +36,23 @@ def unpack_times(times: PackedTimes) -> Doubles:
     return np.where(lacks_time(times), np.nan, times)
 
 
+def latest_time(times: Doubles, silent_days: float) -> float:
+    """The newest time, unless a few rows are dated far ahead, as by a slip of the hand.
+
+    Those are among the newest twentieth, and follow a silence that is longer than `silent_days` and
+    than the time in which the twentieth before them came.
+    """
+    times = times[~np.isnan(times)]
+    if len(times) == 0:
+        return 0.0
+    earlier, later = np.quantile(times, [0.9, 0.95], method="higher")
+    newest = np.unique(times[times >= later])
+    is_silence = np.diff(newest, append=np.inf) > max(
+        silent_days * SECONDS_PER_DAY, later - earlier
+    )
+    return float(newest[is_silence.argmax()])
+
+
 def as_datetimes(seconds: Doubles) -> NDArray[np.datetime64]:
     """In microseconds if any has a fraction of a second."""
     if (seconds % 1 > 0).any():

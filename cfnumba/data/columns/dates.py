@@ -76,7 +76,8 @@ def read_times(column: Any, date_format: str | None, place: Place) -> Doubles:
     """Seconds with their fractions, or NaN. One format must fit every row, and no other differ."""
     times = pd.Series(column).infer_objects()
     if times.dtype.kind == "M":
-        return _seconds(pd.to_datetime(pa.array(times).to_pandas(date_as_object=False), utc=True))
+        moments = pa.array(times).to_pandas(date_as_object=False)
+        return _seconds(pd.to_datetime(moments, utc=True, cache=False))
     cells = _to_arrow(times)
     if not len(sample := _sample(cells)):
         return np.full(len(cells), np.nan)

@@ -30,6 +30,9 @@ if TYPE_CHECKING:
 
 M = TypeVar("M", bound="Model")
 
+Done = dict[int, Any]
+"""What has become of each inner model, by its `id`, so that one with two owners stays one."""
+
 _HOOKS = {"users": ("_fold_in", "fold in new ratings"), "items": ("_add_items", "add new items")}
 
 
@@ -40,10 +43,10 @@ def with_ratings(model: M, ratings: Ratings) -> M:
     return folded(model, feedback, feedback.users.find(ratings.users))
 
 
-def folded(model: M, feedback: Feedback, users: Codes) -> M:
+def folded(model: M, feedback: Feedback, users: Codes, done: Done | None = None) -> M:
     """`fold_in` by codes: `feedback` is the grown data, and `users` are those who changed."""
-    grown = _grown(model, feedback, "users")
-    _pass_on_inner(model, grown, lambda inner: folded(inner, feedback, users))
+    grown, done = _grown(model, feedback, "users"), {} if done is None else done
+    _pass_on_inner(model, grown, lambda inner: folded(inner, feedback, users, done), done)
     grown._fold_in(users)
     return grown
 
@@ -61,16 +64,16 @@ def with_histories(model: M, ids: NDArray[Any], codes: Codes, later: Events) -> 
     if codes.tolist() == [UNKNOWN]:
         blank = model.feedback_.blank
         theirs = blank if ids[0] is None else blank.like(users=Vocabulary(ids))
-        return _of_users(model, histories.with_later(theirs, later), None, changed), changed
+        return _of_users(model, histories.with_later(theirs, later), None, changed, {}), changed
     theirs = histories.of_users(model.feedback_, codes, Vocabulary(ids))
     places = changed
     if len(changed) < len(ids):
         places = np.where(codes == UNKNOWN, codes, np.arange(len(ids), dtype=np.int32))
         places[changed] = changed
-    return _of_users(model, histories.with_later(theirs, later), codes, changed), places
+    return _of_users(model, histories.with_later(theirs, later), codes, changed, {}), places
 
 
-def _of_users(model: M, theirs: Feedback, users: Codes | None, changed: Codes) -> M:
+def _of_users(model: M, theirs: Feedback, users: Codes | None, changed: Codes, done: Done) -> M:
     """`folded`, but with only these `users`, whose rows are `theirs`. None is one visitor."""
     copy, layout = _copy(model, theirs), _layout(model)
     for name, (declared, blank) in layout.user_arrays.items():
@@ -79,7 +82,9 @@ def _of_users(model: M, theirs: Feedback, users: Codes | None, changed: Codes) -
             copy, name, blank.copy() if users is None else state.of_users(array, declared, users)
         )
     if layout.holders_of_models:
-        _pass_on_inner(model, copy, lambda inner: _of_users(inner, theirs, users, changed))
+        _pass_on_inner(
+            model, copy, lambda inner: _of_users(inner, theirs, users, changed, done), done
+        )
     copy._fold_in(changed)
     return copy
 
@@ -120,21 +125,21 @@ def with_added_items(model: M, features: Any, ratings: Ratings | None) -> M:
         early, rows.select((rows.users >= old.n_users) & (rows.items >= 0))
     )
     model = with_items(folded(model, early, newcomers), feedback, items)
-    return _finished(folded(model, feedback, newcomers))
+    return _finished(folded(model, feedback, newcomers), {})
 
 
-def with_items(model: M, feedback: Feedback, items: Codes) -> M:
+def with_items(model: M, feedback: Feedback, items: Codes, done: Done | None = None) -> M:
     """`add_items` by codes: `feedback` has the same users, and `items` are those to learn."""
-    grown = _grown(model, feedback, "items")
+    grown, done = _grown(model, feedback, "items"), {} if done is None else done
     grown.item_counts_[items] = feedback.item_counts()[items]
-    _pass_on_inner(model, grown, lambda inner: with_items(inner, feedback, items))
+    _pass_on_inner(model, grown, lambda inner: with_items(inner, feedback, items, done), done)
     grown._add_items(items)
     grown._item_cache = {}
     return grown
 
 
-def _finished(model: M) -> M:
-    _pass_on_inner(model, model, _finished)
+def _finished(model: M, done: Done) -> M:
+    _pass_on_inner(model, model, lambda inner: _finished(inner, done), done)
     model._after_add_items()
     model._item_cache = {}
     return model
@@ -182,18 +187,22 @@ def _copy(model: M, feedback: Feedback) -> M:
     return copy
 
 
-def _pass_on_inner(model: Model, copy: Model, advanced: Callable[[Any], Any]) -> None:
+def _pass_on_inner(model: Model, copy: Model, advanced: Callable[[Any], Any], done: Done) -> None:
     """Give `copy` what `advanced` makes of each inner model that shares the data of `model`."""
-
-    def replaced(part: Any) -> Any:
-        if type(part) in (list, tuple):
-            return type(part)(map(replaced, part))
-        if type(part) is dict:
-            return {key: replaced(each) for key, each in part.items()}
-        return advanced(part) if getattr(part, "feedback_", None) is model.feedback_ else part
-
     for name in _layout(model).holders_of_models:
-        setattr(copy, name, replaced(getattr(model, name)))
+        setattr(copy, name, _replaced(getattr(model, name), model.feedback_, advanced, done))
+
+
+def _replaced(part: Any, data: Feedback, advanced: Callable[[Any], Any], done: Done) -> Any:
+    if type(part) in (list, tuple):
+        return type(part)(_replaced(each, data, advanced, done) for each in part)
+    if type(part) is dict:
+        return {key: _replaced(each, data, advanced, done) for key, each in part.items()}
+    if getattr(part, "feedback_", None) is not data:
+        return part
+    if id(part) not in done:
+        done[id(part)] = advanced(part)
+    return done[id(part)]
 
 
 class _Layout(NamedTuple):
