@@ -3,12 +3,14 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
+from pathlib import Path
 
+import numba
 import psutil
 import pytest
 
 from cfnumba import CfnumbaError, Notice, ParameterError
-from cfnumba.runner import commands
+from cfnumba.runner import commands, dispatch, worker
 from cfnumba.runner.plan.own_code import pack
 from cfnumba.runner.store.folder import load_study
 from cfnumba.runner.studies import run_experiment
@@ -149,6 +151,26 @@ def test_features_reach_a_cluster_s_workers(scheduler):
     write_files()
     study = {"data": "ratings.csv", "item_features": "films.csv", "models": [MODEL]}
     assert run_experiment(study, scheduler=scheduler)["rmse"][0] < 0.6  # Without them it is 1.6.
+
+
+def noted_warm_up(model, *_):
+    """The first model compiles if told to, and then lasts until another process has the last."""
+    Path(f"warmed-{type(model).__name__}").write_text(str(os.getpid()))
+    if type(model).__name__ == "Baseline" and Path("compile").exists():
+        numba.njit(lambda: 0)()
+        wait_until(Path("warmed-ItemMean").exists)
+
+
+@pytest.mark.skipif(numba.config.NUMBA_NUM_THREADS < 2, reason="needs two threads")
+@pytest.mark.parametrize("compiles", [False, True])
+def test_other_processes_share_the_warm_up_only_if_it_compiles(small, compiles, monkeypatch):
+    monkeypatch.setattr(worker, "_warm", set())
+    monkeypatch.setattr(dispatch, "warm_up", noted_warm_up)
+    if compiles:
+        Path("compile").touch()
+    run_experiment({"models": ["baseline", "item-mean"]}, small)
+    first, last = (int(Path(f"warmed-{name}").read_text()) for name in ("Baseline", "ItemMean"))
+    assert first == os.getpid() and (last != first) == has_ended(last) == compiles
 
 
 def test_a_worker_with_other_code_refuses_its_task():

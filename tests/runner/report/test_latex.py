@@ -64,7 +64,14 @@ def test_the_references_are_those_of_the_models_inner_ones_too_and_of_the_data(t
 
 def test_every_model_from_a_paper_has_a_reference(tmp_path):
     uncited = {name for name in MODELS if not cited(tmp_path, [result(name, [make_run(0.9)])])}
-    assert uncited <= {"item-mean", "popularity", "random-rating", "blend", "recommender"}
+    assert uncited <= {
+        "item-mean",
+        "popularity",
+        "random-rating",
+        "blend",
+        "recommender",
+        "transitions",
+    }
 
 
 def test_a_model_that_finished_only_the_easy_fold_gets_no_better_one_starred(tmp_path):
