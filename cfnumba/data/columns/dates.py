@@ -76,8 +76,7 @@ def read_times(column: Any, date_format: str | None, place: Place) -> Doubles:
     """Seconds with their fractions, or NaN. One format must fit every row, and no other differ."""
     times = pd.Series(column).infer_objects()
     if times.dtype.kind == "M":
-        moments = pa.array(times).to_pandas(date_as_object=False)
-        return _seconds(pd.to_datetime(moments, utc=True, cache=False))
+        return _seconds(pd.Series(pa.array(times).to_numpy(zero_copy_only=False)))  # In UTC.
     cells = _to_arrow(times)
     if not len(sample := _sample(cells)):
         return np.full(len(cells), np.nan)

@@ -9,7 +9,6 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, NamedTuple, Self, dataclass_transform
 
 import numpy as np
@@ -30,7 +29,7 @@ from cfnumba.files.tables.matching import add_features
 from cfnumba.jit.threads import use_threads
 from cfnumba.models.core import growth, ranking, rows, scoring, state
 from cfnumba.models.core.epochs import UNWATCHED, Callback, Monitor
-from cfnumba.models.core.parameters import FullDocstring, SearchSpace, plain_signature, spelt_out
+from cfnumba.models.core.parameters import SearchSpace, declare_parameters, spelt_out
 from cfnumba.models.core.state import Learned, is_up_to_date, learned
 from cfnumba.progress import stage
 
@@ -42,7 +41,6 @@ FEATURE_TERM = "feature "
 
 _EVERY_THREAD = nullcontext()
 _GENERATORS = (np.random.RandomState, np.random.Generator)
-_as_dataclass = dataclass(kw_only=True, eq=False, repr=False, match_args=False)
 
 
 class Contribution(NamedTuple):
@@ -608,18 +606,12 @@ class Model(BaseEstimator):
     _seed: ClassVar[int | None] = None  # What was drawn from a `random_state` that is a generator.
 
     def __init_subclass__(cls, **options: Any) -> None:
-        """Make the annotated attributes keyword-only parameters, with their notes as their help."""
         super().__init_subclass__(**options)
-        written, has_own_init = cls.__doc__, "__init__" in vars(cls)
-        cls.__doc__ = written or cls.__name__
-        _as_dataclass(cls)
-        cls.__doc__ = FullDocstring(written or "")  # type: ignore[assignment]
+        declare_parameters(cls)
         for method in "fit", "score":  # scikit-learn's copy in each class would lead its help.
             is_inherited = method not in vars(cls) and len(cls.__bases__) == 1
             if is_inherited and f"set_{method}_request" in vars(cls):
                 delattr(cls, f"set_{method}_request")
-        if not has_own_init:
-            cls.__init__.__signature__ = plain_signature(cls)  # type: ignore[attr-defined]
 
     def __new__(cls, *_: Any, **parameters: Any) -> Self:
         check_names(cls.__name__, parameters, cls._parameter_types())
@@ -698,7 +690,7 @@ class Model(BaseEstimator):
                     raise ParameterError(f"{type(self).__name__}: {name} {complaint}")
 
 
-_as_dataclass(Model)
+declare_parameters(Model)
 
 
 @state.per_class

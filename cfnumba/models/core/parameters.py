@@ -72,7 +72,17 @@ def spelt_out(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else type(value).__name__
 
 
-class FullDocstring:
+def declare_parameters(kind: Any) -> None:
+    """Make a model's annotated attributes its keyword-only parameters, and their notes its help."""
+    written, has_own_init = kind.__doc__, "__init__" in vars(kind)
+    kind.__doc__ = written or kind.__name__
+    dataclass(kind, kw_only=True, eq=False, repr=False, match_args=False)
+    kind.__doc__ = _FullDocstring(written or "")
+    if not has_own_init:
+        kind.__init__.__signature__ = _plain_signature(kind)
+
+
+class _FullDocstring:
     """A class's `__doc__` with its parameters and attributes written in, once someone reads it."""
 
     def __init__(self, written: str) -> None:
@@ -115,7 +125,7 @@ def _notes(kind: type) -> dict[str, str]:
     return notes
 
 
-def plain_signature(kind: type[BaseEstimator]) -> inspect.Signature:
+def _plain_signature(kind: type[BaseEstimator]) -> inspect.Signature:
     """Names and defaults alone, as the types are noise to a reader. The dullest come last."""
     given = inspect.signature(kind.__init__).parameters.values()
     plain = [each.replace(annotation=each.empty) for each in given]
