@@ -98,7 +98,7 @@ def test_a_user_who_has_every_item_changes_no_weight_by_being_cut_short(kind, mo
     everything = pd.DataFrame({"user": -1, "item": range(400), "weight": np.linspace(1, 2, 400)})
     log = cf.Ratings.from_frame(pd.concat([frame, everything]))
     expected = all_scores(kind(k=5).fit(log))
-    monkeypatch.setattr(sparse, "_LONG_ROW", 100)
+    monkeypatch.setattr(sparse, "LONG_ROW", 100)
     np.testing.assert_allclose(all_scores(kind(k=5).fit(log)), expected, atol=1e-4)
 
 
@@ -341,6 +341,14 @@ def test_a_new_process_opens_a_recommender_before_it_has_imported_its_parts(tmp_
     cf.Recommender().fit([("ann", "tea"), ("bob", "jam")]).save(path := tmp_path / "model")
     code = f"import cfnumba; print(cfnumba.load_model({str(path)!r}))"
     assert run_python("-c", code).strip() == "Recommender()"
+
+
+def test_recommender_finds_no_neighbors_where_one_user_has_rated_everything(monkeypatch):
+    monkeypatch.setattr("cfnumba.models.lists.recommender.LONG_ROW", 50)
+    crawler = pd.DataFrame({"user": "crawler", "item": range(400), "rating": 3.0})
+    frame = stars().to_frame().drop(columns="time")
+    assert "Ratings come from Integrated" in cf.Recommender().fit(frame).summary()
+    assert "Ratings come from SVDpp" in cf.Recommender().fit(pd.concat([frame, crawler])).summary()
 
 
 def test_recommender_predicts_the_stars_of_integrated_and_shows_them():

@@ -22,6 +22,7 @@ from cfnumba.models.lists.choosing import LIST_LENGTH, candidates_for, split_at_
 from cfnumba.models.lists.feature_scores import FeatureScores
 from cfnumba.models.lists.list_blend import ListBlend
 from cfnumba.models.lists.preferences import Grading, notify_if_amounts
+from cfnumba.models.lists.sparse import LONG_ROW
 from cfnumba.progress import stage
 
 _MOST_RATINGS_FOR_INTEGRATED = 5_000_000
@@ -79,7 +80,7 @@ class Recommender(Model):
         plain = without_features(feedback)
         self.blend_ = blend = ListBlend(half_life=self.half_life)._fitted_on(plain, -1)
         if feedback.n_ratings:
-            kind = Integrated if feedback.n_ratings <= _MOST_RATINGS_FOR_INTEGRATED else SVDpp
+            kind = Integrated if _can_afford_neighbors(feedback) else SVDpp
             blend.rater_ = kind(random_state=self.random_state)
             self.history_ = blend.rater_._learn(feedback, monitor).history_
         blend._assemble(*self._choose(plain, blend._grading))
@@ -161,6 +162,13 @@ class Recommender(Model):
         if (rater := self.blend_.rater_) is not None:
             lines.append(f"Ratings come from {_name(rater)}; a low one moves an item down a list.")
         return "\n".join(lines)
+
+
+def _can_afford_neighbors(feedback: Feedback) -> bool:
+    """Finding them takes a step for every two rows of one user."""
+    n_steps = np.square(np.diff(feedback.starts), dtype=np.float64).sum()
+    is_in_step = bool(n_steps <= LONG_ROW * len(feedback))
+    return is_in_step and feedback.n_ratings <= _MOST_RATINGS_FOR_INTEGRATED
 
 
 def _name(model: Model) -> str:

@@ -20,8 +20,8 @@ PANEL = 4 * LANES
 """How many dense columns a sparse row is multiplied by at once, with the sums in registers."""
 _load_panel, _splat_panel = lanes_of(PANEL)
 
-_LONG_ROW = 4096
-"""A row of d entries costs d² steps of `largest_products`. Past this length that is out of step."""
+LONG_ROW = 4096
+"""A row of d entries costs d² steps of comparing items. Past this length that is out of step."""
 
 
 def to_scipy(matrix: Rows, n_columns: int) -> csr_array:
@@ -147,7 +147,7 @@ def times_dense(left: Rows, right: Floats) -> Floats:
     memory = np.empty(size + CACHE_LINE // 4, dtype=np.float32)
     out = memory[-memory.ctypes.data % CACHE_LINE // 4 :][:size].reshape(n_rows(left), width)
     is_small = n_rows(left) == 1 or len(left.values) * width < WORTH_THREADS
-    if is_small or width <= PANEL or len(left.values) < 4 * len(right):
+    if is_small or width <= PANEL or len(left.values) < len(right):
         _times_dense(left, right, out, 1 if is_small else thread_count())
     else:
         _times_wide(left, right, out, aligned_zeros(thread_count() * len(right), PANEL))
@@ -173,7 +173,7 @@ def _times_dense(left: Rows, right: Floats, out: Floats, n_threads: int) -> None
 
 @kernel
 def _times_wide(left: Rows, right: Floats, out: Floats, scratch: Floats) -> None:
-    """Threads take panels in turn. Each is read many times, so it is copied to one piece first."""
+    """Threads take panels in turn. Each is read again and again, so it is packed first."""
     height, width = right.shape
     n_threads = len(scratch) // height
     for thread in prange(n_threads):
@@ -269,7 +269,7 @@ def _without_tails(matrix: Rows, n_columns: int, n_kept: int) -> tuple[Rows, Row
     exact, and so is the choice of the largest unless it rests on several long rows alone.
     """
     is_tail = np.zeros(len(matrix.values), dtype=bool)
-    for row in np.flatnonzero(np.diff(matrix.starts) > _LONG_ROW):
+    for row in np.flatnonzero(np.diff(matrix.starts) > LONG_ROW):
         first, stop = matrix.starts[row : row + 2]
         is_tail[first + np.argsort(-matrix.values[first:stop], kind="stable")[n_kept:]] = True
     entries = np.flatnonzero(is_tail)
