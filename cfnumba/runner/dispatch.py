@@ -1,5 +1,6 @@
 """Carrying out a list of tasks: here, in local processes, or on a cluster."""
 
+import gc
 import os
 import signal
 import sys
@@ -183,13 +184,14 @@ class _Compilers(event.Listener):
                 setup: tuple[Any, ...] = ([], -1, os.getpid())
                 executor = loky.ProcessPoolExecutor(1, initializer=_start, initargs=setup)
                 self._busy[executor] = threading.Lock()
-                started = executor.submit(os.getpid)
+                # It is short-lived, and collecting would add a tenth to the compiling.
+                started = executor.submit(gc.disable)
                 threading.Thread(target=self._feed, args=(executor, started), daemon=True).start()
 
     def on_end(self, _: Any) -> None:
         pass
 
-    def _feed(self, executor: loky.ProcessPoolExecutor, started: Future[int]) -> None:
+    def _feed(self, executor: loky.ProcessPoolExecutor, started: Future[None]) -> None:
         with suppress(Exception):  # What a process fails to compile, the run itself will.
             started.result()
             with self._busy[executor]:
