@@ -7,6 +7,7 @@ import numpy as np
 from cfnumba.arrays import Codes, Doubles, Floats
 from cfnumba.data.feedback import Feedback, Pairs
 from cfnumba.data.ratings import Ratings
+from cfnumba.data.times import latest_time
 from cfnumba.models.baselines.biases import or_zero
 from cfnumba.models.core.epochs import Monitor
 from cfnumba.models.core.model import Contribution, Model
@@ -96,18 +97,3 @@ def time_problem(model: Model, ratings: Ratings) -> str | None:
 def ages(times: Doubles, latest: float, half_life: float) -> Doubles:
     """In half-lives. A row with no time is new."""
     return np.nan_to_num((latest - times) / (half_life * _SECONDS_PER_DAY))
-
-
-def latest_time(times: Doubles, half_life: float) -> float:
-    """The time that ages are counted from: the newest, unless a few rows are dated far ahead.
-
-    Those are among the newest twentieth, and follow a silence that is longer than a half-life and
-    than the time in which the twentieth before them came.
-    """
-    times = times[~np.isnan(times)]
-    if len(times) == 0:
-        return 0.0
-    earlier, later = np.quantile(times, [0.9, 0.95], method="higher")
-    newest = np.unique(times[times >= later])
-    is_silence = np.diff(newest, append=np.inf) > max(half_life * _SECONDS_PER_DAY, later - earlier)
-    return float(newest[is_silence.argmax()])

@@ -12,11 +12,12 @@ from numba import uint64
 from cfnumba.arrays import UNKNOWN, Codes, Doubles, Floats
 from cfnumba.data.events import Events
 from cfnumba.data.feedback import Feedback, Pairs
+from cfnumba.data.times import latest_time
 from cfnumba.data.values import Scale
 from cfnumba.errors import notify
 from cfnumba.jit.compiling import inlined, kernel
 from cfnumba.jit.sparse import Indices, Offsets, Rows
-from cfnumba.models.baselines.popularity import ages, latest_time
+from cfnumba.models.baselines.popularity import ages
 
 _DISLIKE_BELOW = 0.4001
 """A place on the scale, from 0 to 1: up to two stars of five, or four points of ten."""
