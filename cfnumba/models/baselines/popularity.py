@@ -7,14 +7,13 @@ import numpy as np
 from cfnumba.arrays import Codes, Doubles, Floats
 from cfnumba.data.feedback import Feedback, Pairs
 from cfnumba.data.ratings import Ratings
-from cfnumba.data.times import latest_time
+from cfnumba.data.times import SECONDS_PER_DAY, latest_time
 from cfnumba.models.baselines.biases import or_zero
 from cfnumba.models.core.epochs import Monitor
 from cfnumba.models.core.model import Contribution, Model
 from cfnumba.models.core.parameters import Positive
 from cfnumba.models.core.state import item_cache, learned
 
-_SECONDS_PER_DAY = 86_400
 _LEAST_COUNT = 1e-20
 """What the oldest row counts for, so that items with only such rows still have an order."""
 
@@ -96,4 +95,4 @@ def time_problem(model: Model, ratings: Ratings) -> str | None:
 
 def ages(times: Doubles, latest: float, half_life: float) -> Doubles:
     """In half-lives. A row with no time is new."""
-    return np.nan_to_num((latest - times) / (half_life * _SECONDS_PER_DAY))
+    return np.nan_to_num((latest - times) / (half_life * SECONDS_PER_DAY))
