@@ -228,7 +228,7 @@ class Search:
             self._candidate_sizes,
             self.measure.compiled(),
             # Aligned, so that no candidate's sums lie across two cache lines.
-            sums=aligned_zeros(1, padded(width) * slots).reshape(-1, slots),
+            sums=aligned_zeros(1, padded(width) * slots).ravel(),
             met=np.empty(padded(width), dtype=np.uint32),
             keys=np.empty(width + STACK, dtype=np.int64),
             row=self._row(),

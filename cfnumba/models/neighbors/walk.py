@@ -87,7 +87,7 @@ class Walk(NamedTuple):
     rule: Rule
 
     sums: Floats
-    """Candidates × slots. Each walk leaves them at zero for the next."""
+    """The slots of each candidate in turn. Each walk leaves them at zero for the next."""
     met: Indices
     """The candidates that a walk has met."""
     keys: Keys
@@ -102,22 +102,22 @@ def n_slots(n_sums: int) -> int:
 
 
 @intrinsic
-def _add_column(typing: Any, kept: Any, sums: Any, a: Any, b: Any) -> Any:
-    """Add a shared column's values to one candidate's `sums`."""
+def _add_column(typing: Any, kept: Any, sums: Any, first: Any, a: Any, b: Any) -> Any:
+    """Add a shared column's values to one candidate's sums, which start at `first`."""
     kind = ir.VectorType(ir.FloatType(), n_slots(len(kept)))
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pairs = factors(builder, args[2], args[3], ir.FloatType()(1), lambda value: value)
+        pairs = factors(builder, args[3], args[4], ir.FloatType()(1), lambda value: value)
         left = right = kind(None)
         for slot, name in enumerate(kept.fields):
             left = builder.insert_element(left, pairs[name][0], ir.IntType(32)(slot))
             right = builder.insert_element(right, pairs[name][1], ir.IntType(32)(slot))
-        run = pointer_to_run(context, builder, sums, args[1], ir.IntType(64)(0), kind.count)
+        run = pointer_to_run(context, builder, sums, args[1], args[2], kind.count)
         address = builder.bitcast(run, kind.as_pointer())
         total = multiply_add(builder, left, right, builder.load(address, align=4))
         builder.store(total, address, align=4)
 
-    return types.void(kept, sums, types.float32, types.float32), generate
+    return types.void(kept, sums, types.uint64, types.float32, types.float32), generate
 
 
 @intrinsic
@@ -137,23 +137,23 @@ def _accumulate(walk: Walk, vector: int) -> int:
             for other in span(candidates, column):
                 b = candidates.values[other]
                 if not np.isnan(b):
-                    _add_column(kept, walk.sums[candidates.columns[other]], a, b)
+                    _add_column(kept, walk.sums, candidates.columns[other] * _slots(kept), a, b)
     return steps
 
 
 @helper
 def _list_met(
-    vectors: Rows, candidates: Rows, vector: int, steps: int, sums: Floats, met: Indices
+    vectors: Rows, candidates: Rows, vector: int, steps: int, marks: Floats, met: Indices
 ) -> int:
     """List the candidates that share a column, perhaps more than once.
 
     Retracing a short walk keeps the cost of a vector independent of the number of candidates.
     """
     count = 0
-    if steps >= len(sums):
-        for candidate in range(len(sums)):
+    if steps >= len(marks):
+        for candidate in range(len(marks)):
             met[count] = candidate
-            count += sums[candidate, 0] != 0
+            count += marks[candidate] != 0
         return count
     for entry in span(vectors, vector):
         if not np.isnan(vectors.values[entry]):
@@ -167,17 +167,17 @@ def _list_met(
 def compare(walk: Walk, vector: int) -> int:
     """Put a vector's neighbours at the front of `keys`, and return their number. NaN is skipped."""
     rule, sums, count, itself = walk.rule, walk.sums, uint64(0), walk.selves[vector]
-    steps = _accumulate(walk, vector)
-    n_met = _list_met(walk.vectors, walk.candidates, vector, steps, sums, walk.met)
+    steps, slots = _accumulate(walk, vector), _slots(rule.kept)
+    n_met = _list_met(walk.vectors, walk.candidates, vector, steps, sums[::slots], walk.met)
     for candidate in walk.met[:n_met]:
-        own = sums[candidate]
-        if own[0] == 0:
+        first = candidate * slots
+        if sums[first] == 0:
             continue
-        shared = read_sums(rule.kept, own, 0, 1)
-        if len(walk.row) > 1:
-            walk.row[1, candidate] = own[1] / np.float64(own[0])
-        for slot in range(_slots(rule.kept)):
-            own[slot] = 0
+        shared = read_sums(rule.kept, sums, first, 1)
+        if slots > 1 and len(walk.row) > 1:
+            walk.row[1, candidate] = sums[first + uint64(1)] / np.float64(sums[first])
+        for slot in range(slots):
+            sums[first + slot] = 0
         weight, is_neighbor = weigh(
             rule, shared, walk.vector_sizes, uint64(vector), walk.candidate_sizes, uint64(candidate)
         )
