@@ -25,7 +25,7 @@ class ItemKNN(MeanOrSumKNN):
     similarity, by default "centered_cosine" with a shrinkage of 2. With no damping, this is
     equation 3 of Koren (2008).
 
-    On data with no rating values it ranks instead, by Σ s_ij r_uj over the items j that u liked and
+    On data with no rating values it ranks instead, by Σ s_ji r_uj over the items j that u liked and
     that have i among their k nearest. s is then "cosine" with a shrinkage of 20.
 
     Examples

@@ -218,7 +218,8 @@ def weigh(
         own.norms[a], others.norms[b], own.means[a], others.means[b], own.n_columns,
     )  # fmt: skip
     exact = np.float64(rule.formula.weight(sums))
-    weight = np.float32(exact * (n / (n + rule.shrinkage)) if rule.shrinkage else exact)
+    is_shrunk = hasattr(rule.kept, "n") and rule.shrinkage > 0
+    weight = np.float32(exact * (n / (n + rule.shrinkage)) if is_shrunk else exact)
     counts = (weight > rule.floor) & ((weight != 0) | rule.keeps_zeros) & (n >= rule.min_support)
     return (weight if weight < _GREATEST else _GREATEST), counts
 
