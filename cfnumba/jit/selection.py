@@ -8,7 +8,7 @@ come in several lots.
 from typing import NamedTuple
 
 import numpy as np
-from numba import int64, prange, uint64
+from numba import uint64
 
 from cfnumba.arrays import UNKNOWN, Codes, Flags, Floats
 from cfnumba.jit.compiling import helper, kernel
@@ -24,9 +24,12 @@ from cfnumba.jit.keys import (
 )
 from cfnumba.jit.simd import RUN, flags_above, lowest_bit
 from cfnumba.jit.sparse import Offsets
+from cfnumba.jit.threads import on_threads, slices
 
 # A key less this has the next lower weight, so that a tie with the bar is looked at too.
 _ONE_WEIGHT = 1 << 32
+# Fewer scores are done before another thread has started.
+_SCORES_PER_PART = 1 << 18
 
 
 class Shortlists(NamedTuple):
@@ -79,7 +82,6 @@ def finish(lists: Shortlists, row: int, best_first: bool) -> None:
         lists.best[row, place] = key_code(keys[place])
 
 
-@kernel
 def offer_scores(
     scores: Floats, codes: Codes, lists: Shortlists, first: int, last_lot: bool, best_first: bool
 ) -> None:
@@ -87,10 +89,21 @@ def offer_scores(
 
     The last lot writes the results, and leaves the places that it can't fill as they were.
     """
-    for row in prange(len(scores)):
-        offer(scores[row], codes, lists, first + int64(row))
+
+    def offer_part(rows: slice) -> None:
+        _offer_rows(scores[rows], codes, lists, first + rows.start, last_lot, best_first)
+
+    on_threads(offer_part, slices(len(scores), 1 + _SCORES_PER_PART // len(codes)))
+
+
+@kernel
+def _offer_rows(
+    scores: Floats, codes: Codes, lists: Shortlists, first: int, last_lot: bool, best_first: bool
+) -> None:
+    for row in range(len(scores)):
+        offer(scores[row], codes, lists, first + row)
         if last_lot:
-            finish(lists, first + int64(row), best_first)
+            finish(lists, first + row, best_first)
 
 
 def select_best(scores: Floats, eligible: Flags, best_scores: Floats, best: Codes) -> None:

@@ -157,7 +157,8 @@ def test_users_folded_in_are_predicted_as_well_and_as_honestly():
     for seed in range(3):
         frame = gaussian_ratings(np.full(200, 0.5), seed=seed).to_frame()
         train, test = frame[3000:], cf.Ratings.from_frame(frame[:3000].query("user < 50"))
-        folded = fit(train.query("user >= 50")).fold_in(train.query("user < 50"))
+        early = cf.Ratings.from_frame(train.query("user >= 50"), scale=(-10, 10))
+        folded = fit(early).fold_in(train.query("user < 50"))
         assert cf.evaluate(folded, test).rmse < cf.evaluate(fit(train), test).rmse + 0.02
         shares.append(coverage(folded, test))
     assert 0.86 < np.mean(shares) < 0.94

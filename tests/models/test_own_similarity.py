@@ -90,6 +90,13 @@ def test_the_models_follow_their_formulas(by_user):
     assert_scores(model, clicks(STARS), lambda *pair: total(log, *pair, similar, 3), atol=1e-3)
 
 
+def test_it_chooses_the_neighbors_of_korens_models():
+    model = cf.GlobalNeighborhood(similarity=Confidence(power=0.3), k=3, shrinkage=0, n_epochs=1)
+    ids, similar = STARS.item_ids.tolist(), confidence(as_dict(STARS), 0.3)
+    expected = [reference.nearest(item, ids, similar, 3) for item in ids]
+    assert STARS.item_ids[model.fit(STARS).neighbors_].tolist() == expected
+
+
 def test_only_the_sums_that_are_read_are_kept():
     class Cosine(cf.Similarity):
         def weight(self, s):

@@ -175,6 +175,13 @@ def multiply_add(builder: Any, left: Any, right: Any, total: Any) -> Any:
     return builder.call(fused, [left, right, total])
 
 
+@intrinsic(prefer_literal=True)
+def keeps(typing: Any, kept: Any, name: Any) -> Any:
+    """Whether a sum is kept, as a constant."""
+    answer = cgutils.true_bit if name.literal_value in kept.fields else cgutils.false_bit
+    return types.boolean(kept, name), lambda *_: answer
+
+
 @intrinsic
 def read_sums(typing: Any, kept: Any, row: Any, first: Any, stride: Any) -> Any:
     """The first seven of `Sums`, from `row[first::stride]`. One that isn't kept is None, or n 1."""
@@ -218,7 +225,7 @@ def weigh(
         own.norms[a], others.norms[b], own.means[a], others.means[b], own.n_columns,
     )  # fmt: skip
     exact = np.float64(rule.formula.weight(sums))
-    is_shrunk = hasattr(rule.kept, "n") and rule.shrinkage > 0
+    is_shrunk = keeps(rule.kept, "n") and rule.shrinkage > 0
     weight = np.float32(exact * (n / (n + rule.shrinkage)) if is_shrunk else exact)
     counts = (weight > rule.floor) & ((weight != 0) | rule.keeps_zeros) & (n >= rule.min_support)
     return (weight if weight < _GREATEST else _GREATEST), counts

@@ -26,6 +26,7 @@ from cfnumba.models.neighbors.sums import (
     Rule,
     Sizes,
     factors,
+    keeps,
     mirrored,
     multiply_add,
     read_sums,
@@ -295,7 +296,7 @@ def _weigh_square(
             out[TILE + lane] = back if is_neighbor_back else rule.absent
         if top == first:
             out[place] = out[TILE + place] = rule.absent
-        if len(out) > 2 * TILE:
+        if keeps(rule.kept, "difference"):
             _write_differences(own, out)
         for lane in range(0, len(own), LANES):
             store(sums, b, lane, 0)

@@ -21,7 +21,15 @@ from cfnumba.jit.simd import pointer_to_run
 from cfnumba.jit.sparse import Indices, Rows, span
 from cfnumba.jit.threads import on_threads, thread_count
 from cfnumba.models.neighbors.measures import Sums
-from cfnumba.models.neighbors.sums import Rule, Sizes, factors, multiply_add, read_sums, weigh
+from cfnumba.models.neighbors.sums import (
+    Rule,
+    Sizes,
+    factors,
+    keeps,
+    multiply_add,
+    read_sums,
+    weigh,
+)
 
 # Fewer steps of a walk are done before another thread has woken.
 STEPS_PER_WORKER = 1 << 18
@@ -174,7 +182,7 @@ def compare(walk: Walk, vector: int) -> int:
         if sums[first] == 0:
             continue
         shared = read_sums(rule.kept, sums, first, 1)
-        if slots > 1 and len(walk.row) > 1:
+        if keeps(rule.kept, "difference"):
             walk.row[1, candidate] = sums[first + uint64(1)] / np.float64(sums[first])
         for slot in range(slots):
             sums[first + slot] = 0
