@@ -78,7 +78,7 @@ class Measure:
             float(self.shrinkage),
             float(max(self.min_support, 1)),
             np.float32(self.floor),
-            self.keeps_zeros,
+            np.float32(np.nan if self.keeps_zeros else 0),
             np.float32(self.absent),
         )
 
@@ -92,7 +92,8 @@ class Rule(NamedTuple):
     shrinkage: float
     min_support: float
     floor: np.float32
-    keeps_zeros: bool
+    excluded: np.float32
+    """0, or NaN where zeros are kept."""
     absent: np.float32
 
 
@@ -227,7 +228,8 @@ def weigh(
     exact = np.float64(rule.formula.weight(sums))
     is_shrunk = keeps(rule.kept, "n") and rule.shrinkage > 0
     weight = np.float32(exact * (n / (n + rule.shrinkage)) if is_shrunk else exact)
-    counts = (weight > rule.floor) & ((weight != 0) | rule.keeps_zeros) & (n >= rule.min_support)
+    is_supported = n >= rule.min_support or not keeps(rule.kept, "n")
+    counts = (weight > rule.floor) & (weight != rule.excluded) & is_supported
     return (weight if weight < _GREATEST else _GREATEST), counts
 
 

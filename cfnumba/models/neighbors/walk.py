@@ -15,7 +15,7 @@ from numba.extending import intrinsic
 from cfnumba.arrays import Codes, Doubles, Floats, Integers
 from cfnumba.errors import ParameterError
 from cfnumba.jit.atomics import Queue, take_job
-from cfnumba.jit.compiling import helper, inlined, kernel
+from cfnumba.jit.compiling import helper, kernel
 from cfnumba.jit.keys import Keys, key_code, key_weight, make_key, move_best_to_front, sort_keys
 from cfnumba.jit.simd import pointer_to_run
 from cfnumba.jit.sparse import Indices, Rows, span
@@ -134,18 +134,18 @@ def _slots(typing: Any, kept: Any) -> Any:
     return types.uint64(kept), lambda *_: ir.IntType(64)(n_slots(len(kept)))
 
 
-@inlined
-def _accumulate(walk: Walk, vector: int) -> int:
+@helper
+def _accumulate(kept: Any, vectors: Rows, candidates: Rows, vector: int, sums: Floats) -> int:
     """Sum over the columns that `vector` shares with each candidate. Returns the steps taken."""
-    vectors, candidates, kept, steps = walk.vectors, walk.candidates, walk.rule.kept, 0
+    steps = 0
     for entry in span(vectors, vector):
         a, column = vectors.values[entry], vectors.columns[entry]
         if not np.isnan(a):
             steps += candidates.starts[column + 1] - candidates.starts[column]
             for other in span(candidates, column):
-                b = candidates.values[other]
+                b, first = candidates.values[other], candidates.columns[other] * _slots(kept)
                 if not np.isnan(b):
-                    _add_column(kept, walk.sums, candidates.columns[other] * _slots(kept), a, b)
+                    _add_column(kept, sums, first, a, b)
     return steps
 
 
@@ -175,7 +175,8 @@ def _list_met(
 def compare(walk: Walk, vector: int) -> int:
     """Put a vector's neighbours at the front of `keys`, and return their number. NaN is skipped."""
     rule, sums, count, itself = walk.rule, walk.sums, uint64(0), walk.selves[vector]
-    steps, slots = _accumulate(walk, vector), _slots(rule.kept)
+    slots, sizes = _slots(rule.kept), walk.vector_sizes
+    steps = _accumulate(rule.kept, walk.vectors, walk.candidates, vector, sums)
     n_met = _list_met(walk.vectors, walk.candidates, vector, steps, sums[::slots], walk.met)
     for candidate in walk.met[:n_met]:
         first = candidate * slots
@@ -187,7 +188,7 @@ def compare(walk: Walk, vector: int) -> int:
         for slot in range(slots):
             sums[first + slot] = 0
         weight, is_neighbor = weigh(
-            rule, shared, walk.vector_sizes, uint64(vector), walk.candidate_sizes, uint64(candidate)
+            rule, shared, sizes, uint64(vector), walk.candidate_sizes, uint64(candidate)
         )
         walk.keys[count] = make_key(weight, candidate)
         count += uint64(is_neighbor & (candidate != itself))
