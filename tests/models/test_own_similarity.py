@@ -106,8 +106,12 @@ def test_only_the_sums_that_are_read_are_kept():
         def weight(self, s):
             return s.ab + 1
 
-    kept = [Measure(each).sums for each in (Confidence(), Cosine(), Shifted())]
-    assert kept == [("n",), ("ab",), ("n", "ab")]
+    class Logged(cf.Similarity):
+        def weight(self, s):
+            return math.log(s.ab)
+
+    kept = [Measure(each).sums for each in (Confidence(), Cosine(), Shifted(), Logged())]
+    assert kept == [("n",), ("ab",), ("n", "ab"), ("n", "ab")]
     assert Measure(Cosine(), shrinkage=1).sums == ("n", "ab")
 
 

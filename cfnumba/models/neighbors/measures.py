@@ -1,6 +1,6 @@
 """`Similarity`, and the eight that have names. Each is a formula over a pair's `Sums`."""
 
-from typing import ClassVar, Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple, dataclass_transform
 
 import numpy as np
 
@@ -38,6 +38,7 @@ class Sums(NamedTuple):
     n_columns: float
 
 
+@dataclass_transform(kw_only_default=True)
 class Similarity(Part):
     """A measure of your own, for wherever `similarity=` takes a name. Define `weight`.
 
@@ -87,7 +88,7 @@ class _CenteredCosine(_Cosine):
 
 
 class _Pearson(Similarity):
-    values = "centered"
+    values: ClassVar[ValueKind] = "centered"
 
     def weight(self, s: Sums) -> float:
         r = s.ab / np.sqrt(s.aa * s.bb)

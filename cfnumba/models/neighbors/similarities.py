@@ -140,10 +140,9 @@ def nearest_items(
         return top
 
     chosen = as_similarity(similarity)
-    settings = (k, shrinkage, baseline.reg_user, baseline.reg_item, baseline.n_epochs)
-    return shared(
-        "Neighbours", feedback, (*settings, type(chosen), joblib.hash(chosen.settings())), find
-    )
+    measure: Any = type(chosen), joblib.hash(chosen.settings())
+    settings = (k, shrinkage, baseline.reg_user, baseline.reg_item, baseline.n_epochs, measure)
+    return shared("Neighbours", feedback, settings, find)
 
 
 def item_search(
@@ -272,10 +271,10 @@ def check_similarity(
         plain = np.array([_plain_weight(similarity, vectors[a], vectors[b]) for a, b in pairs])
 
     name = f"{type(similarity).__name__}.weight"
-    if np.isinf(plain).any():
+    if np.isposinf(plain).any():
         raise AssertionError(f"{name} is infinite for some pairs. Does it divide by 0?")
     # float32's sums may put a few pairs on the other side of a threshold in the formula.
-    if np.isclose(found, np.nan_to_num(plain), rtol=1e-3, atol=1e-5).mean() < 0.9:
+    if np.isclose(found, np.nan_to_num(plain, neginf=0), rtol=1e-3, atol=1e-5).mean() < 0.9:
         raise AssertionError(
             f"{name} gives other values when compiled than in Python. It must depend only on s "
             "and its settings: no random numbers, and no globals that change."
@@ -292,4 +291,7 @@ def _plain_weight(similarity: Similarity, first: Doubles, second: Doubles) -> fl
     whole = first[has_a], second[has_b]
     sizes = [np.float64(size(each)) for size in (len, np.linalg.norm, np.mean) for each in whole]
     shared_sums = n, a @ b, a @ a, b @ b, a.sum(), b.sum(), (a - b) @ (a - b)
-    return float(similarity.weight(Sums._make([*shared_sums, *sizes, np.float64(len(first))])))
+    try:
+        return float(similarity.weight(Sums._make([*shared_sums, *sizes, np.float64(len(first))])))
+    except (ValueError, ZeroDivisionError):  # Such as math.log(0), which a kernel takes for −inf.
+        return np.nan

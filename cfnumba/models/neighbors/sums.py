@@ -7,6 +7,7 @@ kernels are compiled for each formula, with only the sums that it reads.
 import inspect
 from collections import namedtuple
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any, NamedTuple
@@ -53,10 +54,14 @@ class Measure:
     def n_planes(self) -> int:
         return 1 + self.with_differences
 
+    @property
+    def _kind(self) -> Any:
+        return type(self.similarity)
+
     @cached_property
     def sums(self) -> tuple[str, ...]:
         """Those to keep. The first is not 0 for any pair that can be neighbours."""
-        read = _names_read(type(self.similarity))
+        read = _names_read(self._kind)
         sums = [name for names in _SHARED if read.intersection(names) for name in names]
         needs_n = self.shrinkage or self.min_support > 1 or self.keeps_zeros
         if sums == ["ab"] and not needs_n and self._vanishes_with_ab():
@@ -66,11 +71,12 @@ class Measure:
     def _vanishes_with_ab(self) -> bool:
         """If so, as for a cosine, nothing need count which pairs share a column."""
         trials = 10 ** np.random.default_rng(0).uniform(-2, 7, (16, len(Sums._fields)))
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), suppress(Exception):  # Such as math.log(0).
             return all(self.similarity.weight(Sums(*s)._replace(ab=0 * s[0])) == 0 for s in trials)
+        return False
 
     def compiled(self) -> "Rule":
-        formula, names = _formula_class(type(self.similarity))
+        formula, names = _formula_class(self._kind)
         settings = {name: getattr(self.similarity, name) for name in names}
         return Rule(
             formula(**settings).compiled()._replace(**settings),  # They stay float64.
@@ -99,11 +105,11 @@ class Rule(NamedTuple):
 
 @cache
 def _kept(sums: tuple[str, ...]) -> Any:
-    return namedtuple("_".join(["Kept", *sums]), sums)(*[False] * len(sums))
+    return namedtuple("_".join(["Kept", *sums]), sums)._make([False] * len(sums))  # type: ignore[attr-defined]
 
 
 @cache
-def _names_read(kind: type[Similarity]) -> frozenset[str]:
+def _names_read(kind: Any) -> frozenset[str]:
     """Each attribute or global that `weight` names, itself or in a function that it calls.
 
     A sum that this misses is None in the kernel, which then does not compile.
@@ -126,7 +132,7 @@ def _names_read(kind: type[Similarity]) -> frozenset[str]:
 
 
 @cache
-def _formula_class(kind: type[Similarity]) -> tuple[Any, tuple[str, ...]]:
+def _formula_class(kind: Any) -> tuple[Any, tuple[str, ...]]:
     """A struct with the methods and the settings that `weight` uses, and the settings' names."""
     read = sorted(_names_read(kind) | {"weight"})
     members = {name: getattr(kind, name, None) for name in read}

@@ -264,7 +264,8 @@ def _add_entries(
                 builder, a, b, lanes([1.0] * width), lambda x: builder.select(has_a, x, lanes(None))
             )
             for name, total in zip(kept.fields, totals, strict=True):
-                builder.store(multiply_add(builder, *pairs[name], builder.load(total)), total)
+                left, right = pairs[name]
+                builder.store(multiply_add(builder, left, right, builder.load(total)), total)
 
         for lane in range(0, TILE, width):
             homes = [address(6, index(slot * TILE + lane), width) for slot in range(len(kept))]
