@@ -33,15 +33,33 @@ def epochs(monkeypatch):
     return recorded
 
 
-def test_it_follows_the_rule_also_when_the_blocks_are_dealt_again(epochs, monkeypatch):
+class SquaredHinge(cf.Loss):
+    margin: float
+
+    def error(self, r, r_hat):
+        return max(self.margin * r - r_hat, 0.0)
+
+
+class HingeBPR(cf.BPR):
+    margin: float = 0.5
+
+    def loss(self):
+        return SquaredHinge(margin="margin")
+
+
+ERRORS = {cf.BPR: lambda m: 1 / (1 + np.exp(m)), HingeBPR: lambda m: np.maximum(0.5 - m, 0)}
+
+
+@pytest.mark.parametrize("kind", ERRORS)
+def test_it_follows_the_rule_also_when_the_blocks_are_dealt_again(kind, epochs, monkeypatch):
     monkeypatch.setattr(bpr_terms, "_EPOCHS_PER_DEAL", 2)
-    model = cf.BPR(n_factors=5, n_epochs=5, learning_rate=0.3, reg=0.05).fit(LOG)
+    model = kind(n_factors=5, n_epochs=5, learning_rate=0.3, reg=0.05).fit(LOG)
     (b, q, p), λ = epochs[0][1], 0.05
     for epoch, (triples, _) in enumerate(epochs):
         γ = 0.3 * 0.1 ** (epoch / 5)
         for u, i, j in triples:
             p_u, difference = p[u].copy(), q[i] - q[j]
-            e = 1 / (1 + np.exp(b[i] - b[j] + p_u @ difference))
+            e = ERRORS[kind](b[i] - b[j] + p_u @ difference)
             p[u] += γ * (e * difference - λ * p_u)
             for item, sign in (i, 1), (j, -1):
                 b[item] += γ * (sign * e - λ * b[item])
@@ -64,3 +82,19 @@ def test_a_newcomer_gets_the_items_of_their_own_camp():
     ]
     model = cf.BPR().fit(log).fold_in([("new", 4), ("new", 5)])
     assert set(model.recommend("new", n=2)["item"]) == {6, 7}
+
+
+@pytest.mark.parametrize("kind", ERRORS)
+def test_a_newcomer_gets_the_minimum_of_the_models_own_loss(kind):
+    model = kind(n_factors=5, n_epochs=30).fit(LOG)
+    p = model.fold_in([("new", model.item_ids_[0])]).user_factors_[-1]
+    q, b = model.item_factors_, model.item_biases_
+    errors = ERRORS[kind](b[0] - b[1:] + (q[0] - q[1:]) @ p)
+    pull = errors @ (q[0] - q[1:]) / len(errors)
+    assert np.abs(pull).max() > 0.01
+    np.testing.assert_allclose((model.reg_ + 0.5) * p, pull, atol=2e-3)
+
+
+def test_terms_that_it_would_ignore_are_refused():
+    with pytest.raises(cf.ParameterError, match="terms would be ignored"):
+        type("Mine", (cf.BPR,), {"terms": lambda self: []})().fit(LOG)

@@ -35,6 +35,16 @@ EQUATION_9 = COMMON | NEIGHBORS | {"k": None}
 EQUATION_8 = EQUATION_9 | {"normalize_sums": False}
 EQUATION_7 = EQUATION_8 | {"learn_biases": False}
 KORENS_BASELINE = cf.Baseline(reg_user=10, reg_item=25)
+
+
+class FreeExponent(cf.SVDpp):
+    exponent: float = -0.7
+
+    def terms(self):
+        *others, usual = super().terms()
+        return [*others, cf.terms.ImplicitSum(usual.γ, usual.λ, exponent="exponent")]
+
+
 MODELS = {
     "plain factorisation": cf.SVD(**FACTORS, biased=False),
     "svd": cf.SVD(**FACTORS),
@@ -52,6 +62,7 @@ MODELS = {
     "integrated, every item": cf.Integrated(**SUMS, **NEIGHBORS | {"k": None}),
     "asymmetric, Koren's baseline": cf.AsymmetricSVD(**SUMS, baseline=KORENS_BASELINE),
     "integrated, Koren's baseline": cf.Integrated(**SUMS, **NEIGHBORS, baseline=KORENS_BASELINE),
+    "svd++, another exponent": FreeExponent(**SUMS),
     "time": cf.TimeSVDpp(**SUMS, **TIME),
 }
 
@@ -98,6 +109,7 @@ def reference_for(model, rows, first):
         known=[set(own.item) for own in by_user],
         use_c=settings.get("use_implicit", True),
         normalize=settings.get("normalize_sums", True),
+        exponent=settings.get("exponent", -0.5),
     )
     if n_factors := settings.get("n_factors"):
         koren.q = first["item_factors_"]
@@ -178,6 +190,11 @@ def assert_matches_reference(model, rows, plan, first, rng, private_sums=False):
         asked = pd.DataFrame(pairs, columns=["user", "item"]).assign(time=day * DAY)
         expected = [koren.predict(u, i, day) for u, i in pairs]
         np.testing.assert_allclose(model.predict(asked, clip=False), expected, atol=1e-4)
+    lists = model.recommend(n=N_ITEMS, include_seen=True, min_ratings=0)  # At the latest time.
+    lists = lists[(lists.user >= first) & (lists.item >= first)]
+    last_day = rows.time.max() // DAY
+    expected = [koren.predict(u, i, last_day) for u, i in zip(lists.user, lists.item, strict=True)]
+    np.testing.assert_allclose(lists.score, expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("seed", [0, 1])

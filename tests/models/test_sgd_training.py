@@ -124,3 +124,32 @@ def test_the_default_steps_are_stable_on_heavy_tails(kind, spoil):
 def test_the_default_steps_are_stable_on_heavy_tailed_weights(kind):
     weights = np.random.default_rng(0).lognormal(0, 3, len(TRAIN))
     assert kind().fit(TRAIN, sample_weight=weights).score(TEST) > -1.1 * TEST.values.std()
+
+
+def test_a_refit_without_c_leaves_none():
+    model = cf.GlobalNeighborhood(n_epochs=1).fit(TRAIN)
+    assert not hasattr(model.set_params(use_implicit=False).fit(TRAIN), "neighbor_offsets_")
+
+
+def test_the_automatic_step_follows_the_root_of_k_as_far_as_there_are_items():
+    wide = cf.make_ratings(20_000, n_items=1200)
+    models = [cf.GlobalNeighborhood(k=k, n_epochs=1).fit(wide) for k in (75, 300, 5000, None)]
+    steps = np.array([model.learning_rate_neighbors_ for model in models])
+    longest = (wide.n_items / 300) ** 0.5
+    assert steps / steps[1] == pytest.approx([0.5, 1, longest, longest])
+
+
+@pytest.mark.parametrize("kind", [cf.GlobalNeighborhood, cf.Integrated])
+def test_the_neighbors_come_from_the_similarity_that_is_given(kind):
+    usual, other = (kind(k=3, n_epochs=1, similarity=s) for s in ("pearson_baseline", "jaccard"))
+    assert not np.array_equal(usual.fit(TRAIN).neighbors_, other.fit(TRAIN).neighbors_)
+
+
+@pytest.mark.parametrize("kind", [*KOREN, cf.TimeSVDpp])
+def test_a_history_is_served_from_its_own_rows_with_the_scores_of_a_fold_in(kind):
+    frame = TRAIN.to_frame()
+    model, last = kind(n_epochs=3).fit(frame), frame.time.max()
+    assert model._scores_users_apart
+    for user in frame.user[frame.time.idxmax()], "a visitor":
+        rows = pd.DataFrame({"user": user, "item": [101, 102], "rating": [5, 1], "time": last})
+        assert model.recommend(user, history=rows).equals(model.fold_in(rows).recommend(user))

@@ -23,6 +23,7 @@ class Koren:
     neighbors: list | None = None  # For each item, S^k(i).
     use_c: bool = True
     normalize: bool = True
+    exponent: float = -0.5  # Of |N(u)|.
     w: dict = field(default_factory=lambda: defaultdict(float))
     c: dict = field(default_factory=lambda: defaultdict(float))
     time: "Time | None" = None
@@ -53,7 +54,7 @@ class Koren:
                     z += len(self.residuals[u]) ** -0.5 * d * self.x[j]
         if self.y is not None:
             for j in self.known[u]:
-                z += len(self.known[u]) ** -0.5 * self.y[j]
+                z += len(self.known[u]) ** self.exponent * self.y[j]
         return z
 
     def user_vector(self, u, day, leave_out=None):
@@ -110,7 +111,8 @@ class Koren:
                 self.x[j] = step("implicit", self.x[j], gradient)
         if self.y is not None:
             for j in self.known[u]:
-                self.y[j] = step("implicit", self.y[j], e * len(self.known[u]) ** -0.5 * q)
+                gradient = e * len(self.known[u]) ** self.exponent * q
+                self.y[j] = step("implicit", self.y[j], gradient)
         rated, known = self.neighbor_sets(u, i)
         for j in rated:
             gradient = e * self.norm(rated) * self.residuals[u][j]
