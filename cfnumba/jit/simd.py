@@ -227,8 +227,8 @@ def _lanes_among(*numba_types: Any) -> Any:
     return next((each for each in numba_types if isinstance(each, LanesType)), None)
 
 
-def _instruction(name: str) -> Callable[..., Any]:
-    return lambda builder, *vectors: getattr(builder, name)(*vectors, flags=("contract",))
+def _instruction(name: str, *flags: str) -> Callable[..., Any]:
+    return lambda builder, *vectors: getattr(builder, name)(*vectors, flags=("contract", *flags))
 
 
 def _function(name: str) -> Callable[..., Any]:
@@ -288,7 +288,8 @@ def _define_unary(build: Callable[..., Any], *functions: Callable[..., Any]) -> 
 _define_binary(_instruction("fadd"), operator.add, operator.iadd)
 _define_binary(_instruction("fsub"), operator.sub, operator.isub)
 _define_binary(_instruction("fmul"), operator.mul, operator.imul)
-_define_binary(_instruction("fdiv"), operator.truediv, operator.itruediv)
+# x / sqrt(y) may then be one quick reciprocal root, which is off by a few roundings at most.
+_define_binary(_instruction("fdiv", "arcp", "afn"), operator.truediv, operator.itruediv)
 _define_binary(_function("pow"), operator.pow)
 _define_binary(_choice("<"), np.minimum)
 _define_binary(_choice(">"), np.maximum)

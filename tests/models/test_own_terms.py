@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import cfnumba as cf
+from cfnumba.models.core.growth import _layout
 from cfnumba.models.koren.driver import training
 from cfnumba.models.koren.driver.access import keeps_to_its_own
 from tests.processes import ROOT, run_python
@@ -501,7 +502,7 @@ def test_a_term_that_reads_a_friend_trains_on_one_thread_and_always_finds_them(m
 
 class OwnBiases(cf.Term):
     b_u = cf.weights("user_biases_", "users", power=1)
-    b_i = cf.weights("item_biases_", "items", power=1)
+    b_i = cf.weights("merits_", "items")
 
     def score(self, u, i, row):
         return self.b_u[u] + self.b_i[i]
@@ -529,10 +530,10 @@ def replacing(kind, term):
 
 class WithOwnBiases(cf.SVD):
     def terms(self):
-        return [OwnBiases(γ=0.01, λ=0.02), *super().terms()[1:]]
+        return [OwnBiases(γ=0.01, λ=0.02), Style(γ=0.03, λ=0.05), super().terms()[2]]
 
 
-def test_a_correct_replacement_for_the_biases_passes_the_checks():
+def test_correct_replacements_for_the_biases_and_for_q_pass_the_checks():
     cf.check_model(WithOwnBiases(n_factors=5, n_epochs=5))
 
 
@@ -557,7 +558,7 @@ def test_a_newcomer_gets_the_same_alone_among_others_and_as_a_visitor():
     frame = stars().to_frame()
     new = frame.user.isin(["u1", "u2", "u3"])
     model = WithOwnBiases(n_factors=5, n_epochs=5).fit(frame[~new])
-    assert model._scores_users_apart
+    assert not _layout(model).reads_other_users
     among_others = model.fold_in(frame[new]).recommend("u2")
     visitor = model.recommend("u2", history=frame[frame.user == "u2"])
     assert visitor.equals(among_others)

@@ -6,6 +6,7 @@ import pytest
 
 import cfnumba as cf
 from cfnumba.models.core.defaults import ByDensity, caution
+from cfnumba.models.core.growth import _layout
 from cfnumba.models.koren.driver.schedule import wave_size_with_sums
 from tests.samples import stars
 
@@ -149,7 +150,7 @@ def test_the_neighbors_come_from_the_similarity_that_is_given(kind):
 def test_a_history_is_served_from_its_own_rows_with_the_scores_of_a_fold_in(kind):
     frame = TRAIN.to_frame()
     model, last = kind(n_epochs=3).fit(frame), frame.time.max()
-    assert model._scores_users_apart
+    assert not _layout(model).reads_other_users
     for user in frame.user[frame.time.idxmax()], "a visitor":
         rows = pd.DataFrame({"user": user, "item": [101, 102], "rating": [5, 1], "time": last})
         assert model.recommend(user, history=rows).equals(model.fold_in(rows).recommend(user))

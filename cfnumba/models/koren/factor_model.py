@@ -5,7 +5,7 @@ q_i. An item with no ratings gets that guess, and a rarely rated one a share of 
 has shrunk its weights towards 0 and not towards those of its kind. Users are alike.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -23,7 +23,8 @@ from cfnumba.models.core.model import Contribution, Side
 from cfnumba.models.core.parameters import NonNegative, Positive, Range, SearchSpace
 from cfnumba.models.core.state import item_cache, learned
 from cfnumba.models.core.vectors import Cosines
-from cfnumba.models.koren.driver.interface import AnyTerm, Term
+from cfnumba.models.koren.driver.formula import declared_weights
+from cfnumba.models.koren.driver.interface import AnyTerm, Term, Weights
 from cfnumba.models.koren.fold_in import own_terms
 from cfnumba.models.koren.sgd_model import Defaults, SGDModel
 
@@ -34,6 +35,11 @@ _SIDES: tuple[Side, Side] = "item", "user"
 def cautious(step: float) -> Callable[[SGDModel], float]:
     """A default step for a model with sums, which would oscillate on large data if it stayed."""
     return lambda model: step * caution(model.n_entries_)
+
+
+def _first_weights(terms: Sequence[AnyTerm], *axes: str) -> Weights | None:
+    declared = declared_weights(terms).values()
+    return next((each for each in declared if each.axes == axes and not each.is_state), None)
 
 
 class FactorModel(SGDModel):
@@ -137,17 +143,26 @@ class FactorModel(SGDModel):
     def _counts(self, side: Side) -> Integers:
         return self.item_counts_ if side == "item" else np.diff(self.feedback_.starts)
 
-    def _regression(self, side: Side, features: FeatureRows) -> Floats:
-        biases, factors = own_terms(self._formula, side)
-        if factors is None:
+    def _guessed_weights(self, side: Side) -> tuple[Weights | None, Weights]:
+        """The bias and the vector that features predict: ours, or else a user's in their place."""
+        formula, axis = self._formula, f"{side}s"
+        biases, factors = own_terms(formula, side)
+        vectors = formula.item_side if side == "item" else formula.user_side
+        vectors = [factors] if factors else [term for term in vectors if term not in formula.sums]
+        if (vector := _first_weights(vectors, axis, "factors")) is None:
             raise ParameterError(
-                f"{type(self).__name__} can't use features of {side}s, as its terms have no "
+                f"{type(self).__name__} can't use features of {axis}, as its terms have no "
                 f"{side.capitalize()}Factors for them to predict. Leave them out."
             )
-        counts = self._counts(side)
-        everyone = np.arange(len(counts), dtype=np.int32)
-        b = np.zeros(len(counts)) if biases is None else getattr(self, f"{side}_biases_")
-        vectors = self._new_scorer().vectors(self._inputs(), side, everyone)
+        return _first_weights([biases] if biases else formula.numbers, axis), vector
+
+    def _regression(self, side: Side, features: FeatureRows) -> Floats:
+        counts, (bias, vector) = self._counts(side), self._guessed_weights(side)
+        b = np.zeros(len(counts)) if bias is None else getattr(self, bias.name)
+        vectors = getattr(self, vector.name)
+        if own_terms(self._formula, side)[1]:  # Ours also stands for the rest of the side's vector.
+            everyone = np.arange(len(counts), dtype=np.int32)
+            vectors = self._new_scorer().vectors(self._inputs(), side, everyone)
         fits = [regress(features, targets, counts) for targets in (b[:, np.newaxis], vectors)]
         # Features that tell nothing must change nothing, so the intercept goes too.
         return np.hstack([fit * fit[1:].any() for fit in fits])
@@ -169,9 +184,10 @@ class FactorModel(SGDModel):
         if (features := self._features(side)) is not None:
             guessed = guesses(getattr(self, f"{side}_feature_weights_"), features, codes)
             guessed *= self._shares(side, codes)
-            if own_terms(self._formula, side)[0] is not None:
-                getattr(self, f"{side}_biases_")[codes] += guessed[:, 0]
-            getattr(self, f"{side}_factors_")[codes] += guessed[:, 1:]
+            bias, vector = self._guessed_weights(side)
+            if bias is not None:
+                getattr(self, bias.name)[codes] += guessed[:, 0]
+            getattr(self, vector.name)[codes] += guessed[:, 1:]
 
     def _start_afresh(self, side: Side, codes: Codes) -> None:
         super()._start_afresh(side, codes)
@@ -190,9 +206,14 @@ class FactorModel(SGDModel):
             shares = self._shares(side, codes[side])[0]
             other = scorer.vectors(inputs, other_side, codes[other_side])[0]
             other -= left_out.get(f"{other_side}_factors_", 0)
-            named += feature_terms(regression, features, code, shares * np.append(1, other))
             guessed = shares * (features.matrix[codes[side]] @ regression[1:])[0]
-            left_out |= {f"{side}_biases_": guessed[0], f"{side}_factors_": guessed[1:]}
+            bias, vector = self._guessed_weights(side)
+            left_out |= {vector.name: guessed[1:]} | ({bias.name: guessed[0]} if bias else {})
+            to_ratings = np.append(
+                self.stretch_ ** (bias.power - 1) if bias else 0,
+                self.stretch_ ** (vector.power - 0.5) * other,
+            )
+            named += feature_terms(regression, features, code, shares * to_ratings)
         named.sort(key=lambda term: -abs(term.contribution))
         terms = [*scorer.explain(inputs, user, item, left_out), *named]
         if named:  # A term of the user's own may also read the weights that the features moved.

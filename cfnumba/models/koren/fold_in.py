@@ -122,7 +122,7 @@ class FoldIn:
             vectors = self.scorer.vectors(inputs, other_side, self._others(pairs))
             design = np.hstack([design, root * vectors])
         weights = objective.row_weights(entries)
-        weighted = design * weights[:, np.newaxis] if len(weights) else design
+        weighted = design if weights is None else design * weights[:, np.newaxis]
         owners = self._owners(pairs)
         for first, end in pairwise(
             [0, *np.flatnonzero(owners[1:] != owners[:-1]) + 1, len(owners)]
@@ -173,7 +173,7 @@ class FoldIn:
         for epoch in range(self.n_epochs):
             for term, given in zip(terms, formula.terms, strict=True):
                 term.γ = given.γ * objective.decay**epoch if given in learning else 0.0
-            train_waves(cells, Nothing(), np.arange(schedule.n_waves), n_workers=1)
+            train_waves(cells, np.arange(schedule.n_waves), has_sums=False, n_workers=1)
             for name, array in fixed.items():
                 arrays[name][:] = array
         codes, slots = self._owners(batch.pairs), batch.u if self.side == "user" else batch.i

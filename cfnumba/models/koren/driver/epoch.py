@@ -21,7 +21,7 @@ from cfnumba.jit.atomics import (
     progress_of,
     reference_to,
 )
-from cfnumba.jit.compiling import helper, kernel
+from cfnumba.jit.compiling import helper, inlined, kernel
 from cfnumba.jit.simd import prefetch, total
 from cfnumba.jit.sparse import Indices, Offsets
 from cfnumba.jit.structs import Struct, moved_to
@@ -52,11 +52,21 @@ class Epoch(Struct):
     terms: JoinedTerms
     loss: Loss
     targets: Floats
-    row_weights: Floats
-    """Empty if every row counts once."""
+    row_weights: Floats | None
     far_weights: FarWeights | Nothing
     squared_errors: Doubles
     """By block, so that their sum does not depend on the threads."""
+
+    def _compiled_field(self, name: str) -> Any:
+        if name == "schedule":  # Each array costs time to compile, and no cell reads these.
+            return self.schedule._replace(slot_users=None, slot_items=None)  # type: ignore[arg-type]
+        return super()._compiled_field(name)
+
+
+@inlined
+def _weighted(e: float, row_weights: Floats | None, row: int) -> float:
+    """None compiles to nothing, where a test in each row would cost 3%."""
+    return e if row_weights is None else e * row_weights[row]
 
 
 @helper
@@ -74,9 +84,7 @@ def _train_cell(shared: Reference, group: int, block: int) -> None:
 
         numbers = terms.numbers_for(u, i, row, block)
         r, r_hat = epoch.targets[row], float32(numbers.score(u, i, row)) + product
-        e = float32(epoch.loss.error(r, r_hat))
-        if len(epoch.row_weights):
-            e *= epoch.row_weights[row]
+        e = _weighted(float32(epoch.loss.error(r, r_hat)), epoch.row_weights, row)
         squared_error += float32(epoch.loss.residual(r, r_hat)) ** 2
         numbers.update(u, i, row, e)
 
@@ -147,41 +155,42 @@ def _take_turn(turns: Turns, worker: int) -> tuple[int, int]:
 
 
 @helper
-def _run_sums(sums: Reference, schedule: Schedule, group: int, block: int, phase: int) -> None:
-    dereference(sums).run_phase(schedule, group, block, phase)
+def _run_sums(shared: Reference, group: int, block: int, phase: int) -> None:
+    epoch: Epoch = dereference(shared)
+    epoch.terms.user_side._run_phase(epoch.schedule, group, block, phase)
 
 
 @helper
 def _work(shared: Reference, worker: int) -> None:
-    epoch, sums, schedule, waves, turns = dereference(shared)
+    epoch, waves, turns = dereference(shared)
     while True:
         block, step = _take_turn(turns, worker)
         if block == _FINISHED:
             return
         wave, diagonal = divmod(step, turns.steps_in_wave())
-        diagonal, n_blocks = diagonal - turns.has_sums, schedule.n_blocks
+        diagonal, n_blocks = diagonal - turns.has_sums, turns.n_blocks
         if not 0 <= diagonal < n_blocks:
             phase = GATHER if diagonal < 0 else SCATTER
-            _run_sums(sums, schedule, waves[wave] * n_blocks, block, phase)
+            _run_sums(epoch, waves[wave] * n_blocks, block, phase)
         else:
             group = waves[wave] * n_blocks + turns.after(block, diagonal)
-            if diagonal == 0:
-                _run_sums(sums, schedule, group, block, int64(OPEN))
+            if turns.has_sums and diagonal == 0:
+                _run_sums(epoch, group, block, int64(OPEN))
             _train_cell(epoch, group, block)
-            if diagonal == n_blocks - 1:
-                _run_sums(sums, schedule, group, block, int64(CLOSE))
+            if turns.has_sums and diagonal == n_blocks - 1:
+                _run_sums(epoch, group, block, int64(CLOSE))
         finish(turns.counters, block)
 
 
 @kernel
-def _train_waves(epoch: Epoch, sums: Any, waves: Offsets, turns: Turns) -> None:
-    shared = reference_to((reference_to(epoch), reference_to(sums), epoch.schedule, waves, turns))
+def _train_waves(epoch: Epoch, waves: Offsets, turns: Turns) -> None:
+    shared = reference_to((reference_to(epoch), waves, turns))
     for worker in prange(turns.n_workers):
         _work(shared, int64(worker))
 
 
-def train_waves(epoch: Epoch, sums: Struct, waves: Offsets, n_workers: int) -> None:
-    """Train on some waves. `sums` are the model's `RunningSum` terms, as one."""
-    n_blocks, has_sums = epoch.schedule.n_blocks, int(not isinstance(sums, Nothing))
-    turns = Turns(new_counters(n_blocks), n_blocks, has_sums, len(waves), n_workers)
-    _train_waves(epoch.compiled(), sums.compiled(), waves, turns.compiled())
+def train_waves(epoch: Epoch, waves: Offsets, has_sums: bool, n_workers: int) -> None:
+    """Train on some waves, in this order. `has_sums` is whether any term is a `RunningSum`."""
+    n_blocks = epoch.schedule.n_blocks
+    turns = Turns(new_counters(n_blocks), n_blocks, int(has_sums), len(waves), n_workers)
+    _train_waves(epoch.compiled(), waves, turns.compiled())

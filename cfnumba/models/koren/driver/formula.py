@@ -69,14 +69,14 @@ def bind(terms: Iterable[AnyTerm], batch: Batch, arrays: Mapping[str, Floats]) -
     return bound
 
 
-class Both(Struct):
+class _Both(Struct):
     """Two terms of one kind as one term. Nested, it unrolls a model's list at compile time."""
 
     first: Any
     second: Any
 
 
-class _BothNumbers(Both):
+class _BothNumbers(_Both):
     def score(self, u: int, i: int, row: int) -> float:
         return self.first.score(u, i, row) + self.second.score(u, i, row)
 
@@ -85,13 +85,17 @@ class _BothNumbers(Both):
         self.second.update(u, i, row, e)
 
 
-class _BothVectors(Both):
+class _BothVectors(_Both):
     def vector(self, owner: int, row: int) -> Vector:
         return self.first.vector(owner, row) + self.second.vector(owner, row)
 
     def update(self, owner: int, row: int, e: float, other_side: Vector) -> None:
         self.first.update(owner, row, e, other_side)
         self.second.update(owner, row, e, other_side)
+
+    def _run_phase(self, schedule: Any, group: int, block: int, phase: int) -> None:
+        self.first._run_phase(schedule, group, block, phase)
+        self.second._run_phase(schedule, group, block, phase)
 
 
 class Nothing(Struct):
@@ -112,11 +116,11 @@ class Nothing(Struct):
     def fetch(self, items: Any, row: int) -> None:
         pass
 
-    def run_phase(self, schedule: Any, group: int, block: int, phase: int) -> None:
+    def _run_phase(self, schedule: Any, group: int, block: int, phase: int) -> None:
         pass
 
 
-def joined(both: type[Both], parts: Sequence[Any]) -> Any:
+def _joined(both: type[_Both], parts: Sequence[Any]) -> Any:
     return reduce(both, parts) if parts else Nothing()
 
 
@@ -135,9 +139,9 @@ class JoinedTerms(Struct):
         numbers, user_side, item_side = _by_kind(terms)
         n_factors = batch.inputs.sizes["factors"] if user_side and item_side else 0
         return cls(
-            joined(_BothNumbers, numbers),
-            joined(_BothVectors, user_side),
-            joined(_BothVectors, item_side),
+            _joined(_BothNumbers, numbers),
+            _joined(_BothVectors, user_side),
+            _joined(_BothVectors, item_side),
             batch.found_matches or Nothing(),
             Vectors.of(np.empty((0, Vectors.width_for(int(n_factors))), dtype=np.float32)),
         )

@@ -199,7 +199,7 @@ class VectorTerm(AnyTerm):
 
     def _compiled_field(self, name: str) -> Any:
         declared, value = self.declared_weights().get(name), getattr(self, name)
-        if declared is not None and declared.axes[-1] == "factors":
+        if declared is not None and declared.axes[-1] == "factors" and value is not None:
             return Vectors.of(value).compiled()
         return super()._compiled_field(name)
 
@@ -232,6 +232,9 @@ class UserVector(VectorTerm):
 
     def update(self, u: int, row: int, e: float, q_i: Vector) -> None:
         """The rule. `q_i` is the item's whole vector, from before this rating's update."""
+
+    def _run_phase(self, schedule: Any, group: int, block: int, phase: int) -> None:
+        """The driver's: what a sum does before and after the cells of a wave."""
 
 
 class ItemVector(VectorTerm):

@@ -22,7 +22,7 @@ from cfnumba.jit.simd import aligned_zeros
 from cfnumba.jit.sparse import Indices, Rows
 from cfnumba.jit.structs import Constants, Vectors, moved_to
 from cfnumba.models.koren.driver.batch import Inputs, TrainingBatch
-from cfnumba.models.koren.driver.formula import Both, Formula
+from cfnumba.models.koren.driver.formula import Formula
 from cfnumba.models.koren.driver.interface import ItemSum, UserVector, Vector, prepared
 from cfnumba.models.koren.driver.schedule import Schedule, all_rows, first_slot, rated_rows
 
@@ -90,7 +90,7 @@ class RunningSum(UserVector):
         """The multiple of q_i that the rule adds to a vector of weight 1."""
         return self.term.rule(np.float32(0), np.float32(1), e, np.float32(1))
 
-    def run_phase(self, schedule: Schedule, group: int, block: int, phase: int) -> None:
+    def _run_phase(self, schedule: Schedule, group: int, block: int, phase: int) -> None:
         if phase == GATHER:
             self._gather(schedule, group, block)
         elif phase == OPEN:
@@ -196,12 +196,6 @@ class RunningSumWithoutOwn(RunningSum):
             _clear(self.owed, j)
 
 
-class BothSums(Both):
-    def run_phase(self, schedule: Schedule, group: int, block: int, phase: int) -> None:
-        self.first.run_phase(schedule, group, block, phase)
-        self.second.run_phase(schedule, group, block, phase)
-
-
 def running_sum(term: ItemSum, batch: TrainingBatch) -> RunningSum:
     schedule, v = batch.schedule, getattr(term, term.summed())
     values, user_sizes = term.values(batch.model, slice(None)), np.diff(batch.inputs.rows.starts)
@@ -220,7 +214,7 @@ def running_sum(term: ItemSum, batch: TrainingBatch) -> RunningSum:
     norms = (sizes**term.exponent).astype(np.float32)
     shared: dict[str, Any] = {
         "γ": term.γ,
-        "term": term,
+        "term": term.but(**dict.fromkeys(declared)),  # Each array costs time to compile.
         "v": Vectors.of(v),
         "z": Vectors.of(term.z),
         "G": Vectors.of(aligned_zeros(*term.z.shape)),

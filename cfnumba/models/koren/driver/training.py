@@ -19,11 +19,10 @@ from cfnumba.models.koren.driver.formula import (
     bind,
     declared_weights,
     holding,
-    joined,
 )
 from cfnumba.models.koren.driver.interface import AnyTerm, ItemSum, Loss
 from cfnumba.models.koren.driver.matches import MatchFinder
-from cfnumba.models.koren.driver.running_sums import BothSums, RunningSum, running_sum
+from cfnumba.models.koren.driver.running_sums import RunningSum, running_sum
 from cfnumba.models.koren.driver.schedule import Order, make_schedule
 from cfnumba.progress import batches
 
@@ -56,10 +55,10 @@ class Objective(NamedTuple):
         targets *= stretch
         return targets
 
-    def row_weights(self, entries: Integers) -> Floats:
-        """What each entry's error is multiplied by, or nothing if all count once."""
+    def row_weights(self, entries: Integers) -> Floats | None:
+        """What each entry's error is multiplied by, or None if all count once."""
         if self.weights is None and self.mean_weight == 1:
-            return np.empty(0, dtype=np.float32)
+            return None
         given = np.ones(len(entries), np.float32) if self.weights is None else self.weights[entries]
         given /= np.float32(self.mean_weight)
         return np.minimum(given, MOST_ROW_WEIGHT, out=given)
@@ -94,7 +93,7 @@ class Training:
         )
         self.rng = np.random.default_rng(seed)
         trained = [term for term in formula.terms if term.trained]
-        has_sums = any(isinstance(term, ItemSum) for term in trained)
+        self.has_sums = has_sums = any(isinstance(term, ItemSum) for term in trained)
         order = self._order(trained, has_sums)
         self.schedule, entries = make_schedule(
             inputs.rows,
@@ -116,7 +115,6 @@ class Training:
         self.steps = [term.γ for term in self.bound]
         far = self._far_weights() if has_sums or order == "users in turn" else ()
         self.bound = [running_sum(t, batch) if isinstance(t, ItemSum) else t for t in self.bound]
-        self.sums = joined(BothSums, [term for term in self.bound if isinstance(term, RunningSum)])
         self.epoch = Epoch(
             self.schedule,
             JoinedTerms.of(self.bound, batch),
@@ -178,7 +176,7 @@ class Training:
         # A call moves 2²⁸ weights, in a fraction of a second, so that Ctrl-C is heard.
         work = len(schedule.items) * sum(math.prod(w.shape[1:]) for w in self.weights.values())
         for part in batches("Epoch", len(waves), len(waves) * 2**28 // max(work, 1)):
-            train_waves(self.epoch, self.sums, waves[part], n_workers)
+            train_waves(self.epoch, waves[part], self.has_sums, n_workers)
         rmse = math.sqrt(self.epoch.squared_errors.sum() / self._n_ratings) / self.inputs.stretch
         if not rmse <= self._runaway:
             raise self._divergence()
