@@ -549,6 +549,24 @@ def test_vector_functions_work_lane_by_lane_and_a_replaced_rule_holds_for_newcom
         assert np.abs(factors).max() == pytest.approx(0.05)
 
 
+class Tilted(cf.terms.Biases):
+    separable = True
+
+    def score(self, u, i, row):
+        return self.b_u[u] + 2 * self.b_i[i] + 0.25
+
+
+def test_lists_and_reasons_follow_a_changed_score_with_a_constant_in_it(monkeypatch):
+    monkeypatch.setattr(training.Training, "run_epoch", lambda *_: 1.0)  # So nothing compiles.
+    monkeypatch.setattr(OnlyGenerosity, "terms", lambda self: [Tilted(γ=0)])
+    model = OnlyGenerosity(normalize=False).fit(stars())
+    user, best = model.user_ids_[0], model.item_biases_.argmax()
+    expected = model.global_mean_ + model.user_biases_[0] + 2 * model.item_biases_[best] + 0.25
+    listed = model.recommend(user, 1, include_seen=True, min_ratings=0).score[0]
+    explained = model.explain(user, model.item_ids_[best]).contribution.sum()
+    assert [listed, explained] == pytest.approx([expected, expected])
+
+
 def test_a_term_prints_as_its_name_and_settings():
     assert repr(cf.SVD().terms()[1]) == "ItemFactors(γ='learning_rate', λ='reg')"
     assert repr(Quantile(τ=0.9)) == "Quantile(τ=0.9)"

@@ -133,11 +133,14 @@ def test_a_refit_without_c_leaves_none():
 
 
 def test_the_automatic_step_follows_the_root_of_k_as_far_as_there_are_items():
-    wide = cf.make_ratings(20_000, n_items=1200)
+    wide = dense_ratings(60, 1200, 0.7)
     models = [cf.GlobalNeighborhood(k=k, n_epochs=1).fit(wide) for k in (75, 300, 5000, None)]
     steps = np.array([model.learning_rate_neighbors_ for model in models])
     longest = (wide.n_items / 300) ** 0.5
     assert steps / steps[1] == pytest.approx([0.5, 1, longest, longest])
+    sparse = dense_ratings(600, 600, 0.02)
+    few, usual = (cf.GlobalNeighborhood(k=k, n_epochs=1).fit(sparse) for k in (75, 300))
+    assert few.learning_rate_neighbors_ == usual.learning_rate_neighbors_
 
 
 @pytest.mark.parametrize("kind", [cf.GlobalNeighborhood, cf.Integrated])

@@ -13,6 +13,8 @@ import numpy as np
 
 from cfnumba.arrays import Codes, Integers
 from cfnumba.data.feedback import Pairs
+from cfnumba.errors import DivergenceError
+from cfnumba.jit.sparse import Indices
 from cfnumba.models.core.model import Side
 from cfnumba.models.koren.driver.batch import Inputs, PairBatch, Slots
 from cfnumba.models.koren.driver.epoch import Epoch, train_waves
@@ -91,14 +93,14 @@ class FoldIn:
                     self._descend(entries[first:end], learning)
                 advance(end - first)
 
-    def _ratings_of(self, codes: Codes) -> Integers:
+    def _ratings_of(self, codes: Codes) -> Indices:
         """Each newcomer's entries come together."""
         if self.side == "user":
             entries = self.inputs.model.feedback_.entries_of(np.unique(codes))[1]
         else:
             entries = _entries_of_items(self.inputs, codes)
             entries = entries[np.argsort(self.inputs.rows.columns[entries], kind="stable")]
-        return entries[~np.isnan(self.inputs.rows.values[entries])]
+        return entries[~np.isnan(self.inputs.rows.values[entries])].astype(np.uint32)
 
     def _owners(self, pairs: Pairs) -> Codes:
         return pairs.users if self.side == "user" else pairs.items
@@ -106,7 +108,7 @@ class FoldIn:
     def _others(self, pairs: Pairs) -> Codes:
         return pairs.items if self.side == "user" else pairs.users
 
-    def _regress(self, entries: Integers) -> None:
+    def _regress(self, entries: Indices) -> None:
         inputs, objective, side = self.inputs, self.objective, self.side
         biases, factors = own_terms(self.scorer.formula, side)
         biases = biases if biases is not None and biases.γ else None
@@ -148,7 +150,7 @@ class FoldIn:
             if not (is_squared and type(term) in (Biases, UserFactors, ItemFactors))
         ]
 
-    def _descend(self, entries: Integers, learning: list[AnyTerm]) -> None:
+    def _descend(self, entries: Indices, learning: list[AnyTerm]) -> None:
         """Train some terms on these rows, and keep only the weights that are the newcomers'."""
         inputs, objective, formula = self.inputs, self.objective, self.scorer.formula
         entries, batch = self._shuffled(entries)
@@ -176,6 +178,10 @@ class FoldIn:
             train_waves(cells, np.arange(schedule.n_waves), has_sums=False, n_workers=1)
             for name, array in fixed.items():
                 arrays[name][:] = array
+        if not all(np.isfinite(arrays[name]).all() for name in kept):
+            raise DivergenceError(
+                f"The rules of {learning} diverged on the new {self.side}s. Lower their steps."
+            )
         codes, slots = self._owners(batch.pairs), batch.u if self.side == "user" else batch.i
         codes, rows = np.unique(codes, return_index=True)
         for name in kept:
@@ -183,7 +189,7 @@ class FoldIn:
             trained = trained[:, : array.shape[1]] if moved[name].axes[-1] == "factors" else trained
             array[codes] = trained * inputs.stretch ** -moved[name].power
 
-    def _shuffled(self, entries: Integers) -> tuple[Integers, PairBatch]:
+    def _shuffled(self, entries: Indices) -> tuple[Indices, PairBatch]:
         """The other side has a slot for each row, so no row meets what another did to its weights.
 
         A newcomer's rows go in the order of a hash of the other side's codes.

@@ -24,7 +24,7 @@ from cfnumba.models.neighbors.search import Search
 def _neighbor_step(model: "GlobalNeighborhood") -> float:
     step = ByDensity(0.003, 0.02, 0.009).at(model.density_)
     if model.normalize_sums:
-        return step * step_for_k(model.k, model.item_counts_)
+        return step * step_for_k(model.k, model.item_counts_, model.density_)
     # Without its norm, a sum of n weights moves n times as far in one step. Up to 20 are stable.
     longest = int(np.diff(model.feedback_.starts).max(initial=1))
     return step * min(20 / min(longest, model.k or longest), 1.0)

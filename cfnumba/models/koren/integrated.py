@@ -16,7 +16,7 @@ from cfnumba.models.neighbors.measures import SimilarityChoice
 def _neighbor_step(model: "Integrated") -> float:
     """Beside the factors, long lists gain nothing from a longer step."""
     step = ByDensity(0.0015, 0.004, 0.003).at(model.density_)
-    return step * min(step_for_k(model.k, model.item_counts_), 1.0)
+    return step * min(step_for_k(model.k, model.item_counts_, model.density_), 1.0)
 
 
 class Integrated(SVDpp):

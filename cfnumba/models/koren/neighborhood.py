@@ -41,13 +41,16 @@ NEIGHBOR_STATE = {
 _load_four, _ = lanes_of(4)
 
 
-def step_for_k(k: int | None, item_counts: Integers) -> float:
+def step_for_k(k: int | None, item_counts: Integers, density: float) -> float:
     """The best step for lists of k, over that for 300. Their norm shrinks each weight's gradient.
 
-    The root fits validation splits of MovieLens, whose longest lists take nearly 4.
+    The root fits validation splits of three MovieLens sets, whose longest lists take nearly 4.
+    The sparsest has a short step already, and loses by a shorter one.
     """
     n_items = max(int(np.count_nonzero(item_counts)), 1)
-    return min((min(k or n_items, n_items) / min(300, n_items)) ** 0.5, 4.0)
+    ratio = min(k or n_items, n_items) / min(300, n_items)
+    exponent = 0.5 if ratio > 1 else float(np.interp(density, (10, 30), (0, 0.5)))
+    return min(ratio**exponent, 4.0)
 
 
 class NeighborSearch(NamedTuple):

@@ -33,7 +33,8 @@ class Scorer:
     """
 
     def __init__(self, formula: Formula, inputs: Inputs) -> None:
-        self.formula, self._shared = formula, {}
+        self.formula = formula
+        self._kept: dict[tuple[str, bool], Floats] = {}
         others = [term for term in formula.terms if not term.separable]
         self._neighbor_sums = _neighbor_sums(others, inputs)
         is_covered = not others or self._neighbor_sums is not None
@@ -174,14 +175,17 @@ class Scorer:
         return bind(terms, batch, {name: self._in_slots(name, batch) for name in names})
 
     def _in_slots(self, name: str, batch: PairBatch) -> Floats:
-        """Weights that are by neither user nor item are the same in each batch, and are kept."""
+        """What many batches have alike is kept: all the items' weights, and those of no one."""
         _, axes, power, *_ = self.formula.weights[name]
         array = getattr(batch.model, name)
-        if axes[0] in ("users", "items"):
+        is_kept = axes[0] not in ("users", "items")
+        if axes[0] == "items" and batch.for_kernels and len(batch.items) == len(array):
+            is_kept = batch.items[0] != UNKNOWN
+        if not is_kept:
             return batch.in_slots(array, axes, power)
-        if (key := (name, batch.for_kernels)) not in self._shared:
-            self._shared[key] = batch.in_slots(array, axes, power)
-        return self._shared[key]
+        if (key := (name, batch.for_kernels)) not in self._kept:
+            self._kept[key] = batch.in_slots(array, axes, power)
+        return self._kept[key]
 
 
 def _neighbor_sums(terms: Sequence[Any], inputs: Inputs) -> NeighborSums | None:

@@ -150,7 +150,8 @@ class SGDModel(Model):
         feedback, sizes, neighborhood = self.feedback_, self._axis_sizes(), None
         if self._finds_neighbors:
             residuals = feedback.by_user(self.residuals_)
-            neighborhood = Neighborhood(self.neighbors_, residuals, feedback.n_items)
+            has_unrated = feedback.n_ratings < len(feedback)
+            neighborhood = Neighborhood(self.neighbors_, residuals, feedback.n_items, has_unrated)
             sizes["k"] = neighborhood.k
         return Inputs(self, feedback.by_user(), sizes, self.stretch_, feedback.times, neighborhood)
 
@@ -212,7 +213,7 @@ class SGDModel(Model):
 
     def _publish(self, weights: dict[str, Floats]) -> None:
         """Take the weights as they stand after an epoch."""
-        vars(self).update(weights)
+        self.__dict__.update(weights)
         renew_sums(self._formula, self._inputs(), np.arange(self.feedback_.n_users, dtype=np.int32))
 
     # Scoring. Our subclasses extend the three methods that these hooks call.

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import ClassVar
 
-import numpy as np
-
 from cfnumba.arrays import UNKNOWN, Codes, Flags, Floats
 from cfnumba.data.feedback import Pairs
 from cfnumba.models.core.defaults import ByDensity
@@ -84,9 +82,9 @@ class SVD(FactorModel):
 
     def _item_offsets(self) -> Floats:
         offsets = super()._item_offsets()
-        return (
-            offsets if self.biased else offsets + np.float32(self.global_mean_) * ~self._is_trained
-        )
+        if not self.biased:
+            offsets[~self._is_trained] += self.global_mean_
+        return offsets
 
     def _has_factors(self, pairs: Pairs) -> Flags:
         """False for ids that are unknown, or known only from implicit pairs."""

@@ -15,7 +15,7 @@ _SIDES = "users", "items"
 
 
 @cache
-def keeps_to_its_own(kind: type[AnyTerm]) -> bool:
+def keeps_to_its_own(kind: type) -> bool:
     """Whether it surely uses no other user's or item's weights. Where in doubt, False."""
     hooks: dict[str, Roles]
     if issubclass(kind, Term):

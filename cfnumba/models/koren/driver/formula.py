@@ -33,7 +33,8 @@ class Formula:
         self.numbers, self.user_side, self.item_side = _by_kind(self.terms)
         self.sums = [term for term in self.terms if isinstance(term, ItemSum)]
         # As TrustSVD reads the weights of a user's friends.
-        self.reaches_others = False in [keeps_to_its_own(type(term)) for term in terms]
+        kinds: list[type] = [type(term) for term in terms]
+        self.reaches_others = False in list(map(keeps_to_its_own, kinds))
         self.reads_other_users = self.reaches_others or any(t.reads_other_users for t in terms)
         are_owned = all(each.owner in ("users", "items") for each in self.weights.values())
         self.is_parallel = are_owned and not self.reaches_others

@@ -182,6 +182,11 @@ class Term(AnyTerm):
     ...         self.b_i[i] += self.γ * (e - self.λ * self.b_i[i])
     """
 
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "score" in vars(cls) and "explain" not in vars(cls):  # A parent's would tell of its own.
+            cls.explain = Term.explain  # type: ignore[method-assign]
+
     def score(self, u: int, i: int, row: int) -> float:
         """This term's part of r̂_ui."""
         raise NotImplementedError

@@ -37,6 +37,7 @@ class Neighborhood(NamedTuple):
     residuals: Rows
     """Each user's d_uj in the units of the ratings, with NaN for feedback that has no rating."""
     n_items: int
+    has_unrated: bool
 
     @property
     def k(self) -> int:
@@ -222,7 +223,7 @@ def find_matches(
         n_neighbors=LANES * (codes[:, ::LANES] != UNKNOWN).sum(axis=1),
         feedback=neighborhood.residuals,
         stretch=float(stretch),
-        has_unrated=bool(np.isnan(neighborhood.residuals.values.sum())),
+        has_unrated=neighborhood.has_unrated,
         by_item=items_in_turn or not neighbors.size,
         user_residuals=np.full((n_workers, len(columns)), np.inf, dtype=np.float32),
         item_columns=np.tile(

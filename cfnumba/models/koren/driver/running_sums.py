@@ -288,7 +288,7 @@ def _sum_vectors(rows: Rows, users: Codes, exponent: float, v: Floats, z: Floats
             summed[f] *= norm
 
 
-def summands(term: ItemSum, inputs: Inputs, user: int) -> tuple[Codes, Floats]:
+def summands(term: ItemSum, inputs: Inputs, user: int) -> tuple[Indices, Floats]:
     """A user's S, and each |S|^-½ a_uj v_j in the units of training."""
     starts, declared = inputs.rows.starts, term.declared_weights()
     entries = np.arange(starts[user], starts[user + 1]) if user != UNKNOWN else np.arange(0)

@@ -152,10 +152,10 @@ def rule_faults(formula: Formula, inputs: Inputs) -> list[str]:
     batch = PairBatch.of(inputs, pairs, for_all=formula.reaches_others)
     batch.for_kernels = False
     arrays = {
-        name: batch.in_slots(getattr(inputs.model, name), each.axes, each.power).astype(np.float64)
+        name: batch.in_slots(getattr(inputs.model, name), each.axes, each.power)
         for name, each in formula.weights.items()
     }
-    faults = []
+    faults: list[str] = []
     for term in bind([term.but(γ=0.01) for term in formula.terms if term.trained], batch, arrays):
         for name, declared in term.declared_weights().items():
             if not declared.is_state:

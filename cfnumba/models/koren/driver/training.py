@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cfnumba.arrays import Floats, Integers
+from cfnumba.arrays import Floats
 from cfnumba.errors import DivergenceError
+from cfnumba.jit.sorting import gather
+from cfnumba.jit.sparse import Indices
 from cfnumba.jit.threads import thread_count
 from cfnumba.memory import require_memory
 from cfnumba.models.koren.driver.batch import Inputs, TrainingBatch
@@ -49,17 +51,21 @@ class Objective(NamedTuple):
     decay: float
     """What every γ is multiplied by after each epoch."""
 
-    def targets(self, entries: Integers, stretch: float) -> Floats:
-        targets = self.values[entries]
+    def targets(self, entries: Indices, stretch: float) -> Floats:
+        targets = gather(self.values, entries)
         targets -= self.offset
         targets *= stretch
         return targets
 
-    def row_weights(self, entries: Integers) -> Floats | None:
+    def row_weights(self, entries: Indices) -> Floats | None:
         """What each entry's error is multiplied by, or None if all count once."""
         if self.weights is None and self.mean_weight == 1:
             return None
-        given = np.ones(len(entries), np.float32) if self.weights is None else self.weights[entries]
+        given = (
+            np.ones(len(entries), np.float32)
+            if self.weights is None
+            else gather(self.weights, entries)
+        )
         given /= np.float32(self.mean_weight)
         return np.minimum(given, MOST_ROW_WEIGHT, out=given)
 
