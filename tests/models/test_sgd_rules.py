@@ -260,3 +260,16 @@ def test_stored_matches_and_those_found_on_the_way_give_the_same_bits(name, monk
     stored = copy.copy(MODELS[name]).fit(rows).predict(rows, clip=False)
     monkeypatch.setattr(matches, "LIST_BUDGET", 0)
     assert np.array_equal(copy.copy(MODELS[name]).fit(rows).predict(rows, clip=False), stored)
+
+
+class OwnLeftOut(cf.SVD):
+    def terms(self):
+        return [*super().terms(), cf.terms.ImplicitSum(γ=0.03, leave_own_out=True)]
+
+
+def test_a_sum_with_no_values_leaves_its_own_item_out_as_one_of_ones_does(monkeypatch):
+    rows = make_rows(0)
+    plain = OwnLeftOut(**FACTORS).fit(rows).implicit_factors_
+    monkeypatch.setattr(cf.terms.ImplicitSum, "values", lambda *_: np.ones(len(rows)))
+    assert plain.any()
+    np.testing.assert_array_equal(OwnLeftOut(**FACTORS).fit(rows).implicit_factors_, plain)
