@@ -77,10 +77,10 @@ def _of_users(model: M, theirs: Feedback, users: Codes | None, changed: Codes, d
     """`folded`, but with only these `users`, whose rows are `theirs`. None is one visitor."""
     copy, layout = _copy(model, theirs), _layout(model)
     for name, (declared, blank) in layout.user_arrays.items():
-        array = getattr(model, name)
-        setattr(
-            copy, name, blank.copy() if users is None else state.of_users(array, declared, users)
-        )
+        if users is None:
+            setattr(copy, name, blank.copy())
+        else:
+            setattr(copy, name, state.of_users(getattr(model, name), declared, users))
     if layout.holders_of_models:
         _pass_on_inner(
             model, copy, lambda inner: _of_users(inner, theirs, users, changed, done), done

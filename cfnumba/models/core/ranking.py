@@ -64,9 +64,9 @@ class TopLists(NamedTuple):
         """Ids and scores. With `several` they have a row a list, and None fills a short one."""
         if not several:
             codes, scores = self.codes[0], self.scores[0]
-            if codes[-1] == UNKNOWN:
+            if codes.item(-1) == UNKNOWN:
                 codes, scores = codes[codes != UNKNOWN], scores[codes != UNKNOWN]
-            return ids[codes], scores
+            return ids.take(codes), scores
         if (self.codes[:, -1] == UNKNOWN).any():
             ids = np.append(ids.astype(object), [None])
         return ids[self.codes], self.scores
@@ -159,7 +159,10 @@ def top_lists(
     by_place = offered if callable(offered) else None
     flags: Any = by_place(0) if by_place else offered
     if len(queries) == 1:
-        return TopLists(*_select_best(score_rows(queries), flags, n))
+        shape = 1, min(n, len(flags))
+        lists = TopLists(np.empty(shape, np.int32), np.empty(shape, np.float32))
+        _select_best(score_rows(queries), flags, *lists)
+        return lists
     flags = np.ones_like(flags) if by_place else flags
     shape = len(queries), max(min(int(n), int(flags.sum())), 1)
     purpose = f"Making {shape[0]:,} lists of {shape[1]:,}"
@@ -171,7 +174,7 @@ def top_lists(
         scores = score_rows(queries[part])
         for place, row in enumerate(scores if by_place else (), part.start):
             row[~by_place(place)] = -np.inf  # type: ignore[misc]
-        lists.codes[part], lists.scores[part] = _select_best(scores, flags, shape[1])
+        _select_best(scores, flags, lists.codes[part], lists.scores[part])
     return lists
 
 
@@ -184,13 +187,10 @@ def checked_rows(scores: Any, n_rows: int, n_columns: int) -> Floats:
 
 
 @kernel
-def _select_best(scores: Floats, eligible: Flags, n: int) -> tuple[Codes, Floats]:
-    n_rows, n_eligible, codes = len(scores), 0, np.empty(len(eligible), np.int32)
+def _select_best(scores: Floats, eligible: Flags, best: Codes, best_scores: Floats) -> None:
+    (n_rows, n), codes = best.shape, np.empty(len(eligible), np.int32)
     for column in range(uint64(len(eligible))):
         codes[column] = np.int32(column) if eligible[column] else np.int32(UNKNOWN)
-        n_eligible += eligible[column]
-    n = max(min(n, n_eligible), 1)
-    best, best_scores = np.empty((n_rows, n), np.int32), np.empty((n_rows, n), np.float32)
     keys = np.empty((n_rows, min(2 * n, len(eligible)) + STACK), np.int64)
     counts, bars = np.empty(n_rows, np.int64), np.empty(n_rows, np.int64)
     for row in prange(n_rows):
@@ -200,7 +200,6 @@ def _select_best(scores: Floats, eligible: Flags, n: int) -> tuple[Codes, Floats
         lists = Shortlists(keys, counts, bars, best_scores, best)
         offer(scores[row], codes, lists, int64(row))
         finish(lists, int64(row), True)
-    return best, best_scores
 
 
 @kernel

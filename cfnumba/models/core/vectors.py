@@ -19,6 +19,8 @@ _load_tile, _splat_tile = lanes_of(_TILE)
 WORTH_THREADS = 1 << 22
 """Multiplications. Fewer are done before another thread has woken."""
 
+_NO_OFFSET = np.zeros(1, np.float32)
+
 
 class VectorTable:
     """Vectors and their offsets, laid out for products with others. Keep it in an `item_cache`.
@@ -29,15 +31,18 @@ class VectorTable:
 
     def __init__(self, vectors: Floats, offsets: Floats | None = None) -> None:
         self._size, n_factors = vectors.shape
+        self._width = max(self._size, _TILE)
         self._tiles = aligned_zeros(-(-self._size // _TILE) * (n_factors + 1), _TILE)
         offsets = np.zeros(self._size, np.float32) if offsets is None else offsets
         _lay_out(np.ascontiguousarray(vectors), np.ascontiguousarray(offsets), self._tiles)
 
     def dots(self, queries: Floats, offsets: Floats | None = None) -> Floats:
         """Queries × vectors: each product plus both offsets. Takes contiguous float32 arrays."""
-        dots = np.empty((len(queries), max(self._size, _TILE)), np.float32)
-        offsets = np.zeros(len(queries), np.float32) if offsets is None else offsets
-        is_small = len(queries) * self._tiles.size < WORTH_THREADS
+        n_queries = len(queries)
+        dots = np.empty((n_queries, self._width), np.float32)
+        if offsets is None:
+            offsets = _NO_OFFSET if n_queries == 1 else np.zeros(n_queries, np.float32)
+        is_small = n_queries * self._tiles.size < WORTH_THREADS
         (_dots if is_small else _dots_on_threads)(queries, offsets, self._tiles, dots)
         return dots if self._size >= _TILE else dots[:, : self._size].copy()
 
