@@ -13,6 +13,7 @@ import scipy.sparse
 from numpy.typing import ArrayLike
 
 from cfnumba.arrays import UNKNOWN, Codes, Doubles, Flags, Floats, Integers, unlocked
+from cfnumba.data.coded import SplitKind
 from cfnumba.data.events import Events, merge
 from cfnumba.data.feature_rows import FeatureRows
 from cfnumba.data.features import Features
@@ -104,6 +105,8 @@ class Feedback:
         The rows that the entries don't show as they were, sorted by user. Use `events()`.
     event_weights
         What each kind of event weighed, if that was given. Later rows are weighed alike.
+    split
+        How one of our splits cut this training data, or None.
 
     Examples
     --------
@@ -125,6 +128,7 @@ class Feedback:
     user_features: FeatureRows | None = None
     merged_events: Events | None = None
     event_weights: dict[str, float] | None = None
+    split: SplitKind | None = None
 
     @classmethod
     def from_ratings(
@@ -150,6 +154,7 @@ class Feedback:
             *(ratings.scale, weights),
             merged_events=in_order(merged),
             event_weights=dict(ratings.event_weights) if ratings.event_weights else None,
+            split=ratings.split,
         )
         if (feedback._repeats() & seen).any():
             return cls.from_ratings(ratings.merged(), implicit, with_times=with_times)
