@@ -4,14 +4,13 @@ import math
 from typing import Any
 
 import numpy as np
-from numba import float32, int64, uint64
+from numba import float32, int64, prange, uint64
 from numpy.typing import NDArray
 
 from cfnumba.arrays import UNKNOWN, Floats
-from cfnumba.jit.compiling import kernel
+from cfnumba.jit.compiling import helper, kernel
 from cfnumba.jit.sparse import Indices, Rows
 from cfnumba.jit.structs import Constants
-from cfnumba.jit.threads import on_threads
 from cfnumba.models.koren.driver.batch import Inputs, TermModel
 from cfnumba.models.koren.driver.formula import Formula
 from cfnumba.models.koren.driver.interface import ItemVector, Loss, Term, Vector, prepared, weights
@@ -135,15 +134,17 @@ def sample_negatives(schedule: Schedule, seed: np.uint64, drawn: Indices) -> Non
     It comes from the row's own block, so that cells which run at once still share no item.
     """
     n_pairs = schedule.group_size * len(schedule.slot_items) // schedule.n_blocks
-
-    def draw(block: int) -> None:
-        liked = np.zeros(n_pairs // 8 + 1, dtype=np.uint8)  # A bit for each pair of a cell.
-        _draw_in_block(schedule, block, seed, liked, drawn)
-
-    on_threads(draw, range(schedule.n_blocks))
+    liked = np.zeros((schedule.n_blocks, n_pairs // 8 + 1), np.uint8)  # A bit for a cell's pairs.
+    _draw(schedule, seed, liked, drawn)
 
 
 @kernel
+def _draw(schedule: Schedule, seed: np.uint64, liked: NDArray[np.uint8], drawn: Indices) -> None:
+    for block in prange(schedule.n_blocks):
+        _draw_in_block(schedule, int64(block), seed, liked[block], drawn)
+
+
+@helper
 def _draw_in_block(
     schedule: Schedule, block: int, seed: np.uint64, liked: NDArray[np.uint8], drawn: Indices
 ) -> None:
