@@ -15,6 +15,11 @@ from cfnumba.progress import batches
 _MOST_ITEMS = _MOST_FEATURES = 2
 _TRIFLE = 0.2
 """A cause is named only if it adds this share of what the largest does."""
+_NAMED_TERMS = {
+    "trending": "trending",
+    "habit": "you buy this often",
+    "had once": "you have had this before",
+}
 
 
 def reasons(model: Model, lists: pd.DataFrame, name: Callable[[Any], str]) -> list[str]:
@@ -38,8 +43,11 @@ def _reason(
 ) -> str:
     is_rated = model.item_counts_[item] > 0
     if user == UNKNOWN:
-        return "popular" if is_rated else ""
-    from_items, from_features, popularity = _parts(model, user, item)
+        is_by_count = model._popularity() is model.item_counts_
+        return ("popular" if is_by_count else "trending") if is_rated else ""
+    from_items, from_features, terms = _parts(model, user, item)
+    named = {words: terms[term] for term, words in _NAMED_TERMS.items()}
+    lift -= sum(named.values())
     if from_features:  # The blank item's score, and what anyone gets, have such parts too.
         blank_items, blank_features, _ = _parts(model, user, UNKNOWN)
         from_items.subtract(blank_items)
@@ -50,36 +58,36 @@ def _reason(
     from_no_item = unfeatured - from_items.total()
     if not model._ranker.predicts_ratings:
         # A stranger's score may then be in other units, or 0 where `explain` shows popularity.
-        general = min(max(general, popularity), from_no_item)
+        general = min(max(general, terms["popularity"]), from_no_item)
     taste = from_no_item - general
     least = max(_TRIFLE * max(general, taste, *from_items.values(), *from_features.values()), 1e-9)
     ratings = _liked_by(model, user)
     sources = [code for code, part in from_items.most_common() if part >= least and code in ratings]
-    causes: dict[str, float] = {}
+    causes: dict[str, float] = named
     for code in sources[:_MOST_ITEMS]:
         rated = "" if np.isnan(ratings[code]) else f", rated {ratings[code]:g}"
-        causes[name(model.feedback_.items.labels.item(code)) + rated] = from_items[code]
+        after = "after " if terms["after", code] > from_items[code] / 2 else ""
+        causes[after + name(model.feedback_.items.labels.item(code)) + rated] = from_items[code]
     for feature, part in from_features.most_common(_MOST_FEATURES):
         causes[_in_words(model.feedback_, feature, user, item)] = part
     # Where no one item stands out, many small or unflattering ones still make up a taste.
     causes["suits your overall taste"] = taste if sources else unfeatured - general
     causes["widely liked" if model._ranker.predicts_ratings else "popular"] = general
     least = max(_TRIFLE * max(causes.values()), 1e-9)
-    named = [cause for cause, part in causes.items() if part >= least]
-    return "; ".join(sorted(named, key=lambda cause: -causes[cause]))
+    large = [cause for cause, part in causes.items() if part >= least]
+    return "; ".join(sorted(large, key=lambda cause: -causes[cause]))
 
 
-def _parts(model: Model, user: int, item: int) -> tuple[Counter[int], Counter[str], float]:
-    """What each of the user's items adds to a score, what each feature does, and popularity."""
-    from_items, from_features, popularity = Counter[int](), Counter[str](), 0.0
+def _parts(model: Model, user: int, item: int) -> tuple[Counter[int], Counter[str], Counter[Any]]:
+    """What each of the user's items adds to a score, each feature, and each term."""
+    from_items, from_features, terms = Counter[int](), Counter[str](), Counter[Any]()
     for name, part, source in model._list_terms(user, item):
+        terms[name if source == UNKNOWN else (name, source)] += part  # type: ignore[assignment]
         if source != UNKNOWN:
             from_items[source] += part  # type: ignore[assignment]
         elif name.startswith(FEATURE_TERM):
             from_features[name.removeprefix(FEATURE_TERM)] += part  # type: ignore[assignment]
-        elif name == "popularity":
-            popularity += part
-    return from_items, from_features, popularity
+    return from_items, from_features, terms
 
 
 def _in_words(feedback: Feedback, feature: str, user: int, item: int) -> str:

@@ -49,7 +49,7 @@ def test_a_list_that_is_not_personal_says_so():
 
 
 def test_someone_who_has_liked_nothing_is_told_what_explain_tells():
-    model = cf.Recommender().fit(stars())
+    model = cf.Recommender(split="random").fit(stars())
     model.blend_.popularity_weight_ = 0.1
     model = model.fold_in(rows(("new", 100, 1), ("new", 101, 1)))
     lists = model.recommend("new", n=3)

@@ -13,7 +13,7 @@ from cfnumba import memory
 from cfnumba.data.feedback import Feedback
 from cfnumba.jit.sparse import Rows
 from cfnumba.models.core import growth
-from cfnumba.models.lists import choosing, sparse
+from cfnumba.models.lists import choosing, holdout, sparse
 from cfnumba.models.lists.base import best_unseen
 from cfnumba.models.lists.dense import invert_in_place
 from cfnumba.models.lists.preferences import Grading, aged_weights, preferences
@@ -50,7 +50,7 @@ def all_scores(model):
 def x_of(ratings, half_life=None):
     feedback = Feedback.from_ratings(ratings, with_times=True)
     grading, users = Grading.of(feedback, half_life), np.arange(feedback.n_users, dtype=np.int32)
-    X = preferences(feedback, aged_weights(feedback, grading), grading, users)
+    X = preferences(feedback, aged_weights(feedback, grading), grading, users, 0.0)
     return dict(zip(feedback.items.labels[X.columns].tolist(), X.values.tolist(), strict=True))
 
 
@@ -393,18 +393,18 @@ def test_validation_holds_out_a_pair_with_all_its_events_and_lists_no_return():
         rng.choice([1, 1, -1], 900),
     )
     feedback = Feedback.from_ratings(cf.Ratings.from_arrays(users, items, weights=weights))
-    split = choosing.split_at_random(feedback, Grading.of(feedback), 0)
+    split, _ = holdout.hold_out(feedback, "random", Grading.of(feedback), 0)
     whole, rest = (list(zip(*each.events()[:2], strict=True)) for each in (feedback, split.rest))
     held = set(zip(split.users[split.wanted.users], split.wanted.items, strict=True))
-    assert len(held) > 20 and rest == [pair for pair in whole if pair not in held]
+    assert len(held) > 20 and set(rest) == set(whole) - held
     lists, _ = best_unseen(split.rest, split.users, np.ones((len(split.users), 30), "f4"), 30)
     assert set(rest).isdisjoint(zip(split.users.repeat(30), lists.ravel(), strict=True))
 
 
 def test_recommender_drops_a_member_that_adds_nothing(monkeypatch):
-    monkeypatch.setattr(choosing, "_MOST_USERS", 50)
+    monkeypatch.setitem(holdout.MOST_USERS, "random", 50)
     feedback = cf.Popularity().fit(weighted_log(100, 60)).feedback_
-    split = choosing.split_at_random(feedback, Grading.of(feedback), 0)
+    split, _ = holdout.hold_out(feedback, "random", Grading.of(feedback), 0)
     twins = [cf.EASE()._fitted_on(split.rest, 1)] * 2
     assert choosing.weigh(twins, split).weights.tolist() == [1, 0]
 
@@ -416,7 +416,7 @@ def test_recommender_drops_a_member_that_adds_nothing(monkeypatch):
 def test_no_member_reads_many_more_rows_than_there_are_items(n_users, n_items, precomputed):
     users = np.arange(n_users).repeat(20)
     feedback = Feedback.from_ratings(cf.Ratings.from_arrays(users, np.arange(len(users)) % n_items))
-    models = [each.model for each in choosing.candidates_for(feedback, None, 0)]
+    models = [each.model for each in choosing.candidates_for(feedback, "random", 0)]
     assert [each.precompute for each in models if isinstance(each, cf.GraphFilter)] == precomputed
 
 

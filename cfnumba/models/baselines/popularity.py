@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from cfnumba.arrays import Codes, Doubles, Floats
+from cfnumba.arrays import Codes, Doubles, Floats, Integers
 from cfnumba.data.feedback import Feedback, Pairs
 from cfnumba.data.ratings import Ratings
 from cfnumba.data.times import SECONDS_PER_DAY, latest_time
@@ -74,8 +74,8 @@ class Popularity(Model):
     def _counts(self) -> Floats:
         return self.trend_ if len(self.trend_) else self.item_counts_.astype(np.float32)
 
-    def _popularity(self) -> Floats:
-        return self._counts
+    def _popularity(self) -> Floats | Integers:
+        return self.trend_ if len(self.trend_) else self.item_counts_
 
     def _score_pairs(self, pairs: Pairs) -> Floats:
         return or_zero(self._counts, pairs.items)
@@ -84,12 +84,13 @@ class Popularity(Model):
         return self._counts[np.newaxis].repeat(len(users), axis=0)
 
     def _explain(self, user: int, item: int) -> list[Contribution]:
-        return [Contribution("raters", float(or_zero(self._counts, item)))]
+        term = "trending" if len(self.trend_) else "raters"
+        return [Contribution(term, float(or_zero(self._counts, item)))]
 
 
 def time_problem(model: Model, ratings: Ratings) -> str | None:
     if model._uses_time and (problem := ratings.why_no_time()) is not None:
-        return f"{type(model).__name__} needs the time of each row for half_life. {problem}"
+        return f"{model!r} needs the time of each row. {problem}"
     return None
 
 

@@ -62,6 +62,8 @@ class ListModel(Model):
     needs_ratings: ClassVar[bool] = False
     uses_weights: ClassVar[bool] = True
     reads_other_users: ClassVar[bool] = False
+    _scoring_parameters: ClassVar[tuple[str, ...]] = ()
+    """Those that a fit doesn't read, so that another value can be tried without one."""
 
     def _fit_preferences(self, X: Rows, monitor: Monitor) -> None:
         """Set the learned state. X has a row for each user, and only entries above 0."""
@@ -116,7 +118,11 @@ class ListModel(Model):
 
     def _with_setting(self, name: str, value: float) -> Self:
         """A model on the same rows that differs in one parameter."""
-        return copy.copy(self).set_params(**{name: value})._fitted_on(self.feedback_, -1)
+        changed = copy.copy(self).set_params(**{name: value})
+        if name not in self._scoring_parameters:
+            return changed._fitted_on(self.feedback_, -1)
+        changed._bind_parameters()
+        return changed
 
     def _check_state(self) -> None:
         if len(self.grading_) != len(Grading._fields):
@@ -134,12 +140,12 @@ class ListModel(Model):
     def _aged_weights(self) -> Floats | None:
         return aged_weights(self.feedback_, self._grading)
 
-    def _preferences(self, users: Codes | None = None) -> Rows:
+    def _preferences(self, users: Codes | None = None, recency: float = 0.0) -> Rows:
         """The rows of X, with all that has been folded in, for some known users or for all."""
         feedback = self.feedback_
         users = np.arange(feedback.n_users, dtype=np.int32) if users is None else users
         weights = feedback.weights if self.half_life is None else self._aged_weights
-        return preferences(feedback, weights, self._grading, users)
+        return preferences(feedback, weights, self._grading, users, float(recency))
 
     def _preferences_of(self, user: int) -> Rows:
         return self._preferences(np.array([user], dtype=np.int32))
@@ -245,10 +251,10 @@ def only_positive(similarities: Floats) -> Floats:
     return similarities
 
 
-def liked_terms(x: Rows, shares: Floats | Doubles) -> list[Contribution]:
+def liked_terms(x: Rows, shares: Floats | Doubles, name: str = "liked") -> list[Contribution]:
     """A term for each item in one user's row of X that has a share in a score."""
     pairs = zip(shares.tolist(), x.columns.tolist(), strict=True)
-    return [Contribution("liked", share, item) for share, item in pairs if share]
+    return [Contribution(name, share, item) for share, item in pairs if share]
 
 
 # Different models' scores are put on one scale by the level of each user's best unseen items.
@@ -257,9 +263,13 @@ def liked_terms(x: Rows, shares: Floats | Doubles) -> list[Contribution]:
 def best_unseen(feedback: Feedback, users: Codes, scores: Floats, n: int) -> tuple[Codes, Floats]:
     """Each user's `n` best unseen items and their scores. A short list ends in −1 and −inf."""
     hide_seen(scores := scores.copy(), users, feedback)
-    items = np.full((len(users), n), -1, dtype=np.int32)
-    best = np.full((len(users), n), -np.inf, dtype=np.float32)
-    select_best(scores, np.ones(feedback.n_items, dtype=bool), best, items)
+    return best_items(scores, n)
+
+
+def best_items(scores: Floats, n: int) -> tuple[Codes, Floats]:
+    items = np.full((len(scores), n), -1, dtype=np.int32)
+    best = np.full((len(scores), n), -np.inf, dtype=np.float32)
+    select_best(scores, np.ones(scores.shape[1], dtype=bool), best, items)
     return items, best
 
 

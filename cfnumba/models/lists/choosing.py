@@ -8,26 +8,28 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cfnumba.arrays import Codes, Doubles, Flags, Floats
-from cfnumba.data.feedback import Feedback, Pairs
+from cfnumba.arrays import Doubles, Flags, Floats
+from cfnumba.data.coded import SplitKind
+from cfnumba.data.feedback import Feedback
+from cfnumba.data.times import SECONDS_PER_DAY
 from cfnumba.errors import notify
-from cfnumba.jit.threads import slices
 from cfnumba.memory import available_bytes
-from cfnumba.models.core.ranking import SCORES_PER_BATCH
 from cfnumba.models.lists.base import (
     ListModel,
+    best_items,
     best_unseen,
     floor_of,
     popularity_shares,
     unseen_levels,
 )
+from cfnumba.models.lists.counts import Habits, Trending
 from cfnumba.models.lists.ease import EASE, bytes_needed
 from cfnumba.models.lists.graph_filter import GraphFilter
+from cfnumba.models.lists.holdout import MOST_USERS, Holdout, has_dates
 from cfnumba.models.lists.implicit_als import ImplicitALS
-from cfnumba.models.lists.preferences import Grading, grades
 from cfnumba.models.lists.rp3beta import RP3beta
 from cfnumba.models.lists.slim import SLIM
-from cfnumba.models.lists.sparse import PANEL
+from cfnumba.models.lists.transitions import Transitions
 from cfnumba.progress import stage
 
 _LARGE = 3_000_000
@@ -40,12 +42,6 @@ _SMALL_MATRIX_BYTES = 3e8
 _MOST_ROWS_PER_ITEM = 64
 """A list through the graph reads every row. With more, that is out of step with the catalogue."""
 
-LIST_LENGTH = 20
-_HELD_SHARE = 0.2
-_FEWEST_USERS, _MOST_USERS, _MOST_SCORES = 20, 3000, 300_000_000
-"""The size of a validation split: enough to tell models apart, and quick to score."""
-_WANTED_GRADE = 0.5
-"""Four stars of five and up."""
 _MOST_STEPS = 3
 
 _POOL = 100
@@ -55,6 +51,7 @@ _PARTS = 6
 _POPULARITY_WEIGHTS = (0.0, 0.1, 0.3, 1.0)
 _BEST_SHARE = 0.08
 _LEAST_WEIGHT = 0.1
+_HABIT_WEIGHTS = (0.0, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 32.0)
 
 
 class SearchStep(NamedTuple):
@@ -70,39 +67,53 @@ class Candidate(NamedTuple):
     steps: tuple[SearchStep, ...] = ()
 
 
-def candidates_for(
-    feedback: Feedback, half_life: float | None, seed: int | None
-) -> list[Candidate]:
-    """One model of each kind: weights between items, factors, and paths through the graph."""
+def candidates_for(feedback: Feedback, kind: SplitKind, seed: int | None) -> list[Candidate]:
+    """Weights between items, factors, and either paths through the graph or the order of rows."""
     n_users, n_items, n_rows = feedback.n_users, feedback.n_items, len(feedback)
     is_large, lesser = n_rows > _LARGE, min(n_users, n_items)
     reg = () if is_large else (SearchStep("reg", 2.0),)
     if _can_afford_ease(feedback):
-        weights = Candidate(EASE(half_life=half_life), reg if lesser**3 <= _QUICK_INVERSION else ())
+        weights = Candidate(EASE(), reg if lesser**3 <= _QUICK_INVERSION else ())
     elif is_large:
-        weights = Candidate(RP3beta(half_life=half_life), (SearchStep("beta", 1.5, highest=1.0),))
+        weights = Candidate(RP3beta(), (SearchStep("beta", 1.5, highest=1.0),))
     else:
-        weights = Candidate(SLIM(half_life=half_life), reg)
+        weights = Candidate(SLIM(), reg)
 
     # As many factors as the rows can support, and as a few seconds and 100 MB allow.
     n_factors = min(n_rows**0.5 / 3, lesser / 16, (5e9 / (n_users + n_items)) ** 0.5, 256)
-    als = ImplicitALS(
-        n_factors=_in_sixteens(max(n_factors, 64)),
-        n_epochs=6,
-        half_life=half_life,
-        random_state=seed,
-    )
-    if is_large:
-        return [weights, Candidate(als)]
+    n_factors = _in_sixteens(max(n_factors, 64))
+    als = Candidate(ImplicitALS(n_factors=n_factors, n_epochs=6, random_state=seed), reg)
+    if kind != "random":
+        # The very next item follows from the last few, and the coming weeks' from many.
+        is_next = kind == "last-n"
+        weights.model.set_params(recency=0.75 if is_next else 0.25)
+        order = Transitions() if is_next else Transitions(window=10.0, backward=0.5, recency=0.7)
+        recency = (SearchStep("recency", 1.5, highest=8.0),)
+        links = SearchStep("window", 2.0, highest=32.0), SearchStep("target_damping", 2.0, 1.0)
+        return [
+            weights._replace(steps=recency + weights.steps),
+            als,
+            Candidate(order, recency + (() if is_large else links)),
+        ]
     precompute = n_rows > _MOST_ROWS_PER_ITEM * n_items
-    if precompute and 4 * n_items**2 > _SMALL_MATRIX_BYTES:
-        return [weights, Candidate(als, reg)]
+    if is_large or (precompute and 4 * n_items**2 > _SMALL_MATRIX_BYTES):
+        return [weights, als]
     n_factors = min(n_rows**0.5 / 1.7, lesser / 16, 2.5e7 / n_items, 512)
-    graph = GraphFilter(
-        n_factors=_in_sixteens(n_factors), precompute=precompute, half_life=half_life
-    )
+    graph = GraphFilter(n_factors=_in_sixteens(n_factors), precompute=precompute)
     shape = SearchStep("beta", 1.5, highest=1.0), SearchStep("flatness", 2.0)
-    return [weights, Candidate(als, reg), Candidate(graph, shape)]
+    return [weights, als, Candidate(graph, shape)]
+
+
+def half_lives(feedback: Feedback) -> list[float]:
+    """Those worth trying, in days: the time in which most rows came, and ever a quarter of that."""
+    if feedback.times is None or not has_dates(feedback):
+        return []
+    span = (feedback.latest_time - np.nanquantile(feedback.times, 0.1)) / SECONDS_PER_DAY
+    return [_rounded(span / 4**k) for k in range(5)] if span > 0 else []
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.3g}")
 
 
 def _can_afford_ease(feedback: Feedback) -> bool:
@@ -130,84 +141,33 @@ class Validated(NamedTuple):
     """For each user of the split."""
 
 
-class ValidationSplit(NamedTuple):
-    """Some users' rows, held out. The items that they liked well should be found."""
-
-    rest: Feedback
-    users: Codes
-    wanted: Pairs
-    """Each pair once, and by place in `users`."""
-
-    @property
-    def is_too_small(self) -> bool:
-        return len(self.users) < _FEWEST_USERS
-
-    def parts(self) -> list[slice]:
-        """Of `users`, in whole panels, to score at once."""
-        return slices(
-            len(self.users), PANEL * max(SCORES_PER_BATCH // self.rest.n_items // PANEL, 1)
-        )
-
-    def hits(self, lists: Codes) -> Flags:
-        """Which items of each user's list are wanted."""
-        n_items = np.int64(self.rest.n_items)
-        listed = np.arange(len(lists))[:, np.newaxis] * n_items + lists
-        return np.isin(listed, self.wanted.users * n_items + self.wanted.items) & (lists >= 0)
-
-    def ndcg(self, hits: Flags) -> Doubles:
-        gains = 1 / np.log2(2 + np.arange(LIST_LENGTH))
-        n_wanted = np.bincount(self.wanted.users).clip(max=LIST_LENGTH)
-        return (hits * gains).sum(axis=1) / gains.cumsum()[n_wanted - 1]
-
-    def validated(self, model: ListModel) -> Validated:
-        batches = (self.users[part] for part in self.parts())
-        lists = [
-            best_unseen(self.rest, each, model._scores(each), LIST_LENGTH)[0] for each in batches
-        ]
-        return Validated(model, self.ndcg(self.hits(np.vstack(lists))))
+def validated(model: ListModel, split: Holdout) -> Validated:
+    return Validated(model, split.ndcg_of_model(model))
 
 
-def split_at_random(feedback: Feedback, grading: Grading, seed: int | None) -> ValidationSplit:
-    """A fifth of the pairs of some users, each with all its events."""
-    rng = np.random.default_rng(seed)
-    n_users = min(_MOST_USERS, max(_MOST_SCORES // feedback.n_items, 200))
-    users = rng.permutation(np.flatnonzero(np.diff(feedback.starts) > 1)).astype(np.int32)
-    users = users[: 10 * n_users]
-    owners, entries = feedback.entries_of(users)
-    held = (rng.random(len(entries)) < _HELD_SHARE) & feedback.seen[entries]
-    grade = grades(feedback.values[entries], grading)
-    wanted = held & (grade >= _WANTED_GRADE)
-    n_wanted, n_left = (
-        np.bincount(owners[each], minlength=len(users)) for each in (wanted, ~held & (grade > 0))
-    )
-    usable = (n_wanted > 0) & (n_left > 0)
-    chosen = usable & (np.cumsum(usable) <= n_users)
-    kept = np.ones(len(feedback), dtype=bool)
-    kept[entries[held & chosen[owners]]] = False
-    wanted &= chosen[owners]
-    places = (np.cumsum(chosen, dtype=np.int32) - 1)[owners[wanted]]
-    items = feedback.item_codes[entries[wanted]].view(np.int32)
-    return ValidationSplit(feedback.select(kept), users[chosen], Pairs(places, items))
-
-
-def tuned(candidate: Candidate, split: ValidationSplit) -> Validated:
+def tuned(candidate: Candidate, split: Holdout) -> Validated:
     """Step each setting in turn, up or else down, for as long as that gains beyond noise."""
     with stage(f"Trying {type(candidate.model).__name__}"):
-        best = split.validated(candidate.model._fitted_on(split.rest, -1))
+        best = validated(candidate.model._fitted_on(split.rest, -1), split)
         for step in candidate.steps:
             start = best
             for factor in step.factor, 1 / step.factor:
                 for _ in range(_MOST_STEPS):
-                    value = float(f"{factor * _setting(best.model, step.name):.3g}")
+                    value = _rounded(factor * _setting(best.model, step.name))
                     if value > step.highest:
                         break
-                    trial = split.validated(best.model._with_setting(step.name, value))
+                    trial = validated(best.model._with_setting(step.name, value), split)
                     if not _beats(trial.ndcg, best.ndcg):
                         break
                     best = trial
                 if best is not start:
                     break
     return best
+
+
+def best_trend(half_lives: list[float], split: Holdout) -> Validated:
+    trends = (Trending(half_life=each)._fitted_on(split.rest, -1) for each in half_lives)
+    return max((validated(each, split) for each in trends), key=lambda each: each.ndcg.mean())
 
 
 def _beats(ndcg: Doubles, other: Doubles) -> bool:
@@ -228,17 +188,20 @@ class Weighting(NamedTuple):
     ndcg: float
 
 
-def weigh(models: list[ListModel], split: ValidationSplit) -> Weighting:
+def weigh(models: list[ListModel], split: Holdout) -> Weighting:
     """The mean of the best few weightings on a grid, which is steadier than the very best.
 
     Then, from the last member to the second, each is dropped unless it gains beyond noise. That
     takes a split of full size: in a smaller one, noise hides gains that are real.
     """
+    if split.is_too_small:
+        return Weighting(np.ones(1), 0.0, np.nan)
     scores, hits = _pooled_scores(models, split)
 
     def ndcg(weights: Doubles) -> Doubles:
-        blended = np.einsum("m,mup->up", weights.astype(np.float32), scores)
-        return split.ndcg(np.take_along_axis(hits, np.argsort(-blended)[:, :LIST_LENGTH], 1))
+        return split.ndcg_of_scores(
+            np.einsum("m,mup->up", weights.astype(np.float32), scores), hits
+        )
 
     def mean_of_best(ranked: Doubles) -> Doubles:
         chosen = ranked[: int(np.ceil(_BEST_SHARE * len(ranked)))].mean(axis=0)
@@ -253,7 +216,7 @@ def weigh(models: list[ListModel], split: ValidationSplit) -> Weighting:
     grid = np.array([[*each, weight] for weight in _POPULARITY_WEIGHTS for each in shares])
     ranked = grid[np.argsort([-ndcg(each).mean() for each in grid], kind="stable")]
     chosen = mean_of_best(ranked)
-    for member in range(len(models) - 1, 0, -1) if len(split.users) == _MOST_USERS else ():
+    for member in range(len(models) - 1, 0, -1) if len(split.users) >= MOST_USERS["random"] else ():
         without = ranked[ranked[:, member] == 0]
         if chosen[member] == 0:
             ranked = without
@@ -262,7 +225,7 @@ def weigh(models: list[ListModel], split: ValidationSplit) -> Weighting:
     return Weighting(chosen[:-1], float(chosen[-1]), float(ndcg(chosen).mean()))
 
 
-def _pooled_scores(models: list[ListModel], split: ValidationSplit) -> tuple[Floats, Flags]:
+def _pooled_scores(models: list[ListModel], split: Holdout) -> tuple[Floats, Flags]:
     """Each model's scores, and then popularity's, for the items that any blend might list."""
     popularity = popularity_shares(models[0].popularity_)
     scores = np.empty((len(models) + 1, len(split.users), _POOL), dtype=np.float32)
@@ -281,3 +244,24 @@ def _pooled_scores(models: list[ListModel], split: ValidationSplit) -> tuple[Flo
     scores[-1] = popularity[pool]
     scores[:, pool < 0] = -1e6
     return scores, split.hits(pool)
+
+
+def best_habits(blend: ListModel, half_lives: list[float], split: Holdout) -> tuple[Habits, float]:
+    """How to count a user's own items, and their weight on top of the blend's scores."""
+    forms = [
+        Habits(half_life=half_life, quantities=quantities)._fitted_on(split.rest, -1)
+        for quantities in (False, True)
+        for half_life in [None, *half_lives[:4]]
+    ]
+    pool = np.empty((len(split.users), 2 * _POOL), dtype=np.int32)
+    scores = np.empty((1 + len(forms), *pool.shape), dtype=np.float32)
+    for part in split.parts():
+        rows = [model._scores(split.users[part]) for model in (blend, *forms)]
+        pool[part] = best_items(rows[0] + sum(rows[1:]) / 2, pool.shape[1])[0]
+        scores[:, part] = [np.take_along_axis(each, pool[part], 1) for each in rows]
+    scores[0, pool < 0], hits = -1e6, split.hits(pool)
+    trials = itertools.product(_HABIT_WEIGHTS, range(len(forms)))
+    weight, form = max(
+        trials, key=lambda t: split.ndcg_of_scores(scores[0] + t[0] * scores[1 + t[1]], hits).mean()
+    )
+    return forms[form], weight

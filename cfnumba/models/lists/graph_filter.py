@@ -1,6 +1,5 @@
 """`GraphFilter`: a user's preferences, smoothed over the graph between items."""
 
-import copy
 from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -93,6 +92,7 @@ class GraphFilter(LinearListModel):
     filter_: Floats = learned("trained items", "trained items", optional=True)
     """f(S) + α V Vᵀ, if it is precomputed."""
 
+    _scoring_parameters: ClassVar[tuple[str, ...]] = ("recency", "beta", "flatness")
     search_space: ClassVar[SearchSpace] = {
         "flatness": Range(1.0, 20.0),
         "n_factors": Range(32, 1024),
@@ -127,10 +127,7 @@ class GraphFilter(LinearListModel):
 
     def _with_setting(self, name: str, value: float) -> Self:
         """The graph and its eigenvectors hold for any shape of the filter."""
-        if name not in ("beta", "flatness"):
-            return super()._with_setting(name, value)
-        changed = copy.copy(self).set_params(**{name: value})
-        changed._bind_parameters()
+        changed = super()._with_setting(name, value)
         if name == "flatness":
             changed._precompute()
         return changed

@@ -1,6 +1,9 @@
 """List models whose scores are x W: the user's row of X, times weights between items."""
 
+from typing import Annotated, ClassVar
+
 import numpy as np
+from pydantic import Field
 from scipy.sparse import csr_array
 
 from cfnumba.arrays import Codes, Floats
@@ -22,6 +25,8 @@ from cfnumba.models.lists.sparse import (
     unit_rows,
 )
 
+Recency = Annotated[float, Field(ge=0, le=8)]
+
 
 class LinearListModel(ListModel):
     """Nothing is learned about a user, so fold-in is free, and x_j W_ji is item j's exact share.
@@ -29,6 +34,9 @@ class LinearListModel(ListModel):
     It keeps one sparse matrix with a row for each trained item. That is W, unless a subclass forms
     W in its own way, in `_times_weights` and `_weights_between`.
     """
+
+    recency: Recency = 0.0
+    """π. In a user's scores, an item that t of their others came after counts (1 + t)^-π."""
 
     starts_: Offsets = learned("row bounds", dtype=np.int64)
     columns_: Indices = learned("stored values", dtype=np.uint32)
@@ -38,6 +46,14 @@ class LinearListModel(ListModel):
     added_items_: Codes = learned("added items", dtype=np.int32, indexes="items", optional=True)
     added_weights_: csr_array = learned()
     """Items × items: what is added to W for the `added_items_`."""
+
+    _scoring_parameters: ClassVar[tuple[str, ...]] = ("recency",)
+    _term: ClassVar[str] = "liked"
+    """What `explain` calls the share of one of the user's items."""
+
+    @property
+    def _uses_time(self) -> bool:
+        return super()._uses_time or self.recency > 0
 
     def _fit(self, feedback: Feedback, monitor: Monitor) -> None:
         super()._fit(feedback, monitor)
@@ -73,7 +89,7 @@ class LinearListModel(ListModel):
 
     def _history(self, users: Codes) -> Rows:
         """The rows x that W is multiplied by. A column may come several times, and then adds up."""
-        return self._preferences(users)
+        return self._preferences(users, self.recency)
 
     def _times_weights(self, x: Rows) -> Floats:
         """x W for some rows, among the trained items."""
@@ -116,7 +132,7 @@ class LinearListModel(ListModel):
             weights[sources] = self._weights_between(sources, np.array([item]))[:, 0]
         if item < (size := self.added_weights_.shape[0]):
             weights[:size] += self.added_weights_[:, [item]].toarray()[:, 0]
-        return liked_terms(x, x.values * weights[x.columns])
+        return liked_terms(x, x.values * weights[x.columns], self._term)
 
     def _similar_items(self, items: Codes) -> Floats:
         """The scores of someone who likes that item alone."""

@@ -1,6 +1,7 @@
 """`ListBlend`: the weighted sum of list models that orders a `Recommender`'s lists."""
 
 from collections import defaultdict
+from typing import Any, Self
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from cfnumba.models.lists.base import (
     unseen_levels,
     usual_floor,
 )
+from cfnumba.models.lists.counts import Habits, Trending
 from cfnumba.models.lists.feature_scores import FeatureScores
 
 # The chance of enjoying an item is ½ at this place on the scale, and changes over about this much.
@@ -25,7 +27,7 @@ _LEAST_ENJOYMENT = 0.25
 
 
 class ListBlend(ListModel):
-    """score = (Σ_m w_m s_m / (level_m + floor_m) + w popularity + features) × enjoyment.
+    """score = (Σ_m w_m s_m / (level_m + floor_m) + w popularity + w habits + features) × enjoyment.
 
     A member's level is the mean of its 20 best scores among the user's unseen items, which puts
     all members on one scale. Enjoyment follows the predicted rating, and is 1 for clicks. A sum
@@ -38,17 +40,26 @@ class ListBlend(ListModel):
     popularity_weight_: float = learned()
     short_history_: float = learned()
     """A quarter of the median number of rows for a user."""
+    trending_: Trending | None = learned()
+    """For unknown users. It may be a member too."""
+    habits_: Habits | None = learned()
+    habit_weight_: float = learned()
     rater_: Model | None = learned()
     features_: FeatureScores | None = learned()
 
     def _fit_preferences(self, X: Rows, monitor: Monitor) -> None:
-        """Its owner fits the parts: it sets `rater_` and `features_`, and calls `_assemble`."""
-        self.rater_ = self.features_ = None
+        """Its owner fits the parts: it calls `_assemble`, and sets those that may be None."""
+        self.trending_ = self.habits_ = self.rater_ = self.features_ = None
+        self.habit_weight_ = 0.0
 
-    def _assemble(self, members: list[ListModel], weights: Doubles, popularity: float) -> None:
+    def _assemble(self, members: list[ListModel], weights: Doubles, popularity: float) -> Self:
         self.members_, self.weights_, self.popularity_weight_ = members, weights, popularity
         self.short_history_ = max(float(np.median(np.diff(self.feedback_.starts))) / 4, 1.0)
         self.floors_ = np.array([usual_floor(member) for member in members])
+        return self
+
+    def _upgrade_state(self, state: dict[str, Any], version: int) -> dict[str, Any]:
+        return {"trending_": None, "habits_": None, "habit_weight_": 0.0} | state
 
     def _check_state(self) -> None:
         super()._check_state()
@@ -69,20 +80,24 @@ class ListBlend(ListModel):
         weights[0] += 1 - weights.sum(axis=0)
         return weights
 
-    def _blended(self, users: Codes) -> tuple[Floats, list[Floats]]:
-        """The weighted sum, and what each member's scores were multiplied by for each user."""
+    def _blended(self, users: Codes) -> tuple[Floats, list[tuple[ListModel, Floats]]]:
+        """The weighted sum, and its parts, with what each user's scores were multiplied by."""
         total = np.tile(self._popularity_terms + self._tie_breaks, (len(users), 1))
-        factors = []
-        parts = self.members_, self._weights_for(users), self.floors_
-        for member, weight, floor in zip(*parts, strict=True):
+        parts: list[tuple[ListModel, Floats]] = []
+
+        def add(part: ListModel, scores: Floats, factors: Doubles) -> None:
+            parts.append((part, factors.astype(np.float32)))
+            scores *= parts[-1][1][:, np.newaxis]
+            np.add(total, scores, out=total)
+
+        weights = self._weights_for(users)
+        for member, weight, floor in zip(self.members_, weights, self.floors_, strict=True):
             scores = member._scores(users)
-            levels = unseen_levels(self.feedback_, users, scores)
-            factors.append((weight / (levels + floor)).astype(np.float32))
-            scores *= factors[-1][:, np.newaxis]
-            total += scores
-        if self.features_ is not None:
-            total += self.features_._scores(users)
-        return total, factors
+            add(member, scores, weight / (unseen_levels(self.feedback_, users, scores) + floor))
+        for part, factor in (self.habits_, self.habit_weight_), (self.features_, 1.0):
+            if part is not None:
+                add(part, part._scores(users), np.full(len(users), factor))
+        return total, parts
 
     def _enjoyment(self, users: Codes) -> Floats | None:
         """From ¼, for an item that would be rated low, to 1. None if there are no ratings."""
@@ -107,19 +122,16 @@ class ListBlend(ListModel):
         return np.minimum(scores, divided, out=scores)
 
     def _reasons(self, user: int, item: int) -> list[Contribution]:
-        """Each liked item's shares in all the parts, as one term."""
+        """Like terms of all the parts, as one."""
         users = np.array([user], dtype=np.int32)
-        blended, factors = self._blended(users)
+        blended, parts = self._blended(users)
         row = self._enjoyment(users)
         enjoyment = 1.0 if row is None else float(row[0, item] ** np.sign(blended[0, item]))
-        parts = [(each, float(by[0])) for each, by in zip(self.members_, factors, strict=True)]
-        if self.features_ is not None:
-            parts.append((self.features_, 1.0))
         shares: dict[tuple[str, int], float] = defaultdict(float)
         shares["popularity", UNKNOWN] = float(self._popularity_terms[item])
         for part, factor in parts:
             for name, share, source in part._reasons(user, item):
-                shares[name, source] += factor * share
+                shares[name, source] += float(factor[0]) * share
         return [
             Contribution(name, enjoyment * share, source)
             for (name, source), share in shares.items()

@@ -28,7 +28,7 @@ _FAINTEST = 1e-6
 """Powers and sums of a smaller x would be lost in float32."""
 
 _NO_STARS = np.nan, np.nan
-_NO_WEIGHTS = np.empty(0, dtype=np.float32)
+_NO_WEIGHTS, _NO_TIMES = np.empty(0, dtype=np.float32), np.empty(0)
 
 
 class Grading(NamedTuple):
@@ -77,14 +77,21 @@ def _median_above_zero(amounts: Floats) -> float:
     return float(np.median(positive)) if len(positive) else 1.0
 
 
-def preferences(feedback: Feedback, weights: Floats | None, grading: Grading, users: Codes) -> Rows:
-    """The rows of X for some known users, given each entry's weight. Zeros are left out."""
-    low, high = grading.stars or _NO_STARS
+def preferences(
+    feedback: Feedback, weights: Floats | None, grading: Grading, users: Codes, recency: float
+) -> Rows:
+    """The rows of X for some known users, given each entry's weight. Zeros are left out.
+
+    An item that t of the user's others came after is multiplied by (1 + t)^-`recency`.
+    """
     weights = _NO_WEIGHTS if weights is None else weights
-    entries = feedback.starts, feedback.item_codes, feedback.values, weights
-    return Rows(
-        *_preferences(*entries, users, low, high, grading.usual_amount, grading.usual_weight)
-    )
+    times = feedback.times if recency else _NO_TIMES
+    entries = feedback.starts, feedback.item_codes, feedback.values, weights, times
+    usual = grading.usual_amount, grading.usual_weight
+    *rows, dates = _preferences(*entries, users, *(grading.stars or _NO_STARS), *usual)
+    if recency:
+        favor_latest(Rows(*rows), dates, recency)
+    return Rows(*rows)
 
 
 def grades(ratings: Floats, grading: Grading) -> Floats:
@@ -97,25 +104,43 @@ def _preferences(
     items: Indices,
     ratings: Floats,
     weights: Floats,
+    times: Doubles,
     users: Codes,
     low: float,
     high: float,
     usual_amount: float,
     usual_weight: float,
-) -> tuple[Offsets, Indices, Floats]:
+) -> tuple[Offsets, Indices, Floats, Doubles]:
     size = count = 0
     for user in users:
         size += starts[user + 1] - starts[user]
     bounds = np.zeros(len(users) + 1, np.int64)
     columns, values = np.empty(size, np.uint32), np.empty(size, np.float32)
+    dates = np.empty(size if len(times) else 0)
     for place, user in enumerate(users):
         for entry in range(uint64(starts[user]), uint64(starts[user + 1])):
             grade = _grade(ratings[entry], low, high, usual_amount)
             x = grade * np.log2(1 + weights[entry] / usual_weight) if len(weights) else grade
             columns[count], values[count] = items[entry], max(x, _FAINTEST)
+            if len(times):
+                dates[count] = np.inf if np.isnan(times[entry]) else times[entry]
             count += grade > 0
         bounds[place + 1] = count
-    return bounds, columns[:count], values[:count]
+    return bounds, columns[:count], values[:count], dates
+
+
+@kernel
+def favor_latest(X: Rows, times: Doubles, recency: float) -> None:
+    """Items with one time share the mean of their weights."""
+    for row in range(len(X.starts) - 1):
+        start, stop = X.starts[row], X.starts[row + 1]
+        order, first, total = np.argsort(times[start:stop])[::-1], 0, 0.0
+        for t, place in enumerate(order):
+            total += (1.0 + t) ** -recency
+            if t + 1 == len(order) or times[start + order[t + 1]] != times[start + place]:
+                for tied in order[first : t + 1]:
+                    X.values[start + tied] *= total / (t + 1 - first)
+                first, total = t + 1, 0.0
 
 
 @kernel
@@ -150,7 +175,7 @@ def aged_weights(feedback: Feedback, grading: Grading) -> Floats | None:
         return feedback.weights
     x = _recency(feedback, grading, feedback.user_codes(), feedback.times)
     if feedback.weights is not None:
-        x *= _damped(feedback.weights, grading)
+        x *= damped(feedback.weights, grading)
     if feedback.scale is None and (events := feedback.merged_events) is not None:
         entries = feedback.find(Pairs(events.users, events.items))
         recency = _recency(feedback, grading, events.users, events.times)
@@ -158,7 +183,7 @@ def aged_weights(feedback: Feedback, grading: Grading) -> Floats | None:
         repeated, firsts, sizes = np.unique(entries[order], return_index=True, return_counts=True)
         totals = np.cumsum(amounts := events.amounts()[order], dtype=np.float64)
         totals -= np.repeat((totals - amounts)[firsts], sizes)
-        gains = _damped(totals, grading) - _damped(totals - amounts, grading)
+        gains = damped(totals, grading) - damped(totals - amounts, grading)
         x[repeated] = np.add.reduceat(gains * recency[order], firsts).clip(0)
     return (grading.usual_weight * np.expm1(np.log(2) * x)).astype(np.float32)
 
@@ -166,13 +191,13 @@ def aged_weights(feedback: Feedback, grading: Grading) -> Floats | None:
 def event_preferences(feedback: Feedback, events: Events, grading: Grading) -> Floats:
     """The x that each of the feedback's events would have if it were its pair's only one."""
     x = grades(events.values, grading)
-    x *= _damped(events.amounts(), grading)
+    x *= damped(events.amounts(), grading)
     if grading.half_life is not None:
         x *= _recency(feedback, grading, events.users, events.times).clip(_FAINTEST)
     return x
 
 
-def _damped(weights: Floats | Doubles, grading: Grading) -> Doubles:
+def damped(weights: Floats | Doubles, grading: Grading) -> Doubles:
     return np.log2(1 + weights.clip(0) / np.float64(grading.usual_weight))
 
 

@@ -1,11 +1,12 @@
 """`Recommender`: good lists from any ratings or clicks, with nothing to set."""
 
-from typing import ClassVar, NoReturn
+from typing import Any, ClassVar, Literal, NoReturn
 
 import numpy as np
 import pandas as pd
 
-from cfnumba.arrays import Codes, Doubles, Floats
+from cfnumba.arrays import Codes, Doubles, Floats, Integers
+from cfnumba.data.coded import SplitKind
 from cfnumba.data.feedback import Feedback, Pairs
 from cfnumba.data.ratings import Ratings
 from cfnumba.errors import ParameterError
@@ -18,8 +19,19 @@ from cfnumba.models.core.state import learned
 from cfnumba.models.koren.integrated import Integrated
 from cfnumba.models.koren.svdpp import SVDpp
 from cfnumba.models.lists.base import ListModel, without_features
-from cfnumba.models.lists.choosing import LIST_LENGTH, candidates_for, split_at_random, tuned, weigh
+from cfnumba.models.lists.choosing import (
+    SearchStep,
+    Validated,
+    best_habits,
+    best_trend,
+    candidates_for,
+    half_lives,
+    tuned,
+    weigh,
+)
+from cfnumba.models.lists.counts import Trending
 from cfnumba.models.lists.feature_scores import FeatureScores
+from cfnumba.models.lists.holdout import LIST_LENGTH, Holdout, has_dates, hold_out
 from cfnumba.models.lists.list_blend import ListBlend
 from cfnumba.models.lists.preferences import Grading, notify_if_amounts
 from cfnumba.models.lists.sparse import LONG_ROW
@@ -27,17 +39,23 @@ from cfnumba.progress import stage
 
 _MOST_RATINGS_FOR_INTEGRATED = 5_000_000
 _NOT_WORTH_A_REFIT = 0.01
-"""If a smaller share of the rows was held out, they are folded in."""
+"""If a smaller share of the rows was held out at random, they are folded in."""
+_HELD_OUT = {
+    "random": "training rows that were drawn at random",
+    "time": "the latest tenth of the training rows",
+    "last-n": "users' last training rows",
+}
 
 
 class Recommender(Model):
     """Excellent lists from ratings or clicks, with nothing to set. Start here.
 
-    It holds out a few of its training rows, and on them tunes and blends those of `EASE`, `SLIM`,
-    `RP3beta`, `GraphFilter` and `ImplicitALS` that suit the data's size. `summary` says what it
-    chose. On ratings it also fits `Integrated`: `predict` gives that model's stars, and lists show
-    them, and hold back what the user would probably choose but not enjoy. Features, if
-    there are any, stand in for the rows of items and users that have few or none.
+    It holds out a few of its training rows, and on them tunes and blends the list models that suit
+    the data. With times, those include `Transitions` and what is trending, and in a log with
+    repeats each user's own habits. `summary` says what it chose. On ratings it also fits
+    `Integrated`: `predict` gives that model's stars, and lists show them, and hold back what the
+    user would probably choose but not enjoy. Features, if there are any, stand in for the rows of
+    items and users that have few or none.
 
     Examples
     --------
@@ -46,11 +64,15 @@ class Recommender(Model):
     ['jam']
     """
 
-    half_life: Positive | None = None
+    split: SplitKind | Literal["auto"] = "auto"
+    """Which rows it validates on: the latest ("time"), each user's last ("last-n") or "random"
+    ones. "auto" follows the split that cut the data, if one did, and else uses any times."""
+    half_life: Positive | Literal["auto"] | None = "auto"
     """The age, in days, at which a row counts half as much in lists. With None, age doesn't."""
     random_state: Seed = 0
     """The seed of the validation split and of the models."""
 
+    split_: str = learned()
     blend_: ListBlend = learned()
     trials_: pd.DataFrame = learned()
     """Each model that was tried, and then the blend: model, weight and validation ndcg."""
@@ -69,54 +91,107 @@ class Recommender(Model):
         return self.blend_
 
     @property
+    def half_life_(self) -> float | None:
+        return self.blend_.members_[0].half_life
+
+    @property
+    def _asks_for_time(self) -> bool:
+        return self.split not in ("auto", "random") or self.half_life not in ("auto", None)
+
+    @property
     def _uses_time(self) -> bool:
-        return self.half_life is not None
+        return self._asks_for_time or self.split == "auto"
 
     def _data_problem(self, ratings: Ratings) -> str | None:
-        return super()._data_problem(ratings) or time_problem(self, ratings)
+        problem = time_problem(self, ratings) if self._asks_for_time else None
+        return super()._data_problem(ratings) or problem
 
     def _fit(self, feedback: Feedback, monitor: Monitor) -> None:
         notify_if_amounts(feedback)
-        plain = without_features(feedback)
-        self.blend_ = blend = ListBlend(half_life=self.half_life)._fitted_on(plain, -1)
+        plain, half_life = without_features(feedback), self._given_half_life
+        self.blend_ = blend = ListBlend(half_life=half_life)._fitted_on(plain, -1)
         if feedback.n_ratings:
             kind = Integrated if _can_afford_neighbors(feedback) else SVDpp
             blend.rater_ = kind(random_state=self.random_state)
             self.history_ = blend.rater_._learn(feedback, monitor).history_
-        blend._assemble(*self._choose(plain, blend._grading))
+        self._choose(blend)
         if plain is not feedback:
-            features = FeatureScores(half_life=self.half_life, random_state=self.random_state)
+            features = FeatureScores(half_life=half_life, random_state=self.random_state)
             with stage("Learning from features"):
                 self.blend_ = blend._widened(feedback)
                 self.blend_.features_ = features._fitted_on(feedback, -1)
 
-    def _choose(
-        self, feedback: Feedback, grading: Grading
-    ) -> tuple[list[ListModel], Doubles, float]:
-        """The fitted members, their weights, and that of popularity."""
-        candidates = candidates_for(feedback, self.half_life, self.random_state)
-        split = split_at_random(feedback, grading, self.random_state)
+    @property
+    def _given_half_life(self) -> float | None:
+        return None if self.half_life == "auto" else self.half_life
+
+    def _hold_out(self, feedback: Feedback, grading: Grading) -> tuple[Holdout, Holdout | None]:
+        """The first kind of split that leaves enough users to judge by, or else the last."""
+        kinds: list[SplitKind]
+        if self.split != "auto":
+            kinds = [self.split]
+        elif feedback.times is None or np.isnan(feedback.times[feedback.seen]).mean() > 0.5:
+            kinds = ["random"]
+        elif feedback.split in (None, "time") and has_dates(feedback):
+            kinds = ["time", "last-n"]
+        else:
+            kinds = ["random" if feedback.split == "random" else "last-n"]
+        for kind in kinds:
+            split, again = hold_out(feedback, kind, grading, self.random_state)
+            if not split.is_too_small or again is not None:
+                break
+        return split, again
+
+    def _trials(self, split: Holdout, ages: list[float]) -> list[Validated]:
+        """Each candidate at its best. The first one chooses the half-life for the others."""
+        first, *others = candidates_for(self.blend_.feedback_, split.kind, self.random_state)
+        first.model.set_params(half_life=self._given_half_life)
         if split.is_too_small:
-            model = candidates[0].model._fitted_on(feedback, -1)
-            self.trials_ = pd.DataFrame({"model": [_name(model)], "weight": 1.0, "ndcg": np.nan})
-            return [model], np.ones(1), 0.0
-        trials = [tuned(candidate, split) for candidate in candidates]
-        models = [trial.model for trial in trials]
+            return [Validated(first.model._fitted_on(split.rest, -1), np.full(1, np.nan))]
+        if ages and split.kind == "time" and self.half_life == "auto":
+            first.model.set_params(half_life=ages[1])
+            first = first._replace(steps=(SearchStep("half_life", 3.0), *first.steps))
+        trials = [tuned(first, split)]
+        for candidate in others:
+            candidate.model.set_params(half_life=trials[0].model.half_life)
+            trials.append(tuned(candidate, split))
+        return [*trials, best_trend(ages, split)] if ages else trials
+
+    def _choose(self, blend: ListBlend) -> None:
+        """Choose the blend's parts on held-out rows, and then fit them on all."""
+        feedback = blend.feedback_
+        split, again = self._hold_out(feedback, blend._grading)
+        ages = [] if split.kind == "random" or self.half_life is None else half_lives(feedback)
+        trials = self._trials(split, ages)
         with stage("Blending"):
-            weights, popularity_weight, ndcg = weigh(models, split)
-        self.trials_ = pd.DataFrame(
-            {
-                "model": [*map(_name, models), "the blend"],
-                "weight": [*weights, np.nan],
-                "ndcg": [*(trial.ndcg.mean() for trial in trials), ndcg],
-            }
+            weights, popularity_weight, ndcg = weigh([each.model for each in trials], split)
+        self.split_, self.trials_ = (
+            split.kind,
+            pd.DataFrame(
+                {
+                    "model": [*(_name(each.model) for each in trials), "the blend"],
+                    "weight": [*weights, np.nan],
+                    "ndcg": [*(each.ndcg.mean() for each in trials), ndcg],
+                }
+            ),
         )
-        members = [
-            _on_all(model, feedback, split.users)
-            for model, weight in zip(models, weights, strict=True)
-            if weight
-        ]
-        return members, weights[weights > 0], popularity_weight
+        members = [each.model for each, weight in zip(trials, weights, strict=True) if weight]
+        weighting = weights[weights > 0], popularity_weight
+        if again is not None:
+            on_rest = blend._fitted_on(split.rest, -1)._assemble(members, *weighting)
+            habits, blend.habit_weight_ = best_habits(on_rest, ages, again)
+            blend.habits_ = habits._fitted_on(feedback, -1) if blend.habit_weight_ else None
+        blend._assemble([_on_all(each, feedback, split) for each in members], *weighting)
+        if ages:
+            half_life = ages[2] if split.is_too_small else trials[-1].model.half_life
+            blend.trending_ = Trending(half_life=half_life)._fitted_on(feedback, -1)
+
+    def _upgrade_state(self, state: dict[str, Any], version: int) -> dict[str, Any]:
+        return {"split_": "random"} | state
+
+    def _popularity(self) -> Floats | Integers:
+        trending = self.blend_.trending_
+        return self.item_counts_ if trending is None else trending.trend_
 
     def _score_pairs(self, pairs: Pairs) -> Floats | Doubles:
         return (self.blend_.rater_ or self.blend_)._score_pairs(pairs)
@@ -144,19 +219,30 @@ class Recommender(Model):
         Lists come from EASE(). There were too few rows to compare models on.
         """
         self._check_fitted()
-        *tried, last = self.trials_.itertuples()
-        if not tried:
-            lines = [f"Lists come from {last.model}. There were too few rows to compare models on."]
+        blend, held = self.blend_, f'{_HELD_OUT[self.split_]} (split="{self.split_}")'
+        first, last = self.trials_.iloc[0], self.trials_.iloc[-1]
+        if np.isnan(last.ndcg):
+            lines = [
+                f"Lists come from {first.model}. There were too few rows to compare models on."
+            ]
         else:
             lines = [
                 f"Lists come from this blend. It scored NDCG@{LIST_LENGTH} {last.ndcg:.3f} "
-                "(1 is perfect) on training rows that were held out to choose it."
+                f"(1 is perfect) on {held}, which were held out to choose it."
             ]
-            for each in sorted(tried, key=lambda each: -each.weight):
+            for each in sorted(self.trials_[:-1].itertuples(), key=lambda each: -each.weight):
                 share = f"{each.weight:.0%}" if each.weight else "not used:"
                 lines.append(f"  {share} {each.model}, which alone scored {each.ndcg:.3f}")
-            if self.blend_.popularity_weight_:
-                lines.append(f"  and {self.blend_.popularity_weight_:.0%} on top for popularity")
+            if blend.popularity_weight_:
+                lines.append(f"  and {blend.popularity_weight_:.0%} on top for popularity")
+        if blend.habits_ is not None:
+            counted = "quantities" if blend.habits_.quantities else "occasions"
+            lines.append(
+                f"With include_seen, {blend.habit_weight_:.0%} goes on top for the user's own "
+                f"{_name(blend.habits_)}, which counts {counted}."
+            )
+        if blend.trending_ is not None:
+            lines.append(f"Unknown users get {_name(blend.trending_)}.")
         if self.blend_.features_ is not None:
             lines.append("Features stand in for the rows of items and users that have few or none.")
         if (rater := self.blend_.rater_) is not None:
@@ -175,9 +261,10 @@ def _name(model: Model) -> str:
     return " ".join(repr(model).split())
 
 
-def _on_all(model: ListModel, feedback: Feedback, held_users: Codes) -> ListModel:
+def _on_all(model: ListModel, feedback: Feedback, split: Holdout) -> ListModel:
     """The model of a trial, given the held-out rows back."""
-    if len(feedback) - len(model.feedback_) < _NOT_WORTH_A_REFIT * len(feedback):
-        return growth.folded(model, feedback, held_users)
+    n_held = len(feedback) - len(split.rest)
+    if split.kind == "random" and 0 < n_held < _NOT_WORTH_A_REFIT * len(feedback):
+        return growth.folded(model, feedback, split.users)
     with stage(f"Fitting {type(model).__name__}"):
         return model._fitted_on(feedback, -1)

@@ -19,8 +19,8 @@ from cfnumba.jit.threads import thread_count
 from cfnumba.models.core.epochs import Monitor
 from cfnumba.models.core.parameters import Count, NonNegative, Range, SearchSpace
 from cfnumba.models.lists.base import Exponent
-from cfnumba.models.lists.linear import LinearListModel
-from cfnumba.models.lists.preferences import Grading, event_preferences
+from cfnumba.models.lists.linear import LinearListModel, Recency
+from cfnumba.models.lists.preferences import Grading, event_preferences, favor_latest
 from cfnumba.models.lists.sparse import (
     column_sums,
     empty_lists,
@@ -65,12 +65,13 @@ class Transitions(LinearListModel):
     """a. Higher makes the user's popular items count less."""
     target_damping: Exponent = 0.2
     """b. Higher holds popular items back more."""
-    recency: Annotated[float, Field(ge=0, le=8)] = 1.5
+    recency: Recency = 1.5
     """π. Higher leans more on the user's latest items."""
     k: Count = 200
     """How many of the largest weights are kept in each row of W."""
 
     needs_time: ClassVar[bool] = True
+    _term: ClassVar[str] = "after"
     search_space: ClassVar[SearchSpace] = {
         "window": Range(1.0, 16.0),
         "backward": Range(0.0, 1.0, log=False),
@@ -102,14 +103,15 @@ class Transitions(LinearListModel):
 
     def _history(self, users: Codes) -> Rows:
         """h. An item that a user has had several times comes several times."""
+        if self.feedback_.merged_events is None:
+            return super()._history(users)
         theirs = of_users(self.feedback_, users, Vocabulary(self.feedback_.users.labels[users]))
         (bounds, items, x), owners = Baskets.of(theirs, self._grading)
-        starts = bounds[owners.searchsorted(np.arange(len(users) + 1))]
-        ages = np.repeat(starts[1:], np.diff(starts)) - np.arange(len(x)) - 1
-        sizes = np.diff(bounds)
-        places = np.repeat(np.arange(len(sizes)), sizes)
-        means = np.bincount(places, (1.0 + ages) ** -self.recency, len(sizes)) / sizes
-        return Rows(starts, items, x * means[places].astype(np.float32))
+        h = Rows(bounds[owners.searchsorted(np.arange(len(users) + 1))], items, x)
+        favor_latest(
+            h, np.arange(len(owners), dtype=float).repeat(np.diff(bounds)), float(self.recency)
+        )
+        return h
 
 
 class Baskets(NamedTuple):
