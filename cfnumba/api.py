@@ -85,9 +85,8 @@ from cfnumba.models.neighbors.slope_one import SlopeOne
 from cfnumba.models.neighbors.user_knn import UserKNN
 from cfnumba.models.sklearn_adapter import SklearnAdapter
 from cfnumba.progress import show_progress
-from cfnumba.runner.comparing import compare
 from cfnumba.runner.profiling import profile
-from cfnumba.runner.studies import run_experiment
+from cfnumba.runner.studies import compare, run_experiment
 from cfnumba.runner.tuning import tune
 
 __all__ = [

@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 
 from cfnumba.files.writing import write_text
-from cfnumba.runner.store.machine import this_machine
+from cfnumba.runner.machine import this_machine
 
 RESULTS = Path(__file__).parents[1] / "results"
 

@@ -3,8 +3,8 @@
 import pandas as pd
 
 import cfnumba as cf
-from cfnumba.runner.plan.experiment import read_experiment
-from cfnumba.runner.plan.grids import expand_grids
+from cfnumba.runner.experiment import read_experiment
+from cfnumba.runner.model_spec import expand_grids
 from experiments.pages import RESULTS, write_page
 
 SPREADS = (0.003, 0.01, 0.03, 0.1, 0.3)

@@ -14,9 +14,9 @@ from cfnumba.files.netflix import is_netflix
 from cfnumba.files.tables.ratings import inspect_ratings
 from cfnumba.models.core.model import Model
 from cfnumba.models.core.storage import is_model_file, load_model
-from cfnumba.runner.plan.model_spec import parameters_of, short_name
-from cfnumba.runner.plan.sources import describe_features, load_features, load_source
-from cfnumba.runner.store.records import describe_value
+from cfnumba.runner.model_spec import parameters_of, short_name
+from cfnumba.runner.records import describe_value
+from cfnumba.runner.sources import describe_features, load_features, load_source
 
 Facts = dict[str, Any]
 """None is for a fact that does not apply."""

@@ -60,8 +60,8 @@ def fit(
     from cfnumba.files.tables.ratings import read_ratings
     from cfnumba.files.writing import ModelTarget
     from cfnumba.runner.commands import command_line
-    from cfnumba.runner.plan.model_spec import build_model, unwrapped
-    from cfnumba.runner.plan.sources import load_features, load_source
+    from cfnumba.runner.model_spec import build_model, unwrapped
+    from cfnumba.runner.sources import load_features, load_source
 
     # All that can be checked is, before the data is read, which may take minutes.
     target = (place := ModelTarget(out or _USUAL_FILE)).path
@@ -127,7 +127,7 @@ def add_items(
     from cfnumba.cli.serving import open_model
     from cfnumba.files.tables.ratings import read_ratings
     from cfnumba.files.writing import ModelTarget
-    from cfnumba.runner.plan.sources import load_features
+    from cfnumba.runner.sources import load_features
 
     if ratings is None and not features:
         raise ParameterError(

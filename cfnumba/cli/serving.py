@@ -19,7 +19,7 @@ from cfnumba.models.core.ranking import look_up
 from cfnumba.models.core.rows import later_ratings, of_known_items, read_history
 from cfnumba.models.core.scoring import count_unknown
 from cfnumba.models.core.storage import load_model
-from cfnumba.runner.plan.own_code import load_class
+from cfnumba.runner.own_code import load_class
 
 _HOW_TO_ADD = "To add someone's ratings, pass --ratings FILE."
 

@@ -180,8 +180,8 @@ def tune(
     """Search for a model's best settings, and print them for an experiment file and `fit`."""
     from cfnumba.runner import tuning
     from cfnumba.runner.commands import LISTS
-    from cfnumba.runner.plan.experiment import is_own
-    from cfnumba.runner.plan.model_spec import build_model, unwrapped
+    from cfnumba.runner.experiment import is_own
+    from cfnumba.runner.model_spec import build_model, unwrapped
 
     found = tuning.tune(
         data,

@@ -9,8 +9,8 @@ from distributed import Client, KilledWorker, Scheduler, SchedulerPlugin, Worker
 
 from cfnumba.errors import CfnumbaError
 from cfnumba.progress import announce, stage
-from cfnumba.runner.plan.folds import Folds
-from cfnumba.runner.plan.tasks import Outcome
+from cfnumba.runner.folds import Folds
+from cfnumba.runner.tasks import Outcome
 from cfnumba.runner.worker import Worker
 
 # A run has its worker's threads and memory to itself, however many tasks Dask would allow.

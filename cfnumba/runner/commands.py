@@ -13,7 +13,7 @@ from typing import Any
 from cfnumba.checks import check_value
 from cfnumba.errors import CfnumbaError, ParameterError
 from cfnumba.models.registry import MODELS, SLOW_MODELS
-from cfnumba.runner.plan.experiment import (
+from cfnumba.runner.experiment import (
     Experiment,
     StudySeed,
     as_table,

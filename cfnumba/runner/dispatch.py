@@ -20,8 +20,8 @@ from cfnumba.errors import CfnumbaError, ParameterError
 from cfnumba.jit.threads import thread_count, use_threads
 from cfnumba.progress import stage
 from cfnumba.runner.commands import require_extra
-from cfnumba.runner.plan.folds import Folds
-from cfnumba.runner.plan.tasks import Outcome, Task
+from cfnumba.runner.folds import Folds
+from cfnumba.runner.tasks import Outcome, Task
 from cfnumba.runner.worker import Worker, describe_failure, few_rows_of, warm_up, warm_up_key
 
 _RECOUNT_SECONDS = 1.0

@@ -32,11 +32,10 @@ from cfnumba.models.core.model import Model
 from cfnumba.models.core.scoring import Unchecked
 from cfnumba.models.core.sharing import SharedWork, sharing
 from cfnumba.progress import clock, record_stages
-from cfnumba.runner.plan.experiment import OwnMetric
-from cfnumba.runner.plan.folds import Fold
-from cfnumba.runner.plan.model_spec import stops_early
-from cfnumba.runner.plan.tasks import Scoring
-from cfnumba.runner.store.records import (
+from cfnumba.runner.experiment import OwnMetric
+from cfnumba.runner.folds import Fold
+from cfnumba.runner.model_spec import stops_early
+from cfnumba.runner.records import (
     N_BUCKETS,
     RANKING_MEASURES,
     TOP_K_POINTS,
@@ -49,6 +48,7 @@ from cfnumba.runner.store.records import (
     Step,
     TopKCurve,
 )
+from cfnumba.runner.tasks import Scoring
 
 # Finest over the best 2%, which is what Koren plots.
 _TOP_K_RANKS = [step / 1000 for step in (*range(21), 30, 50, 100, 200, 350, 500, 750, 1000)]

@@ -17,11 +17,11 @@ from cfnumba.models.core.model import Model
 from cfnumba.models.core.sharing import SharedWork
 from cfnumba.progress import compile_time, stage
 from cfnumba.runner.commands import Models, fresh_folder, preset
+from cfnumba.runner.folds import Fold, cut_data
+from cfnumba.runner.machine import this_machine, watch_memory
 from cfnumba.runner.measuring import timed_fit
-from cfnumba.runner.plan.folds import Fold, cut_data
-from cfnumba.runner.plan.grids import expand_grids, suited
-from cfnumba.runner.store.folder import as_csv
-from cfnumba.runner.store.machine import this_machine, watch_memory
+from cfnumba.runner.model_spec import expand_grids, suited
+from cfnumba.runner.store import as_csv
 from cfnumba.runner.worker import warm_up
 
 _Counts = Annotated[list[Count], Field(min_length=1)] | None

@@ -1,4 +1,4 @@
-"""Running an experiment from start to finish: check, plan, do what is missing, and report."""
+"""Running a study from start to finish, from an experiment or as `compare` sets it up."""
 
 import tempfile
 from collections.abc import Iterable, Mapping
@@ -12,18 +12,22 @@ from cfnumba.errors import notify
 from cfnumba.files.netflix import write_qualifying
 from cfnumba.files.writing import OutputFolder, Place
 from cfnumba.progress import announce, stage
+from cfnumba.runner import store
 from cfnumba.runner.commands import (
+    ALL,
     RUNS,
+    Models,
     command_line,
     feature_flags,
     fresh_folder,
     portable,
+    preset,
     reader_flags,
     require_extra,
     slug,
 )
 from cfnumba.runner.dispatch import Resources, carry_out
-from cfnumba.runner.plan.experiment import (
+from cfnumba.runner.experiment import (
     DataTable,
     Experiment,
     FeaturesTable,
@@ -33,14 +37,13 @@ from cfnumba.runner.plan.experiment import (
     load_metrics,
     read_experiment,
 )
-from cfnumba.runner.plan.folds import cut_data
-from cfnumba.runner.plan.grids import Point, expand_grids, suited
-from cfnumba.runner.plan.own_code import digest
-from cfnumba.runner.plan.sources import found_from
-from cfnumba.runner.plan.tasks import Task, plan_study
-from cfnumba.runner.store import folder as store
-from cfnumba.runner.store.folder import StoredStudy
-from cfnumba.runner.store.records import Run
+from cfnumba.runner.folds import cut_data
+from cfnumba.runner.model_spec import Point, expand_grids, suited
+from cfnumba.runner.own_code import digest
+from cfnumba.runner.records import Run
+from cfnumba.runner.sources import found_from
+from cfnumba.runner.store import StoredStudy
+from cfnumba.runner.tasks import Task, plan_study
 from cfnumba.runner.worker import Worker
 
 KOREN = "koren"
@@ -280,3 +283,90 @@ def _finish(folder: OutputFolder, publish: Place | None) -> StudyResult:
     frame.stored = stored
     frame.attrs |= {"folder": str(folder.path), "report": str(page)}
     return frame
+
+
+def compare(
+    data: Any = None,
+    models: Models = None,
+    *,
+    item_features: Any = None,
+    user_features: Any = None,
+    test: Any = None,
+    new_items: bool = False,
+    seed: int = 0,
+    jobs: int | None = None,
+    out: Place | None = None,
+    reading: Mapping[str, Any] | None = None,
+    allow_cold: bool = False,
+    allow_seen: bool = False,
+) -> StudyResult:
+    """Train models with their defaults on one split, and measure their errors, lists and speed.
+
+    Parameters
+    ----------
+    data
+        A path, a data set's name or ratings. By default, generated ratings.
+    models
+        Names with commas between, "all", or a list of names, estimators and [[models]] tables.
+        By default, the quick models that suit the data.
+    item_features, user_features
+        What `read_features` gives or takes, or a dict of its options with the file as "source".
+        The models that can use them are marked "+ features", and the others run without.
+    test
+        The test ratings. By default a random tenth is held out, unless the data comes split.
+    new_items
+        Hold out a tenth of the items whole instead, which only their features then describe.
+    seed
+        Of the split and of the models.
+    jobs
+        Threads for each fit. By default, every core.
+    out
+        The study's folder. By default it is a new one under runs/.
+    reading
+        Options for `read_ratings`.
+    allow_cold, allow_seen
+        Score a test set that is nearly all unknown, or that was largely trained on.
+
+    Returns
+    -------
+    DataFrame
+        A row for each model, as from `run_experiment`.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as out:
+    ...     runs = cf.compare(cf.make_ratings(2000), "baseline,popularity", out=out)
+    >>> runs[["rmse", "ndcg"]].notna().to_numpy().tolist()
+    [[True, True], [False, True]]
+    """
+    allowed = {"allow_cold": allow_cold or None, "allow_seen": allow_seen or None}
+    features = {"item_features": item_features, "user_features": user_features}
+    split = {"test": test, "kind": "new-items" if new_items else None, **allowed}
+    experiment = preset("compare", data, models, seed, reading, split, **features)
+    names = ",".join(t.model if isinstance(t.model, str) else "…" for t in experiment.models)
+    command = command_line(
+        "compare",
+        portable(data),
+        **feature_flags(features, portable),
+        test=portable(test),
+        new_items=new_items or None,
+        **reader_flags(reading),
+        models=models if models is None or models == ALL else names,
+        **allowed,
+        seed=seed or None,
+        jobs=jobs,
+        out=portable(out),
+    )
+    points = expand_grids(experiment, "compare", Path())
+    resources, only_suited = Resources(jobs), models is None
+    return run_study(
+        experiment,
+        points,
+        "compare",
+        command,
+        out,
+        resources,
+        resumes=False,
+        only_suited=only_suited,
+    )

@@ -27,14 +27,20 @@ from cfnumba.runner.commands import (
     reader_flags,
     require_extra,
 )
+from cfnumba.runner.experiment import NONE, name_of
+from cfnumba.runner.folds import Fold, cut_data
 from cfnumba.runner.measuring import score_errors, score_lists
-from cfnumba.runner.plan.experiment import NONE, name_of
-from cfnumba.runner.plan.folds import Fold, cut_data
-from cfnumba.runner.plan.grids import Point, expand_grids
-from cfnumba.runner.plan.model_spec import as_json, full_name, is_for_lists, unwrapped
-from cfnumba.runner.plan.sources import SYNTHETIC
-from cfnumba.runner.plan.tasks import Scoring, TuningPlan, choose_scoring
-from cfnumba.runner.store.records import ERROR_MEASURES, Tuning, worse_by
+from cfnumba.runner.model_spec import (
+    Point,
+    as_json,
+    expand_grids,
+    full_name,
+    is_for_lists,
+    unwrapped,
+)
+from cfnumba.runner.records import ERROR_MEASURES, Tuning, worse_by
+from cfnumba.runner.sources import SYNTHETIC
+from cfnumba.runner.tasks import Scoring, TuningPlan, choose_scoring
 
 # Early epochs favour large steps and little regularisation, which overfit later.
 _EPOCHS_BEFORE_PRUNING = 10

@@ -17,18 +17,18 @@ from cfnumba.jit.threads import thread_count, use_threads
 from cfnumba.models.core.model import Model
 from cfnumba.models.core.sharing import SharedWork
 from cfnumba.progress import clock, stage
+from cfnumba.runner.folds import Fold, Folds
+from cfnumba.runner.machine import this_machine, watch_memory
 from cfnumba.runner.measuring import score, timed_fit
-from cfnumba.runner.plan.folds import Fold, Folds
-from cfnumba.runner.plan.model_spec import (
+from cfnumba.runner.model_spec import (
     automatic_values,
     classes_in,
     only_ranks,
     parameters_of,
     stops_early,
 )
-from cfnumba.runner.plan.own_code import package_hash, unpack
-from cfnumba.runner.plan.tasks import Outcome, Scoring, Task
-from cfnumba.runner.store.machine import this_machine, watch_memory
+from cfnumba.runner.own_code import package_hash, unpack
+from cfnumba.runner.tasks import Outcome, Scoring, Task
 from cfnumba.runner.tuning import find_settings, with_settings
 
 # What is larger is found again when it is needed, so that a run takes what one fit would.

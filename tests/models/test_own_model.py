@@ -239,7 +239,7 @@ class Unruly(Sound):
         (Scribbler, "changed an array of its feedback"),
         (Weightless, "They changed nothing"),
         (WrongVectors, "The two orders differ"),
-        (Unruly, "1 of 16 promises.*not its gradient"),
+        (Unruly, "1 of 17 promises.*not its gradient"),
     ],
 )
 def test_each_fault_is_named(kind, words):

@@ -4,12 +4,12 @@ import pytest
 
 import cfnumba as cf
 from cfnumba.models.registry import MODELS, SLOW_MODELS
+from cfnumba.runner import tasks
 from cfnumba.runner.commands import preset
-from cfnumba.runner.plan import tasks
-from cfnumba.runner.plan.folds import Fold
-from cfnumba.runner.plan.grids import expand_grids, suited
+from cfnumba.runner.folds import Fold
+from cfnumba.runner.model_spec import expand_grids, suited
+from cfnumba.runner.records import DataSummary
 from cfnumba.runner.report.context import describe_lists
-from cfnumba.runner.store.records import DataSummary
 
 pytestmark = pytest.mark.usefixtures("quick_study")
 

@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 import cfnumba as cf
-from cfnumba.runner.plan.experiment import check_experiment
-from cfnumba.runner.plan.folds import cut_data
+from cfnumba.runner.experiment import check_experiment
+from cfnumba.runner.folds import cut_data
 from cfnumba.runner.report.findings import findings_of
 from cfnumba.runner.report.tables import detail_tables, main_tables
 from tests.cli.program import output

@@ -5,8 +5,8 @@ import pytest
 
 import cfnumba as cf
 from cfnumba.runner import measuring
-from cfnumba.runner.plan.experiment import SplitTable, check_experiment
-from cfnumba.runner.plan.folds import cut_data
+from cfnumba.runner.experiment import SplitTable, check_experiment
+from cfnumba.runner.folds import cut_data
 from cfnumba.runner.report.findings import interval
 from tests.runner.report.studies import make_run, result
 

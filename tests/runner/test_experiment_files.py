@@ -11,10 +11,9 @@ from sklearn.pipeline import make_pipeline
 import cfnumba as cf
 from cfnumba.models.registry import MODELS
 from cfnumba.runner import studies
-from cfnumba.runner.plan.experiment import read_experiment
-from cfnumba.runner.plan.grids import expand_grids
-from cfnumba.runner.plan.model_spec import build_model, classes_in
-from cfnumba.runner.plan.own_code import code_hash, load_class
+from cfnumba.runner.experiment import read_experiment
+from cfnumba.runner.model_spec import build_model, classes_in, expand_grids
+from cfnumba.runner.own_code import code_hash, load_class
 
 pytestmark = pytest.mark.usefixtures("quick_study")
 

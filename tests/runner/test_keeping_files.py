@@ -8,7 +8,7 @@ import pytest
 import cfnumba as cf
 from cfnumba.runner import profiling, studies
 from cfnumba.runner.report import write_report
-from cfnumba.runner.store.folder import load_study, open_for_study
+from cfnumba.runner.store import load_study, open_for_study
 from tests.cli.program import refusal
 from tests.processes import ROOT
 from tests.runner.scripted import CFNUMBA, Script, started

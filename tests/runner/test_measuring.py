@@ -14,7 +14,7 @@ from cfnumba.evaluation.top_k import top_k_ranks
 from cfnumba.models.core.scoring import HeldOut
 from cfnumba.runner import worker
 from cfnumba.runner.report.context import provenance
-from cfnumba.runner.store.folder import load_study
+from cfnumba.runner.store import load_study
 
 pytestmark = pytest.mark.usefixtures("quick_study")
 

@@ -6,12 +6,12 @@ from pathlib import Path
 import pytest
 
 import cfnumba as cf
-from cfnumba.runner.plan.own_code import load_class, pack
+from cfnumba.runner.own_code import load_class, pack
 from tests.processes import run_python
 
 UNPACK = """
 import pathlib, sys
-from cfnumba.runner.plan.own_code import unpack
+from cfnumba.runner.own_code import unpack
 value = unpack(pathlib.Path(sys.argv[1]).read_bytes())
 print(type(value).__module__, value.number)
 """

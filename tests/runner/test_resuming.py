@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from cfnumba import DataError, Notice
-from cfnumba.runner.plan import own_code
-from cfnumba.runner.store.folder import load_study, run_file
+from cfnumba.runner import own_code
+from cfnumba.runner.store import load_study, run_file
 from cfnumba.runner.studies import run_experiment
 from tests.runner.scripted import CFNUMBA, Script, started
 

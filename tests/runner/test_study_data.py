@@ -7,10 +7,10 @@ import pytest
 import cfnumba as cf
 from cfnumba.data.splits import new_user_split, probe_split, user_split
 from cfnumba.files.netflix import load_netflix, write_netflix
-from cfnumba.runner.plan.experiment import check_experiment
-from cfnumba.runner.plan.folds import cut_data, ratings_hash
-from cfnumba.runner.plan.sources import load_source
-from cfnumba.runner.store.folder import load_study
+from cfnumba.runner.experiment import check_experiment
+from cfnumba.runner.folds import cut_data, ratings_hash
+from cfnumba.runner.sources import load_source
+from cfnumba.runner.store import load_study
 
 pytestmark = pytest.mark.usefixtures("quick_study")
 

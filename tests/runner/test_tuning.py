@@ -7,8 +7,8 @@ import cfnumba as cf
 from cfnumba.data.splits import probe_split
 from cfnumba.models.core.parameters import Range
 from cfnumba.runner import commands
-from cfnumba.runner.plan.experiment import check_experiment
-from cfnumba.runner.plan.folds import cut_data
+from cfnumba.runner.experiment import check_experiment
+from cfnumba.runner.folds import cut_data
 from cfnumba.runner.tuning import as_toml
 
 pytestmark = pytest.mark.usefixtures("quick_study")

@@ -11,8 +11,8 @@ import pytest
 
 from cfnumba import CfnumbaError, Notice, ParameterError
 from cfnumba.runner import commands, dispatch, worker
-from cfnumba.runner.plan.own_code import pack
-from cfnumba.runner.store.folder import load_study
+from cfnumba.runner.own_code import pack
+from cfnumba.runner.store import load_study
 from cfnumba.runner.studies import run_experiment
 from cfnumba.runner.worker import Worker
 from tests.runner.scripted import CFNUMBA, Script, started, wait_until

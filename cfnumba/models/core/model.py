@@ -490,14 +490,6 @@ class Model(BaseEstimator):
     def _uses_time(self) -> bool:
         return self.needs_time or any(inner._uses_time for inner in self._inner_models())
 
-    # Growing: see growth.py.
-
-    def _folded(self, feedback: Feedback, users: Codes) -> Self:
-        return growth.folded(self, feedback, users)
-
-    def _with_items(self, feedback: Feedback, items: Codes) -> Self:
-        return growth.with_items(self, feedback, items)
-
     # From codes to scores and lists.
 
     def _list_rows(self, users: Codes) -> Floats:

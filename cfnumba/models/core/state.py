@@ -110,9 +110,7 @@ def is_up_to_date(kind: type, name: str, *others: str) -> bool:
     This is the one rule of subclassing: what a parent says of its own score is not trusted for a
     child that has changed the score.
     """
-    depths = [_depth(kind, other) for other in others]
-    depths = [d for d in depths if not kind.__mro__[d].__module__.startswith("cfnumba.")]
-    return all(_depth(kind, name) <= depth for depth in depths)
+    return all(_depth(kind, name) <= _depth(kind, other) for other in others)
 
 
 @per_class
@@ -120,7 +118,7 @@ def left_out_by(kind: type, hook: str, axis: str) -> tuple[str, str] | None:
     """The class and name of an array along `axis` that `hook`, being older, won't learn."""
     state = declared_fields(kind)
     for later in kind.__mro__[: _depth(kind, hook)]:
-        for name in () if later.__module__.startswith("cfnumba.") else get_annotations(later):
+        for name in get_annotations(later):
             if name in state and {axis, "entries"} & set(state[name].axes):
                 return later.__name__, name
     return None

@@ -57,6 +57,7 @@ class UserKNN(MeanOrSumKNN):
     """1 + each user's code in `trained_`, and 0 for a later one. Nobody is their own neighbour."""
 
     side: ClassVar[Side] = "user"
+    reads_other_users = False  # It reads them from its own copy, `trained_`.
 
     @property
     def m_(self) -> int | None:
@@ -71,6 +72,10 @@ class UserKNN(MeanOrSumKNN):
         super()._memorize()
         self.trained_residuals_ = self.residuals_
         self.user_numbers_ = numbered(self.trained_.n_users)
+
+    def _fold_in(self, users: Codes) -> None:
+        """A newcomer keeps the number 0."""
+        super()._fold_in(users)
 
     def _upgrade_state(self, state: dict[str, Any], version: int) -> dict[str, Any]:
         numbers = numbered(state["feedback_"].n_users)

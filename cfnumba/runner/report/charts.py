@@ -17,8 +17,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 from PIL import Image
 
+from cfnumba.runner.records import Published
 from cfnumba.runner.report.findings import Findings, Result
-from cfnumba.runner.store.records import Published
 from cfnumba.text import printable
 
 COLORS = (*matplotlib.color_sequences["tab10"], "#1b2a6b", "#00695c", "#800040")

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import NamedTuple
 
-from cfnumba.runner.store.folder import StoredStudy
-from cfnumba.runner.store.records import WITH_FEATURES, Condition, Machine, Run
+from cfnumba.runner.records import WITH_FEATURES, Condition, Machine, Run
+from cfnumba.runner.store import StoredStudy
 
 
 class Caveat(NamedTuple):

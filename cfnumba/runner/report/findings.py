@@ -13,8 +13,7 @@ from scipy.special import stdtr, stdtrit
 
 from cfnumba.arrays import Doubles
 from cfnumba.evaluation.ranking import BANDS
-from cfnumba.runner.store.folder import StoredStudy
-from cfnumba.runner.store.records import (
+from cfnumba.runner.records import (
     ERROR_MEASURES,
     RANKING_MEASURES,
     TOP_K_POINTS,
@@ -26,6 +25,7 @@ from cfnumba.runner.store.records import (
     describe_value,
     worse_by,
 )
+from cfnumba.runner.store import StoredStudy
 
 CHOSEN_ON_TEST = "Each model is at its best setting on the test data, which flatters it."
 CONFIDENCE = 0.95

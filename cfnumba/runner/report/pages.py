@@ -16,12 +16,12 @@ from pydantic import JsonValue
 
 from cfnumba.files.writing import OutputFolder, Place
 from cfnumba.progress import stage
+from cfnumba.runner.records import PROBE_SPLIT
 from cfnumba.runner.report import context, figures
 from cfnumba.runner.report.charts import Chart, styled, to_pdf, to_png
 from cfnumba.runner.report.findings import Findings, comparisons, findings_of, place_of
 from cfnumba.runner.report.tables import detail_tables, main_tables
-from cfnumba.runner.store.folder import StoredStudy, as_csv, load_study, open_folder
-from cfnumba.runner.store.records import PROBE_SPLIT
+from cfnumba.runner.store import StoredStudy, as_csv, load_study, open_folder
 from cfnumba.text import printable
 
 _MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|:(?=//)")

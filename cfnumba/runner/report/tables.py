@@ -8,6 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cfnumba.runner.commands import slug
+from cfnumba.runner.records import (
+    RANKING_MEASURES,
+    TOP_K_POINTS,
+    Run,
+    describe_settings,
+    describe_value,
+    worse_by,
+)
 from cfnumba.runner.report.findings import (
     CANT_TELL,
     CHOSEN_ON_TEST,
@@ -19,14 +27,6 @@ from cfnumba.runner.report.findings import (
     describe_setting,
     first_of_each,
     place_of,
-)
-from cfnumba.runner.store.records import (
-    RANKING_MEASURES,
-    TOP_K_POINTS,
-    Run,
-    describe_settings,
-    describe_value,
-    worse_by,
 )
 
 _TIMINGS = {"fit_seconds": "Fit", "epoch_seconds": "Epoch", "predict_seconds": "Predict"}

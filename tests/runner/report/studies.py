@@ -5,9 +5,9 @@ import itertools
 import numpy as np
 
 from cfnumba.evaluation.ranking import BANDS
+from cfnumba.runner import records
 from cfnumba.runner.report.findings import Result
-from cfnumba.runner.store import records
-from cfnumba.runner.store.folder import open_folder, save
+from cfnumba.runner.store import open_folder, save
 
 MACHINE = records.Machine(cpu="A CPU", cores=2, memory_gb=8, system="Linux", versions={"x": "1"})
 _KEYS = itertools.count()

@@ -2,11 +2,11 @@ import itertools
 
 import pytest
 
+from cfnumba.runner.records import Published
 from cfnumba.runner.report import figures
 from cfnumba.runner.report.charts import assign_looks, styled
 from cfnumba.runner.report.findings import findings_of
-from cfnumba.runner.store.folder import load_study
-from cfnumba.runner.store.records import Published
+from cfnumba.runner.store import load_study
 from tests.runner.report.studies import full_run, result, store
 
 

@@ -5,12 +5,12 @@ import subprocess
 import pytest
 
 from cfnumba.models.registry import MODELS
+from cfnumba.runner.records import DataSummary
 from cfnumba.runner.report import write_report
 from cfnumba.runner.report.findings import findings_of
 from cfnumba.runner.report.pages import latex, references
 from cfnumba.runner.report.tables import main_tables
 from cfnumba.runner.store import load_study
-from cfnumba.runner.store.records import DataSummary
 from tests.runner.report.studies import full_run, make_run, result, store
 
 LABELS = ["a_b & 50%", r"[x] \input{y} $z^2$ #1 ~<>", "λ -- Zoë 映"]

@@ -11,9 +11,9 @@ from markdown_it import MarkdownIt
 from PIL import Image
 
 from cfnumba import DataError, Notice
+from cfnumba.runner.records import Claim, Published, Ranking, Step, TopKCurve
 from cfnumba.runner.report import write_report
-from cfnumba.runner.store.folder import run_file
-from cfnumba.runner.store.records import Claim, Published, Ranking, Step, TopKCurve
+from cfnumba.runner.store import run_file
 from tests.runner.report.studies import full_run, make_run, result, store
 
 PAPER = {"source": "Koren (2008)", "data": "the Netflix Quiz set"}

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from cfnumba.runner.records import N_BUCKETS, Condition, DataSummary, Estimate, Study
 from cfnumba.runner.report.findings import comparisons, findings_of, interval
-from cfnumba.runner.store.folder import StoredStudy
-from cfnumba.runner.store.records import N_BUCKETS, Condition, DataSummary, Estimate, Study
+from cfnumba.runner.store import StoredStudy
 from tests.runner.report.studies import make_run, result
 
 

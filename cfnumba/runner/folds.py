@@ -28,9 +28,10 @@ from cfnumba.models.core.scoring import (
     check_test_set,
 )
 from cfnumba.progress import batches, stage
-from cfnumba.runner.plan.experiment import DataTable, Experiment, SplitTable
-from cfnumba.runner.plan.own_code import digest
-from cfnumba.runner.plan.sources import (
+from cfnumba.runner.experiment import DataTable, Experiment, SplitTable
+from cfnumba.runner.own_code import digest
+from cfnumba.runner.records import PROBE_SPLIT, DataSummary
+from cfnumba.runner.sources import (
     SYNTHETIC,
     Source,
     check_options,
@@ -38,7 +39,6 @@ from cfnumba.runner.plan.sources import (
     load_features,
     load_source,
 )
-from cfnumba.runner.store.records import PROBE_SPLIT, DataSummary
 
 _STRETCH = 1 << 24
 

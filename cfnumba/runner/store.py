@@ -13,7 +13,7 @@ import pandas as pd
 from cfnumba.errors import DataError
 from cfnumba.files.spreadsheet import escape_cell
 from cfnumba.files.writing import CHECKSUMS, OutputFolder, Place
-from cfnumba.runner.store.records import (
+from cfnumba.runner.records import (
     FORMAT_VERSION,
     Condition,
     Run,

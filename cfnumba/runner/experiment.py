@@ -17,9 +17,8 @@ from cfnumba.data.ratings import Ratings
 from cfnumba.data.splits import FoldCount, Share
 from cfnumba.errors import ParameterError
 from cfnumba.evaluation.ranking import METRICS
-from cfnumba.runner.plan.own_code import load_class
-from cfnumba.runner.store.folder import OWN_COLUMNS
-from cfnumba.runner.store.records import (
+from cfnumba.runner.own_code import load_class
+from cfnumba.runner.records import (
     ERROR_MEASURES,
     RANKING_MEASURES,
     TOP_K_POINTS,
@@ -27,6 +26,7 @@ from cfnumba.runner.store.records import (
     Run,
     TopKCurve,
 )
+from cfnumba.runner.store import OWN_COLUMNS
 
 NONE = "none"
 """How a file spells None, which TOML lacks."""

@@ -14,7 +14,7 @@ import joblib
 import psutil
 
 from cfnumba import __version__
-from cfnumba.runner.store.records import Machine
+from cfnumba.runner.records import Machine
 
 _SAMPLING_SECONDS = 0.02
 

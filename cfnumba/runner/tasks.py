@@ -16,8 +16,8 @@ from cfnumba.data.ratings import Ratings
 from cfnumba.errors import DataError
 from cfnumba.models.core.model import Model
 from cfnumba.models.core.parameters import SearchSpace
-from cfnumba.runner.plan import model_spec
-from cfnumba.runner.plan.experiment import (
+from cfnumba.runner import model_spec
+from cfnumba.runner.experiment import (
     Experiment,
     OwnMetric,
     TopKTable,
@@ -25,11 +25,11 @@ from cfnumba.runner.plan.experiment import (
     is_own,
     name_of,
 )
-from cfnumba.runner.plan.folds import Fold, Folds, describe_given_features
-from cfnumba.runner.plan.grids import Point, limit_runs
-from cfnumba.runner.plan.own_code import code_hash, digest, pack, package_hash
-from cfnumba.runner.store.machine import this_machine
-from cfnumba.runner.store.records import (
+from cfnumba.runner.folds import Fold, Folds, describe_given_features
+from cfnumba.runner.machine import this_machine
+from cfnumba.runner.model_spec import Point, limit_runs
+from cfnumba.runner.own_code import code_hash, digest, pack, package_hash
+from cfnumba.runner.records import (
     ERROR_MEASURES,
     Claim,
     Condition,

@@ -1,1 +1,0 @@
-from cfnumba.errors import CannotGrowError  # noqa: F401
