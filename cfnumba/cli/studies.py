@@ -85,9 +85,9 @@ def compare(
     features: FeatureTables,
 ) -> None:
     """Train the models with their defaults, and compare their accuracy and speed."""
-    from cfnumba.runner import comparing
+    from cfnumba.runner import studies
 
-    runs = comparing.compare(
+    runs = studies.compare(
         data,
         models,
         **features,

@@ -44,6 +44,7 @@ from cfnumba.runner.records import Run
 from cfnumba.runner.sources import found_from
 from cfnumba.runner.store import StoredStudy
 from cfnumba.runner.tasks import Task, plan_study
+from cfnumba.runner.tuning import N_NEARBY
 from cfnumba.runner.worker import Worker
 
 KOREN = "koren"
@@ -197,7 +198,7 @@ def run_study(
     over, without a word, the models that are meant for another kind of data.
     """
     resources.check()
-    if experiment.tune:
+    if experiment.tune and experiment.tune.trials > N_NEARBY:
         require_extra("tune", "optuna", "Tuning")
     if out is not None:
         store.open_for_study(out)

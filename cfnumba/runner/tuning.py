@@ -1,11 +1,14 @@
-"""The search for a model's best settings, by Optuna, and `tune`, which prints them.
+"""The search for a model's best settings, and `tune`, which prints them.
 
 A search never sees the test split.
 """
 
 import json
-from collections.abc import Iterator, Mapping
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +18,7 @@ from sklearn.base import clone
 from cfnumba.checks import Count, Jobs, Positive, check_value
 from cfnumba.errors import DataError, DivergenceError, LimitError, ParameterError, notify
 from cfnumba.models.core.model import Model
-from cfnumba.models.core.parameters import Range
+from cfnumba.models.core.parameters import Range, SearchSpace
 from cfnumba.models.core.scoring import Unchecked
 from cfnumba.models.core.sharing import SharedWork, sharing
 from cfnumba.progress import clock, stage
@@ -42,6 +45,8 @@ from cfnumba.runner.records import ERROR_MEASURES, Tuning, worse_by
 from cfnumba.runner.sources import SYNTHETIC
 from cfnumba.runner.tasks import Scoring, TuningPlan, choose_scoring
 
+N_NEARBY = 4
+"""So many trials stay close to the model as it was given. Only later ones need Optuna."""
 # Early epochs favour large steps and little regularisation, which overfit later.
 _EPOCHS_BEFORE_PRUNING = 10
 
@@ -75,55 +80,102 @@ def find_settings(
     model: Model, search: TuningPlan, fold: Fold, scoring: Scoring, seed: int
 ) -> tuple[dict[str, Any], Tuning]:
     """The best settings, which are empty if no trial beats the model as it was given."""
-    import optuna  # An extra, and slow to import.
 
-    def attempt(trial: optuna.Trial) -> float:
+    def fit(settings: dict[str, Any], shared: SharedWork, **watch: Any) -> Model:
+        with sharing(shared):
+            return inner.fit(with_settings(model, settings), **watch)
+
+    def attempt(settings: dict[str, Any], report: Callable[..., None] | None = None) -> float:
+        """NaN, if the settings diverge or don't suit the data."""
+        advance(1)
+        tried.append(settings)
+        # A small space soon repeats itself.
+        figure = next((figure for figure, earlier in results if earlier == settings), None)
+        if figure is None:
+            prunes = report and metric == "rmse" and not inner.known
+            watch = {"validation": Unchecked(inner.test), "callback": report} if prunes else {}
+            try:
+                # Trials reuse the untuned fit's work. Their own is dropped, or it would pile up.
+                fitted = fit(settings, SharedWork(dict(work.results)), **watch)
+                figure = figure_of(fitted, inner, metric, scoring)
+            except (DataError, DivergenceError, LimitError):
+                return math.nan
+        results.append((figure, settings))
+        return figure
+
+    started, inner, work = clock(), fold.for_validation(seed), SharedWork()
+    as_given = fit({}, work)
+    metric, nearby = _metric_for(as_given, search.metric), _nearby(as_given, search.space)
+    results: list[tuple[float, Any]] = [(figure_of(as_given, inner, metric, scoring), {})]
+    tried: list[dict[str, Any]] = []
+    del as_given
+    deadline = clock() + (search.timeout or math.inf)
+    with stage("Trials", search.n_trials) as advance:
+        for settings in nearby[: search.n_trials]:
+            if clock() < deadline or not tried:
+                attempt(settings)
+        if (n_left := search.n_trials - len(tried)) and (clock() < deadline or not tried):
+            rest = search._replace(metric=metric, n_trials=n_left)
+            _search_widely(attempt, rest, seed, search.timeout and max(deadline - clock(), 1e-3))
+    best, settings = min(results, key=lambda each: worse_by(metric, each[0]))
+    return settings, Tuning(
+        metric=metric,
+        settings={name: as_json(value) for name, value in settings.items()},
+        best=best,
+        untuned=results[0][0],
+        n_trials=len(tried),
+        n_pruned=len(tried) - len(results[1:]),
+        seconds=clock() - started,
+    )
+
+
+def _nearby(fitted: Model, space: SearchSpace) -> list[dict[str, Any]]:
+    """The first trials: all the learning rates doubled and halved, say, and then all the `reg`s.
+
+    A few random draws from the whole space would hardly ever beat the defaults.
+    """
+    model = unwrapped(fitted)
+    kinds: dict[str, dict[str, tuple[float, Range]]] = defaultdict(dict)
+    for name, values in space.items():
+        used = getattr(model, f"{name}_", getattr(model, name, None))
+        if isinstance(values, Range) and values.log and isinstance(used, Real) and used:
+            kinds[name.partition("_")[0]][name] = float(used), values
+    return [
+        {name: _rounded(factor * used, values) for name, (used, values) in kind.items()}
+        for kind in kinds.values()
+        for factor in (2, 0.5)
+    ][:N_NEARBY]
+
+
+def _search_widely(
+    attempt: Callable[..., float], search: TuningPlan, seed: int, timeout: float | None
+) -> None:
+    require_extra("tune", "optuna", "Tuning")
+    import optuna  # Slow to import.
+
+    def objective(trial: optuna.Trial) -> float:
         def report(epoch: dict[str, float]) -> None:
             trial.report(epoch["validation_rmse"], int(epoch["epoch"]))
             if trial.should_prune():
                 raise optuna.TrialPruned
 
         settings = {name: _suggest(trial, name, values) for name, values in search.space.items()}
-        for figure, tried in results:
-            if tried == settings:  # A small space soon repeats itself.
-                results.append((figure, tried))
-                return figure
-        watch = {"validation": Unchecked(inner.test), "callback": report} if prunes else {}
-        try:
-            # Trials reuse the untuned fit's work. Their own is dropped, or it would pile up.
-            fitted = fit(settings, SharedWork(dict(work.results)), **watch)
-            results.append((figure_of(fitted, inner, metric, scoring), settings))
-        except (DataError, DivergenceError, LimitError) as error:
-            raise optuna.TrialPruned from error
-        return results[-1][0]
+        if math.isnan(figure := attempt(settings, report)):
+            raise optuna.TrialPruned
+        return worse_by(str(search.metric), figure)
 
-    def fit(settings: dict[str, Any], shared: SharedWork, **watch: Any) -> Model:
-        with sharing(shared):
-            return inner.fit(with_settings(model, settings), **watch)
-
-    started, inner, work = clock(), fold.for_validation(seed), SharedWork()
-    as_given = fit({}, work)
-    metric = _metric_for(as_given, search.metric)
-    results: list[tuple[float, Any]] = [(figure_of(as_given, inner, metric, scoring), {})]
-    prunes, lower_is_better = metric == "rmse" and not inner.known, worse_by(metric, 1) > 0
-    del as_given
-    with _quiet(optuna.logging), stage("Trials", search.n_trials) as advance:
-        study = optuna.create_study(
-            direction="minimize" if lower_is_better else "maximize",
+    with _quiet(optuna.logging):
+        optuna.create_study(
             sampler=optuna.samplers.TPESampler(seed=seed),
             pruner=optuna.pruners.MedianPruner(n_warmup_steps=_EPOCHS_BEFORE_PRUNING),
-        )
-        study.optimize(attempt, search.n_trials, search.timeout, callbacks=[lambda *_: advance(1)])
-    best, settings = (min if lower_is_better else max)(results, key=lambda each: each[0])
-    return settings, Tuning(
-        metric=metric,
-        settings={name: as_json(value) for name, value in settings.items()},
-        best=best,
-        untuned=results[0][0],
-        n_trials=len(study.trials),
-        n_pruned=len(study.trials) - len(results[1:]),
-        seconds=clock() - started,
-    )
+        ).optimize(objective, search.n_trials, timeout)
+
+
+def _rounded(value: float, within: Range) -> float:
+    """Before the fit, so that the settings as printed give the figures as printed."""
+    value = min(max(value, within.low), within.high)
+    is_whole = isinstance(within.low, int) and isinstance(within.high, int)
+    return round(value) if is_whole else float(f"{value:.3g}")
 
 
 def _suggest(trial: Any, name: str, values: Range | list[Any]) -> Any:
@@ -132,8 +184,7 @@ def _suggest(trial: Any, name: str, values: Range | list[Any]) -> Any:
     low, high, log = values
     if isinstance(low, int) and isinstance(high, int):
         return trial.suggest_int(name, low, high, log=log)
-    # Rounded before the fit, so that the settings as printed give the figures as printed.
-    return float(f"{trial.suggest_float(name, low, high, log=log):.3g}")
+    return _rounded(trial.suggest_float(name, low, high, log=log), values)
 
 
 @contextmanager
