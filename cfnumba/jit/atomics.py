@@ -127,10 +127,11 @@ class Queue(NamedTuple):
 
     jobs: NDArray[np.int64]
     n_taken: StepCounters
+    n_workers: int
 
     @classmethod
-    def dearest_first(cls, costs: NDArray[np.float64]) -> "Queue":
-        return cls(np.argsort(-costs), new_counters(1))
+    def largest_first(cls, costs: NDArray[np.float64], n_workers: int) -> "Queue":
+        return cls(np.argsort(-costs), new_counters(1), n_workers)
 
 
 @inlined

@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import int64, uint64
+from numba import int64, prange, uint64
 
 from cfnumba.arrays import Codes, Doubles, Floats
-from cfnumba.jit.atomics import Queue, take_job
+from cfnumba.jit.atomics import Queue, Reference, dereference, reference_to, take_job
 from cfnumba.jit.compiling import helper, inlined, kernel
 from cfnumba.jit.keys import key_code, key_weight
 from cfnumba.jit.simd import (
@@ -18,7 +18,7 @@ from cfnumba.jit.simd import (
     prefetch,
 )
 from cfnumba.jit.sparse import Offsets, Rows, span
-from cfnumba.models.neighbors.walk import Walk, compare, on_workers
+from cfnumba.models.neighbors.walk import Walk, compare, for_worker, queue_of
 
 EVERY_NEIGHBOR = 2**31 - 1
 
@@ -142,10 +142,21 @@ def _average_pair(
 
 @kernel
 def average_from_table(
-    table: Floats, codes: Codes, row: Floats,
+    table: Floats, codes: Codes, rows: Floats,
     rated: Rows, average: Average, queries: Queries, jobs: Queue, weights: Floats,
 ) -> None:  # fmt: skip
-    """Score the groups of `queries`. `codes` names the table's columns."""
+    """Score the groups of `queries`. `codes` names the table's columns.
+
+    `rows` and `weights` are scratch, by worker.
+    """
+    shared = reference_to((table, codes, rated, average, queries, jobs))
+    for worker in prange(jobs.n_workers):
+        _average_from_table(shared, rows[worker], weights[worker])
+
+
+@helper
+def _average_from_table(shared: Reference, row: Floats, weights: Floats) -> None:
+    table, codes, rated, average, queries, jobs = dereference(shared)
     group = take_job(jobs)
     while group >= 0:
         top_bits = _copy_row(table[queries.vectors[group]], codes, row)
@@ -171,6 +182,15 @@ def average_by_walking(
     walk: Walk, rated: Rows, average: Average, queries: Queries, jobs: Queue, weights: Floats
 ) -> None:
     """The same, with each vector's row found by a walk."""
+    shared = reference_to((walk, rated, average, queries, jobs))
+    for worker in prange(jobs.n_workers):
+        _average_by_walking(shared, int64(worker), weights[worker])
+
+
+@helper
+def _average_by_walking(shared: Reference, worker: int, weights: Floats) -> None:
+    walks, rated, average, queries, jobs = dereference(shared)
+    walk = for_worker(walks, worker)
     row, keys = walk.row, walk.keys
     group = take_job(jobs)
     while group >= 0:
@@ -188,7 +208,7 @@ def average_by_walking(
 def score_lists(lists: Rows, rated: Rows, average: Average, scores: Floats) -> None:
     """Turn lists × columns from the centres into the scores."""
     steps = np.diff(lists.starts) * (1 + len(rated.columns) / (len(rated.starts) - 1))
-    on_workers(lambda _, jobs: _average_lists(lists, rated, average, jobs, scores), steps)
+    _average_lists(lists, rated, average, queue_of(steps), scores)
 
 
 @kernel
@@ -197,11 +217,12 @@ def _average_lists(lists: Rows, rated: Rows, average: Average, jobs: Queue, scor
 
     `rated` has a row for each candidate. Lists are best first, so a column's first k are its best.
     """
-    sums = np.zeros((scores.shape[1], 3))  # The neighbours met, Σ s·value and Σ s.
-    row = take_job(jobs)
-    while row >= 0:
-        _average_row(lists, row, rated, average, sums, scores[row])
+    for _ in prange(jobs.n_workers):
+        sums = np.zeros((scores.shape[1], 3))  # The neighbours met, Σ s·value and Σ s.
         row = take_job(jobs)
+        while row >= 0:
+            _average_row(lists, row, rated, average, sums, scores[row])
+            row = take_job(jobs)
 
 
 @helper

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Annotated, ClassVar, Literal
 
 import numpy as np
-from numba import uint64
+from numba import prange, uint64
 from pydantic import Field
 
 from cfnumba.arrays import Codes, Doubles, Floats
@@ -23,7 +23,7 @@ from cfnumba.models.neighbors.measures import Similarity, Sums
 from cfnumba.models.neighbors.scorers import WeightedMean
 from cfnumba.models.neighbors.search import Search
 from cfnumba.models.neighbors.sums import NO_NEIGHBOR, Measure
-from cfnumba.models.neighbors.walk import on_workers, owners
+from cfnumba.models.neighbors.walk import owners, queue_of
 from cfnumba.progress import batches
 
 # A prediction takes k³ steps, and can't be interrupted.
@@ -144,10 +144,7 @@ class _Interpolation(WeightedMean):
         return lists.values[:, 0].astype(np.float64) * lists.values[:, 1]
 
     def _solve(self, items: Codes, lists: Rows, width: int) -> None:
-        on_workers(
-            lambda _, jobs: _solve_weights(self.products, items, lists, width, jobs),
-            np.diff(lists.starts) ** 2.0,
-        )
+        _solve_weights(self.products, items, lists, width, queue_of(np.diff(lists.starts) ** 2.0))
 
 
 def _require_memory(n_items: int) -> None:
@@ -162,13 +159,14 @@ def _require_memory(n_items: int) -> None:
 def _solve_weights(products: Floats, items: Codes, lists: Rows, most: int, jobs: Queue) -> None:
     """Replace the weights of list j, of up to `most`, by θ for `items[j]`. `products` is Â."""
     width = -(-most // LANES) * LANES
-    scratch, system = np.empty((most + 2, most)), np.zeros((width + 1, width), dtype=np.float32)
-    pair = take_job(jobs)
-    while pair >= 0:
-        start, stop = lists.starts[pair], lists.starts[pair + 1]
-        neighbors, weights = lists.columns[start:stop], lists.values[start:stop, 0]
-        _solve_pair(products, items[pair], neighbors, scratch, system, weights)
+    for _ in prange(jobs.n_workers):
+        scratch, system = np.empty((most + 2, most)), np.zeros((width + 1, width), np.float32)
         pair = take_job(jobs)
+        while pair >= 0:
+            start, stop = lists.starts[pair], lists.starts[pair + 1]
+            neighbors, weights = lists.columns[start:stop], lists.values[start:stop, 0]
+            _solve_pair(products, items[pair], neighbors, scratch, system, weights)
+            pair = take_job(jobs)
 
 
 @helper

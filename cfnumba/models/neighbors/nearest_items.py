@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from llvmlite import ir
-from numba import types, uint64
+from numba import prange, types, uint64
 from numba.extending import intrinsic, models, register_model
 from numpy.typing import NDArray
 
@@ -21,7 +21,7 @@ from cfnumba.jit.sorting import group_by, transposed
 from cfnumba.jit.sparse import Indices, Offsets, Rows, span
 from cfnumba.models.neighbors.averages import Average, damped_mean, score_lists
 from cfnumba.models.neighbors.search import Search
-from cfnumba.models.neighbors.walk import on_workers, only_places, rows_of
+from cfnumba.models.neighbors.walk import only_places, queue_of, rows_of
 
 # Lists of the length "auto" keep to this many places in all, 256 MB, but are at least this long.
 _AUTO_PLACES, _AUTO_LEAST = 1 << 25, 100
@@ -68,10 +68,8 @@ class NearestItems:
             scores[:] = turned.T
             return
         n_rated = np.sum(rated.starts[users + 1] - rated.starts[users])
-        on_workers(
-            lambda _, jobs: _score_blocks(layout, rated, users, average, jobs, scores),
-            np.full(len(layout.ranks), n_rated * _BLOCK / _SCATTERED_COST),
-        )
+        jobs = queue_of(np.full(len(layout.ranks), n_rated * _BLOCK / _SCATTERED_COST))
+        _score_blocks(layout, rated, users, average, jobs, scores)
 
     @cached_property
     def _layout(self) -> Rows | _RankTable:
@@ -125,10 +123,11 @@ def _score_blocks(
     table: _RankTable, rated: Rows, users: Codes, average: Average, jobs: Queue, scores: Floats
 ) -> None:
     """A job is a block of items, whose part of the table stays in the cache for all the users."""
-    sums, block = np.empty((2, _BLOCK), dtype=np.float32), take_job(jobs)
-    while block >= 0:
-        _score_block(table, block, rated, users, average, sums, scores)
-        block = take_job(jobs)
+    for _ in prange(jobs.n_workers):
+        sums, block = np.empty((2, _BLOCK), dtype=np.float32), take_job(jobs)
+        while block >= 0:
+            _score_block(table, block, rated, users, average, sums, scores)
+            block = take_job(jobs)
 
 
 @helper

@@ -7,7 +7,6 @@ from functools import cached_property
 import numpy as np
 
 from cfnumba.arrays import Codes, Doubles, Floats, Integers
-from cfnumba.jit.atomics import Queue
 from cfnumba.jit.keys import STACK
 from cfnumba.jit.simd import RUN, aligned_zeros, padded
 from cfnumba.jit.sorting import group_by, offsets, transposed
@@ -26,10 +25,11 @@ from cfnumba.models.neighbors.tiles import TILE, Tiles, WeightTable
 from cfnumba.models.neighbors.walk import (
     Walk,
     compacted,
+    compiling_similarity,
     list_neighbors,
     n_slots,
-    on_workers,
     owners,
+    queue_of,
     unfilled_lists,
 )
 from cfnumba.progress import batches, stage
@@ -128,9 +128,9 @@ class Search:
 
     def _walked(self, vectors: Codes, steps: Doubles, lengths: Integers, best_first: bool) -> Rows:
         lists, asked = unfilled_lists(lengths, self.measure.n_planes), vectors.astype(np.int32)
-        on_workers(
-            lambda _, jobs: list_neighbors(self._walk(), asked, best_first, jobs, lists), steps
-        )
+        jobs = queue_of(steps)
+        with compiling_similarity():
+            list_neighbors(self._walk(jobs.n_workers), asked, best_first, jobs, lists)
         return compacted(lists)
 
     def dense_rows(self, vectors: Codes, width: int) -> Floats:
@@ -171,14 +171,15 @@ class Search:
     def _average(
         self, rated: Rows, average: Average, queries: Queries, steps: Doubles, most_rated: int
     ) -> None:
-        def work(_: int, jobs: Queue) -> None:
-            job = rated, average, queries, jobs, np.empty(most_rated + RUN, dtype=np.float32)
-            if self._table:
-                average_from_table(self._table.weights, self._table.codes, self._row(), *job)
-            else:
-                average_by_walking(self._walk(), *job)
-
-        on_workers(work, steps)
+        jobs = queue_of(steps)
+        weights = np.empty((jobs.n_workers, padded(most_rated + RUN)), dtype=np.float32)
+        job = rated, average, queries, jobs, weights
+        if self._table:
+            rows = self._rows(jobs.n_workers)
+            average_from_table(self._table.weights, self._table.codes, rows, *job)
+        else:
+            with compiling_similarity():
+                average_by_walking(self._walk(jobs.n_workers), *job)
 
     def most_neighbors(self, k: int | None, vectors: Codes | slice = slice(None)) -> Integers:
         """For each vector: it can't have more neighbours than its walk has steps."""
@@ -214,10 +215,10 @@ class Search:
         per_row = 2 if len(self.measure.sums) == 1 else 3
         return per_row * n_rows + _STEPS_PER_PAIR * len(counts) ** 2
 
-    def _row(self) -> Floats:
-        return np.zeros((self.measure.n_planes, self.n_candidates), dtype=np.float32)
+    def _rows(self, n_workers: int) -> Floats:
+        return np.zeros((n_workers, self.measure.n_planes, self.n_candidates), dtype=np.float32)
 
-    def _walk(self) -> Walk:
+    def _walk(self, n_workers: int) -> Walk:
         # A spare place, as the kernels write each candidate down before they decide to keep it.
         width, slots = self.n_candidates + 1, n_slots(len(self.measure.sums))
         return Walk(
@@ -228,10 +229,10 @@ class Search:
             self._candidate_sizes,
             self.measure.compiled(),
             # Aligned, so that no candidate's sums lie across two cache lines.
-            sums=aligned_zeros(1, padded(width) * slots).ravel(),
-            met=np.empty(padded(width), dtype=np.uint32),
-            keys=np.empty(width + STACK, dtype=np.int64),
-            row=self._row(),
+            sums=aligned_zeros(n_workers, padded(width) * slots),
+            met=np.empty((n_workers, padded(width)), dtype=np.uint32),
+            keys=np.empty((n_workers, padded(width + STACK)), dtype=np.int64),
+            row=self._rows(n_workers),
         )
 
 

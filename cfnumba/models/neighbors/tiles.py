@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
-from numba import int64, types, uint64
+from numba import int64, prange, types, uint64
 from numba.core import cgutils
 from numba.extending import intrinsic
 
 from cfnumba.arrays import UNKNOWN, Codes, Floats
-from cfnumba.jit.atomics import Queue, take_job
+from cfnumba.jit.atomics import Queue, Reference, dereference, reference_to, take_job
 from cfnumba.jit.compiling import helper, kernel
 from cfnumba.jit.selection import Shortlists, offer_scores
 from cfnumba.jit.simd import LANES, WIDE_LANES, aligned_zeros, pointer_to_run, store
@@ -32,7 +32,7 @@ from cfnumba.models.neighbors.sums import (
     read_sums,
     weigh,
 )
-from cfnumba.models.neighbors.walk import on_workers, owners
+from cfnumba.models.neighbors.walk import compiling_similarity, owners, queue_of
 from cfnumba.progress import batches
 
 TILE = 32
@@ -87,7 +87,7 @@ class _Band(NamedTuple):
 
 
 class _Scratch(NamedTuple):
-    """A worker's own. The first two are zeros between jobs."""
+    """Each worker's own, along a first axis. The first two are zeros between jobs."""
 
     tile: Floats
     """Columns × `TILE`, as one row."""
@@ -150,23 +150,20 @@ class Tiles:
         on_threads(fill, parts)
         return Rows(starts.ravel(), *entries)
 
-    def _scratch(self) -> list[_Scratch]:
-        return [
-            _Scratch(
-                aligned_zeros(self._block, TILE).ravel(),
-                aligned_zeros(self._n, len(self._measure.sums) * TILE),
-                aligned_zeros(TILE, 2 * self._measure.n_planes * TILE),
-            )
-            for _ in range(thread_count())
-        ]
+    def _scratch(self) -> _Scratch:
+        def for_each_worker(n_rows: int, width: int) -> Floats:
+            return aligned_zeros(thread_count() * n_rows, width).reshape(-1, n_rows, width)
 
-    def _compare(self, blocks: Rows, ranks: slice, scratch: list[_Scratch], band: _Band) -> None:
-        rule = self._measure.compiled()
+        return _Scratch(
+            aligned_zeros(thread_count(), self._block * TILE),
+            for_each_worker(self._n, len(self._measure.sums) * TILE),
+            for_each_worker(TILE, 2 * self._measure.n_planes * TILE),
+        )
 
-        def work(worker: int, jobs: Queue) -> None:
-            _compare_tiles(blocks, rule, self._sizes, ranks.start, jobs, scratch[worker], band)
-
-        on_workers(work, self._steps[ranks][::TILE])
+    def _compare(self, blocks: Rows, ranks: slice, scratch: _Scratch, band: _Band) -> None:
+        rule, jobs = self._measure.compiled(), queue_of(self._steps[ranks][::TILE])
+        with compiling_similarity():
+            _compare_tiles(blocks, rule, self._sizes, ranks.start, jobs, scratch, band)
 
 
 def _shortlists(n_rows: int, k: int, n_vectors: int) -> Shortlists:
@@ -202,7 +199,15 @@ def _compare_tiles(
     blocks: Rows, rule: Rule, sizes: Sizes, start: int, jobs: Queue, scratch: _Scratch, band: _Band
 ) -> None:
     """Job j is the jth tile from the rank `start`, against itself and all the rarer vectors."""
-    tile, sums, square = scratch
+    shared = reference_to((blocks, rule, sizes, start, jobs, scratch, band))
+    for worker in prange(jobs.n_workers):
+        _compare_jobs(shared, int64(worker))
+
+
+@helper
+def _compare_jobs(shared: Reference, worker: int) -> None:
+    blocks, rule, sizes, start, jobs, scratch, band = dereference(shared)
+    tile, sums, square = scratch.tile[worker], scratch.sums[worker], scratch.square[worker]
     job = take_job(jobs)
     while job >= 0:
         first = start + job * TILE

@@ -3,23 +3,24 @@
 Lists of neighbours are `Rows` whose values are places × planes: the weight, and perhaps a value.
 """
 
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
-from numba import int64, types, uint64
+from numba import int64, prange, types, uint64
 from numba.core.errors import NumbaError
 from numba.extending import intrinsic
 
 from cfnumba.arrays import Codes, Doubles, Floats, Integers
 from cfnumba.errors import ParameterError
-from cfnumba.jit.atomics import Queue, take_job
-from cfnumba.jit.compiling import helper, kernel
+from cfnumba.jit.atomics import Queue, Reference, dereference, reference_to, take_job
+from cfnumba.jit.compiling import helper, inlined, kernel
 from cfnumba.jit.keys import Keys, key_code, key_weight, make_key, move_best_to_front, sort_keys
 from cfnumba.jit.simd import pointer_to_run
 from cfnumba.jit.sparse import Indices, Rows, span
-from cfnumba.jit.threads import on_threads, thread_count
+from cfnumba.jit.threads import thread_count
 from cfnumba.models.neighbors.measures import Sums
 from cfnumba.models.neighbors.sums import (
     Rule,
@@ -35,18 +36,16 @@ from cfnumba.models.neighbors.sums import (
 STEPS_PER_WORKER = 1 << 18
 
 
-def on_workers(work: Callable[[int, Queue], None], steps: Doubles) -> None:
-    """Call `work(worker, jobs)` on each thread that is worth waking, for jobs of so many `steps`.
+def queue_of(steps: Doubles) -> Queue:
+    """Jobs of so many `steps` each, for as many workers as are worth waking."""
+    n_workers = min(1 + steps.sum() // STEPS_PER_WORKER, thread_count(), max(len(steps), 1))
+    return Queue.largest_first(steps, int(n_workers))
 
-    The kernels here are serial, as one is compiled for each formula and `prange` compiles slowly.
-    """
-    jobs = Queue.dearest_first(steps)
-    n_workers = int(min(1 + steps.sum() // STEPS_PER_WORKER, thread_count(), max(len(steps), 1)))
+
+@contextmanager
+def compiling_similarity() -> Iterator[None]:
     try:
-        if n_workers == 1:
-            work(0, jobs)
-        else:
-            on_threads(lambda worker: work(worker, jobs), range(n_workers))
+        yield
     except NumbaError as error:
         raise ParameterError(
             "The similarity's weight could not be compiled. It may use numbers, its settings and "
@@ -83,7 +82,7 @@ def owners(lists: Rows) -> Integers:
 
 
 class Walk(NamedTuple):
-    """What is compared, and then one worker's scratch."""
+    """What is compared, and then scratch, which has a first axis of workers until `for_worker`."""
 
     vectors: Rows
     vector_sizes: Sizes
@@ -102,6 +101,22 @@ class Walk(NamedTuple):
     """Those that are neighbours, with their weights."""
     row: Floats
     """Planes × candidates: a vector's row of the table that tiles.py would make."""
+
+
+@inlined
+def for_worker(walk: Walk, worker: int) -> Walk:
+    return Walk(
+        walk.vectors,
+        walk.vector_sizes,
+        walk.selves,
+        walk.candidates,
+        walk.candidate_sizes,
+        walk.rule,
+        walk.sums[worker],
+        walk.met[worker],
+        walk.keys[worker],
+        walk.row[worker],
+    )
 
 
 def n_slots(n_sums: int) -> int:
@@ -211,6 +226,15 @@ def _keep_best(keys: Keys, count: int, row: Floats, best_first: bool, out: Rows,
 @kernel
 def list_neighbors(walk: Walk, asked: Codes, best_first: bool, jobs: Queue, out: Rows) -> None:
     """Fill list j with the best neighbours of `asked[j]`."""
+    shared = reference_to((walk, asked, best_first, jobs, out))
+    for worker in prange(jobs.n_workers):
+        _list_jobs(shared, int64(worker))
+
+
+@helper
+def _list_jobs(shared: Reference, worker: int) -> None:
+    walks, asked, best_first, jobs, out = dereference(shared)
+    walk = for_worker(walks, worker)
     job = take_job(jobs)
     while job >= 0:
         _keep_best(walk.keys, compare(walk, asked[job]), walk.row, best_first, out, job)
