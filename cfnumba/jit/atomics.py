@@ -44,6 +44,14 @@ def _read(typing: Any, counters: Any, index: Any) -> Any:
 
 
 @intrinsic
+def _write(typing: Any, counters: Any, index: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        builder.store_atomic(args[2], _counter(context, builder, signature, args), "release", 8)
+
+    return types.void(counters, types.int64, types.int64), generate
+
+
+@intrinsic
 def _increment(typing: Any, counters: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         counter = _counter(context, builder, signature, args)
@@ -113,6 +121,16 @@ def claim(counters: StepCounters, task: int, step: int) -> bool:
 @inlined
 def finish(counters: StepCounters, task: int) -> None:
     _increment(counters, task * _SPACING)
+
+
+@inlined
+def note(counters: StepCounters, task: int, value: int) -> None:
+    """Show a number to other threads, which read it from `notes_in`."""
+    _write(counters, task * _SPACING, value)
+
+
+def notes_in(counters: StepCounters) -> StepCounters:
+    return counters[::_SPACING]
 
 
 @inlined

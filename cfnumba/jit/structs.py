@@ -82,7 +82,7 @@ def _tuple_class(struct: Any) -> Any:
         if key in _OPERATORS or not (key.startswith("__") or key in struct.python_only)
     }
     tuple_class = namedtuple(name, [each.name for each in fields(struct)])  # type: ignore[misc]
-    traits = {"methods": methods, "is_cursor": issubclass(struct, Cursor)}
+    traits = {"methods": methods, "struct": struct}
     # Numba would take a struct with no fields for false, and call its methods with no `self`.
     numba_type = type(name, (types.NamedTuple,), traits | {"__bool__": lambda _: True})
     register_model(numba_type)(models.TupleModel)
@@ -112,25 +112,39 @@ class Cursor(Struct):
     position: int
 
 
-@intrinsic
-def moved_to(typing: Any, struct: Any, position: Any) -> Any:
-    """The same struct, with every `Cursor` in it at `position`."""
+class PerWorker(Struct):
+    """A struct with a part for each worker, which `for_worker` chooses."""
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        def move(value: Any, numba_type: Any) -> Any:
-            if getattr(numba_type, "is_cursor", False):
-                return builder.insert_value(value, args[1], 0)
-            if isinstance(numba_type, types.NamedTuple):
-                for n, inner in enumerate(numba_type):
-                    moved = move(builder.extract_value(value, n), inner)
-                    value = builder.insert_value(value, moved, n)
+    worker: int
+
+
+def _paths_to(kind: type, numba_type: Any) -> list[list[int]]:
+    """The place of each struct of this kind within a nest of them."""
+    if issubclass(struct := getattr(numba_type, "struct", object), kind):
+        return [[]]
+    inner = enumerate(numba_type) if issubclass(struct, Struct) else ()
+    return [[n, *path] for n, each in inner for path in _paths_to(kind, each)]
+
+
+def _setter(kind: type) -> Any:
+    @intrinsic
+    def with_first_field(typing: Any, struct: Any, number: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            value = args[0]
+            if context.enable_nrt:
+                context.nrt.incref(builder, struct, value)
+            for path in _paths_to(kind, struct):
+                value = builder.insert_value(value, args[1], [*path, 0])
             return value
 
-        if context.enable_nrt:
-            context.nrt.incref(builder, struct, args[0])
-        return move(args[0], struct)
+        return struct(struct, types.int64), generate
 
-    return struct(struct, types.int64), generate
+    return with_first_field
+
+
+moved_to = _setter(Cursor)
+"""The same struct, with every `Cursor` in it at a position."""
+for_worker = _setter(PerWorker)
 
 
 class Vectors(Cursor):

@@ -24,11 +24,11 @@ from cfnumba.jit.atomics import (
 from cfnumba.jit.compiling import helper, inlined, kernel
 from cfnumba.jit.simd import prefetch, total
 from cfnumba.jit.sparse import Indices, Offsets
-from cfnumba.jit.structs import Struct, moved_to
+from cfnumba.jit.structs import Struct, for_worker, moved_to
 from cfnumba.models.koren.driver.formula import JoinedTerms, Nothing
 from cfnumba.models.koren.driver.interface import Loss
-from cfnumba.models.koren.driver.running_sums import CLOSE, GATHER, OPEN, SCATTER
 from cfnumba.models.koren.driver.schedule import Schedule, first_slot, rated_rows
+from cfnumba.models.koren.driver.stopwatch import CELL, CLOSE, GATHER, OPEN, SCATTER, WAIT, Notes
 
 _ROWS_AHEAD = 3
 """About as many rows are trained in the time that a fetch from memory takes."""
@@ -56,6 +56,7 @@ class Epoch(Struct):
     far_weights: FarWeights | Nothing
     squared_errors: Doubles
     """By block, so that their sum does not depend on the threads."""
+    notes: Notes
 
     def _compiled_field(self, name: str) -> Any:
         if name == "schedule":  # Each array costs time to compile, and no cell reads these.
@@ -70,8 +71,9 @@ def _weighted(e: float, row_weights: Floats | None, row: int) -> float:
 
 
 @helper
-def _train_cell(shared: Reference, group: int, block: int) -> None:
-    epoch: Epoch = dereference(shared)
+def _train_cell(shared: Reference, group: int, block: int, worker: int) -> None:
+    epoch: Epoch = for_worker(dereference(shared), worker)
+    epoch.notes.enter(CELL)
     schedule, terms = epoch.schedule, epoch.terms
     rows, first = rated_rows(schedule, group, block), first_slot(schedule, group)
     if rows.start == rows.stop:
@@ -155,8 +157,9 @@ def _take_turn(turns: Turns, worker: int) -> tuple[int, int]:
 
 
 @helper
-def _run_sums(shared: Reference, group: int, block: int, phase: int) -> None:
+def _run_sums(shared: Reference, group: int, block: int, phase: int, worker: int) -> None:
     epoch: Epoch = dereference(shared)
+    for_worker(epoch.notes, worker).enter(phase)
     epoch.terms.user_side._run_phase(epoch.schedule, group, block, phase)
 
 
@@ -171,14 +174,15 @@ def _work(shared: Reference, worker: int) -> None:
         diagonal, n_blocks = diagonal - turns.has_sums, turns.n_blocks
         if not 0 <= diagonal < n_blocks:
             phase = GATHER if diagonal < 0 else SCATTER
-            _run_sums(epoch, waves[wave] * n_blocks, block, phase)
+            _run_sums(epoch, waves[wave] * n_blocks, block, phase, worker)
         else:
             group = waves[wave] * n_blocks + turns.after(block, diagonal)
             if turns.has_sums and diagonal == 0:
-                _run_sums(epoch, group, block, int64(OPEN))
-            _train_cell(epoch, group, block)
+                _run_sums(epoch, group, block, int64(OPEN), worker)
+            _train_cell(epoch, group, block, worker)
             if turns.has_sums and diagonal == n_blocks - 1:
-                _run_sums(epoch, group, block, int64(CLOSE))
+                _run_sums(epoch, group, block, int64(CLOSE), worker)
+        for_worker(dereference(epoch).notes, worker).enter(WAIT)
         finish(turns.counters, block)
 
 

@@ -1,6 +1,6 @@
 """A list of terms as one formula: r̂ = Σ numbers + (Σ user vectors) · (Σ item vectors)."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import reduce
 from typing import Any
 
@@ -125,6 +125,14 @@ def _joined(both: type[_Both], parts: Sequence[Any]) -> Any:
     return reduce(both, parts) if parts else Nothing()
 
 
+Wrap = Callable[[Any, str], Any]
+"""What stands for a part of a cell, given that and its name."""
+
+
+def unwrapped(part: Any, name: str) -> Any:
+    return part
+
+
 class JoinedTerms(Struct):
     """Bound terms as one value, for which the kernels are compiled."""
 
@@ -136,14 +144,16 @@ class JoinedTerms(Struct):
     """No rows, and the width of the vectors: it gives the steps of a loop over them."""
 
     @classmethod
-    def of(cls, terms: Sequence[Any], batch: Batch) -> "JoinedTerms":
-        numbers, user_side, item_side = _by_kind(terms)
+    def of(cls, terms: Sequence[Any], batch: Batch, wrap: Wrap = unwrapped) -> "JoinedTerms":
+        numbers, user_side, item_side = (
+            [wrap(term, term.class_name()) for term in kind] for kind in _by_kind(terms)
+        )
         n_factors = batch.inputs.sizes["factors"] if user_side and item_side else 0
         return cls(
             _joined(_BothNumbers, numbers),
             _joined(_BothVectors, user_side),
             _joined(_BothVectors, item_side),
-            batch.found_matches or Nothing(),
+            wrap(batch.found_matches, "finding matches") if batch.found_matches else Nothing(),
             Vectors.of(np.empty((0, Vectors.width_for(int(n_factors))), dtype=np.float32)),
         )
 

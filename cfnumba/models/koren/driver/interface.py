@@ -125,7 +125,7 @@ class AnyTerm(WithSettings):
     users_in_turn: ClassVar[bool] = False
     """That the term is quicker when each user's rows come together."""
     _weights: ClassVar[dict[str, Weights]]
-    python_only = ("start", "prepare", "explain", "values")
+    python_only = ("start", "prepare", "explain", "values", "class_name")
 
     def __init_subclass__(cls) -> None:
         # Declarations need no annotation.
@@ -152,6 +152,10 @@ class AnyTerm(WithSettings):
 
     def prepare(self, batch: Batch) -> None:
         """Set the fields that are `prepared`, before training and before each scoring."""
+
+    def class_name(self) -> str:
+        """What a profile calls the term."""
+        return type(self).__name__
 
     @classmethod
     def declared_weights(cls) -> dict[str, Weights]:

@@ -25,8 +25,7 @@ from cfnumba.models.koren.driver.batch import Inputs, TrainingBatch
 from cfnumba.models.koren.driver.formula import Formula
 from cfnumba.models.koren.driver.interface import ItemSum, UserVector, Vector, prepared
 from cfnumba.models.koren.driver.schedule import Schedule, all_rows, first_slot, rated_rows
-
-GATHER, OPEN, CLOSE, SCATTER = range(4)
+from cfnumba.models.koren.driver.stopwatch import CLOSE, GATHER, OPEN
 
 _NO_VALUES = np.empty(0, dtype=np.float32)
 _NEGLIGIBLE = 1e-20
@@ -79,6 +78,9 @@ class RunningSum(UserVector):
         powers = self.κ ** np.arange(self.n_ratings.values.max() + 1)
         powers[np.abs(powers) < _NEGLIGIBLE] = 0
         self.powers = Constants(powers.astype(np.float32))
+
+    def class_name(self) -> str:
+        return self.term.class_name()
 
     def vector(self, u: int, row: int) -> Vector:
         return self.z[u]

@@ -2,14 +2,17 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from cfnumba.arrays import Floats
 from cfnumba.errors import DivergenceError
+from cfnumba.jit.atomics import new_counters
 from cfnumba.jit.sorting import gather
-from cfnumba.jit.sparse import Indices
+from cfnumba.jit.sparse import Indices, Offsets
 from cfnumba.jit.threads import thread_count
 from cfnumba.memory import require_memory
 from cfnumba.models.koren.driver.batch import Inputs, TrainingBatch
@@ -26,6 +29,7 @@ from cfnumba.models.koren.driver.interface import AnyTerm, ItemSum, Loss
 from cfnumba.models.koren.driver.matches import MatchFinder
 from cfnumba.models.koren.driver.running_sums import RunningSum, running_sum
 from cfnumba.models.koren.driver.schedule import Order, make_schedule
+from cfnumba.models.koren.driver.stopwatch import Notes, Stopwatch, running_stopwatch
 from cfnumba.progress import batches
 
 MOST_ROW_WEIGHT = 10.0
@@ -129,6 +133,7 @@ class Training:
             objective.row_weights(entries),
             FarWeights(far) if far else Nothing(),
             squared_errors=np.zeros(self.schedule.n_blocks),
+            notes=Notes(0, new_counters(self.schedule.n_blocks)),
         )
         self._n_ratings = int(np.diff(self.schedule.cell_starts)[::2].sum())
         # Errors ten times those of predicting 0 can only come from divergence.
@@ -179,14 +184,31 @@ class Training:
         n_workers = min(thread_count(), schedule.n_blocks) if self.formula.is_parallel else 1
         # In a fixed order, p_u would learn to offset what y happens to be at that user's turn.
         waves = self.rng.permutation(schedule.n_waves)
-        # A call moves 2²⁸ weights, in a fraction of a second, so that Ctrl-C is heard.
-        work = len(schedule.items) * sum(math.prod(w.shape[1:]) for w in self.weights.values())
-        for part in batches("Epoch", len(waves), len(waves) * 2**28 // max(work, 1)):
-            train_waves(self.epoch, waves[part], self.has_sums, n_workers)
+        if stopwatch := running_stopwatch.get():
+            cells = self._noted(stopwatch) if epoch % 2 else self.epoch
+            train_waves(cells, waves[:0], self.has_sums, n_workers)  # This only compiles.
+            with stopwatch.epoch(cells.notes, n_workers, is_noted=cells is not self.epoch):
+                self._train(cells, waves, n_workers)
+        else:
+            self._train(self.epoch, waves, n_workers)
         rmse = math.sqrt(self.epoch.squared_errors.sum() / self._n_ratings) / self.inputs.stretch
         if not rmse <= self._runaway:
             raise self._divergence()
         return rmse
+
+    def _train(self, cells: Epoch, waves: Offsets, n_workers: int) -> None:
+        # A call moves 2²⁸ weights, in a fraction of a second, so that Ctrl-C is heard.
+        work = len(cells.targets) * sum(math.prod(w.shape[1:]) for w in self.weights.values())
+        for part in batches("Epoch", len(waves), len(waves) * 2**28 // max(work, 1)):
+            train_waves(cells, waves[part], self.has_sums, n_workers)
+
+    def _noted(self, stopwatch: Stopwatch) -> Epoch:
+        noted, far = partial(stopwatch.noted, notes=self.epoch.notes), self.epoch.far_weights
+        return replace(
+            self.epoch,  # type: ignore[type-var]
+            terms=JoinedTerms.of(self.bound, self.batch, noted),
+            far_weights=far if isinstance(far, Nothing) else noted(far, "prefetching"),
+        )
 
     @np.errstate(over="ignore", invalid="ignore")
     def learned(self) -> dict[str, Floats]:
