@@ -34,8 +34,8 @@ from cfnumba.progress import stage
 
 _LARGE = 3_000_000
 """Beyond this many rows, fewer settings are searched and the slower models are left out."""
-_QUICK_INVERSION = 2e11
-"""Operations, which take a few seconds."""
+_INSTANT_INVERSION, _QUICK_INVERSION = 1e10, 2e11
+"""Operations, which take a fraction of a second, and a few seconds."""
 _MOST_EASE_BYTES = 2e9
 _SMALL_MATRIX_BYTES = 3e8
 """A matrix of items by items is always worth this much."""
@@ -49,7 +49,7 @@ _POOL = 100
 _PARTS = 6
 """The grid of weightings shares out this many parts among the members."""
 _POPULARITY_WEIGHTS = (0.0, 0.1, 0.3, 1.0)
-_BEST_SHARE = 0.08
+_BEST_SHARE, _UNSURE_USERS = 0.08, 30
 _LEAST_WEIGHT = 0.1
 _HABIT_WEIGHTS = (0.0, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 32.0)
 
@@ -89,7 +89,11 @@ def candidates_for(feedback: Feedback, kind: SplitKind, seed: int | None) -> lis
         weights.model.set_params(recency=0.75 if is_next else 0.25)
         order = Transitions() if is_next else Transitions(window=10.0, backward=0.5, recency=0.7)
         recency = (SearchStep("recency", 1.5, highest=8.0),)
-        links = SearchStep("window", 2.0, highest=32.0), SearchStep("target_damping", 2.0, 1.0)
+        links = (
+            SearchStep("backward", 3.0, highest=1.5),
+            SearchStep("window", 2.0, highest=32.0),
+            SearchStep("target_damping", 2.0, highest=1.0),
+        )
         return [
             weights._replace(steps=recency + weights.steps),
             als,
@@ -101,6 +105,10 @@ def candidates_for(feedback: Feedback, kind: SplitKind, seed: int | None) -> lis
     n_factors = min(n_rows**0.5 / 1.7, lesser / 16, 2.5e7 / n_items, 512)
     graph = GraphFilter(n_factors=_in_sixteens(n_factors), precompute=precompute)
     shape = SearchStep("beta", 1.5, highest=1.0), SearchStep("flatness", 2.0)
+    if n_rows > 2 * _MOST_ROWS_PER_ITEM * n_items and lesser**3 > _INSTANT_INVERSION:
+        # On such dense data a flat filter does the work of EASE, and trials are dear.
+        graph.set_params(flatness=12.0, order=6, beta=0.12)
+        return [Candidate(graph, shape[:1]), Candidate(als.model)]
     return [weights, als, Candidate(graph, shape)]
 
 
@@ -166,6 +174,8 @@ def tuned(candidate: Candidate, split: Holdout) -> Validated:
 
 
 def best_trend(half_lives: list[float], split: Holdout) -> Validated:
+    """The users' last rows span all times, so alone they would choose plain popularity."""
+    half_lives = half_lives[2:] if split.kind == "last-n" else half_lives
     trends = (Trending(half_life=each)._fitted_on(split.rest, -1) for each in half_lives)
     return max((validated(each, split) for each in trends), key=lambda each: each.ndcg.mean())
 
@@ -197,6 +207,8 @@ def weigh(models: list[ListModel], split: Holdout) -> Weighting:
     if split.is_too_small:
         return Weighting(np.ones(1), 0.0, np.nan)
     scores, hits = _pooled_scores(models, split)
+    # The fewer users there are to judge by, the less sure it is which weightings are best.
+    best_share = np.clip(_UNSURE_USERS / len(split.users), _BEST_SHARE, 0.5)
 
     def ndcg(weights: Doubles) -> Doubles:
         return split.ndcg_of_scores(
@@ -204,7 +216,7 @@ def weigh(models: list[ListModel], split: Holdout) -> Weighting:
         )
 
     def mean_of_best(ranked: Doubles) -> Doubles:
-        chosen = ranked[: int(np.ceil(_BEST_SHARE * len(ranked)))].mean(axis=0)
+        chosen = ranked[: int(np.ceil(best_share * len(ranked)))].mean(axis=0)
         weights = chosen[:-1]
         weights[0] = max(weights[0], _LEAST_WEIGHT)
         weights[weights < _LEAST_WEIGHT] = 0

@@ -11,6 +11,7 @@ from cfnumba.models.core.epochs import Monitor
 from cfnumba.models.core.model import Contribution, Model
 from cfnumba.models.core.state import item_cache, learned
 from cfnumba.models.lists.base import (
+    FactorListModel,
     ListModel,
     only_positive,
     popularity_shares,
@@ -24,14 +25,17 @@ from cfnumba.models.lists.feature_scores import FeatureScores
 _EVEN_CHANCE = 0.55
 _CHANCE_WIDTH = 0.08
 _LEAST_ENJOYMENT = 0.25
+_FULL_SUPPORT = 3
+# For similar items, chosen by the genres that MovieLens films share with their neighbours.
+_FEW_LIKES, _HIT_DAMPING, _LEAST_AGREEMENT = 5.0, 0.15, 0.05
 
 
 class ListBlend(ListModel):
-    """score = (Σ_m w_m s_m / (level_m + floor_m) + w popularity + w habits + features) × enjoyment.
+    """score = (support × (Σ_m w_m s_m / level_m + w popularity) + w habits + features) × enjoyment.
 
-    A member's level is the mean of its 20 best scores among the user's unseen items, which puts
-    all members on one scale. Enjoyment follows the predicted rating, and is 1 for clicks. A sum
-    below 0 is divided by it, so that it lowers every score.
+    A member's level is the mean of its 20 best scores among the user's unseen items, plus a floor,
+    which puts all members on one scale. Enjoyment follows the predicted rating, and is 1 for
+    clicks. A sum below 0 is divided by it, so that it lowers every score.
     """
 
     members_: list[ListModel] = learned()
@@ -40,6 +44,8 @@ class ListBlend(ListModel):
     popularity_weight_: float = learned()
     short_history_: float = learned()
     """A quarter of the median number of rows for a user."""
+    support_: Floats = learned("items")
+    """1, but ⅑ for an item that only one user likes, and 4⁄9 for one that two do."""
     trending_: Trending | None = learned()
     """For unknown users. It may be a member too."""
     habits_: Habits | None = learned()
@@ -50,7 +56,11 @@ class ListBlend(ListModel):
     def _fit_preferences(self, X: Rows, monitor: Monitor) -> None:
         """Its owner fits the parts: it calls `_assemble`, and sets those that may be None."""
         self.trending_ = self.habits_ = self.rater_ = self.features_ = None
-        self.habit_weight_ = 0.0
+        self.habit_weight_, self.support_ = 0.0, _support(X, self.feedback_.n_items)
+
+    def _add_items(self, items: Codes) -> None:
+        changed = self._recount(items)
+        self.support_[changed] = _support(self._preferences(), len(self.support_))[changed]
 
     def _assemble(self, members: list[ListModel], weights: Doubles, popularity: float) -> Self:
         self.members_, self.weights_, self.popularity_weight_ = members, weights, popularity
@@ -59,7 +69,8 @@ class ListBlend(ListModel):
         return self
 
     def _upgrade_state(self, state: dict[str, Any], version: int) -> dict[str, Any]:
-        return {"trending_": None, "habits_": None, "habit_weight_": 0.0} | state
+        parts = {"trending_": None, "habits_": None, "habit_weight_": 0.0}
+        return parts | {"support_": np.ones_like(state["popularity_"])} | state
 
     def _check_state(self) -> None:
         super()._check_state()
@@ -80,24 +91,25 @@ class ListBlend(ListModel):
         weights[0] += 1 - weights.sum(axis=0)
         return weights
 
-    def _blended(self, users: Codes) -> tuple[Floats, list[tuple[ListModel, Floats]]]:
-        """The weighted sum, and its parts, with what each user's scores were multiplied by."""
-        total = np.tile(self._popularity_terms + self._tie_breaks, (len(users), 1))
-        parts: list[tuple[ListModel, Floats]] = []
-
-        def add(part: ListModel, scores: Floats, factors: Doubles) -> None:
-            parts.append((part, factors.astype(np.float32)))
-            scores *= parts[-1][1][:, np.newaxis]
-            np.add(total, scores, out=total)
-
-        weights = self._weights_for(users)
+    def _blended(self, users: Codes) -> tuple[Floats, list[Floats]]:
+        """The weighted sum, and what each member's scores were multiplied by for each user."""
+        total = np.tile(self._popularity_terms, (len(users), 1))
+        factors, weights = [], self._weights_for(users)
         for member, weight, floor in zip(self.members_, weights, self.floors_, strict=True):
             scores = member._scores(users)
-            add(member, scores, weight / (unseen_levels(self.feedback_, users, scores) + floor))
-        for part, factor in (self.habits_, self.habit_weight_), (self.features_, 1.0):
-            if part is not None:
-                add(part, part._scores(users), np.full(len(users), factor))
-        return total, parts
+            levels = unseen_levels(self.feedback_, users, scores)
+            factors.append((weight / (levels + floor)).astype(np.float32))
+            scores *= factors[-1][:, np.newaxis]
+            total += scores
+        total *= self.support_
+        total += self._tie_breaks
+        for part, weight in self._extras():
+            total += np.float32(weight) * part._scores(users)
+        return total, factors
+
+    def _extras(self) -> list[tuple[ListModel, float]]:
+        parts = (self.habits_, self.habit_weight_), (self.features_, 1.0)
+        return [(part, weight) for part, weight in parts if part is not None]
 
     def _enjoyment(self, users: Codes) -> Floats | None:
         """From ¼, for an item that would be rated low, to 1. None if there are no ratings."""
@@ -124,14 +136,16 @@ class ListBlend(ListModel):
     def _reasons(self, user: int, item: int) -> list[Contribution]:
         """Like terms of all the parts, as one."""
         users = np.array([user], dtype=np.int32)
-        blended, parts = self._blended(users)
+        blended, factors = self._blended(users)
         row = self._enjoyment(users)
         enjoyment = 1.0 if row is None else float(row[0, item] ** np.sign(blended[0, item]))
+        support = float(self.support_[item])
+        parts = [(m, support * by.item()) for m, by in zip(self.members_, factors, strict=True)]
         shares: dict[tuple[str, int], float] = defaultdict(float)
-        shares["popularity", UNKNOWN] = float(self._popularity_terms[item])
-        for part, factor in parts:
+        shares["popularity", UNKNOWN] = support * float(self._popularity_terms[item])
+        for part, factor in parts + self._extras():
             for name, share, source in part._reasons(user, item):
-                shares[name, source] += float(factor[0]) * share
+                shares[name, source] += factor * share
         return [
             Contribution(name, enjoyment * share, source)
             for (name, source), share in shares.items()
@@ -139,12 +153,25 @@ class ListBlend(ListModel):
         ]
 
     def _similar_items(self, items: Codes) -> Floats:
-        """The members' similarities, each as a share of the item's highest, blended."""
+        """The members' similarities, each as a share of the item's highest, blended.
+
+        Those also join the hits of one season. So a neighbour counts for more if it has the same
+        audience overall, and the same people rate it high, and for less if it is popular.
+        """
+        agreement = self.support_ * (self.popularity_ + _FEW_LIKES) ** -_HIT_DAMPING
         total = np.zeros((len(items), self.feedback_.n_items), dtype=np.float32)
         for weight, member in zip(self.weights_.tolist(), self.members_, strict=True):
             similarities = member._similar_items(items).clip(0)
             similarities[np.arange(len(items)), items] = 0
+            if isinstance(member, FactorListModel):
+                agreement = agreement * (_LEAST_AGREEMENT + similarities)
             total += similarities * (weight / similarities.max(axis=1, keepdims=True).clip(1e-6))
+        if self.rater_ is not None:
+            cosines = np.nan_to_num(self.rater_._similarities("item", items), neginf=0).clip(-1)
+            agreement = agreement * (1 + cosines) ** 1.5
+        highest = total.max(axis=1, keepdims=True)
+        total *= agreement
+        total *= highest / total.max(axis=1, keepdims=True).clip(1e-20)
         if self.features_ is not None:
             total += self.features_._similar_items(items)
         return only_positive(total)
@@ -154,3 +181,9 @@ class ListBlend(ListModel):
         if self.features_ is None:
             return cosines
         return only_positive(cosines.clip(0) + self.features_._similar_users(users))
+
+
+def _support(X: Rows, n_items: int) -> Floats:
+    """Else all that one user alone has would top the list of anyone who shares a rare item."""
+    shares = np.bincount(X.columns, minlength=n_items).clip(1, _FULL_SUPPORT) / _FULL_SUPPORT
+    return np.square(shares, dtype=np.float32)
