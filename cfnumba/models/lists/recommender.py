@@ -20,6 +20,7 @@ from cfnumba.models.koren.integrated import Integrated
 from cfnumba.models.koren.svdpp import SVDpp
 from cfnumba.models.lists.base import ListModel, without_features
 from cfnumba.models.lists.choosing import (
+    Candidate,
     SearchStep,
     Validated,
     best_habits,
@@ -73,6 +74,7 @@ class Recommender(Model):
     """The seed of the validation split and of the models."""
 
     split_: str = learned()
+    half_life_: float | None = learned()
     blend_: ListBlend = learned()
     trials_: pd.DataFrame = learned()
     """Each model that was tried, and then the blend: model, weight and validation ndcg."""
@@ -89,10 +91,6 @@ class Recommender(Model):
     @property
     def _ranker(self) -> Model:
         return self.blend_
-
-    @property
-    def half_life_(self) -> float | None:
-        return self.blend_.members_[0].half_life
 
     @property
     def _asks_for_time(self) -> bool:
@@ -143,18 +141,20 @@ class Recommender(Model):
         return split, again
 
     def _trials(self, split: Holdout, ages: list[float]) -> list[Validated]:
-        """Each candidate at its best. The first one chooses the half-life for the others."""
-        first, *others = candidates_for(self.blend_.feedback_, split.kind, self.random_state)
-        first.model.set_params(half_life=self._given_half_life)
-        if split.is_too_small:
-            return [Validated(first.model._fitted_on(split.rest, -1), np.full(1, np.nan))]
-        if ages and split.kind == "time" and self.half_life == "auto":
-            first.model.set_params(half_life=ages[1])
-            first = first._replace(steps=(SearchStep("half_life", 3.0), *first.steps))
-        trials = [tuned(first, split)]
-        for candidate in others:
-            candidate.model.set_params(half_life=trials[0].model.half_life)
-            trials.append(tuned(candidate, split))
+        """Each candidate at its best. The second chooses the half-life, for all but the first.
+
+        The first serves short histories, whose rare items need every row that there is.
+        """
+        candidates = candidates_for(self.blend_.feedback_, split.kind, self.random_state)
+        self.half_life_, trials = self._given_half_life, list[Validated]()
+        for model, steps in candidates:
+            if len(trials) == 1 and ages and split.kind == "time" and self.half_life == "auto":
+                self.half_life_, steps = ages[1], (SearchStep("half_life", 3.0), *steps)
+            model.set_params(half_life=self.half_life_)
+            if split.is_too_small:
+                return [Validated(model._fitted_on(split.rest, -1), np.full(1, np.nan))]
+            trials.append(tuned(Candidate(model, steps), split))
+            self.half_life_ = trials[-1].model.half_life
         return [*trials, best_trend(ages, split)] if ages else trials
 
     def _choose(self, blend: ListBlend) -> None:
@@ -187,7 +187,7 @@ class Recommender(Model):
             blend.trending_ = Trending(half_life=half_life)._fitted_on(feedback, -1)
 
     def _upgrade_state(self, state: dict[str, Any], version: int) -> dict[str, Any]:
-        return {"split_": "random"} | state
+        return {"split_": "random", "half_life_": self._given_half_life} | state
 
     def _popularity(self) -> Floats | Integers:
         trending = self.blend_.trending_
