@@ -41,6 +41,21 @@ OTHERS = {
     "MovieTweetings": "movietweetings/ratings.dat",
     "Epinions": "epinions/ratings.csv.gz",
 }
+TIMED = {
+    "MovieTweetings": "movietweetings/ratings.dat",
+    "ML-1M likes": "ml-1m-likes/clicks.parquet",
+    "Online Retail": "online-retail/purchases.parquet",
+    "ML-100K": "ml-100k/u.data",
+    "Beauty": "beauty/clicks.parquet",
+    "Sports": "sports/clicks.parquet",
+}
+TIMED_SPLITS = ["MovieTweetings, future", "ML-1M likes, future", "Online Retail, again"] + [
+    f"{name}, last" for name in ("ML-100K", "MovieTweetings", "ML-1M likes", "Beauty", "Sports")
+]
+PUBLISHED_NEXT = {
+    "Beauty": "eSASRec 0.0928 / 0.0523; WEARec 0.1016 / 0.0599",
+    "Sports": "SASRec 0.0569 / 0.0314; eSASRec 0.0560 / 0.0323",
+}
 FEATURES = {"ML-100K": ("u.item", "u.user"), "ML-1M": ("movies.dat", "users.dat")}
 LIST_MODELS = ["Recommender", "EASE", "SLIM", "RP3beta", "GraphFilter", "ImplicitALS", "BPR"]
 # Each newcomer gives five stars to these MovieLens films, and hopes for more of the genre.
@@ -117,6 +132,51 @@ def clicks(name: str) -> Row:
     }
 
 
+def timed_log(name: str) -> pd.DataFrame:
+    """With no ratings, quantities or returns, by time, and with equal times in a random order."""
+    log = cf.read_ratings(HOME / TIMED[name]).to_frame(events=True)
+    log = log[log.weight > 0] if "weight" in log else log
+    log = log[["user", "item", "time"]].sample(frac=1, random_state=0)
+    return log.sort_values("time", kind="stable")
+
+
+def timed_cut(log: pd.DataFrame, kind: str) -> tuple[pd.DataFrame, pd.DataFrame]:
+    if kind == "last":
+        is_test = ~log.duplicated("user", keep="last") & log.duplicated("user", keep=False)
+    elif kind == "future":
+        is_test = log.time > log.time.quantile(0.9)
+    else:
+        is_test = log.time > log.time.max() - pd.Timedelta(days=28)
+    train, test = log[~is_test], log[is_test]
+    return train, test[test.user.isin(train.user)]
+
+
+def timed(name: str) -> Row:
+    data, kind = name.split(", ")
+    train, test = timed_cut(timed_log(data), kind)
+    model = cf.Recommender(split="last-n" if kind == "last" else "auto")
+    rivals = {
+        'split="random"': cf.Recommender(split="random"),
+        "Transitions": cf.Transitions(),
+        "Trending": cf.Popularity(half_life=7),
+    }
+    row: Row = {
+        label: cf.evaluate_ranking(each.fit(train), test, include_seen=kind == "again").ndcg
+        for label, each in ({"Recommender": model} | rivals).items()
+    }
+    return row | {"Blend": chosen(model)}
+
+
+def next_item(name: str) -> Row:
+    train, test = timed_cut(timed_log(name), "last")
+    earlier, last_but_one = timed_cut(train, "last")
+    model, cost = timed_fit(cf.Ratings.from_frame(train))
+    models = {"Trained": model, "Folded in": cf.Recommender().fit(earlier).fold_in(last_but_one)}
+    scores = {way: cf.evaluate_ranking(each, test) for way, each in models.items()}
+    row = {way: f"{each.recall:.4f} / {each.ndcg:.4f}" for way, each in scores.items()}
+    return row | {"Published": PUBLISHED_NEXT[name]} | cost
+
+
 def others(name: str) -> Row:
     log = cf.read_ratings(HOME / OTHERS[name]).to_frame()[["user", "item"]]
     train, test = cf.random_split(cf.Ratings.from_frame(log), 0.2, random_state=0)
@@ -135,6 +195,23 @@ def newcomers(genre: str) -> Row:
     return {
         "Films rated": len(NEWCOMERS[genre]),
         "Of that genre": int(listed.genres.str.contains(genre).sum()),
+    }
+
+
+def similar(name: str) -> Row:
+    file = HOME / RATED[name]
+    model = cf.Recommender().fit(cf.read_ratings(file))
+    if name == "ML-1M":
+        options: Row = {"sep": "::", "engine": "python", "encoding": "latin-1", "header": None}
+        films = pd.read_csv(file.with_name("movies.dat"), index_col=0, **options)
+    else:
+        films = pd.read_csv(file.with_name("movies.csv"), index_col=0)
+    titles, genres = films.iloc[:, 0], films.iloc[:, 1].str.get_dummies("|")
+    pairs = model.similar_items(model.item_ids_[model.item_counts_ >= 10])
+    own, other = (genres.loc[pairs[side]].to_numpy() for side in ("item", "neighbor"))
+    return {
+        "Shared genres": ((own & other).sum(axis=1) / (own | other).sum(axis=1)).mean(),
+        "Nearest to Toy Story": "; ".join(titles[model.similar_items(1, n=4).neighbor]),
     }
 
 
@@ -198,8 +275,8 @@ def added(name: str) -> Row:
 
 
 def scale(name: str) -> Row:
-    model, cost = timed_fit(cf.make_ratings(20_000_000, n_items=17_770))
-    return cost | {"Blend": chosen(model)}
+    model = cf.Recommender().fit(cf.make_ratings(20_000_000, n_items=17_770))
+    return {"Peak memory": peak_memory(), "Split": model.split_, "Blend": chosen(model)}
 
 
 PARTS = {
@@ -215,6 +292,21 @@ PARTS = {
         "A newcomer's list is the median CPU time to fold in five clicks and list ten items. CPU "
         "time is that of all threads, so a fit takes longer than it only on a busy machine.",
     ),
+    timed: (
+        TIMED_SPLITS,
+        "## What people do next\n\nNDCG@10, with ratings, quantities and returns dropped. *Future* "
+        "tests on the latest tenth of the rows, and *last* on each user's last row, with "
+        '`split="last-n"`. *Again* tests on the last 28 days, and lists may hold what the user '
+        "has. Only users who are in training are scored. Trending is `Popularity(half_life=7)`. "
+        "The times of Beauty and Sports are only places in a sequence, so there it is popularity.",
+    ),
+    next_item: (
+        PUBLISHED_NEXT,
+        "## Against published sequence models\n\nRecall@10 / NDCG@10 on each user's last row, "
+        "among all items. The published models keep the last row but one for validation, so the "
+        "fair column is the one where it is only folded in. Their figures are from the eSASRec "
+        "paper's repository, and WEARec's from a public re-run of its code.",
+    ),
     others: (
         OTHERS,
         "## Other sets, with the ratings dropped\n\nNDCG@20 on a random fifth, for at most 5,000 "
@@ -225,6 +317,12 @@ PARTS = {
         "## Newcomers\n\nEach gives five stars to a few films of one genre in ml-latest-small, is "
         "folded in, and gets a list of ten. This is no blind test: the rule that keeps a short "
         "history's list personal was made with these five in view.",
+    ),
+    similar: (
+        ["ml-latest-small", "ML-1M"],
+        "## Similar items\n\nThe mean Jaccard index of the genres of a film with at least ten "
+        "ratings and each of its ten nearest. The model is not given the genres, but its rule for "
+        "similar items was chosen by this measure on these sets.",
     ),
     arrivals: (
         [data + form for data in FEATURES for form in ("", " as clicks")],
@@ -241,7 +339,8 @@ PARTS = {
     ),
     scale: (
         ["20 million ratings"],
-        "## Scale\n\nGenerated ratings on 17,770 items. The memory includes the data.",
+        "## Scale\n\nGenerated ratings with times, on 17,770 items. The memory includes the "
+        "data.",
     ),
 }
 
@@ -274,5 +373,7 @@ if __name__ == "__main__":
             "MovieLens is from GroupLens (Harper & Konstan 2015), FilmTrust from Guo et al. "
             "(2013), MovieTweetings from Dooms et al. (2013), and Epinions from that site. The "
             "Gowalla (Liang et al. 2016) and Yelp splits are those of Wang et al. (2019), and that "
-            "of ML-1M as clicks is from Mao et al. (2021).",
+            "of ML-1M as clicks is from Mao et al. (2021). Online Retail is from Chen et al. (2012), "
+            "and Beauty and Sports are Amazon reviews (McAuley et al. 2015), as prepared by Zhou "
+            "et al. (2020).",
         )
