@@ -14,10 +14,11 @@ from cfnumba.data.ids import Vocabulary
 from cfnumba.data.ratings import Ratings
 from cfnumba.errors import DataError, ParameterError, notify
 from cfnumba.models.core.growth import with_histories
+from cfnumba.models.core.held_out import count_unknown
+from cfnumba.models.core.history import read_history
 from cfnumba.models.core.model import Model
 from cfnumba.models.core.ranking import look_up
-from cfnumba.models.core.rows import later_ratings, of_known_items, read_history
-from cfnumba.models.core.scoring import count_unknown
+from cfnumba.models.core.rows import later_ratings, of_known_items
 from cfnumba.models.core.storage import load_model
 from cfnumba.runner.own_code import load_class
 

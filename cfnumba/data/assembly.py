@@ -70,8 +70,10 @@ def assemble(
         problem = str(error)
     if not kept.any() and (n_rows or options.grid):
         raise DataError("No row has a user, an item and, in a grid, a rating.")
-    if events.weights is not None and not (kept := kept & (events.weights != 0)).any():
-        raise DataError("Every row counts for nothing. Check the weights.")
+    if events.weights is not None:
+        kept &= events.weights != 0
+        if not (kept.any() or options.may_be_empty):
+            raise DataError("Every row counts for nothing. Check the weights.")
     events = events._replace(times=times)
     rows = kind(users, items, user_codes, item_codes, values, scale, times, problem)
     if not kept.all():

@@ -36,6 +36,7 @@ class CodedRows:
     event_weights: Mapping[str, float] | None = None
     duplicates: Duplicates = "last"
     from_matrix: bool = False
+    from_baskets: bool = False
     split: SplitKind | None = None
 
     def __post_init__(self) -> None:
@@ -64,7 +65,7 @@ class CodedRows:
     def __getitem__(self, rows: Any) -> Self:
         """The pairs at some positions, or under a slice or mask, with their events and the scale.
 
-        A pair that is not liked has no position. It stays if both its user and its item do.
+        A pair that is not liked has no position. It goes if its user or item loses all their rows.
         """
         if isinstance(rows, tuple) and rows[1:] in ((...,), (slice(None),)):
             rows = rows[0]  # scikit-learn writes ratings[rows, ...]
@@ -82,7 +83,8 @@ class CodedRows:
             new_entries[:-1][rows] = np.arange(len(pairs.users))
             stays = events.entries == UNKNOWN
             if not keep_unliked and stays.any():
-                stays &= np.isin(events.users, pairs.users) & np.isin(events.items, pairs.items)
+                stays &= ~np.isin(events.users, np.setdiff1d(self.user_codes, pairs.users))
+                stays &= ~np.isin(events.items, np.setdiff1d(self.item_codes, pairs.items))
             entries = new_entries[events.entries]
             events = events._replace(entries=entries).select(stays | (entries != UNKNOWN))
         return self._holding(pairs, events)
@@ -148,6 +150,7 @@ class CodedRows:
             times=pairs.times,
             weights=np.ascontiguousarray(pairs.weights) if is_weighted else None,
             events=kept[1] if len(kept) > 1 else None,
+            from_baskets=False,
         )
 
     @property

@@ -77,7 +77,7 @@ def _of_all_users(compute: Callable[[Feedback], float]) -> cached_property[float
 
 @dataclass(frozen=True, eq=False)
 class Feedback:
-    """A model's training data, as `_fit` gets it: an entry for each user and item that met.
+    """A model's training data, as `_fit` gets it: an entry for each pair of user and item.
 
     Entries are sorted by user and then by item, and take 9 bytes each. A user's entries are
     Koren's N(u), and those that have a rating are R(u). A user or an item may have none.
@@ -158,7 +158,23 @@ class Feedback:
         )
         if (feedback._repeats() & seen).any():
             return cls.from_ratings(ratings.merged(), implicit, with_times=with_times)
-        return feedback if implicit is None else feedback._without_needless_implicit()
+        if implicit is None:
+            return feedback
+        if (events := implicit.events) is not None:
+            unliked = in_seconds(events.select(events.entries == UNKNOWN), with_times)
+            feedback = feedback._with_unliked(
+                unliked._replace(users=codes[0][unliked.users], items=codes[1][unliked.items])
+            )
+        return feedback._without_needless_implicit()
+
+    def _with_unliked(self, rows: Events) -> Feedback:
+        """With dislikes from `implicit=`, but for pairs of which the training rows tell."""
+        if self.times is not None and rows.times is None:
+            rows = rows._replace(times=np.full(len(rows.users), np.nan))
+        rows = rows.select(~self.has_seen(Pairs(rows.users, rows.items)))
+        if self.merged_events is not None:
+            rows = self.merged_events.followed_by(rows)
+        return replace(self, merged_events=in_order(rows))
 
     def events(self) -> Events:
         """Every row of the log, sorted by user and then by time, with times in seconds.

@@ -60,8 +60,8 @@ class Ratings(CodedRows):
         The rows as they were given, where they had to be merged. See `to_frame(events=True)`.
     event_weights, duplicates
         The options that it was read with.
-    from_matrix : bool
-        Whether the ids are positions in a matrix.
+    from_matrix, from_baskets : bool
+        Whether the ids are positions in a matrix; whether these are all of a file of baskets.
     split : {"random", "time", "last-n"}, optional
         How a split cut off this training set.
 
@@ -328,7 +328,7 @@ def as_ratings(
     frame, fewest_ones = as_frame(data), np.inf if rated else ENOUGH_TO_JUDGE
     options = Options(duplicates=duplicates, fewest_ones=fewest_ones, **reading)
     if y is not None:
-        options = replace(options, rating="none", time=2 if _is_triples(frame) else None)
+        options = replace(options, rating="none", time=2 if is_triples(frame) else None)
     return _read(frame, options, y, in_order=not is_frame(data))
 
 
@@ -339,7 +339,7 @@ def as_queries(data: Any) -> Ratings:
     if scipy.sparse.issparse(data):
         return Ratings.from_sparse(data, scale=(-LARGEST_RATING, LARGEST_RATING), duplicates="keep")
     frame = as_frame(data)
-    time = 2 if _is_triples(frame) and _holds_times(frame.iloc[:, 2]) else None
+    time = 2 if is_triples(frame) and holds_times(frame.iloc[:, 2]) else None
     return _read(frame, Options(rating="none", time=time, duplicates="keep"))
 
 
@@ -351,10 +351,10 @@ def _read(frame: pd.DataFrame, options: Options, y: Any = None, in_order: bool =
         raise DataError(f"{error} In Python, options go to Ratings.from_frame.") from None
 
 
-def _is_triples(frame: pd.DataFrame) -> bool:
+def is_triples(frame: pd.DataFrame) -> bool:
     return frame.shape[1] == 3 and are_numbered(frame.columns)
 
 
-def _holds_times(column: pd.Series) -> bool:
+def holds_times(column: pd.Series) -> bool:
     numbers = pd.to_numeric(column, errors="coerce")
     return not numbers.between(-_EARLIEST_QUERY_TIME, _EARLIEST_QUERY_TIME).any()

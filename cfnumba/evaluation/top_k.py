@@ -13,9 +13,9 @@ from cfnumba.data.feedback import Feedback, Pairs
 from cfnumba.data.ratings import as_ratings
 from cfnumba.errors import DataError
 from cfnumba.evaluation.ranking import relevant_rows
+from cfnumba.models.core.held_out import check_test_set
 from cfnumba.models.core.model import Model
 from cfnumba.models.core.ranking import SCORES_PER_BATCH
-from cfnumba.models.core.scoring import check_test_set
 from cfnumba.models.sklearn_adapter import refuse_unadapted
 from cfnumba.progress import batches
 

@@ -21,12 +21,12 @@ from cfnumba.data.synthetic import make_ratings
 from cfnumba.errors import DataError, ParameterError, notify
 from cfnumba.files.datasets import load_folds, read_folds
 from cfnumba.files.tables.matching import add_features
-from cfnumba.models.core.model import Model
-from cfnumba.models.core.scoring import (
+from cfnumba.models.core.held_out import (
     SeenTestError,
     UnsoundTestError,
     check_test_set,
 )
+from cfnumba.models.core.model import Model
 from cfnumba.progress import batches, stage
 from cfnumba.runner.experiment import DataTable, Experiment, SplitTable
 from cfnumba.runner.own_code import digest

@@ -28,8 +28,8 @@ from cfnumba.evaluation.ranking import (
 )
 from cfnumba.evaluation.top_k import top_k_ranks
 from cfnumba.models.core.epochs import TRAINING_STAGE
+from cfnumba.models.core.held_out import Unchecked
 from cfnumba.models.core.model import Model
-from cfnumba.models.core.scoring import Unchecked
 from cfnumba.models.core.sharing import SharedWork, sharing
 from cfnumba.progress import clock, record_stages
 from cfnumba.runner.experiment import OwnMetric

@@ -17,9 +17,9 @@ from sklearn.base import clone
 
 from cfnumba.checks import Count, Jobs, Positive, check_value
 from cfnumba.errors import DataError, DivergenceError, LimitError, ParameterError, notify
+from cfnumba.models.core.held_out import Unchecked
 from cfnumba.models.core.model import Model
 from cfnumba.models.core.parameters import Range, SearchSpace
-from cfnumba.models.core.scoring import Unchecked
 from cfnumba.models.core.sharing import SharedWork, sharing
 from cfnumba.progress import clock, stage
 from cfnumba.runner.commands import (

@@ -205,6 +205,33 @@ def test_a_view_does_not_undo_a_dislike():
     assert model.recommend("ana").item.tolist() == ["mint"]
 
 
+def test_a_dislike_among_the_implicit_rows_is_no_sign_of_taste():
+    ratings = [("ana", "rye", 5), ("bo", "mint", 3), ("bo", "kale", 4), ("cy", "figs", 2)]
+    views = pd.DataFrame(
+        [("ana", "mint", "view"), ("ana", "figs", "dislike"), ("ana", "rye", "dislike")],
+        columns=VOTES.columns,
+    )
+    model = cf.Baseline().fit(ratings, implicit=views)
+    assert (len(model.feedback_), model.feedback_.n_ratings) == (5, 4)
+    assert sorted(model.recommend("ana").item) == ["kale", "mint"]
+    assert model.fold_in([("ana", "kale", 2)]).feedback_.n_ratings == 5
+
+
+def test_taking_every_row_keeps_what_only_a_dislike_names():
+    log = cf.Ratings.from_frame(
+        pd.concat([VOTES, pd.DataFrame([("di", "kale", "dislike")], columns=VOTES.columns)])
+    )
+    assert len(log[:].to_frame(events=True)) == len(VOTES) + 1
+
+
+def test_refunds_under_an_unusual_name_are_refused_with_advice_that_works():
+    log = VOTES.assign(event=["sale", "Refund", *["sale"] * 4]).rename(columns={"event": "type"})
+    with pytest.raises(cf.DataError, match="'Refund': -1, 'sale': 1"):
+        cf.Ratings.from_frame(log)
+    assert len(cf.Ratings.from_frame(log, event_weights={"Refund": -1, "sale": 1})) == 5
+    assert len(cf.Ratings.from_frame(log.replace("Refund", "Return of the King"))) == 6
+
+
 def test_a_refund_alone_can_be_folded_in():
     refund = pd.DataFrame({"user": ["bo"], "item": ["figs"], "event": ["refund"]})
     model = cf.Popularity().fit(VOTES)

@@ -6,7 +6,7 @@ from sklearn.dummy import DummyRegressor
 
 import cfnumba as cf
 from cfnumba.evaluation.errors import pair_errors
-from cfnumba.models.core.scoring import ColdTestError, SeenTestError, Unchecked
+from cfnumba.models.core.held_out import ColdTestError, SeenTestError, Unchecked
 from tests.samples import clicks, rows, stars
 
 TRAIN = rows(("a", "x", 4), ("b", "x", 2), ("b", "y", 5), ("c", "y", 5))

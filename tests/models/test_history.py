@@ -1,10 +1,13 @@
 """A list is a function of a history."""
 
 import tracemalloc
+from collections import deque
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
+from scipy.sparse import coo_array
 
 import cfnumba as cf
 from cfnumba.models.core.growth import _layout
@@ -49,6 +52,14 @@ def test_an_empty_or_unknown_history_changes_nothing(history):
         tuple(ITEMS),
         np.array(ITEMS),
         pd.Series(ITEMS),
+        pd.Series(ITEMS, index=[40, 9, 3], name="movieId"),
+        pd.Index(ITEMS),
+        pa.array(ITEMS),
+        deque(ITEMS),
+        dict.fromkeys(ITEMS).keys(),
+        {"new": ITEMS},
+        {"item": ITEMS},
+        pa.table({"item": ITEMS}),
         list(map(str, ITEMS)),
         [*ITEMS, "no such item"],
         pd.DataFrame({"item": ITEMS}),
@@ -63,6 +74,50 @@ def test_every_form_of_a_history_is_the_same(history):
     expected = model.recommend(history=iter(ITEMS))
     assert model.recommend(history=history).item.tolist() == expected.item.tolist()
     assert not expected.fallback.any()
+
+
+RATED = dict(zip(ITEMS, (5.0, 1.0, 4.0), strict=True))
+
+
+@pytest.mark.parametrize(
+    "history",
+    [
+        pd.Series(RATED, name="rating"),
+        pd.Series(RATED | {TRAIN.item_ids[0]: np.nan}, name=12).rename_axis("item"),
+        pd.Series(RATED).rename(str),
+        {"new": RATED},
+        coo_array(([*RATED.values()], ([0] * 3, ITEMS))).tocsr(),
+        pd.DataFrame({"item": ITEMS, "rating": RATED.values(), "shop": "north"}),
+    ],
+    ids=lambda history: type(history).__name__,
+)
+def test_every_form_of_one_persons_ratings_is_the_same(history):
+    model = fitted("svdpp")
+    assert_same_lists(model.recommend(history=history), model.recommend(history=RATED))
+
+
+def test_an_export_is_the_history_of_whoever_is_asked_about():
+    model, frame = fitted("svd"), pd.DataFrame({"item": ITEMS, "rating": RATED.values()})
+    export = cf.Ratings.from_frame(frame, user="none")
+    assert model.recommend(USER, history=export).equals(model.recommend(USER, history=RATED))
+
+
+def test_a_number_in_a_weighted_log_is_a_quantity():
+    frame = TRAIN.to_frame().rename(columns={"rating": "quantity"})[["user", "item", "quantity"]]
+    model = cf.ImplicitALS(n_factors=4).fit(frame)
+    counts = dict(zip(ITEMS, (30, 1, -1), strict=True))
+    named = pd.DataFrame({"item": ITEMS, "quantity": counts.values()})
+    expected = model.recommend(history=named)
+    assert_same_lists(model.recommend(history=counts), expected)
+    assert_same_lists(model.recommend(history=[("new", *row) for row in counts.items()]), expected)
+    assert not np.allclose(model.recommend(history=ITEMS).score, expected.score)
+
+
+def test_a_history_that_counts_for_nothing_changes_nothing():
+    model = cf.Popularity().fit(TRAIN.to_frame()[["user", "item"]])
+    cancelled = pd.DataFrame({"user": USER, "item": ITEMS, "status": "cancelled"})
+    assert model.recommend(USER, history=cancelled).equals(model.recommend(USER))
+    assert model.recommend(history=cancelled.drop(columns="user")).fallback.all()
 
 
 class Conformist(cf.Model):
@@ -100,6 +155,8 @@ def test_a_false_promise_is_found():
         ([USER, OTHER], ITEMS, "one person's"),
         (None, {ITEMS[0]: 11}, "outside the model's scale"),
         (USER, [(ITEMS[0], 5)], "{item: rating}"),
+        (None, pd.Series(RATED), "could be the items"),
+        (None, pd.DataFrame({"who": [1, 1, 2], "item": ITEMS}), "no user"),
     ],
 )
 def test_a_history_that_cannot_be_meant_is_refused(users, history, words):
@@ -142,5 +199,10 @@ def test_filters_may_go_by_user():
     assert items[0].tolist() == [ITEMS[0], None, None] and set(items[1]) == {*ITEMS[1:], None}
     assert np.isfinite(scores).sum() == 3
     assert model.similar_items(107, candidates=ITEMS[1:2]).neighbor.tolist() == ITEMS[1:2]
+    assert model.recommend([USER, OTHER], exclude=pd.Series({USER: best[:1]}), **options).equals(
+        lists
+    )
+    with pytest.raises(cf.DataError, match="not rows"):
+        model.recommend(USER, exclude=[(USER, best[0])])
     with pytest.raises(cf.DataError, match="is a dict"):
         model.recommend(USER, exclude=dict.fromkeys(ITEMS, 0))

@@ -11,7 +11,7 @@ import cfnumba as cf
 from cfnumba import progress
 from cfnumba.evaluation.ranking import BANDS
 from cfnumba.evaluation.top_k import top_k_ranks
-from cfnumba.models.core.scoring import HeldOut
+from cfnumba.models.core.held_out import HeldOut
 from cfnumba.runner import worker
 from cfnumba.runner.report.context import provenance
 from cfnumba.runner.store import load_study

@@ -111,6 +111,11 @@ def _void_rows(columns: dict[str, Any]) -> Flags | None:
     return void
 
 
+def is_undoing(cell: str) -> bool:
+    """Whether a cell says nothing but that a row takes something back."""
+    return _UNDOING_EVENT.fullmatch(" ".join(words(cell))) is not None
+
+
 def _says(pattern: re.Pattern[str], text: str) -> bool:
     """Whether whole words of the text match, as in "orderCancelled" but not "not returned"."""
     spaced = " ".join(words(text))

@@ -32,6 +32,8 @@ class Options:
     """How many ones, from several users, make a click log. Set by the caller, not by the user."""
     fitted_event_weights: Mapping[str, float] | None = None
     """A model's, which stand in for `event_weights` if the table has events. Set by the caller."""
+    may_be_empty: bool = False
+    """Whether every row may count for nothing, as in one visitor's. Set by the caller."""
 
     def __post_init__(self) -> None:
         check_value("Ratings", "duplicates", self.duplicates, Duplicates)

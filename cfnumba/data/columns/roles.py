@@ -8,6 +8,7 @@ import pandas as pd
 
 from cfnumba.arrays import Doubles
 from cfnumba.data.columns.cells import DATE, SAMPLE_ROWS, first_cells, is_number, to_numbers
+from cfnumba.data.columns.events import is_undoing
 from cfnumba.data.columns.grid import grid_advice
 from cfnumba.data.columns.names import (
     has_names,
@@ -35,6 +36,7 @@ IF_COUNTS = f"For weights, set {option('weight', 2)}; for ratings, {option('rati
 
 _YEAR_1973 = 1e8
 _ENOUGH_REPEATS = 50
+_MOST_KINDS = 12
 _MARK = re.compile(
     r"(?i)[\d.,]+ ?(/ ?(5|10|100)|%|stars?)|[*★☆⭐½]+|(dis)?liked?|thumbs.?(up|down)"
 )
@@ -170,12 +172,15 @@ def _add_by_name(sample: pd.DataFrame, options: Options, found: Positions) -> No
     if options.pairs_only:
         return
     # A column of ratings that is empty, or all ones, may be a log's.
-    if "rating" not in found or (to_numbers(first_cells(sample, found["rating"])) == 1).all():
+    is_log = "rating" not in found or (to_numbers(first_cells(sample, found["rating"])) == 1).all()
+    if is_log:
         add("weight", vital=True)
         add("event")
         _add_statuses(sample, found)
     if not ("rating" in found | options.chosen or options.weighs):
         _refuse_unnamed_ratings(sample, found)
+    if is_log and not ("event" in found or any(map(is_about_order, found))):
+        _refuse_unnamed_events(sample, found)
 
 
 def _without_gaps(sample: pd.DataFrame, matches: list[int]) -> list[int]:
@@ -305,6 +310,21 @@ def _refuse_unnamed_ratings(sample: pd.DataFrame, found: dict[str, int]) -> None
                 f"or marks. For ratings, written as numbers, set {option('rating', at)}; for "
                 f"counts, {option('weight', at)}; for a log with neither, "
                 f"{option('rating', 'none')}."
+            )
+
+
+def _refuse_unnamed_events(sample: pd.DataFrame, found: Positions) -> None:
+    """Refunds that are marked in a column of an unusual name must not pass for purchases."""
+    for at, name in enumerate(sample.columns):
+        cells = set() if at in found.values() else set(first_cells(sample, at))
+        if len(cells) > _MOST_KINDS:
+            continue
+        if undoing := sorted(c for c in cells if is_undoing(c) and not _MARK.fullmatch(c)):
+            weights = {cell: -1 if is_undoing(cell) else 1 for cell in sorted(cells)}
+            raise DataError(
+                f"The column {name!r} holds {undoing[0]!r}, so it may say what each row counts "
+                f"for. Name it 'event' or 'status', or set event_weights={weights} "
+                "(--event-weights). To ignore it, give each a weight of 1."
             )
 
 

@@ -148,7 +148,8 @@ def inspect_ratings(path: str | os.PathLike[str], **options: Any) -> Inspection:
     with open_ratings(path, **options) as (table, given):
         found = read_table(table, given, os.fspath(path))
     if options.get("baskets"):  # Their two columns are of our own making.
-        return replace(found, header=bool(options.get("header")), columns={})
+        baskets = replace(found.ratings, from_baskets=True)
+        return replace(found, ratings=baskets, header=bool(options.get("header")), columns={})
     return found
 
 

@@ -27,8 +27,9 @@ from cfnumba.data.ratings import Ratings, as_queries, as_ratings
 from cfnumba.errors import CannotGrowError, DataError, DivergenceError, ParameterError
 from cfnumba.files.tables.matching import add_features
 from cfnumba.jit.threads import use_threads
-from cfnumba.models.core import growth, ranking, rows, scoring, state
+from cfnumba.models.core import growth, held_out, ranking, rows, state
 from cfnumba.models.core.epochs import UNWATCHED, Callback, Monitor
+from cfnumba.models.core.history import read_history
 from cfnumba.models.core.parameters import SearchSpace, declare_parameters, spelt_out
 from cfnumba.models.core.state import Learned, is_up_to_date, learned
 from cfnumba.progress import stage
@@ -147,7 +148,7 @@ class Model(BaseEstimator):
         ratings = rows.weighted_rows(X, y, sample_weight) if is_weighted else as_ratings(X, y)
         if (problem := self._data_problem(ratings)) is not None:
             raise DataError(problem)
-        extra = None if implicit is None else as_ratings(implicit, duplicates="keep")
+        extra = None if implicit is None else rows.implicit_rows(implicit)
         with stage("Indexing"), use_threads(self.n_jobs):
             feedback = Feedback.from_ratings(ratings, extra, with_times=self._uses_time)
         feedback = add_features(
@@ -158,8 +159,8 @@ class Model(BaseEstimator):
             draft.random_state = self.random_state
         draft._learn(feedback, Monitor(_validator(draft, feedback, validation), callback))
         self._take_state(draft)
-        if scoring.in_search():
-            scoring.stop_unscorable_search()
+        if held_out.in_search():
+            held_out.stop_unscorable_search()
         return self
 
     def fold_in(self, new_ratings: Any) -> Self:
@@ -202,11 +203,11 @@ class Model(BaseEstimator):
         Pairs that were trained on are left out, unless `X` has no others.
         """
         test = as_ratings(X, y, duplicates="keep", rated=True)
-        held_out = self._held_out(test, allow_cold=allow_cold, allow_seen=True, keep_seen=False)
+        test_set = self._held_out(test, allow_cold=allow_cold, allow_seen=True, keep_seen=False)
         if sample_weight is not None:
             rated = rows.sample_weights(sample_weight, len(test))[~np.isnan(test.values)]
-            sample_weight = rated[held_out.rows]
-        return -held_out.rmse(self._predict_codes(held_out.pairs), sample_weight)
+            sample_weight = rated[test_set.rows]
+        return -test_set.rmse(self._predict_codes(test_set.pairs), sample_weight)
 
     def recommend(
         self,
@@ -250,7 +251,7 @@ class Model(BaseEstimator):
                 ids, codes = ranking.look_up(self.feedback_.users, users, "user")
                 model, several = self, ranking.are_several(users)
             else:
-                ids, codes, later, several = rows.read_history(users, history, self.feedback_)
+                ids, codes, later, several = read_history(users, history, self.feedback_)
                 model, codes = growth.with_histories(self, ids, codes, later)
             offered = ranking.offered_items(self, ids, "user", min_ratings, candidates, exclude)
             lists = ranking.for_users(model, codes, n, offered, include_seen)
@@ -560,12 +561,12 @@ class Model(BaseEstimator):
             raise DataError(f"{type(self).__name__} uses each row's time. {queries.time_problem}")
         pairs = training.locate(queries, with_times=training.times is not None)
         if not allow_swapped:
-            scoring.refuse_if_swapped(training, queries, pairs)
-            if training.scale is not None and scoring.in_search():
-                scoring.refuse_leaking_fold(training, queries, pairs)
+            held_out.refuse_if_swapped(training, queries, pairs)
+            if training.scale is not None and held_out.in_search():
+                held_out.refuse_leaking_fold(training, queries, pairs)
         return pairs
 
-    def _held_out(self, X: Any, *, keep_seen: bool, **allowed: bool) -> scoring.HeldOut:
+    def _held_out(self, X: Any, *, keep_seen: bool, **allowed: bool) -> held_out.HeldOut:
         """The rated rows of `X`, ready to be scored."""
         test = as_ratings(X, duplicates="keep", rated=True)
         if test.n_ratings == 0:
@@ -576,8 +577,8 @@ class Model(BaseEstimator):
             raise ParameterError(
                 f"{type(self).__name__} ranks items and predicts no ratings. Use evaluate_ranking."
             )
-        scoring.check_test_set(self.feedback_, test, **allowed)
-        return scoring.held_out(self.feedback_, test, pairs, keep_seen=keep_seen)
+        held_out.check_test_set(self.feedback_, test, **allowed)
+        return held_out.rated_pairs(self.feedback_, test, pairs, keep_seen=keep_seen)
 
     def _running(self) -> AbstractContextManager[None]:
         """The model's threads, once it is sure that it is fitted."""
@@ -697,12 +698,12 @@ def _validator(model: Model, feedback: Feedback, validation: Any) -> Callable[[]
         return None
     model.feedback_ = feedback
     model._bind_parameters()
-    allowed = isinstance(validation, scoring.Unchecked)
+    allowed = isinstance(validation, held_out.Unchecked)
     given = validation.rows if allowed else validation
-    held_out = model._held_out(given, allow_cold=allowed, allow_seen=allowed, keep_seen=False)
+    test_set = model._held_out(given, allow_cold=allowed, allow_seen=allowed, keep_seen=False)
 
     def rmse() -> float:
         model._item_cache = {}
-        return held_out.rmse(model._predict_codes(held_out.pairs))
+        return test_set.rmse(model._predict_codes(test_set.pairs))
 
     return rmse

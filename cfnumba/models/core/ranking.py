@@ -237,16 +237,23 @@ def eligible(
     offered = _usual_items(model) if floor == "auto" else model.item_counts_ >= floor
     items = model.feedback_.items
     if candidates is not None:
-        _, codes = look_up(items, candidates, "item")
+        codes = _filter_codes(items, candidates)
         if n_unknown := np.count_nonzero(codes == UNKNOWN):
             notify(f"Left out {n_unknown:,} candidates that the model has not seen.")
         offered = offered & _among(codes, len(items))
     if exclude is not None:
-        _, codes = look_up(items, exclude, "item")
+        codes = _filter_codes(items, exclude)
         if len(codes) and (codes == UNKNOWN).all():
             notify("The model has seen none of the items to exclude. Check their ids.")
         offered = offered & ~_among(codes, len(items))
     return offered
+
+
+def _filter_codes(known: Vocabulary, items: Any) -> Codes:
+    ids, codes = look_up(known, items, "item")
+    if len(ids) and codes[0] == UNKNOWN and are_several(ids[0]):
+        raise DataError("A filter is a list of items, or a dict of such lists by user, not rows.")
+    return codes
 
 
 @item_cache
@@ -262,6 +269,8 @@ def _among(codes: Codes, size: int) -> Flags:
 
 def _for_each(given: Any, asked: NDArray[Any], known: Vocabulary, name: str) -> list[Any]:
     """A filter for each id that was `asked` about, from one for all or a dict by id."""
+    if isinstance(given, pd.Series) and any(map(are_several, given[:1])):
+        given = given.to_dict()  # As `groupby(...).agg(list)` gives them.
     if not isinstance(given, Mapping):
         return [given] * len(asked)
     by_text = {id_text(key): each for key, each in given.items()}

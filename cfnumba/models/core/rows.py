@@ -1,29 +1,25 @@
-"""The rows that a model is given: weighted for `fit`, or later, for a fold-in or one request."""
+"""The rows that a model is given: for `fit`, or later, in the terms that it was fitted in."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 from scipy.sparse import issparse
 
-from cfnumba.arrays import UNKNOWN, Codes, Floats
+from cfnumba.arrays import UNKNOWN, Floats
 from cfnumba.data.columns.events import weigh
-from cfnumba.data.columns.names import are_numbered, role_of
+from cfnumba.data.columns.names import has_names
 from cfnumba.data.events import Events
-from cfnumba.data.feedback import Feedback, spans
-from cfnumba.data.frames import as_frame
-from cfnumba.data.histories import later_events
-from cfnumba.data.ids import Vocabulary
-from cfnumba.data.ratings import Ratings, as_ratings
+from cfnumba.data.feedback import Feedback
+from cfnumba.data.frames import as_frame, is_frame
+from cfnumba.data.ids import Vocabulary, id_text
+from cfnumba.data.ratings import Ratings, as_ratings, holds_times, is_triples
 from cfnumba.data.values import Scale, row_number, to_values
 from cfnumba.errors import DataError, notify
-from cfnumba.models.core.ranking import are_several, look_up
 
 _MOST_NAMED = 3
-_VISITOR = np.array([None]), np.array([UNKNOWN], np.int32)
 
 
 def sample_weights(given: Any, n_rows: int) -> Floats:
@@ -57,24 +53,63 @@ def weighted_rows(X: Any, y: Any, sample_weight: Any) -> Ratings:
     return replace(rows, weights=weights * rows.pairs().amounts(), events=events)
 
 
+def implicit_rows(given: Any) -> Ratings:
+    """A table with names is read as a log, so that a dislike or a refund doesn't pass for taste."""
+    if is_table(given := _kept(given)) and has_names(as_frame(given)):
+        return as_ratings(given, rating="none")
+    return as_ratings(given, duplicates="keep")
+
+
 def later_ratings(given: Any, training: Feedback, **reading: Any) -> Ratings:
     """Rows for a fitted model, read and weighed in the terms that it was fitted in."""
-    weights = training.event_weights
-    rated = training.scale is not None
+    weights, rated = training.event_weights, training.scale is not None
+    if not rated and is_table(given := _kept(given)) and is_triples(frame := as_frame(given)):
+        if holds_times(frame.iloc[:, 2]):
+            reading["time"] = 2
+        elif has_quantities(training):
+            reading["weight"] = 2
+    elif issparse(given) and has_quantities(training):
+        given = Ratings.from_sparse(given, weights=True)
     rows = as_ratings(given, rated=rated, fitted_event_weights=weights, **reading)
+    if rows.from_baskets:
+        rows = _after_known_baskets(rows, training.users)
     if training.times is not None and rows.time_problem is not None:
         raise DataError(f"The model uses each row's time. {rows.time_problem}")
     if weights and (events := rows.events) is not None and events.kinds is not None:
         signed = weigh(events.kinds, events.quantities, weights, row_number)
         rows = rows.with_events(Events(*events[:4], signed).select(signed != 0))
     if training.scale is not None:
-        _check_scale(rows.values, training.scale)
+        check_scale(rows.values, training.scale)
     elif rows.n_ratings:
-        rows = rows.with_values(_without_values(rows.values), None)
+        rows = rows.with_values(without_values(rows.values), None)
     return rows
 
 
-def _check_scale(values: Floats, scale: Scale) -> None:
+def _kept(given: Any) -> Any:
+    """In a form that can be read twice."""
+    if is_frame(given):
+        return as_frame(given)
+    return list(given) if isinstance(given, Iterator) else given
+
+
+def is_table(given: Any) -> bool:
+    return not (isinstance(given, Ratings) or issparse(given))
+
+
+def has_quantities(training: Feedback) -> bool:
+    """Whether a number beside an item is its quantity, as in a log that has weights."""
+    return training.scale is None and training.weights is not None
+
+
+def _after_known_baskets(baskets: Ratings, known: Vocabulary) -> Ratings:
+    """Every file numbers its baskets from 1, and a new one must not join an old one."""
+    last = max((int(t) for t in map(id_text, known.labels.tolist()) if t.isdecimal()), default=0)
+    if last:
+        notify(f"The new baskets are numbered from {last + 1:,}, after the model's own.")
+    return replace(baskets, users=Vocabulary(baskets.users.labels + last), from_baskets=False)
+
+
+def check_scale(values: Floats, scale: Scale) -> None:
     low, high = scale
     if len(outside := values[(values < low) | (values > high)]):
         raise DataError(
@@ -84,7 +119,7 @@ def _check_scale(values: Floats, scale: Scale) -> None:
         )
 
 
-def _without_values(values: Floats) -> Floats:
+def without_values(values: Floats) -> Floats:
     if (values[~np.isnan(values)] != 1).any():
         notify("The model was fitted without rating values, so the new ones are not used.")
     return np.full_like(values, np.nan)
@@ -103,97 +138,12 @@ def of_known_items(rows: Ratings, training: Feedback) -> Ratings:
     if is_known.all():
         return rows
     events = rows.all_events()
-    _tell_of_unknown(rows.items.labels[events.items[~is_known[events.items]]])
+    tell_of_unknown(rows.items.labels[events.items[~is_known[events.items]]])
     return rows.with_events(events.select(is_known[events.items]))
 
 
-def _tell_of_unknown(items: NDArray[Any]) -> None:
+def tell_of_unknown(items: NDArray[Any]) -> None:
     examples = ", ".join(map(repr, list(dict.fromkeys(items.tolist()))[:_MOST_NAMED]))
     notify(
         f"Left out {len(items):,} rows with items that the model has not seen, such as {examples}."
     )
-
-
-class Histories(NamedTuple):
-    """Who is asked about in a request, and what they have done since the fit."""
-
-    ids: NDArray[Any]
-    codes: Codes
-    """In the model, or `UNKNOWN`."""
-    rows: Events
-    """Of known items. Their users are places in `ids`."""
-    are_several: bool
-
-
-def read_history(users: Any, history: Any, training: Feedback) -> Histories:
-    """From one person's items, their {item: rating}, or rows as `fold_in` takes them."""
-    ids, codes = _VISITOR if users is None else look_up(training.users, users, "user")
-    several, owners = users is not None and are_several(users), None
-    history = list(history) if hasattr(history, "__next__") else history
-    if _lists_items(history):
-        rows, unknown = _listed_rows(history, training)
-    else:
-        table = history if isinstance(history, Ratings) or issparse(history) else as_frame(history)
-        is_anonymous = isinstance(table, pd.DataFrame) and not _names_users(table)
-        ratings = later_ratings(table, training, **({"user": "none"} if is_anonymous else {}))
-        rows, owners = later_events(training, ratings), None if is_anonymous else ratings.users
-        items = training.items.find(ratings.items)[rows.items]
-        rows, unknown = rows._replace(items=items), ratings.items.labels[rows.items[items < 0]]
-    if len(unknown):
-        _tell_of_unknown(unknown)
-        rows = rows.select(rows.items != UNKNOWN)
-    if owners is None and len(ids) != 1:
-        raise DataError("This history is one person's. For several users, give rows with ids.")
-    if owners is not None and users is None:
-        ids, codes, several = owners.labels, training.users.find(owners), len(owners) != 1
-    elif owners is not None:
-        rows = _of_asked(rows, owners, ids)
-    return Histories(ids, codes, rows, several)
-
-
-def _lists_items(history: Any) -> bool:
-    if type(history) is list:
-        return not (history and are_several(history[0]))
-    if isinstance(history, Ratings):
-        return False
-    if isinstance(history, Mapping):
-        return not any(each is not None and are_several(each) for each in history.values())
-    if isinstance(history, tuple | set | frozenset):
-        return _lists_items(list(history))
-    is_records = getattr(getattr(history, "dtype", None), "names", None)
-    return not are_several(history) or (len(getattr(history, "shape", ())) == 1 and not is_records)
-
-
-def _listed_rows(history: Any, training: Feedback) -> tuple[Events, Any]:
-    """One person's rows, and the ids among them that are no known item."""
-    is_rated = type(history) is not list and isinstance(history, Mapping)
-    ids, items = look_up(training.items, list(history) if is_rated else history, "item")
-    if is_rated:
-        values = to_values(list(history.values()))
-        if training.scale is None:
-            values = _without_values(values)
-        else:
-            _check_scale(values, training.scale)
-    else:
-        (values := np.empty(len(items), np.float32)).fill(np.nan)
-    unknown = ids[items == UNKNOWN] if UNKNOWN in items.tolist() else ()
-    return Events(np.zeros(len(items), np.int32), items, values), unknown
-
-
-def _names_users(frame: pd.DataFrame) -> bool:
-    names = [*frame.columns, *frame.index.names, frame.columns.name]
-    return are_numbered(frame.columns) or "user" in map(role_of, names)
-
-
-def _of_asked(rows: Events, owners: Vocabulary, asked: NDArray[Any]) -> Events:
-    """The rows of each user who is `asked` about, under their place there."""
-    _, places = look_up(owners, asked, "user")
-    if len(owners) and (places == UNKNOWN).all():
-        raise DataError(
-            "The history has no row of any user who was asked about. Rows are (user, item, "
-            "rating); for one person's ratings, give {item: rating}."
-        )
-    rows = rows.select(np.argsort(rows.users, kind="stable"))
-    known = np.flatnonzero(places != UNKNOWN).astype(np.int32)
-    whose, positions = spans(rows.users.searchsorted(np.arange(len(owners) + 1)), places[known])
-    return rows.select(positions)._replace(users=known[whose])

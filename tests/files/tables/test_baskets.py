@@ -3,7 +3,7 @@ import json
 import pandas as pd
 import pytest
 
-from cfnumba import DataError, ParameterError, Ratings
+from cfnumba import DataError, ParameterError, Popularity, Ratings, read_ratings
 from cfnumba.files.tables.exports import read_newcomers
 from tests.files.tables.helpers import advice, text_of, workbook
 
@@ -86,3 +86,11 @@ def test_a_frame_of_baskets_is_refused_with_advice_that_works():
 def test_comments_are_no_baskets_and_a_notice_shows_the_first(read):
     with pytest.warns(UserWarning, match="Took 'oat milk, tea.*--header"):
         assert pairs(read("sep=,\n# May\n" + FORMS["ragged"], baskets=True)) == PAIRS
+
+
+def test_later_baskets_do_not_join_those_of_the_fit(tmp_path):
+    (path := tmp_path / "baskets.csv").write_text(FORMS["ragged"])
+    baskets = read_ratings(path, baskets=True)
+    model = Popularity().fit(baskets[:-1])
+    assert model.fold_in(baskets).add_items(ratings=baskets).user_ids_.tolist() == [*range(1, 13)]
+    assert model.fold_in(baskets[-1:]).user_ids_.tolist() == [1, 2, 3, 4]

@@ -91,7 +91,7 @@ def check_test_set(
     return Overlap(n_unknown, n_seen)
 
 
-def held_out(training: Feedback, test: Ratings, pairs: Pairs, *, keep_seen: bool) -> HeldOut:
+def rated_pairs(training: Feedback, test: Ratings, pairs: Pairs, *, keep_seen: bool) -> HeldOut:
     """The rows of `test` that were not trained on, or all if the training error is meant."""
     trained_on, is_training_set = _trained_on(training, test, pairs)
     if trained_on.all() and not is_training_set and in_search():
