@@ -116,6 +116,10 @@ def run(
         list[str] | None,
         typer.Option(metavar="PATH", help="Data in place of the experiment's own. Repeatable."),
     ] = None,
+    split: Annotated[
+        str | None,
+        typer.Option(metavar="KIND", help="A split, such as random, in place of its own."),
+    ] = None,
     out: Out = None,
     jobs: Jobs = None,
     workers: Annotated[int, typer.Option(metavar="N", help="Runs at once, a process each.")] = 1,
@@ -137,6 +141,7 @@ def run(
         file,
         data or None,
         out,
+        split=split,
         jobs=jobs,
         workers=workers,
         scheduler=scheduler,

@@ -393,8 +393,8 @@ def as_table(given: Any) -> dict[str, Any]:
     return given if isinstance(given, dict) else {"source": given}
 
 
-def read_experiment(path: Path) -> Experiment:
-    content = _read_toml(path)
+def read_experiment(path: Path, **replaced: Any) -> Experiment:
+    content = _read_toml(path) | replaced
     # Studies that quote the same figures keep them in files of their own.
     quoted = content.get("published")
     if isinstance(files := [quoted] if isinstance(quoted, str) else quoted, list):

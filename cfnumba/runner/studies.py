@@ -80,6 +80,7 @@ def run_experiment(
     data: Any = None,
     out: Place | None = None,
     *,
+    split: str | None = None,
     jobs: int | None = None,
     workers: int = 1,
     scheduler: str | None = None,
@@ -99,6 +100,8 @@ def run_experiment(
         of those.
     out
         The study's folder. By default it is under runs/.
+    split
+        A kind of split, such as "random", in place of the experiment's own [split].
     jobs
         Threads for each run. By default, every core.
     workers
@@ -128,17 +131,19 @@ def run_experiment(
     [1, 10]
     """
     features = {"item_features": item_features, "user_features": user_features}
+    replaced = {} if split is None else {"split": {"kind": split}}
     if isinstance(experiment, Mapping):
         origin, folder, name = "The experiment", Path(), "study"
-        checked, command = check_experiment(experiment, origin), "cfnumba.run_experiment({...})"
+        checked = check_experiment({**experiment, **replaced}, origin)
+        command = "cfnumba.run_experiment({...})"
     else:
         file = Path(experiment).expanduser()
         if str(experiment) == KOREN and not file.is_file():
             file = Path(__file__).with_name("koren.toml")
         origin, folder, name = str(file), file.parent, file.stem
-        checked = read_experiment(file)
+        checked = read_experiment(file, **replaced)
         places = [place for each in data_sets(data) if (place := portable(each))]
-        options = {"data": places, **reader_flags(reading), "out": portable(out)}
+        options = {"data": places, **reader_flags(reading), "split": split, "out": portable(out)}
         options |= feature_flags(features, portable)
         options |= {"jobs": jobs, "workers": workers if workers != 1 else None}
         command = command_line("run", portable(experiment), **options, publish=portable(publish))
