@@ -69,7 +69,7 @@ def fit(
         raise ParameterError(
             f"{target} is already there. Pass --out {target} to replace it, or another name."
         )
-    model = build_model({**dict(map(_parse_setting, settings or [])), "model": name}, seed=seed)
+    model = build_model({**dict(map(parse_setting, settings or [])), "model": name}, seed=seed)
     if unwrapped(model) is not model:
         raise ParameterError(f"{name} can't be saved. Derive it from cfnumba.Model.")
     if model.n_jobs == -1:
@@ -152,7 +152,7 @@ def add_items(
     )
 
 
-def _parse_setting(setting: str) -> tuple[str, Any]:
+def parse_setting(setting: str) -> tuple[str, Any]:
     """The value is as in an experiment file, except that a word needs no quotes."""
     name, equals, text = (part.strip() for part in setting.partition("="))
     name = name.replace("-", "_")

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from cfnumba.cli.fitting import parse_setting
 from cfnumba.cli.options import (
     FeatureTables,
     Format,
@@ -51,14 +52,6 @@ Jobs = Annotated[
     typer.Option("--jobs", metavar="N", help="Threads for each fit. Every core if left out."),
 ]
 
-_FORMATS = {
-    "compile_seconds": ".2f",
-    "preparation_seconds": ".3f",
-    "fit_seconds": ".3f",
-    "ratings_per_second": ",.0f",
-    "speed_up": ".2f",
-    "peak_memory_mb": ",.0f",
-}
 _ONLY_IN_FILES = {"predict_seconds", "reused_seconds", "total_seconds", "peak_memory_mb"}
 _ONLY_IN_FILES |= {"map", "precision", "hit_rate", "mrr", "novelty", "gini"}
 
@@ -235,38 +228,57 @@ def tune(
 @reads_features
 def profile(
     data: OptionalData = None,
-    models: Models = None,
+    models: Annotated[
+        str | None,
+        typer.Option(
+            "--models",
+            "--model",
+            metavar="A,B",
+            help="Names such as svd, file.py:Class, or similarity. Koren's models if left out.",
+        ),
+    ] = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="NAME=A,B", help="Values of a parameter, such as k=100,300."),
+    ] = None,
     factors: Annotated[
         str | None, typer.Option(metavar="N,N", help="Numbers of factors, such as 50,200.")
+    ] = None,
+    rows: Annotated[
+        str | None, typer.Option(metavar="N,N", help="Numbers of training rows; else all.")
     ] = None,
     threads: Annotated[
         str | None, typer.Option(metavar="N,N", help="Numbers of threads; else 1 and every core.")
     ] = None,
     epochs: Annotated[
-        int | None, typer.Option(metavar="N", min=1, help="Epochs; else each model's default.")
+        int | None, typer.Option(metavar="N", min=1, help="Epochs; else a named model's own, or 4.")
     ] = None,
+    repeats: Annotated[int, typer.Option(metavar="N", min=1, help="Timings of each fit.")] = 3,
     out: Out = None,
     form: OutputFormat = Format.TABLE,
     *,
     reading: Reading,
     features: FeatureTables,
 ) -> None:
-    """Measure where each model's time and memory go, and how it scales with threads."""
-    counts = {"factors": _numbers("--factors", factors), "threads": _numbers("--threads", threads)}
+    """Measure where an epoch's time goes, and how it grows with settings, rows and threads."""
+    texts = {"factors": factors, "rows": rows, "threads": threads}
+    options = {name: _numbers(f"--{name}", text) for name, text in texts.items()} | features
+    swept: dict[str, list[Any]] = {}
+    for setting in settings or ():
+        name, equals, values = setting.partition("=")
+        for key, value in (parse_setting(name + equals + each) for each in values.split(",")):
+            swept.setdefault(key, []).append(value)
     from cfnumba.runner import profiling
+    from cfnumba.runner.report.profile_page import as_text
 
-    fits = profiling.profile(
-        data, models, **counts, n_epochs=epochs, out=out, reading=reading, **features
-    )
+    options |= {"settings": swept, "n_epochs": epochs, "repeats": repeats}
+    fits = profiling.profile(data, models, **options, out=out, reading=reading)
     print_message(fits.attrs["data"])
     if form == Format.TABLE:
-        costs, steps = profiling.as_tables(fits)
-        print_frame(costs, form, _FORMATS)
-        print("\nSeconds for each step of the preparation:")
-        print_frame(steps)
+        print(as_text(fits))
     else:
         print_frame(fits, form)
-    print_message(f"profile.csv and profile.png are in {fits.attrs['folder']}")
+    print_message(f"profile.csv, profile.png and a page are in {fits.attrs['folder']}")
 
 
 def _numbers(option: str, text: str | None) -> list[int] | None:
@@ -301,7 +313,7 @@ def _print_study(runs: "StudyResult", form: Format) -> None:
         print_message(heading)
     if len(summary):
         exact = {name: "g" for name in summary.select_dtypes(float) if name in stored.swept}
-        print_frame(summary, form, _FORMATS | exact)
+        print_frame(summary, form, {"fit_seconds": ".3f"} | exact)
     if form == Format.TABLE and stored.study.reference and len(tests := runs.comparisons()):
         print()
         print_frame(tests, form, {"p": ".2g", "p_holm": ".2g"})

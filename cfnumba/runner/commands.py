@@ -41,7 +41,7 @@ def preset(
 ) -> Experiment:
     """The experiment behind `compare`, whose data and split `tune` and `profile` use too."""
     check_value(origin, "seed", seed, StudySeed)
-    tables = [model if isinstance(model, dict) else {"model": model} for model in _listed(models)]
+    tables = [model if isinstance(model, dict) else {"model": model} for model in listed(models)]
     content = {
         "title": "Models compared",
         "data": {"source": data, "reader": dict(reading or {})},
@@ -54,7 +54,7 @@ def preset(
     return load_metrics(check_experiment(content | more, origin), Path())
 
 
-def _listed(models: Models) -> list[Any]:
+def listed(models: Models) -> list[Any]:
     if models is None or models == ALL:
         return [name for name in MODELS if models == ALL or name not in SLOW_MODELS]
     if isinstance(models, str):

@@ -62,6 +62,13 @@ class Fold(NamedTuple):
     def seen_by(self, uses_features: bool) -> "Fold":
         return self if uses_features else self._replace(features={})
 
+    def sampled(self, n_rows: int) -> "Fold":
+        """With so many of the training rows. With one seed, each size holds the smaller ones."""
+        if n_rows >= len(self.train):
+            return self
+        lots = np.random.default_rng([self.split.seed, 1]).permutation(len(self.train))
+        return self._replace(train=self.train[lots < n_rows])
+
     def fit(self, model: Model, **watching: Any) -> Model:
         return model.fit(self.train, implicit=self.implicit, **self.features, **watching)
 
@@ -177,14 +184,12 @@ class Folds:
 
     def _fold(self, number: int, parts: Parts) -> Fold:
         (train, *known, test), split = parts, self.split
-        if split.train_size < 1:  # With one seed, each size holds the smaller ones.
-            lots = np.random.default_rng([split.seed, 1]).permutation(len(train))
-            train = train[lots < max(round(split.train_size * len(train)), 1)]
         if self.netflix:
             split = split.model_copy(update={"kind": "probe"})
         implicit = _pairs_of(test, self.qualifying) if split.held_out_implicit else None
         newcomers = known[0] if known else None
-        return Fold(number, train, test, split, implicit, newcomers, self.validation, self.features)
+        fold = Fold(number, train, test, split, implicit, newcomers, self.validation, self.features)
+        return fold.sampled(max(round(split.train_size * len(train)), 1))
 
 
 def ratings_hash(ratings: Ratings) -> str:

@@ -1,12 +1,14 @@
-"""The machine that a run happens on, and the memory that it takes there."""
+"""The machine that a run happens on, how fast it can be, and the memory that a run takes."""
 
 import platform
 import re
 import threading
+import timeit
+import tracemalloc
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -14,9 +16,15 @@ import joblib
 import psutil
 
 from cfnumba import __version__
+from cfnumba.arrays import Floats
+from cfnumba.jit.compiling import kernel
+from cfnumba.jit.simd import WIDE_LANES, aligned_zeros, load_wide, store
+from cfnumba.jit.threads import on_threads, use_threads
 from cfnumba.runner.records import Machine
 
 _SAMPLING_SECONDS = 0.02
+_ROWS, _WIDTH = 32, 128  # 16 kB, which stays in the first-level cache.
+_PASSES = 100_000
 
 
 @cache
@@ -38,9 +46,26 @@ def _cpu_name() -> str:
     return named[1] if named else platform.processor() or platform.machine()
 
 
+@cache
+def most_weights_per_second(threads: int) -> float:
+    """How fast so many threads can read a weight, multiply, add and write it: the best of seven."""
+    matrices = [aligned_zeros(_ROWS, _WIDTH) for _ in range(threads)]
+    with use_threads(threads):
+        seconds = min(timeit.repeat(partial(on_threads, _step_often, matrices), number=1, repeat=7))
+    return threads * _PASSES * _ROWS * _WIDTH / seconds
+
+
+@kernel
+def _step_often(weights: Floats) -> None:
+    for _ in range(_PASSES):
+        for row in range(len(weights)):
+            for column in range(0, _WIDTH, WIDE_LANES):
+                store(weights, row, column, 0.5 * load_wide(weights, row, column) + 1)
+
+
 @dataclass
 class Peak:
-    megabytes: int = 0
+    megabytes: float = 0
 
 
 @contextmanager
@@ -67,3 +92,21 @@ def watch_memory() -> Iterator[Peak]:
         finished.set()
         watcher.join()
         sample()
+
+
+@contextmanager
+def watch_allocations() -> Iterator[Peak]:
+    """The most that the block holds at once in Python, NumPy and Numba, known when it ends.
+
+    Resident memory would depend on what earlier work left to the allocator.
+    """
+    peak, was_tracing = Peak(), tracemalloc.is_tracing()
+    tracemalloc.start()
+    tracemalloc.reset_peak()
+    before, _ = tracemalloc.get_traced_memory()
+    try:
+        yield peak
+        peak.megabytes = (tracemalloc.get_traced_memory()[1] - before) / 1e6
+    finally:
+        if not was_tracing:
+            tracemalloc.stop()

@@ -263,10 +263,10 @@ def _points(table: ModelTable, experiment: Experiment, folder: Path) -> Iterator
         first = models[used_seeds[0]]
         uses_features = bool(experiment.features) and table.use_features and first.uses_features
         label = (table.label or short_name(first)) + f" {WITH_FEATURES}" * uses_features
-        shown = {name: _shown(value) for name, value in varied.items()}
+        values_shown = {name: shown(value) for name, value in varied.items()}
         check_value(label, "n_jobs", jobs := spec.get("n_jobs"), Jobs)
         given = {name: value for name, value in spec.items() if name not in ("model", "n_jobs")}
-        variant = Variant(label=label, varied=shown, run_keys=[])
+        variant = Variant(label=label, varied=values_shown, run_keys=[])
         yield Point(variant, models, jobs, table, given, uses_features)
 
 
@@ -286,7 +286,7 @@ def _build(spec: dict[str, Any], folder: Path, seed: int) -> Model:
     return model
 
 
-def _shown(value: Any) -> Any:
+def shown(value: Any) -> Any:
     return None if isinstance(value, str) and value == NONE else as_json(value)
 
 

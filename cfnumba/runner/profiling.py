@@ -1,37 +1,60 @@
-"""`profile`: where each model's time and memory go, and what more threads gain."""
+"""`profile`: where an epoch's time goes, and how it grows with settings, rows and threads."""
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from statistics import median
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 from pydantic import Field
-from sklearn.base import clone
 
-from cfnumba.checks import Count, check_value
-from cfnumba.errors import DataError, DivergenceError, LimitError, notify
+from cfnumba.checks import Count, NonNegative, check_value
+from cfnumba.errors import DataError, DivergenceError, LimitError, ParameterError, notify
 from cfnumba.files.writing import OutputFolder, Place
 from cfnumba.jit.threads import thread_count, use_threads
-from cfnumba.models.core.model import Model
-from cfnumba.models.core.sharing import SharedWork
-from cfnumba.progress import compile_time, stage
-from cfnumba.runner.commands import Models, fresh_folder, preset
+from cfnumba.models.core.model import Model, Side
+from cfnumba.models.koren.sgd_model import SGDModel
+from cfnumba.models.neighbors.similarities import SimilarityChoice, similarity_matrix
+from cfnumba.progress import stage
+from cfnumba.runner.commands import (
+    Models,
+    command_line,
+    feature_flags,
+    fresh_folder,
+    listed,
+    portable,
+    preset,
+    reader_flags,
+)
 from cfnumba.runner.folds import Fold, cut_data
-from cfnumba.runner.machine import this_machine, watch_memory
-from cfnumba.runner.measuring import timed_fit
-from cfnumba.runner.model_spec import expand_grids, suited
-from cfnumba.runner.store import as_csv
-from cfnumba.runner.worker import warm_up
+from cfnumba.runner.machine import this_machine
+from cfnumba.runner.model_spec import Point, as_json, build_model, expand_grids, shown, unwrapped
+from cfnumba.runner.profile_case import Case
+from cfnumba.runner.store import as_cell, as_csv
 
 _Counts = Annotated[list[Count], Field(min_length=1)] | None
+_Settings = dict[str, Annotated[list[Any], Field(min_length=1)]]
 
-_STEP = "step: "
-_COLUMNS = [
-    *("model", "n_factors", "threads", "compile_seconds", "preparation_seconds", "n_epochs"),
-    *("epoch_seconds", "epoch_iqr_seconds", "ratings_per_second", "fit_seconds", "speed_up"),
-    "peak_memory_mb",
-]
+_QUICK_EPOCHS = 4
+
+
+class SimilarityMatrix(Model):
+    """`similarity_matrix` as a fit, so that it can be swept and timed beside the models."""
+
+    similarity: SimilarityChoice = "cosine"
+    by: Side = "item"
+    k: Count | None = 300
+    shrinkage: NonNegative = 0.0
+
+    needs_ratings: ClassVar[bool] = False
+    predicts_ratings: ClassVar[bool] = False  # type: ignore[misc]
+
+    def fit(self, X: Any, y: Any = None, **_: Any) -> Self:
+        similarity_matrix(X, **self.get_params(deep=False))
+        self.history_ = pd.DataFrame({"seconds": []})
+        return self
 
 
 def profile(
@@ -40,9 +63,12 @@ def profile(
     *,
     item_features: Any = None,
     user_features: Any = None,
+    settings: Mapping[str, Sequence[Any]] | None = None,
     factors: Sequence[int] | None = None,
+    rows: Sequence[int] | None = None,
     threads: Sequence[int] | None = None,
     n_epochs: int | None = None,
+    repeats: int = 3,
     out: Place | None = None,
     reading: Mapping[str, Any] | None = None,
 ) -> pd.DataFrame:
@@ -50,16 +76,23 @@ def profile(
 
     Parameters
     ----------
-    data, models, item_features, user_features, reading
+    data, item_features, user_features, reading
         As in `compare`.
-    factors
-        Numbers of factors, for the models that have any. By default, each model's own.
+    models
+        As in `compare`, or "similarity" for `similarity_matrix`. By default, Koren's models for
+        four epochs, and that.
+    settings
+        Values for any parameters, such as {"k": [100, 300]}, for the models that have them.
+    factors, n_epochs
+        Short for the settings `n_factors` and, with one value, `n_epochs`.
+    rows
+        Numbers of training rows, which are drawn at random. By default, all.
     threads
         Numbers of threads. By default, 1 and every core.
-    n_epochs
-        For the models that train in epochs. By default, each model's own.
+    repeats
+        How many times each fit is timed.
     out
-        The folder for `profile.csv` and `profile.png`. By default it is a new one under runs/.
+        The folder for the table, its figure and its page. By default it is a new one under runs/.
 
     Returns
     -------
@@ -74,43 +107,120 @@ def profile(
     >>> fits["speed_up"].tolist()
     [1.0]
     """
-    for name, counts in ("factors", factors), ("threads", threads):
+    from cfnumba.runner.report import profile_page  # Matplotlib is slow to import.
+
+    for name, counts in ("factors", factors), ("rows", rows), ("threads", threads):
         check_value("profile", name, list(counts) if np.iterable(counts) else counts, _Counts)
     check_value("profile", "n_epochs", n_epochs, Count | None)
+    check_value("profile", "repeats", repeats, Count)
+    check_value("profile", "settings", settings, _Settings | None)
     if out is not None:
         OutputFolder(out).check("profile.csv", "profile.png")
     features = {"item_features": item_features, "user_features": user_features}
-    experiment = preset("profile", data, models, 0, reading, {"allow_cold": True}, **features)
+    experiment = preset(
+        "profile", data, _tables(models), 0, reading, {"allow_cold": True}, **features
+    )
     points = expand_grids(experiment, "profile", Path())
     (folds,) = cut_data(experiment)
-    fold, thread_counts = next(iter(folds)), _thread_counts(threads)
-    rows = []
-    for point in suited(points, folds.summary) if models is None else points:
-        seen = fold.seen_by(point.uses_features)
-        for model in _sized(point.model, factors, n_epochs):
-            rows += _profile_one(point.variant.name, model, seen, thread_counts)
-    if not rows:
+    fold = next(iter(folds))
+    if models is None:
+        points, n_epochs = _usual(points, fold), n_epochs or _QUICK_EPOCHS
+
+    _check_settable(settings or {}, points)
+    swept: dict[str, Sequence[Any]] = {}
+    if factors is not None:
+        swept["n_factors"] = list(factors)
+    if n_epochs is not None:
+        swept["n_epochs"] = [n_epochs]
+    swept |= settings or {}
+    cases = list(_cases(points, swept, _sizes(fold, rows), _thread_counts(threads)))
+    if not (cases := _measure(cases, repeats)):
         raise DataError(f"None of these models can be fitted on {folds.summary.name}.")
-    frame = pd.DataFrame(rows).astype({"n_factors": "Int64"})
-    frame = frame[_COLUMNS].join(frame.filter(like=_STEP))
-    about = {"data": folds.summary.name, "synthetic": folds.summary.synthetic}
-    frame = frame.assign(**about, n_rows=len(fold.train), cpu=this_machine().cpu)
-    frame.attrs |= {"folder": str(_write(frame, out)), "data": folds.summary.describe()}
-    return frame
+
+    fits = _as_frame(cases, [name for name, values in swept.items() if len(values) > 1])
+    fits["data"], fits["synthetic"] = folds.summary.name, folds.summary.synthetic
+    fits["cpu"] = this_machine().cpu
+    folder = OutputFolder(fresh_folder("profile") if out is None else out)
+    fits.attrs |= {"folder": str(folder.path), "data": folds.summary.describe(), "repeats": repeats}
+    names = [each if isinstance(each, str) else "…" for each in listed(models)]
+    lists = {"factors": factors, "rows": rows, "threads": threads}
+    command = command_line(
+        "profile",
+        portable(data),
+        **reader_flags(reading),
+        **feature_flags(features, portable),
+        models=None if models is None else _joined(names),
+        set=[f"{name}={_joined(values)}" for name, values in (settings or {}).items()],
+        **{name: _joined(values) for name, values in lists.items() if values is not None},
+        epochs=n_epochs,
+        repeats=repeats,
+        out=portable(out),
+    )
+    folder.write("profile.csv", as_csv(fits))
+    figure = folder.write("profile.png", profile_page.draw(fits))
+    folder.write("README.md", profile_page.as_markdown(fits, command, figure.name))
+    return fits
 
 
-def as_tables(fits: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """A profile cut in two for a screen: the costs, and the steps of the preparation."""
-    return fits[_COLUMNS], fits[_COLUMNS[:3]].join(_steps(fits))
+def _joined(values: Iterable[Any]) -> str:
+    """As the command line takes them, where it can."""
+    return ",".join(str(as_cell(as_json(each))) for each in values)
 
 
-def _steps(fits: pd.DataFrame) -> pd.DataFrame:
-    return fits.filter(like=_STEP).rename(columns=lambda name: name.removeprefix(_STEP))
+def _tables(models: Models) -> list[Any]:
+    names = listed(models) if models is not None else [*listed(None), "similarity"]
+    matrices = {"model": SimilarityMatrix, "label": "similarity"}
+    return [matrices if each == "similarity" else each for each in names]
+
+
+def _usual(points: list[Point], fold: Fold) -> list[Point]:
+    """Koren's models, the matrices and what uses any features. For clicks, all that suit them."""
+    possible = [point for point in points if not point.model._data_problem(fold.train)]
+    if not fold.train.n_ratings:
+        return possible
+    usual = SGDModel | SimilarityMatrix
+    return [point for point in possible if isinstance(point.model, usual) or point.uses_features]
+
+
+def _parameters(point: Point) -> set[str]:
+    return unwrapped(point.model).get_params(deep=False).keys() - {"n_jobs"}
+
+
+def _check_settable(settings: Mapping[str, Any], points: list[Point]) -> None:
+    known = {name for point in points for name in _parameters(point)}
+    for name in settings.keys() - known:
+        choices = ", ".join(sorted(known))
+        raise ParameterError(f"None of these models has {name!r} to set. Use one of: {choices}.")
+
+
+def _cases(
+    points: list[Point], swept: Mapping[str, Sequence[Any]], sizes: list[Fold], threads: list[int]
+) -> Iterator[Case]:
+    """Each model at every combination of the settings that it has, the sizes and the threads."""
+    for point in points:
+        grid = {name: values for name, values in swept.items() if name in _parameters(point)}
+        for values in itertools.product(*grid.values()):
+            setting = dict(zip(grid, values, strict=True))
+            model = build_model({"model": unwrapped(point.model), **setting})
+            cells = {name: as_cell(shown(value)) for name, value in setting.items()}
+            for size, count in itertools.product(sizes, threads):
+                yield Case(
+                    point.variant.name, cells, model, size.seen_by(point.uses_features), count
+                )
+
+
+def _sizes(fold: Fold, asked: Sequence[int] | None) -> list[Fold]:
+    n_rows = len(fold.train)
+    if asked is None:
+        return [fold]
+    if max(asked) > n_rows:
+        notify(f"There are only {n_rows:,} training rows, not {max(asked):,}.")
+    return [fold.sampled(size) for size in sorted({min(each, n_rows) for each in asked})]
 
 
 def _thread_counts(asked: Sequence[int] | None) -> list[int]:
     counts = set()
-    for wanted in asked or (1, -1):
+    for wanted in (1, -1) if asked is None else asked:
         with use_threads(wanted):
             counts.add(granted := thread_count())
         if granted < wanted:
@@ -118,52 +228,48 @@ def _thread_counts(asked: Sequence[int] | None) -> list[int]:
     return sorted(counts)
 
 
-def _sized(model: Model, factors: Sequence[int] | None, n_epochs: int | None) -> list[Model]:
-    takes = model.get_params()
-    epochs = {"n_epochs": n_epochs} if n_epochs and "n_epochs" in takes else {}
-    sizes = [{"n_factors": n} for n in factors] if factors and "n_factors" in takes else [{}]
-    return [clone(model).set_params(**epochs, **size) for size in sizes]
+def _measure(cases: list[Case], repeats: int) -> list[Case]:
+    """Those that can be fitted. They take turns, there and back, so a slow spell hits all alike."""
+    with stage("Fits", len(cases) * (repeats + 1)) as advance:
+        for turn, measure in enumerate([*[Case.time] * repeats, Case.inspect]):
+            for case in cases[:: -1 if turn % 2 else 1]:
+                try:
+                    with stage(case.name):
+                        measure(case)
+                except (DataError, LimitError, DivergenceError) as error:
+                    notify(f"Left out: {case.name}: {error}")
+                    cases = [each for each in cases if each is not case]
+                advance(1)
+    return cases
 
 
-def _profile_one(name: str, model: Model, fold: Fold, threads: list[int]) -> list[dict[str, Any]]:
-    """A row for each number of threads, or none and a note."""
-    try:
-        with stage(name):
-            rows = [_measure(model, fold, count) for count in threads]
-    except (DataError, LimitError, DivergenceError) as error:
-        notify(f"Left out: {name}: {error}")
-        return []
-    timed = "epoch_seconds" if rows[0]["n_epochs"] else "fit_seconds"
-    return [{"model": name, **row, "speed_up": rows[0][timed] / row[timed]} for row in rows]
+def _as_frame(cases: list[Case], varied: list[str]) -> pd.DataFrame:
+    fits = pd.DataFrame(
+        {"model": case.name, **case.setting, **case.costs(), **_against_others(case, cases)}
+        for case in cases
+    )
+    varied = [name for name in varied if name in fits]
+    for name in "n_factors", *varied:
+        fits[name] = fits[name].convert_dtypes()  # 50, and not 50.0.
+    parts = pd.DataFrame(case.parts() for case in cases)
+    steps = pd.DataFrame(case.steps() for case in cases)
+    in_order = list(dict.fromkeys(["model", *varied, *fits]))
+    fits = pd.concat([fits[in_order], parts, steps], axis="columns")
+    fits.attrs |= {"varied": varied, "parts": list(parts)}
+    return fits
 
 
-def _measure(unfitted: Model, fold: Fold, threads: int) -> dict[str, Any]:
-    model, compiled_before = clone(unfitted).set_params(n_jobs=threads), compile_time.seconds
-    warm_up(model, fold, None, threads)
-    with watch_memory() as peak:
-        fit = timed_fit(model, fold, SharedWork())
-    epochs = model.history_["seconds"]
-    factors = model.get_params().get("n_factors")
-    return {
-        "n_factors": factors if isinstance(factors, int | np.integer) else None,
-        "threads": threads,
-        "compile_seconds": compile_time.seconds - compiled_before,
-        "preparation_seconds": fit["fit_seconds"] - epochs.sum(),
-        "n_epochs": len(epochs),
-        "epoch_seconds": epochs.median(),
-        "epoch_iqr_seconds": epochs.quantile(0.75) - epochs.quantile(0.25),
-        "ratings_per_second": (fold.train.n_ratings or len(fold.train))
-        / (fit["epoch_seconds"] or fit["fit_seconds"]),
-        "fit_seconds": fit["fit_seconds"],
-        "peak_memory_mb": peak.megabytes,
-        **{_STEP + step.name: step.seconds for step in fit["preparation"]},
-    }
-
-
-def _write(frame: pd.DataFrame, out: Place | None) -> Path:
-    from cfnumba.runner.report.charts import draw_profile  # Matplotlib is slow to import.
-
-    folder = OutputFolder(fresh_folder("profile") if out is None else out)
-    folder.write("profile.csv", as_csv(frame))
-    folder.write("profile.png", draw_profile(frame, _steps(frame)))
-    return folder.path
+def _against_others(case: Case, cases: list[Case]) -> dict[str, float]:
+    """An epoch is compared only with an epoch, and a whole fit with a fit, on the same rows."""
+    alike = [
+        each
+        for each in cases
+        if len(each.fold.train) == len(case.fold.train) and each.has_epochs == case.has_epochs
+    ]
+    on_fewest_threads = next(each for each in alike if each.unfitted is case.unfitted)
+    peers = [each for each in alike if each.threads == case.threads]
+    # The first model at the same settings. Its own rows meet its first one.
+    firsts = (each for each in peers if each.name == peers[0].name != case.name)
+    base = next((each for each in firsts if each.setting.items() <= case.setting.items()), peers[0])
+    speed_up = median(on_fewest_threads.seconds) / median(case.seconds)
+    return {"speed_up": speed_up, **case.ratio_to(base)}

@@ -114,10 +114,11 @@ def _settings(condition: Condition, variant: Variant) -> dict[str, Any]:
     # A user's own estimator may have a parameter called `seed`, say.
     taken = {*OWN_COLUMNS, *condition.varied}
     own = {"parameter_" * (name in taken) + name: v for name, v in variant.varied.items()}
-    return {
-        name: value if isinstance(value, int | float) else describe_value(value)
-        for name, value in (condition.varied | own).items()
-    }
+    return {name: as_cell(value) for name, value in (condition.varied | own).items()}
+
+
+def as_cell(setting: Any) -> float | str:
+    return setting if isinstance(setting, int | float) else describe_value(setting)
 
 
 def as_csv(frame: pd.DataFrame) -> bytes:

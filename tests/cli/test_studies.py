@@ -71,8 +71,11 @@ def test_each_command_takes_a_class_of_the_users_own(command, line):
 
 
 def test_profile_prints_costs_and_steps(command):
-    status, printed, _ = command("profile ratings.csv --models svd --threads 1 --epochs 2")
-    assert status == 0 and "ratings_per_second" in printed and "Indexing" in printed
+    line = "profile ratings.csv --models svd --set reg=0.1,auto --rows 999 --threads 1 --epochs 2"
+    status, printed, _ = command(line)
+    assert status == 0 and all(word in printed for word in ("ns/rating", "reg=auto", "Indexing"))
+    assert list(pd.read_csv("runs/profile-1/profile.csv")["n_rows"]) == [999, 999]
+    assert f"cfnumba {line}" in Path("runs/profile-1/README.md").read_text("utf-8")
     assert Path("runs/profile-1/profile.png").is_file()
 
 
@@ -84,6 +87,7 @@ def test_profile_prints_costs_and_steps(command):
         ("compare --jobs 0", "jobs=0"),
         ("compare ratings.csv --models baseline --out ratings.csv", "ratings.csv"),
         ("run absent.toml", "absent.toml: No such file"),
+        ("profile --set k", "--set"),
         ("profile --threads one", "--threads takes whole numbers"),
     ],
 )

@@ -69,6 +69,10 @@ class Stopwatch:
         self._epochs: dict[bool, list[dict[str, float]]] = {False: [], True: []}
         """Each one's seconds by part, by whether it noted its terms."""
 
+    def restart(self) -> None:
+        """For a new training. Any before it was of a model inside this one."""
+        self._epochs = {False: [], True: []}
+
     def noted(self, part: Any, name: str, notes: Notes) -> Noted:
         self._names.append(name)
         return Noted(part, notes, len(self._names) - 1)

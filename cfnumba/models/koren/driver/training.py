@@ -185,6 +185,8 @@ class Training:
         # In a fixed order, p_u would learn to offset what y happens to be at that user's turn.
         waves = self.rng.permutation(schedule.n_waves)
         if stopwatch := running_stopwatch.get():
+            if epoch == 1:
+                stopwatch.restart()
             cells = self._noted(stopwatch) if epoch % 2 else self.epoch
             train_waves(cells, waves[:0], self.has_sums, n_workers)  # This only compiles.
             with stopwatch.epoch(cells.notes, n_workers, is_noted=cells is not self.epoch):
