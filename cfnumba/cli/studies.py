@@ -262,7 +262,7 @@ def profile(
 ) -> None:
     """Measure where an epoch's time goes, and how it grows with settings, rows and threads."""
     texts = {"factors": factors, "rows": rows, "threads": threads}
-    options = {name: _numbers(f"--{name}", text) for name, text in texts.items()} | features
+    options: dict[str, Any] = {name: _numbers(f"--{name}", text) for name, text in texts.items()}
     swept: dict[str, list[Any]] = {}
     for setting in settings or ():
         name, equals, values = setting.partition("=")
@@ -272,7 +272,7 @@ def profile(
     from cfnumba.runner.report.profile_page import as_text
 
     options |= {"settings": swept, "n_epochs": epochs, "repeats": repeats}
-    fits = profiling.profile(data, models, **options, out=out, reading=reading)
+    fits = profiling.profile(data, models, **options, **features, out=out, reading=reading)
     print_message(fits.attrs["data"])
     if form == Format.TABLE:
         print(as_text(fits))

@@ -92,7 +92,7 @@ class Case:
 
     def costs(self) -> dict[str, Any]:
         train, seconds = self.fold.train, median(self.seconds)
-        curves = [fit["curve"].seconds if fit["curve"] else [] for fit in self.fits]
+        curves: list[Any] = [fit["curve"].seconds if fit["curve"] else [] for fit in self.fits]
         wholes = [fit["fit_seconds"] for fit in self.fits]
         epochs = pd.Series(np.concatenate(curves))
         ratings_per_second = (train.n_ratings or len(train)) / seconds

@@ -49,7 +49,7 @@ class SimilarityMatrix(Model):
     shrinkage: NonNegative = 0.0
 
     needs_ratings: ClassVar[bool] = False
-    predicts_ratings: ClassVar[bool] = False  # type: ignore[misc]
+    predicts_ratings: ClassVar[bool] = False
 
     def fit(self, X: Any, y: Any = None, **_: Any) -> Self:
         similarity_matrix(X, **self.get_params(deep=False))

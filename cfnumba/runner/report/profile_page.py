@@ -7,6 +7,7 @@ import matplotlib
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, FigureBase
+from matplotlib.lines import Line2D
 from matplotlib.ticker import PercentFormatter
 
 from cfnumba.runner.machine import most_weights_per_second, this_machine
@@ -15,7 +16,7 @@ from cfnumba.runner.report.charts import assign_looks, styled, to_png, use_log_s
 from cfnumba.text import printable
 
 _WIDTH = 80
-_WIDEST_LABEL = 56  # That leaves room for the threads and the widest column.
+_WIDEST_LABEL = 48  # That leaves room for the threads and the widest column.
 _NOTICEABLE_SHARE = 0.02
 
 
@@ -30,7 +31,7 @@ def as_text(fits: pd.DataFrame) -> str:
         "speed-up": cells("speed_up", ".2f"),
         "fit s": cells("fit_seconds", ",.2f"),
     }
-    interval = cells("ratio_low", ",.2f") + " to " + cells("ratio_high", ",.2f")
+    interval = cells("ratio_low", ".3g") + " to " + cells("ratio_high", ".3g")
     compared = {
         "time ratio": cells("ratio", ",.2f"),
         "95% interval": interval.where(fits["ratio_low"].notna(), ""),
@@ -167,11 +168,12 @@ def _draw_shares(panel: Axes, shares: pd.DataFrame) -> None:
 
 
 def _draw_curves(figure: FigureBase, fits: pd.DataFrame) -> None:
-    swept, lines = _swept(fits), {}
+    swept = _swept(fits)
+    lines: dict[object, Line2D] = {}
     for panel, axis in zip(figure.subplots(1, len(swept), squeeze=False).flat, swept, strict=True):
         _draw_scaling(panel, fits, axis)
         lines |= {line.get_label(): line for line in panel.lines}
-    figure.legend(lines.values(), lines, loc="outside lower center", ncols=4)
+    figure.legend(handles=list(lines.values()), loc="outside lower center", ncols=4)
 
 
 def _draw_scaling(panel: Axes, fits: pd.DataFrame, axis: str) -> None:
