@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses auto --dist loadfile
-STUDIES := $(patsubst experiments/%.toml,%,$(wildcard experiments/ml-*.toml))
+STUDIES := profile $(patsubst %,%-koren,ml-100k ml-latest-small movietweetings ml-1m) \
+  ml-100k-accuracy ml-1m-accuracy clicks-ml-1m gowalla yelp2018
 REFERENCE_TESTS := $(patsubst %,tests/models/test_%.py,sgd_rules knn neighbors bayesian_sampler gibbs)
 OLDEST_TESTS := tests/data tests/files tests/formats tests/evaluation tests/runner/report \
   tests/test_memory.py
@@ -40,11 +41,21 @@ bench: .venv-bench/installed
 	.venv-bench/bin/python -m experiments.peers
 	.venv-bench/bin/python -m experiments.surprise_recipes
 
-studies: .venv/installed
-	for study in $(STUDIES); do \
-	  rm -rf results/$$study; \
-	  $(BIN)/cfnumba run experiments/$$study.toml --publish results/$$study || exit; \
-	done
+# `make study-NAME` records one folder of results/. The data sets that cfnumba can't download are
+# folders in CFNUMBA_DATA.
+studies: $(STUDIES:%=study-%)
+
+study-profile: COMMAND = profile ml-1m --out
+study-%-koren: COMMAND = run koren --data $(*:-koren=) --publish
+study-movietweetings-koren: COMMAND = run koren --data $(CFNUMBA_DATA)/movietweetings --publish
+study-ml-1m-koren: COMMAND = run koren --data ml-1m --split random --publish
+study-%-accuracy: COMMAND = run experiments/$*.toml --publish
+study-clicks-ml-1m: COMMAND = run experiments/$*.toml --data $(CFNUMBA_DATA)/ml-1m-clicks --publish
+study-gowalla study-yelp2018: COMMAND = run experiments/$*.toml --data $(CFNUMBA_DATA)/$* --publish
+
+study-%: .venv/installed
+	rm -rf results/$*
+	$(BIN)/cfnumba $(COMMAND) results/$*
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -106,4 +106,4 @@ def _name_of(file: Path) -> str:
     """Many sets call their file ratings.dat or train.txt, so these are named with their folder."""
     folder = file.resolve().parent.name
     known = any((folder, file.name) == (each.folder, each.ratings) for each in MOVIELENS.values())
-    return f"{folder}/{file.name}" if known or file.name == _TRAIN else file.name
+    return f"{folder}/{file.name}" if known or file.name in ("ratings.dat", _TRAIN) else file.name
