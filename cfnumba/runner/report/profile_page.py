@@ -2,13 +2,14 @@
 
 import itertools
 import textwrap
+from typing import Any
 
 import matplotlib
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, FigureBase
 from matplotlib.lines import Line2D
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import LogLocator, PercentFormatter
 
 from cfnumba.runner.machine import most_weights_per_second, this_machine
 from cfnumba.runner.profile_case import STEP
@@ -16,7 +17,7 @@ from cfnumba.runner.report.charts import assign_looks, styled, to_png, use_log_s
 from cfnumba.text import printable
 
 _WIDTH = 80
-_WIDEST_LABEL = 48  # That leaves room for the threads and the widest column.
+_WIDEST_NAME = 24
 _NOTICEABLE_SHARE = 0.02
 
 
@@ -25,11 +26,11 @@ def as_text(fits: pd.DataFrame) -> str:
         return (scale * fits[column]).map(lambda x: "" if pd.isna(x) else format(x, spec))
 
     costs = {
-        "epoch ms": cells("epoch_seconds", ",.1f", 1000),
+        "epoch ms": cells("epoch_seconds", ",.2f", 1000),
         "ns/rating": cells("ns_per_rating", ",.1f"),
         "of limit": cells("share_of_limit", ".1%"),
         "speed-up": cells("speed_up", ".2f"),
-        "fit s": cells("fit_seconds", ",.2f"),
+        "fit s": cells("fit_seconds", ",.3f"),
     }
     interval = cells("ratio_low", ".3g") + " to " + cells("ratio_high", ".3g")
     compared = {
@@ -53,20 +54,28 @@ def as_text(fits: pd.DataFrame) -> str:
 
 
 def _tables(fits: pd.DataFrame, columns: dict[str, pd.Series]) -> list[str]:
-    """As many as it takes to keep within a terminal."""
-    names = ["model", *_labels(fits, without="threads")]
-    counts = ["threads", *map(str, fits["threads"])]
-    widest = max(map(len, names))
-    keys = [f"{name:{widest}}  {count:>7}" for name, count in zip(names, counts, strict=True)]
-    tables: list[list[str]] = []
-    for heading, column in columns.items():
-        if not column.any():
-            continue
-        width = max(map(len, texts := [heading, *column]))
-        if not tables or len(tables[-1][0]) + 2 + width > _WIDTH:
-            tables.append(keys)
-        tables[-1] = [f"{row}  {x:>{width}}" for row, x in zip(tables[-1], texts, strict=True)]
-    return ["\n".join(map(str.rstrip, table)) for table in tables]
+    """As many as it takes to keep within a terminal. Each starts with what tells the rows apart."""
+    names = dict.fromkeys(["model", *_swept(fits), "threads"])
+    keys = [_padded(name, [_shortened(value) for value in fits[name]]) for name in names]
+    tables: list[list[list[str]]] = []
+    for heading, cells in columns.items():
+        if cells.any():
+            column = _padded(heading, list(cells))
+            if not tables or sum(len(each[0]) + 2 for each in tables[-1]) + len(column[0]) > _WIDTH:
+                tables.append(list(keys))
+            tables[-1].append(column)
+    return ["\n".join("  ".join(row).rstrip() for row in zip(*t, strict=True)) for t in tables]
+
+
+def _padded(heading: str, cells: list[str]) -> list[str]:
+    texts = [printable(heading), *cells]
+    pad, width = str.ljust if heading == "model" else str.rjust, max(map(len, texts))
+    return [pad(text, width) for text in texts]
+
+
+def _shortened(value: Any) -> str:
+    text, half = "" if pd.isna(value) else printable(str(value)), _WIDEST_NAME // 2
+    return text if len(text) <= _WIDEST_NAME else f"{text[:half]}…{text[1 - half :]}"
 
 
 def _largest_first(title: str, fits: pd.DataFrame, figures: pd.DataFrame, spec: str) -> str:
@@ -88,13 +97,11 @@ def _swept(fits: pd.DataFrame) -> list[str]:
     return [*fits.attrs["varied"], *(n for n in ("n_rows", "threads") if fits[n].nunique() > 1)]
 
 
-def _labels(fits: pd.DataFrame, without: str | None = None) -> list[str]:
-    names, labels = [name for name in _swept(fits) if name != without], []
+def _labels(fits: pd.DataFrame) -> list[str]:
+    swept, labels = _swept(fits), []
     for row in fits.astype(object).to_dict("records"):
-        settings = (f"{name}={row[name]}" for name in names if pd.notna(row[name]))
-        label = printable(", ".join([row["model"], *settings]))
-        half = _WIDEST_LABEL // 2 - 1
-        labels.append(label if len(label) <= _WIDEST_LABEL else f"{label[:half]}…{label[-half:]}")
+        settings = (f"{name}={_shortened(row[name])}" for name in swept if pd.notna(row[name]))
+        labels.append(", ".join([_shortened(row["model"]), *settings]))
     return labels
 
 
@@ -137,7 +144,7 @@ def draw(fits: pd.DataFrame) -> bytes:
 
 def _draw_bars(figure: FigureBase, fits: pd.DataFrame) -> None:
     shares, speed, memory = figure.subplots(1, 3, sharey=True, width_ratios=[3, 1, 1])
-    labels = [wrapped(label, _WIDEST_LABEL) for label in _labels(fits)]
+    labels = [wrapped(label, _WIDTH) for label in _labels(fits)]
     shares.set(yticks=fits.index, yticklabels=labels, ylim=(len(fits) - 0.5, -0.5))
     _draw_shares(shares, _shares(fits).fillna(0))
     figure.legend(loc="outside lower center", ncols=5)
@@ -194,8 +201,9 @@ def _draw_scaling(panel: Axes, fits: pd.DataFrame, axis: str) -> None:
         panel.set(xlabel="Threads", ylabel="Speed-up", xticks=counts)
         return
     panel.set(xlabel=wrapped(axis), ylabel="ms for an epoch, or else a fit", yscale="log")
+    panel.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     panel.yaxis.set_major_formatter("{x:g}")
-    panel.yaxis.set_minor_formatter("{x:g}" if y.max() < 10 * y.min() else "")
+    panel.yaxis.set_minor_formatter("")
     if is_numeric and fits[axis].min() > 0:
         use_log_scale(panel)
         ticks = fits[axis].dropna().unique().tolist()

@@ -5,12 +5,15 @@ notes its stages. To note each term would slow it, so that is a kernel of its ow
 other epoch of a profiled fit, and only tells how to share out the time of the ordinary cells.
 """
 
+import random
 import threading
 import time
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass, field
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -63,15 +66,32 @@ class Noted(Struct):
         self.inner._run_phase(schedule, group, block, phase)
 
 
+@dataclass
+class _Epochs:
+    """Some epochs' samples, which are pooled: a short epoch may get none."""
+
+    seconds: list[float] = field(default_factory=list)
+    samples: list[list[int]] = field(default_factory=list)
+    delays: list[float] = field(default_factory=list)
+
+    def mean(self, names: list[str]) -> dict[str, float]:
+        if not self.samples:
+            return {STAGES[WAIT]: fmean(self.seconds)} if self.seconds else {}
+        # A late sampler has had to wait for a core, and most likely got that of an idle worker.
+        is_on_time = np.array(self.delays) <= 2 * abs(np.median(self.delays))
+        parts = np.array(self.samples)[is_on_time]
+        counts = Counter(names[part] for part in parts.flat)
+        return {name: fmean(self.seconds) * counts[name] / parts.size for name in sorted(counts)}
+
+
 class Stopwatch:
     def __init__(self) -> None:
         self._names = list(STAGES)
-        self._epochs: dict[bool, list[dict[str, float]]] = {False: [], True: []}
-        """Each one's seconds by part, by whether it noted its terms."""
+        self.restart()
 
     def restart(self) -> None:
         """For a new training. Any before it was of a model inside this one."""
-        self._epochs = {False: [], True: []}
+        self._noted, self._ordinary = _Epochs(), _Epochs()
 
     def noted(self, part: Any, name: str, notes: Notes) -> Noted:
         self._names.append(name)
@@ -80,11 +100,16 @@ class Stopwatch:
     @contextmanager
     def epoch(self, notes: Notes, n_workers: int, is_noted: bool) -> Iterator[None]:
         parts, is_over = notes_in(notes.parts)[:n_workers], threading.Event()
-        samples: list[int] = []
+        epochs, draw = self._noted if is_noted else self._ordinary, random.Random()
 
         def sample() -> None:
-            while not is_over.wait(_SECONDS_BETWEEN_SAMPLES):
-                samples.extend(parts.tolist())
+            while True:
+                # At random moments, since even ones would find each epoch at the same places.
+                gap, start = draw.expovariate(1 / _SECONDS_BETWEEN_SAMPLES), time.perf_counter()
+                if is_over.wait(gap):
+                    return
+                epochs.samples.append(parts.tolist())
+                epochs.delays.append(time.perf_counter() - start - gap)
 
         sampler = threading.Thread(target=sample)
         sampler.start()
@@ -92,26 +117,17 @@ class Stopwatch:
         try:
             yield
         finally:
-            elapsed = time.perf_counter() - start
+            epochs.seconds.append(time.perf_counter() - start)
             is_over.set()
             sampler.join()
-        seconds: dict[str, float] = defaultdict(float)
-        for part in samples or [WAIT]:
-            seconds[self._names[part]] += elapsed / max(len(samples), 1)
-        self._epochs[is_noted].append(seconds)
 
     def mean_epoch(self) -> dict[str, float]:
-        noted, ordinary = _mean(self._epochs[True]), _mean(self._epochs[False])
+        noted, ordinary = self._noted.mean(self._names), self._ordinary.mean(self._names)
         inside = {name: seconds for name, seconds in noted.items() if name not in STAGES}
         if not (ordinary and inside):
             return ordinary or noted
         scale = ordinary.pop("cells", 0) / sum(inside.values())
         return {name: scale * seconds for name, seconds in inside.items()} | ordinary
-
-
-def _mean(epochs: list[dict[str, float]]) -> dict[str, float]:
-    names = sorted({name for each in epochs for name in each})
-    return {name: float(np.mean([each.get(name, 0) for each in epochs])) for name in names}
 
 
 running_stopwatch: ContextVar[Stopwatch | None] = ContextVar("running_stopwatch", default=None)
