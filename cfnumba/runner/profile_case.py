@@ -21,7 +21,6 @@ from cfnumba.progress import compile_time
 from cfnumba.runner.folds import Fold
 from cfnumba.runner.machine import most_weights_per_second, watch_allocations
 from cfnumba.runner.measuring import score_errors, timed_fit
-from cfnumba.runner.worker import warm_up
 
 STEP = "step: "
 """Begins the column of each step before the epochs."""
@@ -38,6 +37,8 @@ class Case:
     unfitted: Model
     fold: Fold
     threads: int
+    warms_up: bool
+    """Whether to start with an untimed fit, which pays for imports and first calls."""
     fits: list[dict[str, Any]] = field(default_factory=list)
     """What `timed_fit` gave in each turn."""
     compile_seconds: float = 0.0
@@ -52,7 +53,8 @@ class Case:
 
     def time(self) -> None:
         compiled_before = compile_time.seconds
-        warm_up(self.unfitted, self.fold, None, self.threads)
+        if self.warms_up and not self.fits:
+            self.fold.fit(self._model())
         gc.collect()
         self.fits.append(timed_fit(self._model(), self.fold, SharedWork()))
         self.compile_seconds += compile_time.seconds - compiled_before

@@ -16,6 +16,7 @@ from cfnumba.files.writing import OutputFolder, Place
 from cfnumba.jit.threads import thread_count, use_threads
 from cfnumba.models.core.model import Model, Side
 from cfnumba.models.koren.sgd_model import SGDModel
+from cfnumba.models.lists.recommender import Recommender
 from cfnumba.models.neighbors.similarities import SimilarityChoice, similarity_matrix
 from cfnumba.progress import stage
 from cfnumba.runner.commands import (
@@ -174,12 +175,15 @@ def _tables(models: Models) -> list[Any]:
 
 
 def _usual(points: list[Point], fold: Fold) -> list[Point]:
-    """Koren's models, the matrices and what uses any features. For clicks, all that suit them."""
-    possible = [point for point in points if not point.model._data_problem(fold.train)]
-    if not fold.train.n_ratings:
-        return possible
-    usual = SGDModel | SimilarityMatrix
-    return [point for point in possible if isinstance(point.model, usual) or point.uses_features]
+    """Koren's models or, on clicks, the single ones that suit them. Then any that use features."""
+
+    def is_usual(model: Model) -> bool:
+        if fold.train.n_ratings:
+            return isinstance(model, SGDModel | SimilarityMatrix)
+        return not isinstance(model, Recommender)
+
+    possible = (point for point in points if not point.model._data_problem(fold.train))
+    return [point for point in possible if is_usual(point.model) or point.uses_features]
 
 
 def _parameters(point: Point) -> set[str]:
@@ -203,10 +207,9 @@ def _cases(
             setting = dict(zip(grid, values, strict=True))
             model = build_model({"model": unwrapped(point.model), **setting})
             cells = {name: as_cell(shown(value)) for name, value in setting.items()}
-            for size, count in itertools.product(sizes, threads):
-                yield Case(
-                    point.variant.name, cells, model, size.seen_by(point.uses_features), count
-                )
+            for number, (size, count) in enumerate(itertools.product(sizes, threads)):
+                fold = size.seen_by(point.uses_features)
+                yield Case(point.variant.name, cells, model, fold, count, warms_up=number == 0)
 
 
 def _sizes(fold: Fold, asked: Sequence[int] | None) -> list[Fold]:

@@ -125,18 +125,18 @@ def _fit_and_score(
     return model, figures | score(model, fold, scoring)
 
 
-def warm_up_key(model: Model, fold: Fold, scoring: Scoring | None) -> str | None:
+def warm_up_key(model: Model, fold: Fold, scoring: Scoring) -> str | None:
     """What decides the kernels of a run. None if it needs no warm-up, or can have none."""
     if not all(each.__module__.startswith("cfnumba.") for each in classes_in(model)):
         return None  # The user's code is called only as the study says.
     switches = [v for v in parameters_of(model).values() if type(v) not in (int, float)]
     train = fold.train
     data = bool(train.n_ratings), train.times is None, train.weights is None, fold.split.kind
-    key = repr((type(model), switches, data, list(fold.features), scoring and scoring.metrics))
+    key = repr((type(model), switches, data, list(fold.features), scoring.metrics))
     return None if key in _warm else key
 
 
-def warm_up(model: Model, fold: Fold, scoring: Scoring | None, jobs: int) -> None:
+def warm_up(model: Model, fold: Fold, scoring: Scoring, jobs: int) -> None:
     """Go through a run on a few rows, so that no timed one pays for the first call of a kernel."""
     if (key := warm_up_key(model, fold, scoring)) is None:
         return
@@ -147,10 +147,7 @@ def warm_up(model: Model, fold: Fold, scoring: Scoring | None, jobs: int) -> Non
     # Whatever these few rows can't do is no fault of the study's.
     with stage("Warming up"), warnings.catch_warnings(action="ignore"), suppress(Exception):
         small = few_rows_of(fold).for_validation()
-        if scoring:
-            _fit_and_score(model, small, scoring._replace(own=()), SharedWork())
-        else:
-            small.fit(model)
+        _fit_and_score(model, small, scoring._replace(own=()), SharedWork())
 
 
 def few_rows_of(fold: Fold) -> Fold:

@@ -47,7 +47,7 @@ def as_text(fits: pd.DataFrame) -> str:
         *_tables(fits, compared),
         _largest_first("Where an epoch goes:", fits, shares[shares > 0.005], ".0%"),
         _largest_first(
-            "Milliseconds outside the epochs:", fits, 1000 * steps[is_noticeable], ",.0f"
+            "Milliseconds outside the epochs:", fits, 1000 * steps[is_noticeable], ",.1f"
         ),
     ]
     return "\n\n".join(filter(None, sections))

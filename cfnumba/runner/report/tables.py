@@ -406,10 +406,10 @@ def _which(run: Run) -> str:
 def _parameters(findings: Findings) -> ReportTable:
     rows: list[Row] = []
     for result in first_of_each(findings.results):
-        tuned = (name for run in result.runs if run.tuning for name in run.tuning.settings)
+        runs = [run for each in findings.results if each.label == result.label for run in each.runs]
+        tuned = (name for run in runs if run.tuning for name in run.tuning.settings)
         varied = {*result.variant.varied, *tuned, "random_state", "n_jobs"}
         fixed = {name: v for name, v in result.runs[0].parameters.items() if name not in varied}
-        runs = [run for each in findings.results if each.label == result.label for run in each.runs]
         names = dict.fromkeys(name for run in runs for name in run.automatic)
         came_to = (
             f"{n}={_span([r.automatic[n] for r in runs if n in r.automatic])}" for n in names
