@@ -339,8 +339,7 @@ PARTS = {
     ),
     scale: (
         ["20 million ratings"],
-        "## Scale\n\nGenerated ratings with times, on 17,770 items. The memory includes the "
-        "data.",
+        "## Scale\n\nGenerated ratings with times, on 17,770 items. The memory includes the data.",
     ),
 }
 

@@ -212,8 +212,29 @@ def test_what_one_user_alone_has_leads_nobodys_list():
     rng = np.random.default_rng(0)
     cells = [(user, item) for user in range(100) for item in rng.permutation(40)[:10].tolist()]
     cells += [(100, item) for item in (50, 60, 61, 62)]
-    cells += [(user, item) for user in (101, 102, 103) for item in (51, user - 100)]
-    model = cf.Recommender().fit([*cells, (101, 50)])
-    assert model.recommend(history=[50], n=1)["item"].item() < 60
+    model = cf.Recommender().fit([*cells, (0, 50)])
+    assert model.recommend(history=[50], n=5)["item"].max() < 60
     model.blend_.support_[:] = 1
-    assert model.recommend(history=[50], n=1)["item"].item() >= 60
+    assert {60, 61, 62} <= set(model.recommend(history=[50], n=5)["item"])
+
+
+def test_similar_items_share_a_taste_also_when_lists_go_by_recent_rows():
+    """Each user likes odd or even items. The items below 20 were had long ago, by other users."""
+    rng, cells = np.random.default_rng(0), []
+    for user in range(400):
+        first, day = (0, 0) if user < 200 else (20, 1000)
+        for item in first + user % 2 + 2 * rng.permutation(10)[:5]:
+            cells.append((user, item, 10**9 + DAY * (day + rng.integers(100))))
+    log = pd.DataFrame(cells, columns=["user", "item", "time"])
+    recent, plain = (cf.Recommender(half_life=each).fit(log) for each in (10, None))
+    found = recent.similar_items(n=5)
+    assert (found["item"] % 2 == found.neighbor % 2).all()
+    assert (found["item"] // 20 == found.neighbor // 20).all()
+    np.testing.assert_array_equal(*(m.blend_.tastes_.item_factors_ for m in (recent, plain)))
+
+
+@pytest.mark.filterwarnings("ignore::cfnumba.Notice")
+def test_validation_by_time_reaches_further_back_when_few_users_return():
+    feedback = cf.Transitions().fit(log := shop()[:1200]).feedback_
+    split, _ = holdout.hold_out(feedback, "time", Grading.of(feedback), 0)
+    assert 0.2 <= (log.time > split.rest.times.max()).mean() < 0.22

@@ -174,9 +174,8 @@ def tuned(candidate: Candidate, split: Holdout) -> Validated:
 
 
 def best_trend(half_lives: list[float], split: Holdout) -> Validated:
-    """The users' last rows span all times, so alone they would choose plain popularity."""
-    half_lives = half_lives[2:] if split.kind == "last-n" else half_lives
-    trends = (Trending(half_life=each)._fitted_on(split.rest, -1) for each in half_lives)
+    """Among the short half-lives. A long one gives plain popularity, which the blend has anyway."""
+    trends = (Trending(half_life=each)._fitted_on(split.rest, -1) for each in half_lives[2:])
     return max((validated(each, split) for each in trends), key=lambda each: each.ndcg.mean())
 
 

@@ -17,8 +17,8 @@ from cfnumba.models.lists.preferences import Grading, grades
 from cfnumba.models.lists.sparse import PANEL
 
 LIST_LENGTH = 20
-_RANDOM_SHARE, _LATEST_SHARE = 0.2, 0.1
-_FEWEST_USERS, _MOST_SCORES = 20, 300_000_000
+_RANDOM_SHARE, _LATEST_SHARES = 0.2, (0.1, 0.2)
+_FEWEST_USERS, _ENOUGH_USERS, _MOST_SCORES = 20, 100, 300_000_000
 MOST_USERS = {"random": 3000, "time": 3000, "last-n": 10_000}
 """Enough to tell models apart, and quick to score. One row each takes more of them."""
 _WANTED_GRADE = 0.5
@@ -109,8 +109,13 @@ def _cut(feedback: Feedback, events: Events, is_held: Flags) -> tuple[Feedback, 
 
 
 def _latest(events: Events) -> Flags:
-    """The latest tenth, and any more that share a time with its first."""
-    return events.times >= np.nanquantile(events.times, 1 - _LATEST_SHARE, method="higher")
+    """The latest tenth or, if few users come back in it, fifth. Equal times stay together."""
+    for share in _LATEST_SHARES:
+        is_held = events.times >= np.nanquantile(events.times, 1 - share, method="higher")
+        n_held = np.bincount(events.users, is_held)
+        if np.count_nonzero((n_held > 0) & (n_held < np.bincount(events.users))) >= _ENOUGH_USERS:
+            break
+    return is_held
 
 
 def _last_rows(events: Events, n_users: int, rng: np.random.Generator) -> Flags:

@@ -10,8 +10,8 @@ from cfnumba.jit.sparse import Rows
 from cfnumba.models.core.epochs import Monitor
 from cfnumba.models.core.model import Contribution, Model
 from cfnumba.models.core.state import item_cache, learned
+from cfnumba.models.core.vectors import Cosines
 from cfnumba.models.lists.base import (
-    FactorListModel,
     ListModel,
     only_positive,
     popularity_shares,
@@ -20,6 +20,7 @@ from cfnumba.models.lists.base import (
 )
 from cfnumba.models.lists.counts import Habits, Trending
 from cfnumba.models.lists.feature_scores import FeatureScores
+from cfnumba.models.lists.implicit_als import ImplicitALS
 
 # The chance of enjoying an item is ½ at this place on the scale, and changes over about this much.
 _EVEN_CHANCE = 0.55
@@ -27,7 +28,7 @@ _CHANCE_WIDTH = 0.08
 _LEAST_ENJOYMENT = 0.25
 _FULL_SUPPORT = 3
 # For similar items, chosen by the genres that MovieLens films share with their neighbours.
-_FEW_LIKES, _HIT_DAMPING, _LEAST_AGREEMENT = 5.0, 0.15, 0.05
+_NARROW_SHARE, _FEW_LIKES, _AGREEMENT, _EVENING = 0.15, 1.5, 0.6, 0.75
 
 
 class ListBlend(ListModel):
@@ -50,12 +51,14 @@ class ListBlend(ListModel):
     """For unknown users. It may be a member too."""
     habits_: Habits | None = learned()
     habit_weight_: float = learned()
+    tastes_: ImplicitALS | None = learned()
+    """For similar items. The members may have forgotten old rows, or follow only their order."""
     rater_: Model | None = learned()
     features_: FeatureScores | None = learned()
 
     def _fit_preferences(self, X: Rows, monitor: Monitor) -> None:
         """Its owner fits the parts: it calls `_assemble`, and sets those that may be None."""
-        self.trending_ = self.habits_ = self.rater_ = self.features_ = None
+        self.trending_ = self.habits_ = self.tastes_ = self.rater_ = self.features_ = None
         self.habit_weight_, self.support_ = 0.0, _support(X, self.feedback_.n_items)
 
     def _add_items(self, items: Codes) -> None:
@@ -69,7 +72,8 @@ class ListBlend(ListModel):
         return self
 
     def _upgrade_state(self, state: dict[str, Any], version: int) -> dict[str, Any]:
-        parts = {"trending_": None, "habits_": None, "habit_weight_": 0.0}
+        tastes = next((each for each in state["members_"] if isinstance(each, ImplicitALS)), None)
+        parts = {"trending_": None, "habits_": None, "habit_weight_": 0.0, "tastes_": tastes}
         return parts | {"support_": np.ones_like(state["popularity_"])} | state
 
     def _check_state(self) -> None:
@@ -152,26 +156,26 @@ class ListBlend(ListModel):
             if share
         ]
 
-    def _similar_items(self, items: Codes) -> Floats:
-        """The members' similarities, each as a share of the item's highest, blended.
+    @item_cache
+    def _taste_cosines(self) -> Cosines:
+        """The strongest factors tell an item's popularity and era, so they are evened out."""
+        assert self.tastes_ is not None
+        return Cosines(self.tastes_.item_factors_ * self.tastes_.ridge_**-_EVENING)
 
-        Those also join the hits of one season. So a neighbour counts for more if it has the same
-        audience overall, and the same people rate it high, and for less if it is popular.
+    def _similar_items(self, items: Codes) -> Floats:
+        """Mostly the cosine of tastes. The first member adds what is too narrow for factors.
+
+        A neighbour counts for less if few like it, and if its audience rates the item otherwise.
         """
-        agreement = self.support_ * (self.popularity_ + _FEW_LIKES) ** -_HIT_DAMPING
-        total = np.zeros((len(items), self.feedback_.n_items), dtype=np.float32)
-        for weight, member in zip(self.weights_.tolist(), self.members_, strict=True):
-            similarities = member._similar_items(items).clip(0)
-            similarities[np.arange(len(items)), items] = 0
-            if isinstance(member, FactorListModel):
-                agreement = agreement * (_LEAST_AGREEMENT + similarities)
-            total += similarities * (weight / similarities.max(axis=1, keepdims=True).clip(1e-6))
+        total = self.members_[0]._similar_items(items).clip(0)
+        total[np.arange(len(items)), items] = 0
+        total *= _NARROW_SHARE / total.max(axis=1, keepdims=True).clip(1e-6)
+        if self.tastes_ is not None:
+            total += (1 - _NARROW_SHARE) * self._taste_cosines.of(items).clip(0)
+            total *= self.tastes_.popularity_ / (self.tastes_.popularity_ + _FEW_LIKES)
         if self.rater_ is not None:
             cosines = np.nan_to_num(self.rater_._similarities("item", items), neginf=0).clip(-1)
-            agreement = agreement * (1 + cosines) ** 1.5
-        highest = total.max(axis=1, keepdims=True)
-        total *= agreement
-        total *= highest / total.max(axis=1, keepdims=True).clip(1e-20)
+            total *= ((1 + cosines) / 2) ** _AGREEMENT
         if self.features_ is not None:
             total += self.features_._similar_items(items)
         return only_positive(total)

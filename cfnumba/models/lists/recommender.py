@@ -33,6 +33,7 @@ from cfnumba.models.lists.choosing import (
 from cfnumba.models.lists.counts import Trending
 from cfnumba.models.lists.feature_scores import FeatureScores
 from cfnumba.models.lists.holdout import LIST_LENGTH, Holdout, has_dates, hold_out
+from cfnumba.models.lists.implicit_als import ImplicitALS
 from cfnumba.models.lists.list_blend import ListBlend
 from cfnumba.models.lists.preferences import Grading, notify_if_amounts
 from cfnumba.models.lists.sparse import LONG_ROW
@@ -43,7 +44,7 @@ _NOT_WORTH_A_REFIT = 0.01
 """If a smaller share of the rows was held out at random, they are folded in."""
 _HELD_OUT = {
     "random": "training rows that were drawn at random",
-    "time": "the latest tenth of the training rows",
+    "time": "the latest training rows",
     "last-n": "users' last training rows",
 }
 
@@ -113,6 +114,9 @@ class Recommender(Model):
             blend.rater_ = kind(random_state=self.random_state)
             self.history_ = blend.rater_._learn(feedback, monitor).history_
         self._choose(blend)
+        with stage("Learning which items are alike"):
+            tastes = ImplicitALS(n_factors=64, n_epochs=6, random_state=self.random_state)
+            blend.tastes_ = tastes._fitted_on(plain, -1)
         if plain is not feedback:
             features = FeatureScores(half_life=half_life, random_state=self.random_state)
             with stage("Learning from features"):
