@@ -6,7 +6,7 @@ import os
 import pkgutil
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 IMPORTED_IN = os.getpid()
 """By this, modules that are imported later can tell that the process has since forked."""

@@ -19,36 +19,36 @@ from cfnumba.progress import stage
 MOVIELENS_URL = "https://files.grouplens.org/datasets/movielens/"
 
 
-class Archive(NamedTuple):
+class Download(NamedTuple):
     checksum: str
     folder: str
     ratings: str
 
 
 MOVIELENS = {
-    "ml-100k": Archive(
+    "ml-100k": Download(
         "sha256:50d2a982c66986937beb9ffb3aa76efe955bf3d5c6b761f4e3a7cd717c6a3229",
         "ml-100k",
         "u.data",
     ),
-    "ml-1m": Archive(
+    "ml-1m": Download(
         "sha256:a6898adb50b9ca05aa231689da44c217cb524e7ebd39d264c56e2832f2c54e20",
         "ml-1m",
         "ratings.dat",
     ),
-    "ml-10m": Archive("md5:ce571fd55effeba0271552578f2648bd", "ml-10M100K", "ratings.dat"),
-    "ml-20m": Archive(
+    "ml-10m": Download("md5:ce571fd55effeba0271552578f2648bd", "ml-10M100K", "ratings.dat"),
+    "ml-20m": Download(
         "sha256:96f243c338a8665f6bcc89c53edf6ee39162a846940de6b7c8c48aeada765ff3",
         "ml-20m",
         "ratings.csv",
     ),
-    "ml-25m": Archive(
+    "ml-25m": Download(
         "sha256:8b21cfb7eb1706b4ec0aac894368d90acf26ebdfb6aced3ebd4ad5bd1eb9c6aa",
         "ml-25m",
         "ratings.csv",
     ),
-    "ml-32m": Archive("md5:d472be332d4daa821edc399621853b57", "ml-32m", "ratings.csv"),
-    "ml-latest-small": Archive(
+    "ml-32m": Download("md5:d472be332d4daa821edc399621853b57", "ml-32m", "ratings.csv"),
+    "ml-latest-small": Download(
         "sha256:696d65a3dfceac7c45750ad32df2c259311949efec81f0f144fdfb91ebc9e436",
         "ml-latest-small",
         "ratings.csv",

@@ -54,8 +54,8 @@ def sparse(touched, ratings):
 @relaxations
 def test_vectors(rng, size, relaxation):
     touched, ratings = sample(rng)
-    own = gibbs.Vectors(padded_vectors(rng, N_ROWS, size), positive(rng, N_ROWS))
-    other = gibbs.Vectors(padded_vectors(rng, N_COLUMNS, size), positive(rng, N_COLUMNS))
+    own = gibbs.Draw(padded_vectors(rng, N_ROWS, size), positive(rng, N_ROWS))
+    other = gibbs.Draw(padded_vectors(rng, N_COLUMNS, size), positive(rng, N_COLUMNS))
     prior = gibbs.Prior(padded_vectors(rng, N_ROWS, size), positive(rng, size))
     gaussians = gibbs.Gaussians(normal(rng, N_ROWS, size), relaxation)
     expected = np.zeros(own.values.shape)
@@ -73,8 +73,8 @@ def test_vectors(rng, size, relaxation):
 
 def test_a_system_that_rounding_makes_singular_has_a_finite_answer(rng):
     touched, ratings = sample(rng)
-    own = gibbs.Vectors(aligned_zeros(N_ROWS, LANES), np.ones(N_ROWS, dtype=np.float32))
-    other = gibbs.Vectors(aligned_zeros(N_COLUMNS, LANES), np.full(N_COLUMNS, np.float32(1e3)))
+    own = gibbs.Draw(aligned_zeros(N_ROWS, LANES), np.ones(N_ROWS, dtype=np.float32))
+    other = gibbs.Draw(aligned_zeros(N_COLUMNS, LANES), np.full(N_COLUMNS, np.float32(1e3)))
     other.values[:, 1:3] = 1
     prior = gibbs.Prior(aligned_zeros(N_ROWS, LANES), np.ones(3, dtype=np.float32))
     gaussians = gibbs.Gaussians(normal(rng, N_ROWS, 3), 0.0)

@@ -13,7 +13,7 @@ from cfnumba.data.ids import Vocabulary
 from cfnumba.data.ratings import Ratings
 from cfnumba.data.times import SECONDS_PER_DAY
 from cfnumba.errors import DataError
-from cfnumba.files.netflix.parsing import BLANK, LINE, Batch, Location
+from cfnumba.files.netflix.parsing import BLANK, LINE, Location, ParsedLines
 from cfnumba.memory import require_memory
 from cfnumba.progress import batches, stage
 
@@ -49,7 +49,7 @@ class Lines:
     def __len__(self) -> int:
         return len(self._buffer) // LINE.itemsize
 
-    def add(self, batch: Batch) -> None:
+    def add(self, batch: ParsedLines) -> None:
         start = len(self)
         for place in batch.places:
             self.places[place.movie].append((place, slice(start, start + place.n_lines)))

@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from cfnumba.errors import DataError, LimitError, notify
 from cfnumba.files.folders import user_cache
 from cfnumba.files.netflix.assembly import Lines, NetflixData, assemble, to_data
-from cfnumba.files.netflix.parsing import Block, Part, parse_blocks, read_blocks
+from cfnumba.files.netflix.parsing import Block, FileKind, parse_blocks, read_blocks
 from cfnumba.files.writing import write_atomically
 from cfnumba.memory import require_memory
 from cfnumba.progress import stage
@@ -30,10 +30,10 @@ PROBE_FILE, QUALIFYING_FILE, TRAINING_ARCHIVE = "probe.txt", "qualifying.txt", "
 SYNTHETIC_MARK = "SYNTHETIC.txt"
 
 _PARTS = {
-    "mv_*.txt": Part.TRAINING,
-    "combined_data_*.txt": Part.TRAINING,
-    PROBE_FILE: Part.PROBE,
-    QUALIFYING_FILE: Part.QUALIFYING,
+    "mv_*.txt": FileKind.TRAINING,
+    "combined_data_*.txt": FileKind.TRAINING,
+    PROBE_FILE: FileKind.PROBE,
+    QUALIFYING_FILE: FileKind.QUALIFYING,
 }
 # An archive often lies beside its unpacked files, so only the first match in a list counts.
 _TRAINING = (
@@ -90,7 +90,7 @@ def load_netflix(path: str | os.PathLike[str]) -> NetflixData:
 
 def _parse(source: Path, files: list[Path]) -> Arrays:
     """The columns of the three sets, and then whether the files are marked as generated."""
-    lines, synthetic = {part: Lines() for part in Part}, False
+    lines, synthetic = {part: Lines() for part in FileKind}, False
 
     def blocks(advance: Callable[[float], None]) -> Iterator[Block]:
         nonlocal synthetic
@@ -105,7 +105,7 @@ def _parse(source: Path, files: list[Path]) -> Arrays:
         for batch in parse_blocks(blocks(advance)):
             lines[batch.part].add(batch)
     pa.default_memory_pool().release_unused()
-    if len(lines[Part.TRAINING]) == 0:
+    if len(lines[FileKind.TRAINING]) == 0:
         problem = "holds no Netflix training files" if source.exists() else "does not exist"
         raise DataError(
             f"{source} {problem}. Give nf_prize_dataset.tar.gz, Kaggle's zip, or the folder with "
@@ -123,7 +123,7 @@ class Member(NamedTuple):
         return fnmatchcase(self.name.rpartition("/")[2].lower(), pattern.lower())
 
     @property
-    def part(self) -> Part | None:
+    def part(self) -> FileKind | None:
         return next((part for pattern, part in _PARTS.items() if self.is_called(pattern)), None)
 
 
@@ -132,7 +132,7 @@ def is_netflix(path: str | os.PathLike[str]) -> bool:
     try:
         for file in _find_files(Path(path).expanduser()):
             with _open_members(file) as members:
-                if any(member.part is Part.TRAINING for member in members):
+                if any(member.part is FileKind.TRAINING for member in members):
                     return True
     except (DataError, OSError):
         pass

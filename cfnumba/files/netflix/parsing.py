@@ -40,7 +40,7 @@ RATING = Field("rating", pa.int32(), 1, 5, "a whole rating from 1 to 5")
 DAY = Field("day", pa.date32(), 0, 24_836, "a date as YYYY-MM-DD from 1970 to 2037")
 
 
-class Part(Enum):
+class FileKind(Enum):
     """The kinds of file, by the fields on a line."""
 
     TRAINING = (CUSTOMER, RATING, DAY)
@@ -60,20 +60,20 @@ class Location(NamedTuple):
 class Block(NamedTuple):
     """The text under a heading. A long one comes as several blocks."""
 
-    part: Part
+    part: FileKind
     place: Location
     text: str
 
 
-class Batch(NamedTuple):
+class ParsedLines(NamedTuple):
     """The lines of some blocks, end to end."""
 
-    part: Part
+    part: FileKind
     places: list[Location]
     lines: NDArray[Any]
 
 
-def read_blocks(stream: IO[bytes], file: str, part: Part) -> Iterator[Block]:
+def read_blocks(stream: IO[bytes], file: str, part: FileKind) -> Iterator[Block]:
     """The blocks of one file, in order. `file` is its name in messages."""
     movie, line, is_empty = None, 1, True
     for piece in _pieces(stream):
@@ -118,7 +118,7 @@ def _cut_at_headings(text: str) -> Iterator[int | str]:
     yield text[done:]
 
 
-def parse_blocks(blocks: Iterable[Block]) -> Iterator[Batch]:
+def parse_blocks(blocks: Iterable[Block]) -> Iterator[ParsedLines]:
     """Parse a few megabytes at a time: a call to Arrow for each small file would take longer."""
     for _, alike in groupby(blocks, key=lambda block: block.part):
         waiting, size = [], 0
@@ -131,17 +131,17 @@ def parse_blocks(blocks: Iterable[Block]) -> Iterator[Batch]:
             yield _parse_together(waiting)
 
 
-def _parse_together(blocks: list[Block]) -> Batch:
+def _parse_together(blocks: list[Block]) -> ParsedLines:
     part = blocks[0].part
     if (lines := _parse([block.text for block in blocks], part)) is not None:
-        return Batch(part, [block.place for block in blocks], lines)
+        return ParsedLines(part, [block.place for block in blocks], lines)
     _, place, text = blocks[_first_fault([block.text for block in blocks], part)]
     offset = _first_fault([f"{line}\n" for line in text.split("\n")], part)
     expected = ", a comma, ".join(field.rule for field in part.value)
     raise _unexpected(place.file, place.first_line, text, offset, f"a heading or {expected}")
 
 
-def _parse(texts: list[str], part: Part) -> NDArray[Any] | None:
+def _parse(texts: list[str], part: FileKind) -> NDArray[Any] | None:
     """A `LINE` for every line of the texts, or None if any is bad."""
     text = "".join(texts)
     if " " in text or "\t" in text:
@@ -168,7 +168,7 @@ def _parse(texts: list[str], part: Part) -> NDArray[Any] | None:
     return lines
 
 
-def _first_fault(texts: list[str], part: Part) -> int:
+def _first_fault(texts: list[str], part: FileKind) -> int:
     """Which text is the first bad one. Arrow's messages don't always say, so search by halves."""
     return bisect_left(range(len(texts)), True, key=lambda k: _parse(texts[: k + 1], part) is None)
 

@@ -22,7 +22,7 @@ from cfnumba.data.values import quoted
 from cfnumba.errors import DataError, LimitError, ParameterError, notify
 from cfnumba.files.tables.delimited import RaggedText, delimited_table
 from cfnumba.files.tables.layout import SEPARATORS, find_separator, named_header
-from cfnumba.files.tables.source import DAMAGE, Source, Text
+from cfnumba.files.tables.source import DAMAGE, Text, Unpacked
 from cfnumba.files.tables.table import (
     BATCH_ROWS,
     FindLayout,
@@ -68,7 +68,7 @@ def open_table(
     path = os.fspath(path)
     try:
         with _open_file(Path(path).expanduser()) as file:
-            source = Source(file, usual)
+            source = Unpacked(file, usual)
             start = source.rewound().read(5)
             if re.match(rb"PAR1[\0-\x1f]", start):
                 yield _parquet_table(source)
@@ -132,7 +132,7 @@ def _head(text: Text) -> str:
     return "".join(lines)
 
 
-def _parquet_table(source: Source) -> Table:
+def _parquet_table(source: Unpacked) -> Table:
     import pyarrow.parquet
 
     for _ in source.chunks():  # Seeking to the footer must not skip the limit on unpacking.
@@ -154,7 +154,7 @@ def _parquet_table(source: Source) -> Table:
     )
 
 
-def _workbook_table(source: Source, usual: str, find_layout: FindLayout) -> Table:
+def _workbook_table(source: Unpacked, usual: str, find_layout: FindLayout) -> Table:
     """The one sheet that is filled, or has a usual header, or a `usual` name."""
     sheets = _filled_sheets(source)
     headed = [n for n in sheets if named_header([c for _, c in sheets[n][:_HEAD_ROWS]]) is not None]
@@ -174,7 +174,7 @@ def _workbook_table(source: Source, usual: str, find_layout: FindLayout) -> Tabl
     return held_whole("workbook", layout.names, columns, [line for line, _ in rows], "Row")
 
 
-def _filled_sheets(source: Source) -> dict[str, list[Row]]:
+def _filled_sheets(source: Unpacked) -> dict[str, list[Row]]:
     from python_calamine import CalamineError, CalamineWorkbook
 
     require_memory(source.size * _BYTES_PER_BYTE, "This workbook", "Save the sheet as CSV.")

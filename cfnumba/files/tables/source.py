@@ -39,7 +39,7 @@ _ENCODINGS = ["utf-8", "utf-16", *(f"cp{page}" for page in _WINDOWS_PAGES)]
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
 
 
-class Source:
+class Unpacked:
     """The unpacked bytes of a file. From a zip of several, the one that matches `usual_member`."""
 
     def __init__(self, file: IO[bytes], usual_member: str) -> None:
@@ -116,7 +116,7 @@ def _choose_member(names: list[str], usual_member: str) -> str:
 class Text:
     """A text file whose encoding, size and number of lines are known. Lines end in \\n."""
 
-    def __init__(self, source: Source, encoding: str | None) -> None:
+    def __init__(self, source: Unpacked, encoding: str | None) -> None:
         self._source = source
         self.n_lines, self.size, evidence = 1, 0, b""
         with stage("Scanning the file"):

@@ -28,7 +28,7 @@ from cfnumba.models.bayesian.posterior import (
 )
 from cfnumba.models.bayesian.training import (
     TIME_TERMS,
-    Training,
+    Sampling,
     entry_counts,
     period_keys,
     standardized,
@@ -138,7 +138,7 @@ class BayesianSVDpp(Model):
         self._require_memory(n_factors, averages.n_samples)
         baseline = Baseline()._fitted_on(feedback, self.n_jobs)
         with stage("Starting the chain"):
-            training = Training(
+            training = Sampling(
                 baseline, n_factors, averages, self.random_state, self.__dict__.update
             )
         self.history_ = run_epochs(self, training, monitor, n_epochs=self.n_epochs)

@@ -119,8 +119,8 @@ class Unknowns:
         self._inputs = [(each, share_out(each.starts, size)) for each in inputs]
 
     def draw_vectors(self, other: "Unknowns", noise_precision: float) -> None:
-        own = gibbs.Vectors(self.vectors, np.sqrt(np.float32(noise_precision) * self.reliabilities))
-        given = gibbs.Vectors(other.vectors, np.sqrt(other.reliabilities))
+        own = gibbs.Draw(self.vectors, np.sqrt(np.float32(noise_precision) * self.reliabilities))
+        given = gibbs.Draw(other.vectors, np.sqrt(other.reliabilities))
         gaussians = self.sampler.gaussians(len(self.vectors), self.size)
         for parts in self.calls:
             gibbs.draw_vectors(self.rows, own, given, self.prior, gaussians, parts)

@@ -19,7 +19,7 @@ from cfnumba.jit.sparse import Indices, Offsets, Rows
 GATHERED = 64
 
 
-class Vectors(NamedTuple):
+class Draw(NamedTuple):
     """The current draw of the users, or of the items."""
 
     values: Floats
@@ -42,7 +42,7 @@ class Gaussians(NamedTuple):
 
 @kernel
 def draw_vectors(
-    rows: Rows, own: Vectors, other: Vectors, prior: Prior, gaussians: Gaussians, parts: Offsets
+    rows: Rows, own: Draw, other: Draw, prior: Prior, gaussians: Gaussians, parts: Offsets
 ) -> None:
     """Draw the vector of each row from `parts[0]` to `parts[-1]`, given the columns' vectors."""
     size, width = len(prior.precisions), own.values.shape[1]
@@ -80,7 +80,7 @@ def _start_from_prior(system: Floats, prior: Prior, row: int) -> None:
 
 @helper
 def _gather(
-    rows: Rows, start: int, stop: int, row_weight: float, other: Vectors, size: int, design: Floats
+    rows: Rows, start: int, stop: int, row_weight: float, other: Draw, size: int, design: Floats
 ) -> int:
     """Write (1, the column's factors, r − its bias), weighted, for each rating, and count them."""
     count = uint32(0)

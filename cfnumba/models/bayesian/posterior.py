@@ -143,8 +143,8 @@ def given_columns(
     doubt = np.einsum("ik,k->i", columns.variances, row_squares)
     column_reliabilities = 1 / (doubt + column_noise_variances[met])
 
-    own = gibbs.Vectors(aligned_zeros(n_rows, width_for(size)), np.sqrt(row_reliabilities))
-    given = gibbs.Vectors(aligned_zeros(n_columns, width_for(size)), np.sqrt(column_reliabilities))
+    own = gibbs.Draw(aligned_zeros(n_rows, width_for(size)), np.sqrt(row_reliabilities))
+    given = gibbs.Draw(aligned_zeros(n_columns, width_for(size)), np.sqrt(column_reliabilities))
     given.values[:, 0] = columns.biases
     no_noise = gibbs.Gaussians(np.zeros((n_rows, size), dtype=np.float32), 0.0)
     biases = np.zeros(n_rows, dtype=np.float32)

@@ -36,7 +36,7 @@ _ITEM_BINS = 30  # As in Koren (2009).
 _CODE_BITS, _PERIOD_BITS = 31, 30
 
 
-class Training:
+class Sampling:
     """Runs a sweep for each epoch, and hands the learned state, by name, to `take`.
 
     `baseline` has been fitted on the feedback. Users and items with no entries stay out of the

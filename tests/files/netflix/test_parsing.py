@@ -9,16 +9,16 @@ from hypothesis import strategies as st
 
 from cfnumba.errors import DataError
 from cfnumba.files.netflix import parsing
-from cfnumba.files.netflix.parsing import BLANK, Part, parse_blocks, read_blocks
+from cfnumba.files.netflix.parsing import BLANK, FileKind, parse_blocks, read_blocks
 
 ids = st.integers(0, parsing.LARGEST_ID)
 records = st.tuples(ids, st.integers(1, 5), st.dates(date(1970, 1, 1), date(2037, 12, 31)))
 files = st.lists(st.tuples(ids, st.lists(records | st.none(), max_size=5)), max_size=4).map(
     lambda blocks: [*blocks, (1, [(2, 3, date(2005, 4, 5))])]
 )
-parts = st.sampled_from(Part)
+parts = st.sampled_from(FileKind)
 chunk_sizes = st.sampled_from([1, 7, 50, 1 << 22])
-COLUMNS = {Part.TRAINING: [0, 1, 2], Part.PROBE: [0], Part.QUALIFYING: [0, 2]}
+COLUMNS = {FileKind.TRAINING: [0, 1, 2], FileKind.PROBE: [0], FileKind.QUALIFYING: [0, 2]}
 
 
 def spell(blocks, part):
@@ -36,7 +36,7 @@ def spell(blocks, part):
     return lines, expected
 
 
-def parse(content, part=Part.TRAINING, chunk_size=1 << 22):
+def parse(content, part=FileKind.TRAINING, chunk_size=1 << 22):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(parsing, "_CHUNK", chunk_size)
         batches = list(parse_blocks(read_blocks(io.BytesIO(content), "file.txt", part)))
@@ -110,5 +110,5 @@ def test_a_file_with_no_data_is_an_error(content):
 @pytest.mark.parametrize("chunk_size", [1, 2000, 1 << 22])
 def test_an_endless_line_is_refused_and_never_read_as_two(chunk_size):
     with pytest.raises(DataError, match="line 2") as error:
-        parse(b"1:\n5" + b" " * 4000 + b"6\n", Part.PROBE, chunk_size)
+        parse(b"1:\n5" + b" " * 4000 + b"6\n", FileKind.PROBE, chunk_size)
     assert len(str(error.value)) < 300
