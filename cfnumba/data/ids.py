@@ -21,7 +21,9 @@ _ARRAYS = (np.ndarray, pd.Series, pd.DataFrame, pd.Index, pd.api.extensions.Exte
 
 
 def id_text(label: object) -> str:
-    if isinstance(label, float | np.floating) and float(label).is_integer():
+    if type(label) is int:
+        return str(label)
+    if isinstance(label, (float, np.floating)) and float(label).is_integer():
         return str(int(label))
     return unicodedata.normalize("NFC", str(label))
 

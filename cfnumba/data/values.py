@@ -34,16 +34,21 @@ def to_values(column: Any, role: str = "rating") -> Floats:
     """A new float32 array, with NaN where there is no value."""
     if np.ndim(column) != 1:
         raise DataError(f"The {role}s must be one column, not of shape {np.shape(column)}.")
-    given = pd.Series(column, copy=False)
-    numbers = given if given.dtype.kind in "iuf" else pd.to_numeric(given, errors="coerce")
-    bad = (numbers.isna() & given.notna()) | (numbers.abs() > LARGEST_RATING)
-    if bad.any():
-        row = int(bad.to_numpy(dtype=bool, na_value=False).argmax())
+    numbers = given = np.asarray(column)
+    is_bad: Any = False
+    if given.dtype.kind not in "iuf" or np.ma.isMaskedArray(column):
+        cells = pd.Series(column, copy=False)
+        numbers = pd.to_numeric(cells, errors="coerce").to_numpy(np.float64, na_value=np.nan)
+        is_bad = np.isnan(numbers) & cells.notna().to_numpy()
+    largest = np.float64(LARGEST_RATING)
+    is_bad = is_bad | (numbers > largest) | (numbers < -largest)
+    if is_bad.any():
+        row = int(is_bad.argmax())
         raise DataError(
-            f"{row_number(row)} has the {role} {quoted(given.iloc[row])}, which is not a "
+            f"{row_number(row)} has the {role} {quoted(given[row])}, which is not a "
             f"number within ±{LARGEST_RATING:g}. Correct it, or make it NaN for no {role}."
         )
-    return numbers.to_numpy(dtype=np.float32, na_value=np.nan, copy=True)
+    return numbers.astype(np.float32)
 
 
 def check_scale(scale: Any) -> Scale:

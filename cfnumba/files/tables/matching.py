@@ -133,8 +133,8 @@ def _written_otherwise(ids: Vocabulary, own: Vocabulary) -> tuple[Any, Any] | No
     def loosely(labels: Any) -> dict[str, Any]:
         return {"".join(id_text(each).casefold().split()).lstrip("0"): each for each in labels}
 
-    ours = loosely(ids.labels[own.find(ids) == UNKNOWN])
-    theirs = loosely(own.labels[ids.find(own) == UNKNOWN])
+    ours = loosely(ids.labels[own.find(ids) == UNKNOWN].tolist())
+    theirs = loosely(own.labels[ids.find(own) == UNKNOWN].tolist()) if ours else {}
     return next(((ours[key], theirs[key]) for key in ours if key in theirs), None)
 
 
