@@ -84,7 +84,7 @@ def _address(context: Any, builder: Any, signature: Any, args: Any, count: int) 
     return builder.bitcast(builder.gep(row_start, [column]), _vector(count).as_pointer())
 
 
-def _as_vector(context: Any, builder: Any, value: Any, numba_type: Any, count: int) -> Any:
+def as_vector(context: Any, builder: Any, value: Any, numba_type: Any, count: int) -> Any:
     if isinstance(numba_type, LanesType):
         return value
     number = context.cast(builder, value, numba_type, types.float32)
@@ -107,7 +107,7 @@ def lanes_of(count: int) -> tuple[Any, Any]:
         """One number in every lane."""
 
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            return _as_vector(context, builder, args[0], number, count)
+            return as_vector(context, builder, args[0], number, count)
 
         return LanesType(count)(number), generate
 
@@ -137,7 +137,7 @@ def store(typing: Any, matrix: Any, row: Any, column: Any, value: Any) -> Any:
     count = value.count if isinstance(value, LanesType) else LANES
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        vector = _as_vector(context, builder, args[3], value, count)
+        vector = as_vector(context, builder, args[3], value, count)
         builder.store(vector, _address(context, builder, signature, args, count), align=4)
 
     return types.void(matrix, row, column, value), generate
@@ -180,7 +180,7 @@ def flags_above(typing: Any, numbers: Any, start: Any, bar: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         run = pointer_to_run(context, builder, numbers, args[0], args[1], RUN)
         address = builder.bitcast(run, _vector(RUN).as_pointer())
-        bars = _as_vector(context, builder, args[2], types.float32, RUN)
+        bars = as_vector(context, builder, args[2], types.float32, RUN)
         flags = builder.fcmp_ordered(">", builder.load(address, align=4), bars)
         return builder.bitcast(flags, ir.IntType(RUN))
 
@@ -199,22 +199,31 @@ def lowest_bit(bits: int) -> int:
 
 
 @intrinsic
-def prefetch(typing: Any, matrix: Any, row: Any) -> Any:
-    """Ask for a row of four-byte numbers to be brought into the cache."""
+def prefetch_at(typing: Any, array: Any, index: Any) -> Any:
+    """Ask for the line of `array.flat[index]` to be brought into the cache. Any index is safe."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        array = context.make_array(matrix)(context, builder, args[0])
-        width = builder.extract_value(array.shape, 1)
-        first = builder.mul(context.cast(builder, args[1], row, types.intp), width)
+        address = builder.gep(context.make_array(array)(context, builder, args[0]).data, [args[1]])
         hint_type = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT32, _INT32, _INT32])
         hint = cgutils.get_or_insert_function(builder.module, hint_type, "llvm.prefetch.p0")
-        line = width.type(CACHE_LINE // 4)
-        with cgutils.for_range_slice(builder, first, builder.add(first, width), line) as (index, _):
-            address = builder.bitcast(builder.gep(array.data, [index]), cgutils.voidptr_t)
-            for_reading, keep_close, as_data = _INT32(0), _INT32(3), _INT32(1)
-            builder.call(hint, [address, for_reading, keep_close, as_data])
+        for_reading, keep_close, as_data = _INT32(0), _INT32(3), _INT32(1)
+        address = builder.bitcast(address, cgutils.voidptr_t)
+        builder.call(hint, [address, for_reading, keep_close, as_data])
 
-    return types.void(matrix, row), generate
+    return types.void(array, types.int64), generate
+
+
+@inlined
+def prefetch_run(numbers: Any, first: int, end: int) -> None:
+    """Of four-byte numbers, as is `prefetch`."""
+    while first < end:
+        prefetch_at(numbers, first)
+        first += CACHE_LINE // 4
+
+
+@inlined
+def prefetch(matrix: Any, row: int) -> None:
+    prefetch_run(matrix, np.int64(row) * matrix.shape[1], (np.int64(row) + 1) * matrix.shape[1])
 
 
 @inlined
@@ -260,8 +269,8 @@ def _define_binary(build: Callable[..., Any], *functions: Callable[..., Any]) ->
         lanes = _lanes_among(left, right)
 
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            first = _as_vector(context, builder, args[0], left, lanes.count)
-            second = _as_vector(context, builder, args[1], right, lanes.count)
+            first = as_vector(context, builder, args[0], left, lanes.count)
+            second = as_vector(context, builder, args[1], right, lanes.count)
             return build(builder, first, second)
 
         return lanes(left, right), generate

@@ -262,6 +262,37 @@ def test_stored_matches_and_those_found_on_the_way_give_the_same_bits(name, monk
     assert np.array_equal(copy.copy(MODELS[name]).fit(rows).predict(rows, clip=False), stored)
 
 
+class RatedOneByOne(cf.terms.RatedNeighbors):
+    def update(self, u, i, row, e):
+        R, d = self.matches.rated()
+        for n, j in enumerate(R):
+            self.w[i, j] += self.γ * (e * self.norm(R) * d[n] - self.λ * self.w[i, j])
+
+
+class OneByOne(cf.GlobalNeighborhood):
+    def terms(self):
+        biases, usual, implicit = super().terms()
+        return [biases, RatedOneByOne(usual.γ, usual.λ), implicit]
+
+
+@pytest.mark.parametrize("k", [12, 60, None])
+def test_long_lists_train_on_lanes_as_they_do_one_match_at_a_time(k, monkeypatch):
+    """These fill several registers, and with k = 12 are found among the item's neighbours."""
+    rows = cf.make_ratings(3_000, n_users=60, n_items=90).to_frame()
+    rows["rating"] = rows.rating.where(rows.index % 7 > 0)
+    stored = cf.GlobalNeighborhood(k=k, n_epochs=2).fit(rows)
+    one_by_one = OneByOne(k=k, n_epochs=2).fit(rows)
+    monkeypatch.setattr(matches, "LIST_BUDGET", 0)
+    found = cf.GlobalNeighborhood(k=k, n_epochs=2).fit(rows)
+
+    for name in "neighbor_weights_", "neighbor_offsets_":
+        assert np.abs(getattr(stored, name)).max() > 1e-3
+        np.testing.assert_array_equal(getattr(found, name), getattr(stored, name))
+        np.testing.assert_allclose(getattr(one_by_one, name), getattr(stored, name), atol=1e-6)
+    # The first scores from the lists, and the second without them.
+    np.testing.assert_allclose(one_by_one.predict(rows), stored.predict(rows), atol=1e-5)
+
+
 class OwnLeftOut(cf.SVD):
     def terms(self):
         return [*super().terms(), cf.terms.ImplicitSum(γ=0.03, leave_own_out=True)]

@@ -131,7 +131,8 @@ class RatedSum(ItemSum):
 
 # Equations 10 and 11: the learned weights between similar items, with the paper's γ3 and λ8. R^k is
 # the items that u rated among the k nearest to i, and N^k is the same for any feedback. Here j is
-# a neighbour's place among those k, and d_uj is r_uj − b_uj.
+# a neighbour's place among those k, and d_uj is r_uj − b_uj. Training runs each `rule` on several
+# matches at once.
 
 
 class _NeighborTerm(Term):
@@ -171,7 +172,10 @@ class RatedNeighbors(_NeighborTerm):
         R, d = self.matches.rated()
         norm = self.norm(R)
         for n, j in enumerate(R):
-            self.w[i, j] += self.γ * (norm * e * d[n] - self.λ * self.w[i, j])
+            self.w[i, j] = self.rule(self.w[i, j], norm, d[n], e)
+
+    def rule(self, w_ij: Vector, norm: float, d_uj: Vector, e: float) -> Vector:
+        return w_ij + self.γ * (e * norm * d_uj - self.λ * w_ij)
 
     def explain(self, u: int, i: int, row: int) -> list[Contribution]:
         R, d = self.matches.rated()
@@ -193,7 +197,10 @@ class ImplicitNeighbors(_NeighborTerm):
         N, _ = self.matches.known()
         norm = self.norm(N)
         for j in N:
-            self.c[i, j] += self.γ * (norm * e - self.λ * self.c[i, j])
+            self.c[i, j] = self.rule(self.c[i, j], norm, e)
+
+    def rule(self, c_ij: Vector, norm: float, e: float) -> Vector:
+        return c_ij + self.γ * (e * norm - self.λ * c_ij)
 
     def explain(self, u: int, i: int, row: int) -> list[Contribution]:
         N, _ = self.matches.known()

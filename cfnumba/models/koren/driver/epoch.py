@@ -23,7 +23,7 @@ from cfnumba.jit.atomics import (
 )
 from cfnumba.jit.compiling import helper, inlined, kernel
 from cfnumba.jit.simd import prefetch, total
-from cfnumba.jit.sparse import Indices, Offsets
+from cfnumba.jit.sparse import Offsets
 from cfnumba.jit.structs import Struct, for_worker, moved_to
 from cfnumba.models.koren.driver.formula import JoinedTerms, Nothing
 from cfnumba.models.koren.driver.interface import Loss
@@ -40,9 +40,9 @@ class FarWeights(Struct):
 
     matrices: tuple[Floats, ...]
 
-    def fetch(self, items: Indices, row: int) -> None:
+    def fetch(self, u: int, i: int) -> None:
         for matrix in self.matrices:
-            prefetch(matrix, items[row])
+            prefetch(matrix, i)
 
 
 class Epoch(Struct):
@@ -82,9 +82,12 @@ def _train_cell(shared: Reference, group: int, block: int, worker: int) -> None:
     u, i = uint32(first + schedule.local_users[rows.start]), schedule.items[rows.start]
     product = terms.product(u, i, rows.start)
     for row in rows:
-        epoch.far_weights.fetch(schedule.items, min(row + uint64(_ROWS_AHEAD), last))
+        later = min(row + uint64(_ROWS_AHEAD), last)
+        later_u, later_i = uint32(first + schedule.local_users[later]), schedule.items[later]
+        epoch.far_weights.fetch(later_u, later_i)
+        terms.matches.fetch(later_u, later_i)
 
-        numbers = terms.numbers_for(u, i, row, block)
+        numbers = terms.numbers_for(u, i, row, worker)
         r, r_hat = epoch.targets[row], float32(numbers.score(u, i, row)) + product
         e = _weighted(float32(epoch.loss.error(r, r_hat)), epoch.row_weights, row)
         squared_error += float32(epoch.loss.residual(r, r_hat)) ** 2

@@ -114,7 +114,7 @@ class Nothing(Struct):
     def find(self, u: int, i: int, row: int, worker: int) -> int:
         return 0
 
-    def fetch(self, items: Any, row: int) -> None:
+    def fetch(self, u: int, i: int) -> None:
         pass
 
     def _run_phase(self, schedule: Any, group: int, block: int, phase: int) -> None:

@@ -9,14 +9,14 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import int64, uint32, uint64
+from numba import int32, int64, uint32, uint64
 from numpy.typing import NDArray
 
 from cfnumba.arrays import UNKNOWN, Codes, Floats
 from cfnumba.jit.compiling import helper, kernel
-from cfnumba.jit.packing import look_up, pack_below_infinity, pack_nan
-from cfnumba.jit.simd import LANES, padded
-from cfnumba.jit.sparse import Offsets, Rows
+from cfnumba.jit.packing import flags_unequal, lane_numbers, look_up, put_flagged, run_of
+from cfnumba.jit.simd import LANES, count_bits, padded, prefetch_at, prefetch_run
+from cfnumba.jit.sparse import Indices, Offsets, Rows
 from cfnumba.jit.structs import Cursor, Struct
 from cfnumba.jit.threads import on_threads
 from cfnumba.memory import available_bytes
@@ -26,7 +26,12 @@ from cfnumba.progress import batches
 LIST_BUDGET = 1 << 30
 """In bytes. The lists also take no more than a quarter of the free memory."""
 
-_SPACING = 32  # What two workers write is this far apart, so as not to share a cache line.
+_AHEAD = 512
+"""About as many matches are used in the time that a fetch from memory takes."""
+SPACING = 1024
+"""What two workers write is a page apart, so that neither fetches the other's ahead."""
+
+Columns = NDArray[np.unsignedinteger[Any]]
 
 
 class Neighborhood(NamedTuple):
@@ -48,10 +53,10 @@ class Matches(Cursor):
     """The list in hand starts at `bounds[position]`. The next two bounds end R^k and N^k."""
 
     bounds: Offsets
-    columns: NDArray[np.unsignedinteger[Any]]
+    columns: Columns
     """Each match's place in S^k(i), which is its column of w and c."""
     residuals: Floats
-    neighbors: NDArray[np.unsignedinteger[Any]]
+    neighbors: Columns
     """S^k(i) by i, padded with an item that nobody has. With no rows, j is at column j."""
 
     def rated(self) -> tuple[Any, Floats]:
@@ -62,6 +67,15 @@ class Matches(Cursor):
     def known(self) -> tuple[Any, int]:
         """N^k, and how many of its first items are those of R^k."""
         return self.columns[self._bound(0) : self._bound(2)], self._bound(1) - self._bound(0)
+
+    def first(self) -> int:
+        """Where the list starts in `columns`, which has a register to spare after the last list."""
+        return self._bound(0)
+
+    def fetch_beyond(self, match: int) -> None:
+        """Stored lists are read too slowly for the CPU to fetch them ahead of itself."""
+        prefetch_at(self.columns, match + _AHEAD)
+        prefetch_at(self.residuals, match + _AHEAD)
 
     def _bound(self, n: int) -> int:
         return self.bounds[uint64(self.position + n)]
@@ -93,11 +107,19 @@ class Matches(Cursor):
 
     def find(self, u: int, i: int, row: int, worker: int) -> int:
         """The `position` of a row's list, where all of them are stored."""
+        prefetch_at(self.bounds, 2 * int64(row) + _AHEAD // LANES)
         return 2 * int64(row)
+
+    def fetch(self, u: int, i: int) -> None:
+        pass
 
 
 class MatchFinder(Struct):
-    """Writes a list at a time for each worker. Its fourth bound notes the user or item in hand."""
+    """Writes a list at a time for each worker. Its fourth bound notes the user or item in hand.
+
+    It has a table of the items of the one in hand, and looks up all those of the other. The
+    look-ups run two registers ahead of keeping the matches, so that neither waits for the other.
+    """
 
     lists: Matches
     scratch_size: int
@@ -111,80 +133,119 @@ class MatchFinder(Struct):
     stretch: float
     has_unrated: bool
     by_item: bool
-    """Whether to go through the user's items, with the item in hand, and not through S^k(i)."""
-    user_residuals: Floats
-    """For each worker, the user in hand's d_uj by item, with infinity for one they don't have."""
-    item_columns: Codes
-    """For each worker, the item in hand's column for each item, with −1 outside S^k(i)."""
+    """Whether the item is in hand, and not the user."""
+    d_of: Floats
+    """By worker and item: the user in hand's d_uj, or infinity for an item that they don't have."""
+    column_of: Columns
+    """By worker and item: its column in the item in hand, or else the number of columns."""
 
     def find(self, u: int, i: int, row: int, worker: int) -> int:
         """The `position` of a row's list in `lists`."""
-        position, user = worker * _SPACING, self.users[u]
-        first, n_rated, n_unrated = self.lists.bounds[position], 0, 0
-        columns, residuals = self.lists.columns[first:], self.lists.residuals[first:]
-        unrated = columns[self.scratch_size :]
-        if user >= 0 and self.items[i] >= 0 and self.by_item:
-            self._take_item(i, worker)
-            n_rated, n_unrated = self._among_items(user, worker, columns, residuals, unrated)
-        elif user >= 0 and self.items[i] >= 0:
-            self._take_user(user, worker)
-            n_rated, n_unrated = self._among_neighbors(i, worker, columns, residuals, unrated)
-        # Whole lanes, and at least one, so that the loop's end is easy to predict.
-        for start in range(0, n_unrated + self.has_unrated, LANES):
-            for n in range(LANES):
-                columns[uint64(n_rated + start + n)] = unrated[uint64(start + n)]
-        self.lists.bounds[position + 1] = first + n_rated
-        self.lists.bounds[position + 2] = first + n_rated + n_unrated
+        position, user, bounds = worker * SPACING, self.users[u], self.lists.bounds
+        first, held = bounds[position], bounds[position + 3]
+        columns, d = self.lists.columns[first:], self.lists.residuals[first:]
+        if user < 0 or self.items[i] < 0:
+            size = 0
+        elif len(self.lists.neighbors) == 0:
+            size = self._all_others(user, self.items[i], columns, d)
+        elif self.by_item:
+            self._take_item(i, held, self.column_of[worker])
+            size, bounds[position + 3] = self._among_items(user, worker, columns, d), i
+        else:
+            self._take_user(user, held, self.d_of[worker])
+            size, bounds[position + 3] = self._among_neighbors(i, worker, columns, d), user
+        put_flagged(columns, size, lane_numbers(), 0)  # A last register must read real columns.
+        n_rated = self._rated_first(size, columns, d) if self.has_unrated else size
+        bounds[position + 1], bounds[position + 2] = first + n_rated, first + size
         return position
 
-    def _take_user(self, user: int, worker: int) -> None:
-        starts, items, residuals = self.feedback
-        held = self.lists.bounds[worker * _SPACING + 3]
+    def fetch(self, u: int, i: int) -> None:
+        """What a later row's `find` goes through."""
+        if self.by_item:
+            (starts, items, values), user = self.feedback, self.users[u]
+            prefetch_run(items, starts[user], starts[user + 1])
+            prefetch_run(values, starts[user], starts[user + 1])
+
+    def _entries(self, user: int) -> tuple[Indices, Floats]:
+        """There are none for `UNKNOWN`."""
+        starts, items, values = self.feedback
+        first, end = starts[max(user, 0)], starts[user + 1]
+        return items[first:end], values[first:end]
+
+    def _all_others(self, user: int, item: int, columns: Columns, d: Floats) -> int:
+        (items, values), own = self._entries(user), int32(-1)
+        for n in range(uint64(len(items))):
+            columns[n], d[n] = items[n], values[n] * self.stretch
+            own = int32(max(own, int32(n) if items[n] == uint32(item) else int32(-1)))
+        if own < 0:
+            return len(items)
+        columns[own], d[own] = columns[len(items) - 1], d[len(items) - 1]
+        return len(items) - 1
+
+    def _take_user(self, user: int, held: int, d_of: Floats) -> None:
         if held != user:
-            by_item = self.user_residuals[worker]
-            for entry in range(uint64(starts[max(held, 0)]), uint64(starts[held + 1])):
-                by_item[items[entry]] = np.inf
-            for entry in range(uint64(starts[user]), uint64(starts[user + 1])):
-                by_item[items[entry]] = residuals[entry] * self.stretch
-            self.lists.bounds[worker * _SPACING + 3] = user
+            for j in self._entries(held)[0]:
+                d_of[j] = np.inf
+            items, values = self._entries(user)
+            for n in range(uint64(len(items))):
+                d_of[items[n]] = values[n] * self.stretch
 
-    def _among_neighbors(
-        self, i: int, worker: int, columns: Any, residuals: Floats, unrated: Any
-    ) -> tuple[int, int]:
-        neighbors, n_rated, n_unrated = self.lists.neighbors[i], 0, 0
-        for column in range(0, self.n_neighbors[i], LANES):
-            d = look_up(self.user_residuals[worker], neighbors, column)
-            n_rated = pack_below_infinity(d, column, columns, residuals, n_rated)
-            if self.has_unrated:
-                n_unrated = pack_nan(d, column, unrated, None, n_unrated)
-        return n_rated, n_unrated
+    def _among_neighbors(self, i: int, worker: int, columns: Columns, d: Floats) -> int:
+        neighbors, count, d_of = self.lists.neighbors[i], self.n_neighbors[i], self.d_of[worker]
+        size, places, last = 0, lane_numbers(), max(count - LANES, 0)
+        coming, after = look_up(d_of, neighbors, 0), look_up(d_of, neighbors, min(LANES, last))
+        for first in range(0, count, LANES):
+            found, coming = coming, after
+            after = look_up(d_of, neighbors, min(first + 2 * LANES, last))
+            flags = flags_unequal(found, np.inf)
+            put_flagged(d, size, found, flags)
+            put_flagged(columns, size, places, flags)
+            size, places = size + count_bits(flags), places + LANES
+        return size
 
-    def _take_item(self, i: int, worker: int) -> None:
-        held, column_of = self.lists.bounds[worker * _SPACING + 3], self.item_columns[worker]
-        if held != i and len(self.lists.neighbors):
+    def _take_item(self, i: int, held: int, column_of: Columns) -> None:
+        if held != i:
+            neighbors = self.lists.neighbors
             for column in range(uint64(self.n_neighbors[held] if held >= 0 else 0)):
-                column_of[self.lists.neighbors[held, column]] = UNKNOWN
+                column_of[neighbors[held, column]] = neighbors.shape[1]
             for column in range(uint64(self.n_neighbors[i])):
-                column_of[self.lists.neighbors[i, column]] = column
-        elif held != i:
-            last = self.items[held if held >= 0 else i]
-            column_of[last], column_of[self.items[i]] = last, UNKNOWN
-        self.lists.bounds[worker * _SPACING + 3] = i
+                column_of[neighbors[i, column]] = column
 
-    def _among_items(
-        self, user: int, worker: int, columns: Any, residuals: Floats, unrated: Any
-    ) -> tuple[int, int]:
-        (starts, items, values), column_of = self.feedback, self.item_columns[worker]
-        n_rated = n_unrated = uint64(0)
-        for entry in range(uint64(starts[user]), uint64(starts[user + 1])):
-            column, d = column_of[items[entry]], values[entry] * self.stretch
-            if np.isnan(d):
-                unrated[n_unrated] = column
-                n_unrated += uint64(column >= 0)
-            else:
-                columns[n_rated], residuals[n_rated] = column, d
-                n_rated += uint64(column >= 0)
-        return int64(n_rated), int64(n_unrated)
+    def _among_items(self, user: int, worker: int, columns: Columns, d: Floats) -> int:
+        (items, values), column_of = self._entries(user), self.column_of[worker]
+        size, whole, outside = 0, len(items) & -LANES, self.lists.neighbors.shape[1]
+        last = whole - LANES
+        if whole:
+            coming, after = (
+                look_up(column_of, items, 0),
+                look_up(column_of, items, min(LANES, last)),
+            )
+            for first in range(0, whole, LANES):
+                found, coming = coming, after
+                after = look_up(column_of, items, min(first + 2 * LANES, last))
+                flags = flags_unequal(found, outside)
+                put_flagged(columns, size, found, flags)
+                put_flagged(d, size, run_of(values, first) * self.stretch, flags)
+                size += count_bits(flags)
+        for n in range(uint64(whole), uint64(len(items))):
+            columns[uint64(size)], d[uint64(size)] = column_of[items[n]], values[n] * self.stretch
+            size += column_of[items[n]] != outside
+        return size
+
+    def _rated_first(self, size: int, columns: Columns, d: Floats) -> int:
+        """Move the matches with no rating to the end, and count the others."""
+        n_rated, n_unrated, aside = 0, 0, self.scratch_size
+        for first in range(0, size, LANES):
+            places, found = run_of(columns, first), run_of(d, first)
+            inside, are_nan = (1 << min(size - first, LANES)) - 1, flags_unequal(found, found)
+            rated, unrated = inside & ~are_nan, inside & are_nan
+            put_flagged(columns, aside + n_unrated, places, unrated)
+            put_flagged(columns, n_rated, places, rated)
+            put_flagged(d, n_rated, found, rated)
+            n_rated, n_unrated = n_rated + count_bits(rated), n_unrated + count_bits(unrated)
+        for first in range(0, n_unrated + 1, LANES):  # At least once, which is easier to predict.
+            put_flagged(columns, n_rated + first, run_of(columns, aside + first), 0)
+        return n_rated
 
 
 def find_matches(
@@ -197,22 +258,22 @@ def find_matches(
     items_in_turn: bool,
 ) -> MatchFinder:
     """Matches that are found one list at a time, for slots that hold these users and items."""
-    codes, n_items = neighborhood.neighbors, neighborhood.n_items
+    codes, feedback, n_items, has_unrated = neighborhood
+    by_item = items_in_turn or not codes.size
     codes = codes.take(items, axis=0) if codes.size else codes
-    index_type = np.uint16 if n_items < 2**16 else np.uint32
+    index_type = np.uint16 if padded(n_items) < 2**16 else np.uint32
     n_rows, k = codes.shape
     neighbors = np.full((n_rows, padded(k)), n_items, dtype=index_type)
     # Without its sign, UNKNOWN is the largest code.
     np.minimum(codes.view(np.uint32), n_items, out=neighbors[:, :k], casting="unsafe")
-    scratch_size = (neighbors.shape[1] or n_items) + _SPACING
-    bounds = np.zeros((n_workers, _SPACING), dtype=np.int64)
+    scratch_size = (k or n_items) + SPACING
+    bounds = np.zeros((n_workers, SPACING), dtype=np.int64)
     bounds[:, 0], bounds[:, 3] = np.arange(n_workers) * 2 * scratch_size, UNKNOWN
-    columns = np.arange(n_items + _SPACING, dtype=np.int32)
     lists = Matches(
         position=0,
         bounds=bounds.ravel(),
-        columns=np.empty(n_workers * 2 * scratch_size, dtype=index_type),
-        residuals=np.empty(n_workers * 2 * scratch_size, dtype=np.float32),
+        columns=np.zeros(n_workers * 2 * scratch_size, dtype=index_type),
+        residuals=np.zeros(n_workers * 2 * scratch_size, dtype=np.float32),
         neighbors=neighbors,
     )
     return MatchFinder(
@@ -221,14 +282,12 @@ def find_matches(
         users=users,
         items=items,
         n_neighbors=LANES * (codes[:, ::LANES] != UNKNOWN).sum(axis=1),
-        feedback=neighborhood.residuals,
+        feedback=feedback,
         stretch=float(stretch),
-        has_unrated=neighborhood.has_unrated,
-        by_item=items_in_turn or not neighbors.size,
-        user_residuals=np.full((n_workers, len(columns)), np.inf, dtype=np.float32),
-        item_columns=np.tile(
-            np.full_like(columns, UNKNOWN) if neighbors.size else columns, (n_workers, 1)
-        ),
+        has_unrated=has_unrated,
+        by_item=by_item,
+        d_of=np.full((n_workers, n_items + SPACING), np.inf, dtype=np.float32),
+        column_of=np.full((n_workers, n_items + SPACING), padded(k), dtype=index_type),
     )
 
 
@@ -259,8 +318,8 @@ def store_matches(finder: MatchFinder, schedule: Schedule) -> Matches | MatchFin
         if n_matches * (stored.columns.itemsize + 4) >= budget:
             return finder
     bounds.cumsum(out=bounds)
-    stored.columns = np.empty(n_matches, dtype=stored.columns.dtype)
-    stored.residuals = np.empty(n_matches + 1, np.float32)  # Empty would mean counting.
+    stored.columns = np.zeros(n_matches + LANES, dtype=stored.columns.dtype)
+    stored.residuals = np.zeros(n_matches + LANES, dtype=np.float32)
     for part in batches("Storing matches", n_groups, groups_per_call):
         copy_lists(part)
     return stored

@@ -25,7 +25,7 @@ WAVE_SIZE = 2048
 """Without the sums, a wave only has to keep its users' factors in cache."""
 WAVE_SIZE_WITH_SUMS = 128
 """The most users who may read x and y as they were before their wave, at no cost in RMSE."""
-WAVE_SIZE_BY_ITEM = 1 << 14
+WAVE_SIZE_BY_ITEM = 1 << 15
 """The more raters an item has in a cell, the less it costs each of them to fetch its weights."""
 _MOST_LOCAL_USERS = 60_000
 """Their numbers must fit in 16 bits, with room for the spare slots."""

@@ -59,8 +59,8 @@ class Noted(Struct):
     def find(self, u: int, i: int, row: int, worker: int) -> int:
         return self._entered().find(u, i, row, worker)
 
-    def fetch(self, items: Any, row: int) -> None:
-        self._entered().fetch(items, row)
+    def fetch(self, u: int, i: int) -> None:
+        self._entered().fetch(u, i)
 
     def _run_phase(self, schedule: Any, group: int, block: int, phase: int) -> None:
         self.inner._run_phase(schedule, group, block, phase)

@@ -76,7 +76,9 @@ def _refuse_unused_methods(kind: type[AnyTerm]) -> None:
     """A method that belongs to another kind of term would never be called."""
     base = next(each for each in (ItemSum, UserVector, ItemVector, Term) if issubclass(kind, each))
     methods = dict(inspect.getmembers(kind, inspect.isfunction))
-    called = {name for method in methods.values() for name in method.__code__.co_names}
+    # Overridden methods count too, since a subclass needn't use a `rule` that it only inherits.
+    ever = (each for parent in kind.__mro__ for each in vars(parent).values())
+    called = {name for each in ever if inspect.isfunction(each) for name in each.__code__.co_names}
     for name in "score", "explain", "vector", "update", "rule", "values":
         if base is ItemSum and name in ("vector", "update"):
             is_unused = methods[name] is not getattr(ItemSum, name)

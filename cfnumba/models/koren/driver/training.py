@@ -27,6 +27,7 @@ from cfnumba.models.koren.driver.formula import (
 )
 from cfnumba.models.koren.driver.interface import AnyTerm, ItemSum, Loss
 from cfnumba.models.koren.driver.matches import MatchFinder
+from cfnumba.models.koren.driver.neighbor_lanes import NeighborLanes, on_lanes
 from cfnumba.models.koren.driver.running_sums import RunningSum, running_sum
 from cfnumba.models.koren.driver.schedule import Order, make_schedule
 from cfnumba.models.koren.driver.stopwatch import Notes, Stopwatch, running_stopwatch
@@ -123,11 +124,12 @@ class Training:
 
         self.bound = bind(trained, batch, self.weights)
         self.steps = [term.γ for term in self.bound]
-        far = self._far_weights() if has_sums or order == "users in turn" else ()
         self.bound = [running_sum(t, batch) if isinstance(t, ItemSum) else t for t in self.bound]
+        self._in_cells = on_lanes(self.bound, self.weights, self.schedule.n_blocks)
+        far = self._far_weights() if has_sums or order == "users in turn" else ()
         self.epoch = Epoch(
             self.schedule,
-            JoinedTerms.of(self.bound, batch),
+            JoinedTerms.of(self._in_cells, batch),
             objective.loss,
             objective.targets(entries, inputs.stretch),
             objective.row_weights(entries),
@@ -145,12 +147,15 @@ class Training:
     def _order(self, terms: list[AnyTerm], has_sums: bool) -> Order:
         """An item's weights that are too wide to fetch for each rating are used many times running.
 
-        That takes more users in a wave than the sums allow.
+        That takes more users in a wave than the sums allow. Its matches are then found among the
+        user's items, which is worth it unless those are far more than the weights.
         """
         in_turn = [term for term in terms if term.users_in_turn]
         by_item = [name for name, w in declared_weights(in_turn).items() if w.owner == "items"]
         widest = max((math.prod(self.shapes[name][1:]) for name in by_item), default=0)
-        if widest > WIDEST_FETCH and not has_sums:
+        sizes = np.diff(self.inputs.rows.starts)
+        own_items = np.average(sizes, weights=sizes)  # Of a random rating's user.
+        if widest > min(own_items / 2, WIDEST_FETCH) and not has_sums:
             return "items in turn"
         return "users in turn" if in_turn else "shuffled"
 
@@ -162,13 +167,16 @@ class Training:
 
     def _far_weights(self) -> tuple[Floats, ...]:
         """Few users are in play at a time here, so an item's rows are seldom used twice running."""
-        in_cells = declared_weights(t for t in self.formula.terms if not isinstance(t, ItemSum))
+        in_cells = declared_weights(self._in_cells)
         matrices = [self.weights[name] for name, each in in_cells.items() if each.owner == "items"]
+        matrices += [
+            t.pairs.view(np.float32) for t in self._in_cells if isinstance(t, NeighborLanes)
+        ]
         if isinstance(self.batch.found_matches, MatchFinder):
             matrices.append(self.batch.found_matches.lists.neighbors.view(np.float32))
         no_rows = np.empty((0, 0), dtype=np.float32)
         return tuple(
-            each if each.size > _FLOATS_IN_CACHE and each.shape[1] <= WIDEST_FETCH else no_rows
+            each if each.size > _FLOATS_IN_CACHE and each.shape[1] <= 2 * WIDEST_FETCH else no_rows
             for each in matrices
             if each.ndim == 2
         )
@@ -208,7 +216,7 @@ class Training:
         noted, far = partial(stopwatch.noted, notes=self.epoch.notes), self.epoch.far_weights
         return replace(
             self.epoch,  # type: ignore[type-var]
-            terms=JoinedTerms.of(self.bound, self.batch, noted),
+            terms=JoinedTerms.of(self._in_cells, self.batch, noted),
             far_weights=far if isinstance(far, Nothing) else noted(far, "prefetching"),
         )
 
