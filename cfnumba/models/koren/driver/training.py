@@ -21,6 +21,7 @@ from cfnumba.models.koren.driver.formula import (
     Formula,
     JoinedTerms,
     Nothing,
+    Wrap,
     bind,
     declared_weights,
     holding,
@@ -213,9 +214,10 @@ class Training:
             train_waves(cells, waves[part], self.has_sums, n_workers)
 
     def _noted(self, stopwatch: Stopwatch) -> Epoch:
-        noted, far = partial(stopwatch.noted, notes=self.epoch.notes), self.epoch.far_weights
+        noted: Wrap = partial(stopwatch.noted, notes=self.epoch.notes)
+        far = self.epoch.far_weights
         return replace(
-            self.epoch,  # type: ignore[type-var]
+            self.epoch,
             terms=JoinedTerms.of(self._in_cells, self.batch, noted),
             far_weights=far if isinstance(far, Nothing) else noted(far, "prefetching"),
         )
