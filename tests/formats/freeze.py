@@ -56,6 +56,14 @@ def features_of(frame):
     }
 
 
+def as_log(frame):
+    """With repeats, returns and weights for events."""
+    log = pd.concat([frame, frame[::3], frame[::7]], ignore_index=True).drop(columns="rating")
+    log["time"] += pd.to_timedelta(log.index, "h")
+    log["event"] = ["buy"] * (len(log) - 20) + ["return"] * 20
+    return cf.Ratings.from_frame(log, event_weights={"buy": 2, "return": -2})
+
+
 def study_figures(folder):
     runs = load_study(folder).to_frame()
     return runs[["rmse", "mae", "ndcg", "fit_seconds"]].to_dict("list")
@@ -78,6 +86,10 @@ if __name__ == "__main__":
         model.fit(frame, **(features_of(frame) if model.uses_features else {}))
         model.save(folder / f"{name}.cfm")
         expected[f"{name}.cfm"] = answers(model) | later_answers(model)
+    for name in "recommender", "transitions":
+        model = MODELS[name](half_life=300).fit(as_log(frame))
+        model.save(folder / f"{name}.log.cfm")
+        expected[f"{name}.log.cfm"] = answers(model) | later_answers(model)
     cf.run_experiment(STUDY, out=folder / "study")
     for made_from_it in (folder / "study").rglob("*"):
         if made_from_it.is_file() and made_from_it.suffix != ".json":

@@ -29,7 +29,7 @@ def test_every_version_has_its_samples():
 @every("*.cfm")
 def test_a_saved_model_gives_the_answers_that_it_gave(path):
     model = cf.load_model(path)
-    assert type(model) is MODELS[path.stem]
+    assert type(model) is MODELS[path.name.partition(".")[0]]
     later = {} if path.parent.name == "version-1" else later_answers(model)
     for name, figures in (answers(model) | later).items():
         assert figures == pytest.approx(expected(path)[name], abs=1e-4), name
