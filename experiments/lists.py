@@ -46,11 +46,14 @@ TIMED = {
     "ML-1M likes": "ml-1m-likes/clicks.parquet",
     "Online Retail": "online-retail/purchases.parquet",
     "ML-100K": "ml-100k/u.data",
+    "ml-latest-small": "ml-latest-small/ratings.csv",
     "Beauty": "beauty/clicks.parquet",
     "Sports": "sports/clicks.parquet",
 }
-TIMED_SPLITS = ["MovieTweetings, future", "ML-1M likes, future", "Online Retail, again"] + [
-    f"{name}, last" for name in ("ML-100K", "MovieTweetings", "ML-1M likes", "Beauty", "Sports")
+TIMED_SPLITS = [
+    *(f"{name}, future" for name in TIMED if name not in ("Beauty", "Sports")),
+    "Online Retail, again",
+    *(f"{name}, last" for name in TIMED),
 ]
 PUBLISHED_NEXT = {
     "Beauty": "eSASRec 0.0928 / 0.0523; WEARec 0.1016 / 0.0599",
@@ -65,6 +68,7 @@ NEWCOMERS = {
     "Romance": [597, 539, 339, 357, 1088],
     "Animation": [5618, 3000, 5971],
     "Western": [1201, 1209, 599, 3681],
+    "Drama": [7327, 3503, 1232, 6643],
 }
 
 Row = dict[str, Any]
@@ -81,11 +85,10 @@ def peak_memory() -> str:
 
 
 def timed_fit(train: cf.Ratings) -> tuple[cf.Recommender, Row]:
-    started, cpu_started = time.perf_counter(), time.process_time()
+    started = time.process_time()
     model = cf.Recommender().fit(train)
     return model, {
-        "Fit": duration(time.perf_counter() - started),
-        "CPU time": duration(time.process_time() - cpu_started),
+        "Fit, CPU time": duration(time.process_time() - started),
         "Peak memory": peak_memory(),
     }
 
@@ -151,20 +154,32 @@ def timed_cut(log: pd.DataFrame, kind: str) -> tuple[pd.DataFrame, pd.DataFrame]
     return train, test[test.user.isin(train.user)]
 
 
+def ndcg_of_own_counts(train: pd.DataFrame, test: pd.DataFrame) -> float:
+    """Each user's list is what they have had most often, and then the best sellers."""
+    counts = pd.crosstab(train.user, train["item"])
+    scores = counts + counts.sum() / len(train)
+    wanted = test.drop_duplicates(["user", "item"]).groupby("user")
+    return np.mean([ndcg_of_one_list(scores.loc[u].nlargest(10).index, own) for u, own in wanted])
+
+
 def timed(name: str) -> Row:
     data, kind = name.split(", ")
     train, test = timed_cut(timed_log(data), kind)
     model = cf.Recommender(split="last-n" if kind == "last" else "auto")
     rivals = {
-        'split="random"': cf.Recommender(split="random"),
+        "Without time": cf.Recommender(split="random"),
         "Transitions": cf.Transitions(),
+        "What followed": cf.Transitions(
+            window=0.25, backward=0, source_damping=0, target_damping=0, recency=8
+        ),
         "Trending": cf.Popularity(half_life=7),
     }
     row: Row = {
         label: cf.evaluate_ranking(each.fit(train), test, include_seen=kind == "again").ndcg
         for label, each in ({"Recommender": model} | rivals).items()
     }
-    return row | {"Blend": chosen(model)}
+    own_counts = ndcg_of_own_counts(train, test) if kind == "again" else np.nan
+    return row | {"Own counts": own_counts, "Blend": chosen(model)}
 
 
 def next_item(name: str) -> Row:
@@ -190,11 +205,13 @@ def others(name: str) -> Row:
 def newcomers(genre: str) -> Row:
     films = pd.read_csv(HOME / "ml-latest-small" / "movies.csv", index_col="movieId")
     model = cf.Recommender().fit(cf.read_ratings(HOME / RATED["ml-latest-small"]))
-    model = model.fold_in([(-1, film, 5) for film in NEWCOMERS[genre]])
-    listed = films.loc[model.recommend(-1)["item"]]
+    grown = model.fold_in([(-1, film, 5) for film in NEWCOMERS[genre]])
+    listed = films.loc[grown.recommend(-1)["item"]]
     return {
         "Films rated": len(NEWCOMERS[genre]),
         "Of that genre": int(listed.genres.str.contains(genre).sum()),
+        "Fewest ratings": int(model.item_counts_[np.isin(model.item_ids_, listed.index)].min()),
+        "First in the list": listed.title.iloc[0],
     }
 
 
@@ -275,8 +292,8 @@ def added(name: str) -> Row:
 
 
 def scale(name: str) -> Row:
-    model = cf.Recommender().fit(cf.make_ratings(20_000_000, n_items=17_770))
-    return {"Peak memory": peak_memory(), "Split": model.split_, "Blend": chosen(model)}
+    model, cost = timed_fit(cf.make_ratings(20_000_000, n_items=17_770))
+    return cost | {"Split": model.split_, "Blend": chosen(model)}
 
 
 PARTS = {
@@ -289,16 +306,19 @@ PARTS = {
     clicks: (
         PUBLISHED,
         "## Published click splits\n\nEvery item that the user has no training row for is ranked. "
-        "A newcomer's list is the median CPU time to fold in five clicks and list ten items. CPU "
-        "time is that of all threads, so a fit takes longer than it only on a busy machine.",
+        "A newcomer's list is the median CPU time to fold in five clicks and list ten items.",
     ),
     timed: (
         TIMED_SPLITS,
         "## What people do next\n\nNDCG@10, with ratings, quantities and returns dropped. *Future* "
         "tests on the latest tenth of the rows, and *last* on each user's last row, with "
         '`split="last-n"`. *Again* tests on the last 28 days, and lists may hold what the user '
-        "has. Only users who are in training are scored. Trending is `Popularity(half_life=7)`. "
-        "The times of Beauty and Sports are only places in a sequence, so there it is popularity.",
+        "has. Only users who are in training are scored. For the future of ML-100K and "
+        "ml-latest-small those are under a hundred, so chance plays a large part in these two "
+        'rows.\n\nWithout time is `Recommender(split="random")`. The last three are '
+        "simple rules: what most often came right after the user's last item, "
+        "`Popularity(half_life=7)`, and what the user has had most often. The times of Beauty "
+        "and Sports are only places in a sequence, so what is trending there is just popular.",
     ),
     next_item: (
         PUBLISHED_NEXT,
@@ -315,14 +335,15 @@ PARTS = {
     newcomers: (
         NEWCOMERS,
         "## Newcomers\n\nEach gives five stars to a few films of one genre in ml-latest-small, is "
-        "folded in, and gets a list of ten. This is no blind test: the rule that keeps a short "
-        "history's list personal was made with these five in view.",
+        "folded in, and gets a list of ten. The dramas are art-house films that few have rated. "
+        "Fewest ratings is the count of the list's least rated film. This is no blind test: the "
+        "rules for short histories and rare items were made with such newcomers in view.",
     ),
     similar: (
         ["ml-latest-small", "ML-1M"],
         "## Similar items\n\nThe mean Jaccard index of the genres of a film with at least ten "
         "ratings and each of its ten nearest. The model is not given the genres, but its rule for "
-        "similar items was chosen by this measure on these sets.",
+        "similar items was chosen by this measure, on ml-latest-small, ML-100K and MovieTweetings.",
     ),
     arrivals: (
         [data + form for data in FEATURES for form in ("", " as clicks")],
@@ -367,12 +388,13 @@ if __name__ == "__main__":
             "lists",
             "Recommender with no arguments",
             "python -m experiments.lists",
-            "Its rules and defaults were chosen on validation cuts of the training sets.",
+            "Its rules and defaults were chosen on validation cuts of the training sets. The "
+            "machine was busy, so times are CPU times: the sum over both threads, in one run.",
             *blocks,
             "MovieLens is from GroupLens (Harper & Konstan 2015), FilmTrust from Guo et al. "
             "(2013), MovieTweetings from Dooms et al. (2013), and Epinions from that site. The "
             "Gowalla (Liang et al. 2016) and Yelp splits are those of Wang et al. (2019), and that "
-            "of ML-1M as clicks is from Mao et al. (2021). Online Retail is from Chen et al. (2012), "
-            "and Beauty and Sports are Amazon reviews (McAuley et al. 2015), as prepared by Zhou "
-            "et al. (2020).",
+            "of ML-1M as clicks is from Mao et al. (2021). Online Retail is from Chen et al. "
+            "(2012), and Beauty and Sports are Amazon reviews (McAuley et al. 2015), as prepared "
+            "by Zhou et al. (2020).",
         )

@@ -42,9 +42,9 @@ def _reason(
     model: Model, user: int, item: int, lift: float, general: float, name: Callable[[Any], str]
 ) -> str:
     is_rated = model.item_counts_[item] > 0
+    strangers_get_trends = model._popularity() is not model.item_counts_
     if user == UNKNOWN:
-        is_by_count = model._popularity() is model.item_counts_
-        return ("popular" if is_by_count else "trending") if is_rated else ""
+        return ("trending" if strangers_get_trends else "popular") if is_rated else ""
     from_items, from_features, terms = _parts(model, user, item)
     named = {words: terms[term] for term, words in _NAMED_TERMS.items()}
     lift -= sum(named.values())
@@ -53,7 +53,7 @@ def _reason(
         from_items.subtract(blank_items)
         from_features.subtract(blank_features)
         general -= _parts(model, UNKNOWN, item)[1].total()
-    general = general if is_rated else 0.0
+    general = general if is_rated and not strangers_get_trends else 0.0
     unfeatured = lift - from_features.total()
     from_no_item = unfeatured - from_items.total()
     if not model._ranker.predicts_ratings:

@@ -178,6 +178,8 @@ def test_everyone_gets_what_is_trending():
     lists = model.recommend(["nobody", 1], n=5)
     assert model.item_counts_.argmax() == 0 and (lists["item"] > 60).all()
     assert reasons(model, lists, str)[0] == "trending"
+    terms = model.explain("nobody", lists["item"][0])
+    assert terms.term.item() == "trending" and terms.contribution.item() == lists.score[0] > 0
     assert cf.Recommender(half_life=None).fit(log).recommend("nobody")["item"][0] == 0
 
 

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from cfnumba.arrays import UNKNOWN, Codes, Doubles, Floats
+from cfnumba.data.feedback import Pairs
 from cfnumba.jit.sparse import Rows
 from cfnumba.models.core.epochs import Monitor
 from cfnumba.models.core.model import Contribution, Model
@@ -136,6 +137,18 @@ class ListBlend(ListModel):
         divided = scores / enjoyment
         scores *= enjoyment
         return np.minimum(scores, divided, out=scores)
+
+    def _pair_scores(self, pairs: Pairs) -> Floats:
+        scores = super()._pair_scores(pairs)
+        if self.trending_ is not None:
+            of_strangers = (pairs.users == UNKNOWN) & (pairs.items != UNKNOWN)
+            scores[of_strangers] = self.trending_.trend_[pairs.items[of_strangers]]
+        return scores
+
+    def _explain(self, user: int, item: int) -> list[Contribution]:
+        if self.trending_ is not None and user == UNKNOWN and item != UNKNOWN:
+            return self.trending_._reasons(user, item)
+        return super()._explain(user, item)
 
     def _reasons(self, user: int, item: int) -> list[Contribution]:
         """Like terms of all the parts, as one."""
