@@ -198,26 +198,33 @@ def lowest_bit(bits: int) -> int:
     return count_bits(~bits & bits - 1)
 
 
-@intrinsic
-def prefetch_at(typing: Any, array: Any, index: Any) -> Any:
-    """Ask for the line of `array.flat[index]` to be brought into the cache. Any index is safe."""
-
+@intrinsic(prefer_literal=True)
+def _prefetch(typing: Any, array: Any, index: Any, to_write: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         address = builder.gep(context.make_array(array)(context, builder, args[0]).data, [args[1]])
         hint_type = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT32, _INT32, _INT32])
         hint = cgutils.get_or_insert_function(builder.module, hint_type, "llvm.prefetch.p0")
-        for_reading, keep_close, as_data = _INT32(0), _INT32(3), _INT32(1)
+        purpose, keep_close, as_data = _INT32(int(to_write.literal_value)), _INT32(3), _INT32(1)
         address = builder.bitcast(address, cgutils.voidptr_t)
-        builder.call(hint, [address, for_reading, keep_close, as_data])
+        builder.call(hint, [address, purpose, keep_close, as_data])
 
-    return types.void(array, types.int64), generate
+    return types.void(array, types.int64, to_write), generate
 
 
 @inlined
-def prefetch_run(numbers: Any, first: int, end: int) -> None:
+def prefetch_at(array: Any, index: int) -> None:
+    """Ask for the line of `array.flat[index]` to be brought into the cache. Any index is safe."""
+    _prefetch(array, index, False)
+
+
+@inlined
+def prefetch_run(numbers: Any, first: int, end: int, to_write: bool = False) -> None:
     """Of four-byte numbers, as is `prefetch`."""
     while first < end:
-        prefetch_at(numbers, first)
+        if to_write:
+            _prefetch(numbers, first, True)
+        else:
+            prefetch_at(numbers, first)
         first += CACHE_LINE // 4
 
 

@@ -147,7 +147,7 @@ def rates_for(model, epoch):
 
 
 def waves_of(plan, rng):
-    """For each wave, its ratings in the order of their updates, and all its pairs as stored."""
+    """For each wave, its ratings in the order of their updates, and all its pairs as scattered."""
     n_blocks = plan.n_blocks
 
     def pairs(wave, first_run, n_runs):
@@ -155,12 +155,14 @@ def waves_of(plan, rng):
         users = plan.slot_users[wave * plan.wave_size + plan.local_users[rows].astype(int)]
         return list(zip(users, plan.slot_items[plan.items[rows]], strict=True))
 
+    gray_code = [n ^ n // 2 for n in range(n_blocks)]
     for wave in rng.permutation(plan.n_waves):
-        ratings = []
-        for diagonal, block in product(range(n_blocks), repeat=2):
-            group = wave * n_blocks + (block + diagonal) % n_blocks
-            ratings += pairs(wave, 2 * (group * n_blocks + block), 1)
-        yield ratings, pairs(wave, 2 * wave * n_blocks**2, 2 * n_blocks**2)
+        runs = [
+            2 * ((wave * n_blocks + (block ^ code)) * n_blocks + block)
+            for code, block in product(gray_code, range(n_blocks))
+        ]
+        ratings = [pair for run in runs for pair in pairs(wave, run, 1)]
+        yield ratings, [pair for run in reversed(runs) for pair in pairs(wave, run, 2)]
 
 
 def assert_matches_reference(model, rows, plan, first, rng, private_sums=False):
@@ -291,6 +293,23 @@ def test_long_lists_train_on_lanes_as_they_do_one_match_at_a_time(k, monkeypatch
         np.testing.assert_allclose(getattr(one_by_one, name), getattr(stored, name), atol=1e-6)
     # The first scores from the lists, and the second without them.
     np.testing.assert_allclose(one_by_one.predict(rows), stored.predict(rows), atol=1e-5)
+
+
+class CappedOffsets(cf.terms.ImplicitNeighbors):
+    def rule(self, c_ij, norm, e):
+        return np.minimum(c_ij + self.γ * e * norm, 0.01)
+
+
+class Capped(cf.GlobalNeighborhood):
+    def terms(self):
+        *others, usual = super().terms()
+        return [*others, CappedOffsets(usual.γ)]
+
+
+def test_a_rule_of_ones_own_runs_on_the_lanes():
+    model = Capped(**COMMON, **NEIGHBORS).fit(make_rows(0))
+    assert model.neighbor_offsets_.max() == np.float32(0.01)
+    assert model.neighbor_offsets_.min() < -0.01
 
 
 class OwnLeftOut(cf.SVD):

@@ -172,7 +172,7 @@ class FoldIn:
             objective.targets(entries, inputs.stretch),
             objective.row_weights(entries),
             far_weights=Nothing(),
-            squared_errors=np.zeros(1),
+            squared_errors=np.zeros((1, 1)),
             notes=Notes(0, new_counters(1)),
         )
         for epoch in range(self.n_epochs):

@@ -1,8 +1,9 @@
 """One epoch of stochastic gradient descent. It is compiled for each model's own terms and loss.
 
-Each block of items takes the same steps in a wave: its cell on every diagonal and, in a model with
-sums, a step before those and one after. A cell can start once its users have left the next block.
-The results don't depend on which worker takes a step.
+Each block of items takes the same steps in a wave: it meets every group to train their cell. In a
+model with sums it also meets them all before that, to gather, and after it, to scatter. A step can
+start once its users have left the block that they met last. The results don't depend on which
+worker takes it.
 """
 
 from typing import Any
@@ -22,27 +23,37 @@ from cfnumba.jit.atomics import (
     reference_to,
 )
 from cfnumba.jit.compiling import helper, inlined, kernel
-from cfnumba.jit.simd import prefetch, total
+from cfnumba.jit.simd import prefetch, prefetch_run, total
 from cfnumba.jit.sparse import Offsets
 from cfnumba.jit.structs import Struct, for_worker, moved_to
 from cfnumba.models.koren.driver.formula import JoinedTerms, Nothing
 from cfnumba.models.koren.driver.interface import Loss
-from cfnumba.models.koren.driver.schedule import Schedule, first_slot, rated_rows
+from cfnumba.models.koren.driver.schedule import Schedule, first_slot, group_met, rated_rows
 from cfnumba.models.koren.driver.stopwatch import CELL, CLOSE, GATHER, OPEN, SCATTER, WAIT, Notes
 
 _ROWS_AHEAD = 3
 """About as many rows are trained in the time that a fetch from memory takes."""
+_TRIES_BEFORE_HELPING = 15_000
+"""A tenth of a millisecond. A shorter wait costs less than moving a block to another core."""
+_WAVES_OF_HELP = 4
+"""A worker that needed help may have lost its core, so for a while it isn't awaited."""
 _FINISHED = -1
 
 
 class FarWeights(Struct):
-    """Matrices by item whose rows leave the cache between two uses, and so are fetched ahead."""
+    """Matrices whose rows leave the cache between two uses, and so are fetched ahead."""
 
-    matrices: tuple[Floats, ...]
+    by_item: tuple[Floats, ...]
+    by_user: tuple[Floats, ...]
 
     def fetch(self, u: int, i: int) -> None:
-        for matrix in self.matrices:
+        for matrix in self.by_item:
             prefetch(matrix, i)
+
+    def fetch_group(self, first: int, end: int) -> None:
+        """They may be in another core's cache, and one by one each would be a long wait."""
+        for matrix in self.by_user:
+            prefetch_run(matrix, first * matrix.shape[1], end * matrix.shape[1], to_write=True)
 
 
 class Epoch(Struct):
@@ -55,7 +66,7 @@ class Epoch(Struct):
     row_weights: Floats | None
     far_weights: FarWeights | Nothing
     squared_errors: Doubles
-    """By block, so that their sum does not depend on the threads."""
+    """A row for each block, so that their sum does not depend on the threads."""
     notes: Notes
 
     def _compiled_field(self, name: str) -> Any:
@@ -78,6 +89,7 @@ def _train_cell(shared: Reference, group: int, block: int, worker: int) -> None:
     rows, first = rated_rows(schedule, group, block), first_slot(schedule, group)
     if rows.start == rows.stop:
         return
+    epoch.far_weights.fetch_group(group * schedule.group_size, (group + 1) * schedule.group_size)
     last, squared_error = rows.stop - uint64(1), float32(0)
     u, i = uint32(first + schedule.local_users[rows.start]), schedule.items[rows.start]
     product = terms.product(u, i, rows.start)
@@ -106,7 +118,7 @@ def _train_cell(shared: Reference, group: int, block: int, worker: int) -> None:
             even, odd = odd, even + users.vector(next_u, next_row) * items.vector(next_i, next_row)
             column = terms.lanes.after(column)
         u, i, product = next_u, next_i, total(even + odd)
-    epoch.squared_errors[block] += squared_error
+    epoch.squared_errors[block, 0] += squared_error
 
 
 class Turns(Struct):
@@ -117,46 +129,53 @@ class Turns(Struct):
     has_sums: int
     n_waves: int
     n_workers: int
+    patience: int
+    """How many tries a worker waits for its own blocks, before it helps with others."""
 
     def steps_in_wave(self) -> int:
-        return self.n_blocks + 2 * self.has_sums
+        return self.n_blocks * (1 + 2 * self.has_sums)
 
-    def after(self, block: int, ahead: int) -> int:
-        return block + ahead - self.n_blocks * (block + ahead >= self.n_blocks)
+    def wave_and_turn(self, step: int) -> tuple[int, int]:
+        """The cells are trained in turns 0 to B − 1."""
+        wave, place = divmod(uint32(step), uint32(self.steps_in_wave()))
+        return int64(wave), int64(place) - self.n_blocks * self.has_sums
 
     def can_start(self, block: int, step: int) -> bool:
-        diagonal = step % self.steps_in_wave() - self.has_sums
-        # The first cells read every block's part of z, and the last step every group's G.
-        needs_all = self.has_sums and (diagonal == 0 or diagonal == self.n_blocks)
-        for ahead in range(1, self.n_blocks if needs_all else 2):
-            if progress_of(self.counters, self.after(block, ahead))[0] < step:
-                return False
-        return True
+        _, turn = self.wave_and_turn(step)
+        met_last = group_met(group_met(block, turn, self.n_blocks), turn - 1, self.n_blocks)
+        return progress_of(self.counters, met_last)[0] >= step
+
+    def best_step(self, first: int, end: int) -> tuple[int, int, bool]:
+        """Of some blocks: one that can go on, its step, and whether any has a step left.
+
+        It is the one that is furthest on, whose items and users are the likeliest to be in cache.
+        """
+        chosen, best, any_left = _FINISHED, -1, False
+        for block in range(first, end):
+            step, running = progress_of(self.counters, block)
+            is_left = step + running < self.n_waves * self.steps_in_wave()
+            if is_left and not running and step > best and self.can_start(block, step):
+                chosen, best = block, step
+            any_left |= is_left
+        return chosen, best, any_left
 
 
 @helper
-def _take_turn(turns: Turns, worker: int) -> tuple[int, int]:
-    """Claim a block's next step, or get `_FINISHED` for the block if none is left.
+def _take_turn(turns: Turns, worker: int, patience: int) -> tuple[int, int, bool]:
+    """Claim a block's next step, or get `_FINISHED` if none is left, and tell if it is another's.
 
-    A worker keeps to its own blocks, whose items are in its cache, while any of them can go on.
+    A worker keeps to its own blocks, whose items are in its cache, for `patience` tries.
     """
-    home = worker * turns.n_blocks // turns.n_workers
-    n_own = (worker + 1) * turns.n_blocks // turns.n_workers - home
-    n_steps, n_tries = turns.n_waves * turns.steps_in_wave(), 0
+    first = worker * turns.n_blocks // turns.n_workers
+    end, n_tries = (worker + 1) * turns.n_blocks // turns.n_workers, 0
     while True:
-        chosen, earliest, any_left = _FINISHED, n_steps, False
-        for turn in range(turns.n_blocks):
-            if turn == n_own and chosen != _FINISHED:
-                break
-            block = turns.after(home, turn)
-            step, running = progress_of(turns.counters, block)
-            any_left |= step + running < n_steps
-            if not running and step < earliest and turns.can_start(block, step):
-                chosen, earliest = block, step
-        if not any_left or (chosen != _FINISHED and claim(turns.counters, chosen, earliest)):
-            return chosen, earliest
+        block, step, any_left = turns.best_step(first, end)
+        if block == _FINISHED and (n_tries >= patience or not any_left):
+            block, step, any_left = turns.best_step(0, turns.n_blocks)
+        if not any_left or (block != _FINISHED and claim(turns.counters, block, step)):
+            return block, step, not first <= block < end
         n_tries += 1
-        pause(n_tries)
+        pause(n_tries - patience)
 
 
 @helper
@@ -169,21 +188,23 @@ def _run_sums(shared: Reference, group: int, block: int, phase: int, worker: int
 @helper
 def _work(shared: Reference, worker: int) -> None:
     epoch, waves, turns = dereference(shared)
+    n_blocks, wave, helps_until = turns.n_blocks, 0, 0
     while True:
-        block, step = _take_turn(turns, worker)
+        patience = 0 if wave < helps_until else turns.patience
+        block, step, helps = _take_turn(turns, worker, patience)
         if block == _FINISHED:
             return
-        wave, diagonal = divmod(step, turns.steps_in_wave())
-        diagonal, n_blocks = diagonal - turns.has_sums, turns.n_blocks
-        if not 0 <= diagonal < n_blocks:
-            phase = GATHER if diagonal < 0 else SCATTER
-            _run_sums(epoch, waves[wave] * n_blocks, block, phase, worker)
+        wave, turn = turns.wave_and_turn(step)
+        if helps and patience:
+            helps_until = wave + _WAVES_OF_HELP
+        group = waves[wave] * n_blocks + group_met(block, turn, n_blocks)
+        if not 0 <= turn < n_blocks:
+            _run_sums(epoch, group, block, GATHER if turn < 0 else SCATTER, worker)
         else:
-            group = waves[wave] * n_blocks + turns.after(block, diagonal)
-            if turns.has_sums and diagonal == 0:
+            if turns.has_sums and turn == 0:
                 _run_sums(epoch, group, block, int64(OPEN), worker)
             _train_cell(epoch, group, block, worker)
-            if turns.has_sums and diagonal == n_blocks - 1:
+            if turns.has_sums and turn == n_blocks - 1:
                 _run_sums(epoch, group, block, int64(CLOSE), worker)
         for_worker(dereference(epoch).notes, worker).enter(WAIT)
         finish(turns.counters, block)
@@ -199,5 +220,7 @@ def _train_waves(epoch: Epoch, waves: Offsets, turns: Turns) -> None:
 def train_waves(epoch: Epoch, waves: Offsets, has_sums: bool, n_workers: int) -> None:
     """Train on some waves, in this order. `has_sums` is whether any term is a `RunningSum`."""
     n_blocks = epoch.schedule.n_blocks
-    turns = Turns(new_counters(n_blocks), n_blocks, int(has_sums), len(waves), n_workers)
+    # Without sums a cell is long enough to pay for moving its block. Unequal shares need help.
+    patience = _TRIES_BEFORE_HELPING if has_sums and n_blocks % n_workers == 0 else 0
+    turns = Turns(new_counters(n_blocks), n_blocks, int(has_sums), len(waves), n_workers, patience)
     _train_waves(epoch.compiled(), waves, turns.compiled())

@@ -117,6 +117,9 @@ class Nothing(Struct):
     def fetch(self, u: int, i: int) -> None:
         pass
 
+    def fetch_group(self, first: int, end: int) -> None:
+        pass
+
     def _run_phase(self, schedule: Any, group: int, block: int, phase: int) -> None:
         pass
 

@@ -24,7 +24,14 @@ from cfnumba.jit.structs import Constants, Vectors, moved_to
 from cfnumba.models.koren.driver.batch import Inputs, TrainingBatch
 from cfnumba.models.koren.driver.formula import Formula
 from cfnumba.models.koren.driver.interface import ItemSum, UserVector, Vector, prepared
-from cfnumba.models.koren.driver.schedule import Schedule, all_rows, first_slot, rated_rows
+from cfnumba.models.koren.driver.schedule import (
+    Schedule,
+    all_rows,
+    first_slot,
+    group_met,
+    rated_rows,
+    users_of,
+)
 from cfnumba.models.koren.driver.stopwatch import CLOSE, GATHER, OPEN
 
 _NO_VALUES = np.empty(0, dtype=np.float32)
@@ -58,8 +65,6 @@ class RunningSum(UserVector):
     z: Any
     G: Any
     """It holds z₀ until the user's last cell is done."""
-    parts: Vectors
-    """Each block's part of z, by block and then local user."""
     norms: Floats
     """|S|^-½, by user."""
     values: Floats
@@ -96,55 +101,40 @@ class RunningSum(UserVector):
         if phase == GATHER:
             self._gather(schedule, group, block)
         elif phase == OPEN:
-            self._open(schedule, group)
+            for u in users_of(schedule, group):
+                self._open(u)
         elif phase == CLOSE:
-            self._close(schedule, group)
+            for u in users_of(schedule, group):
+                self._close(u)
+                _clear(self.z, u)  # For the next epoch to gather into.
         else:
             self._scatter(schedule, group, block)
 
-    def _gather(self, schedule: Schedule, first_group: int, block: int) -> None:
-        """One block's part of z, for every user of a wave."""
-        first, wave_size = (
-            first_slot(schedule, first_group),
-            schedule.n_blocks * schedule.group_size,
-        )
-        for part in range(block * wave_size, (block + 1) * wave_size):
-            _clear(self.parts, part)
-        for group in range(first_group, first_group + schedule.n_blocks):
-            for row in all_rows(schedule, group, block):
-                local, j = schedule.local_users[row], schedule.items[row]
-                weight = self._weight(uint32(first + local), row)
-                if not np.isnan(weight):
-                    _mix(1, self.parts, block * wave_size + local, weight, self.v, j)
+    def _gather(self, schedule: Schedule, group: int, block: int) -> None:
+        """Add a block's part to a group's z."""
+        first = first_slot(schedule, group)
+        for row in all_rows(schedule, group, block):
+            u, j = uint32(first + schedule.local_users[row]), schedule.items[row]
+            weight = self._weight(u, row)
+            if not np.isnan(weight):
+                _mix(1, self.z, u, weight, self.v, j)
 
-    def _open(self, schedule: Schedule, group: int) -> None:
-        """Add up the parts of z for a group's users."""
-        first, wave_size = first_slot(schedule, group), schedule.n_blocks * schedule.group_size
-        for u in range(group * schedule.group_size, (group + 1) * schedule.group_size):
-            _clear(self.z, u)
-            _clear(self.G, u)
-            for part in range(u - first, len(self.parts.matrix), wave_size):
-                _mix(1, self.z, u, 1, self.parts, part)
-            self._start(u)
+    def _open(self, u: int) -> None:
+        _mix(0, self.G, u, 1, self.z, u)
 
-    def _start(self, u: int) -> None:
-        _mix(1, self.G, u, 1, self.z, u)
+    def _close(self, u: int) -> None:
+        share: Any = np.float32(1) / max(self.gains[u], np.float32(_NEGLIGIBLE))
+        _mix(-share * self.powers[self.n_ratings[u]], self.G, u, share, self.z, u)
 
-    def _close(self, schedule: Schedule, group: int) -> None:
-        for u in range(group * schedule.group_size, (group + 1) * schedule.group_size):
-            share: Any = np.float32(1) / max(self.gains[u], np.float32(_NEGLIGIBLE))
-            _mix(-share * self.powers[self.n_ratings[u]], self.G, u, share, self.z, u)
-
-    def _scatter(self, schedule: Schedule, first_group: int, block: int) -> None:
-        """Pass a wave's G on to one block's v."""
-        first = first_slot(schedule, first_group)
-        for group in range(first_group, first_group + schedule.n_blocks):
-            for row in all_rows(schedule, group, block):
-                u, j = uint32(first + schedule.local_users[row]), schedule.items[row]
-                weight = self._weight(u, row)
-                if not np.isnan(weight):
-                    _mix(self.powers[self.n_ratings[u]], self.v, j, weight, self.G, u)
-                    self._settle(j, first)
+    def _scatter(self, schedule: Schedule, group: int, block: int) -> None:
+        """Pass a group's G on to a block's v."""
+        first = first_slot(schedule, group)
+        for row in all_rows(schedule, group, block):
+            u, j = uint32(first + schedule.local_users[row]), schedule.items[row]
+            weight = self._weight(u, row)
+            if not np.isnan(weight):
+                _mix(self.powers[self.n_ratings[u]], self.v, j, weight, self.G, u)
+                self._settle(j, first)
 
     def _weight(self, u: int, row: int) -> float:
         return self.norms[u] * self.values[row] if len(self.values) else self.norms[u]
@@ -185,10 +175,11 @@ class RunningSumWithoutOwn(RunningSum):
         self.z[u] = self.κ * z + gain * step
         self.G[u] = self.κ * G + step
 
-    def _start(self, u: int) -> None:
+    def _open(self, u: int) -> None:
         """Each rating needs G as it stands, so `update` builds it from zero."""
+        _clear(self.G, u)
 
-    def _close(self, schedule: Schedule, group: int) -> None:
+    def _close(self, u: int) -> None:
         pass
 
     def _settle(self, j: int, wave: int) -> None:
@@ -214,13 +205,13 @@ def running_sum(term: ItemSum, batch: TrainingBatch) -> RunningSum:
     _count_rows(schedule, values, sizes, squares, n_ratings, turns)
     sizes = np.maximum(sizes, 1)
     norms = (sizes**term.exponent).astype(np.float32)
+    term.z[:] = 0
     shared: dict[str, Any] = {
         "γ": term.γ,
         "term": term.but(**dict.fromkeys(declared)),  # Each array costs time to compile.
         "v": Vectors.of(v),
         "z": Vectors.of(term.z),
         "G": Vectors.of(aligned_zeros(*term.z.shape)),
-        "parts": Vectors.of(aligned_zeros(schedule.n_blocks * schedule.wave_size, v.shape[1])),
         "norms": norms,
         "values": values,
         "gains": Constants((squares * sizes ** (2 * term.exponent)).astype(np.float32)),
@@ -250,8 +241,8 @@ def _count_rows(
 ) -> None:
     """Each user's |S|, Σ a_uj² and number of ratings, and each rating's turn among them."""
     for group in range(len(sizes) // schedule.group_size):
-        for diagonal in range(schedule.n_blocks):
-            block, first = (group - diagonal) % schedule.n_blocks, first_slot(schedule, group)
+        for turn in range(schedule.n_blocks):
+            block, first = group_met(group, turn, schedule.n_blocks), first_slot(schedule, group)
             for row in all_rows(schedule, group, block):
                 value = values[row] if len(values) else 1.0
                 if not np.isnan(value):

@@ -1,7 +1,8 @@
 """The order in which an epoch visits the ratings: DSGD (Gemulla et al. 2011), in waves.
 
 Users come in waves. A wave's users are cut into B groups and the items into B blocks, which makes
-B × B cells. The cells of one diagonal share no user and no item, so they can run at once.
+B × B cells. In each of B turns every block meets another group, and those B cells share no user
+and no item, so they can run at once.
 
 Users and items are renumbered into slots, so that a group's or a block's weights lie together.
 A local user is a slot's place within its wave. A row is a rating's place in this order.
@@ -69,9 +70,25 @@ def all_rows(schedule: Schedule, group: int, block: int) -> range:
 
 
 @inlined
+def users_of(schedule: Schedule, group: int) -> range:
+    return range(group * schedule.group_size, (group + 1) * schedule.group_size)
+
+
+@inlined
 def first_slot(schedule: Schedule, group: int) -> int:
     """The slot of local user 0 in a group's wave."""
     return (group - group % schedule.n_blocks) * schedule.group_size
+
+
+@inlined
+def group_met(block: int, turn: int, n_blocks: int) -> int:
+    """Which of a wave's groups a block meets, or the other way round. B is a power of 2.
+
+    The turns follow a Gray code. So a group meets all of one half of the blocks before any of the
+    other, and likewise within each half: its weights seldom move to another core. The B turns
+    before turn 0, and those after the last, go through the same cells backwards.
+    """
+    return (block ^ turn ^ turn >> 1) & n_blocks - 1
 
 
 @inlined
@@ -84,7 +101,7 @@ def random_below(bound: int, seed: np.uint64, counter: int) -> int:
 
 
 def block_count(n_entries: int, n_items: int, wave_size: int) -> int:
-    """B, which caps the threads that can help. More blocks mean more waiting between diagonals."""
+    """B, which caps the threads that can help. More blocks mean more waiting between turns."""
     by_size = 4 if n_entries < 300_000 else 8 if n_entries < 5_000_000 else 16
     with_eight_users_a_group = 2 ** int(math.log2(max(wave_size / 8, 2)))
     with_eight_items_a_block = 2 ** int(math.log2(max(n_items / 8, 1)))
@@ -244,7 +261,7 @@ def _fill_group(
 ) -> None:
     """A counting sort into the group's runs, which shuffles each run as it grows."""
     next_free, shuffle_from, users = cursors[0], cursors[1], schedule.local_users
-    slots = range(group * schedule.group_size, (group + 1) * schedule.group_size)
+    slots = users_of(schedule, group)
     for run in range(len(next_free)):
         next_free[run] = 0
     for slot in slots:

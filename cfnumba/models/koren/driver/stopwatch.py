@@ -62,6 +62,9 @@ class Noted(Struct):
     def fetch(self, u: int, i: int) -> None:
         self._entered().fetch(u, i)
 
+    def fetch_group(self, first: int, end: int) -> None:
+        self._entered().fetch_group(first, end)
+
     def _run_phase(self, schedule: Any, group: int, block: int, phase: int) -> None:
         self.inner._run_phase(schedule, group, block, phase)
 

@@ -11,6 +11,7 @@ import numpy as np
 from cfnumba.arrays import Floats
 from cfnumba.errors import DivergenceError
 from cfnumba.jit.atomics import new_counters
+from cfnumba.jit.simd import CACHE_LINE
 from cfnumba.jit.sorting import gather
 from cfnumba.jit.sparse import Indices, Offsets
 from cfnumba.jit.threads import thread_count
@@ -76,6 +77,11 @@ class Objective(NamedTuple):
         return np.minimum(given, MOST_ROW_WEIGHT, out=given)
 
 
+def _as_many(matrices: list[Floats], count: int) -> tuple[Floats, ...]:
+    """A tuple's length is a part of a kernel's type, so it must not follow the data, or be 0."""
+    return (*matrices, *[np.empty((0, 0), dtype=np.float32)] * (max(count, 1) - len(matrices)))
+
+
 class Training:
     """Its weights are in the order of the slots, and in the units of training.
 
@@ -127,15 +133,14 @@ class Training:
         self.steps = [term.γ for term in self.bound]
         self.bound = [running_sum(t, batch) if isinstance(t, ItemSum) else t for t in self.bound]
         self._in_cells = on_lanes(self.bound, self.weights, self.schedule.n_blocks)
-        far = self._far_weights() if has_sums or order == "users in turn" else ()
         self.epoch = Epoch(
             self.schedule,
             JoinedTerms.of(self._in_cells, batch),
             objective.loss,
             objective.targets(entries, inputs.stretch),
             objective.row_weights(entries),
-            FarWeights(far) if far else Nothing(),
-            squared_errors=np.zeros(self.schedule.n_blocks),
+            self._far_weights() if has_sums or order == "users in turn" else Nothing(),
+            squared_errors=np.zeros((self.schedule.n_blocks, CACHE_LINE)),
             notes=Notes(0, new_counters(self.schedule.n_blocks)),
         )
         self._n_ratings = int(np.diff(self.schedule.cell_starts)[::2].sum())
@@ -166,7 +171,7 @@ class Training:
             holding(term, arrays).start(self.inputs.model, rng)
         return arrays
 
-    def _far_weights(self) -> tuple[Floats, ...]:
+    def _far_weights(self) -> FarWeights:
         """Few users are in play at a time here, so an item's rows are seldom used twice running."""
         in_cells = declared_weights(self._in_cells)
         matrices = [self.weights[name] for name, each in in_cells.items() if each.owner == "items"]
@@ -175,11 +180,12 @@ class Training:
         ]
         if isinstance(self.batch.found_matches, MatchFinder):
             matrices.append(self.batch.found_matches.lists.neighbors.view(np.float32))
-        no_rows = np.empty((0, 0), dtype=np.float32)
-        return tuple(
-            each if each.size > _FLOATS_IN_CACHE and each.shape[1] <= 2 * WIDEST_FETCH else no_rows
-            for each in matrices
-            if each.ndim == 2
+        far = [each for each in matrices if each.ndim == 2 and each.size > _FLOATS_IN_CACHE]
+        by_user = [self.weights[name] for name, each in in_cells.items() if each.axes[0] == "users"]
+        by_user += [m.matrix for t in self.bound if isinstance(t, RunningSum) for m in (t.z, t.G)]
+        return FarWeights(
+            _as_many([each for each in far if each.shape[1] <= 2 * WIDEST_FETCH], len(matrices)),
+            _as_many([each.reshape(len(each), -1) for each in by_user], len(by_user)),
         )
 
     def run_epoch(self, epoch: int) -> float:
