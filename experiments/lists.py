@@ -264,7 +264,7 @@ def arrivals(name: str) -> Row:
         train, later, new = (each[["user", "item"]] for each in (train, later, new))
     else:
         later, new = later[later.rating >= 4], new[new.rating >= 4]
-    model = cf.Recommender().fit(train, item_features=films, user_features=people)
+    model = cf.Recommender(split="random").fit(train, item_features=films, user_features=people)
     scores, rng = cf.evaluate_ranking(model, new, candidates=shelf), np.random.default_rng(0)
     return {
         "Shelf: Recall@10": scores.recall,
@@ -350,7 +350,8 @@ PARTS = {
         "## New arrivals and new users\n\nEvery row of a tenth of the films and of a "
         "tenth of the users is held out, and the model knows those by their features alone. The "
         "shelf ranks the held-out films among themselves, and the share is how much they fill of "
-        "ordinary lists of ten. Ratings of 4 and up should be found or, as clicks, every row.",
+        "ordinary lists of ten. Ratings of 4 and up should be found or, as clicks, every row. "
+        'Those rows are from all times, so the model has `split="random"`.',
     ),
     added: (
         LIST_MODELS,

@@ -235,8 +235,13 @@ def test_similar_items_share_a_taste_also_when_lists_go_by_recent_rows():
     np.testing.assert_array_equal(*(m.blend_.tastes_.item_factors_ for m in (recent, plain)))
 
 
-@pytest.mark.filterwarnings("ignore::cfnumba.Notice")
-def test_validation_by_time_reaches_further_back_when_few_users_return():
-    feedback = cf.Transitions().fit(log := shop()[:1200]).feedback_
+@pytest.mark.parametrize(("day_of_return", "share"), [(85, 0.2), (95, 0.1)])
+def test_a_small_log_is_cut_where_more_users_return(day_of_return, share):
+    """User 0 has a row each day. User 1 has two, ten days apart."""
+    cells = [(0, day, day) for day in range(100)]
+    cells += [(1, 0, day_of_return - 10), (1, 1, day_of_return)]
+    log = pd.DataFrame(cells, columns=["user", "item", "time"])
+    feedback = cf.Transitions().fit(log.assign(time=10**9 + DAY * log.time)).feedback_
     split, _ = holdout.hold_out(feedback, "time", Grading.of(feedback), 0)
-    assert 0.2 <= (log.time > split.rest.times.max()).mean() < 0.22
+    assert 1 - len(split.rest) / len(log) == pytest.approx(share, abs=0.02)
+    assert len(split.users) == 2

@@ -109,13 +109,15 @@ def _cut(feedback: Feedback, events: Events, is_held: Flags) -> tuple[Feedback, 
 
 
 def _latest(events: Events) -> Flags:
-    """The latest tenth or, if few users come back in it, fifth. Equal times stay together."""
-    for share in _LATEST_SHARES:
-        is_held = events.times >= np.nanquantile(events.times, 1 - share, method="higher")
+    """The latest tenth, or fifth if that gives more users where they are few."""
+
+    def n_returning(is_held: Flags) -> int:
         n_held = np.bincount(events.users, is_held)
-        if np.count_nonzero((n_held > 0) & (n_held < np.bincount(events.users))) >= _ENOUGH_USERS:
-            break
-    return is_held
+        return int(np.count_nonzero((n_held > 0) & (n_held < np.bincount(events.users))))
+
+    firsts = np.nanquantile(events.times, 1 - np.array(_LATEST_SHARES), method="higher")
+    cuts = (events.times >= first for first in firsts)
+    return max(cuts, key=lambda is_held: min(n_returning(is_held), _ENOUGH_USERS))
 
 
 def _last_rows(events: Events, n_users: int, rng: np.random.Generator) -> Flags:
