@@ -154,14 +154,14 @@ class Training:
         """An item's weights that are too wide to fetch for each rating are used many times running.
 
         That takes more users in a wave than the sums allow. Its matches are then found among the
-        user's items, which is worth it unless those are far more than the weights.
+        user's items, which is slower where those are many more than the weights.
         """
         in_turn = [term for term in terms if term.users_in_turn]
         by_item = [name for name, w in declared_weights(in_turn).items() if w.owner == "items"]
         widest = max((math.prod(self.shapes[name][1:]) for name in by_item), default=0)
         sizes = np.diff(self.inputs.rows.starts)
         own_items = np.average(sizes, weights=sizes)  # Of a random rating's user.
-        if widest > min(own_items / 2, WIDEST_FETCH) and not has_sums:
+        if widest > min(0.75 * own_items, WIDEST_FETCH) and not has_sums:
             return "items in turn"
         return "users in turn" if in_turn else "shuffled"
 
