@@ -210,13 +210,15 @@ def test_habits_count_occasions_or_quantities_and_no_return():
         assert all_scores(Habits(**options)._fitted_on(feedback, 1))[0] == pytest.approx(expected)
 
 
-def test_what_one_user_alone_has_leads_nobodys_list():
+def test_what_one_user_alone_has_leads_no_newcomers_list():
     rng = np.random.default_rng(0)
     cells = [(user, item) for user in range(100) for item in rng.permutation(40)[:10].tolist()]
     cells += [(100, item) for item in (50, 60, 61, 62)]
     model = cf.Recommender().fit([*cells, (0, 50)])
     assert model.recommend(history=[50], n=5)["item"].max() < 60
+    long_history = all_scores(model)[0]
     model.blend_.support_[:] = 1
+    np.testing.assert_array_equal(all_scores(model)[0], long_history)
     assert {60, 61, 62} <= set(model.recommend(history=[50], n=5)["item"])
 
 

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from cfnumba.arrays import UNKNOWN, Codes, Doubles, Floats
+from cfnumba.arrays import UNKNOWN, Codes, Doubles, Floats, Integers
 from cfnumba.data.feedback import Pairs
 from cfnumba.jit.sparse import Rows
 from cfnumba.models.core.epochs import Monitor
@@ -27,7 +27,7 @@ from cfnumba.models.lists.implicit_als import ImplicitALS
 _EVEN_CHANCE = 0.55
 _CHANCE_WIDTH = 0.08
 _LEAST_ENJOYMENT = 0.25
-_FULL_SUPPORT = 3
+_FULL_SUPPORT, _FEW_ROWS = 3, 5
 # For similar items, chosen by the genres that MovieLens films share with their neighbours.
 _NARROW_SHARE, _FEW_LIKES, _AGREEMENT, _EVENING = 0.15, 1.5, 0.6, 0.75
 
@@ -86,13 +86,24 @@ class ListBlend(ListModel):
     def _popularity_terms(self) -> Floats:
         return np.float32(self.popularity_weight_) * popularity_shares(self.popularity_)
 
+    def _n_rows(self, users: Codes) -> Integers:
+        return self.feedback_.starts[users + 1] - self.feedback_.starts[users]
+
+    def _shortness(self, users: Codes) -> Floats:
+        """1 for a short history, falling to 0 at twice that length."""
+        lengths = self._n_rows(users) / max(self.short_history_, _FEW_ROWS)
+        return (2 - lengths).clip(0, 1).astype(np.float32)
+
+    def _support_for(self, users: Codes) -> Floats:
+        """Users × items. In a longer history, one rare item can't carry a list."""
+        return 1 - np.outer(self._shortness(users), 1 - self.support_)
+
     def _weights_for(self, users: Codes) -> Doubles:
         """Members × users. A short history moves weight to the first member, the most personal.
 
         Given only a few items, the broader models would answer with the best sellers.
         """
-        lengths = self.feedback_.starts[users + 1] - self.feedback_.starts[users]
-        weights = np.outer(self.weights_, np.minimum(lengths / self.short_history_, 1))
+        weights = np.outer(self.weights_, np.minimum(self._n_rows(users) / self.short_history_, 1))
         weights[0] += 1 - weights.sum(axis=0)
         return weights
 
@@ -106,7 +117,8 @@ class ListBlend(ListModel):
             factors.append((weight / (levels + floor)).astype(np.float32))
             scores *= factors[-1][:, np.newaxis]
             total += scores
-        total *= self.support_
+        is_short = self._shortness(users) > 0
+        total[is_short] *= self._support_for(users[is_short])
         total += self._tie_breaks
         for part, weight in self._extras():
             total += np.float32(weight) * part._scores(users)
@@ -156,7 +168,7 @@ class ListBlend(ListModel):
         blended, factors = self._blended(users)
         row = self._enjoyment(users)
         enjoyment = 1.0 if row is None else float(row[0, item] ** np.sign(blended[0, item]))
-        support = float(self.support_[item])
+        support = float(self._support_for(users)[0, item])
         parts = [(m, support * by.item()) for m, by in zip(self.members_, factors, strict=True)]
         shares: dict[tuple[str, int], float] = defaultdict(float)
         shares["popularity", UNKNOWN] = support * float(self._popularity_terms[item])
