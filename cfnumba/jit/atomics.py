@@ -82,6 +82,18 @@ def _sleep(typing: Any) -> Any:
 
 
 @intrinsic
+def cycles(typing: Any) -> Any:
+    """The CPU's own clock, whose rate is steady but unknown."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        read = ir.FunctionType(ir.IntType(64), [])
+        name = "llvm.readcyclecounter"
+        return builder.call(cgutils.get_or_insert_function(builder.module, read, name), [])
+
+    return types.int64(), generate
+
+
+@intrinsic
 def reference_to(typing: Any, value: Any) -> Any:
     """A pointer for `dereference`. Nested tuples can't enter a `prange` loop any other way."""
 

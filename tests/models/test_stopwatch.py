@@ -26,6 +26,6 @@ def test_the_time_goes_to_the_term_that_takes_it_and_the_fit_is_the_same():
     ratings, model = cf.make_ratings(20_000), WithSlow(n_epochs=6, n_jobs=1)
     with epoch_parts() as seconds:
         profiled = model.fit(ratings).slow_biases_
-    assert set(seconds) <= {"Biases", "Slow", *STAGES}
+    assert set(seconds) <= {"Biases", "Slow", "waiting", *STAGES}
     assert seconds["Slow"] > seconds.get("Biases", 0)
     np.testing.assert_allclose(model.fit(ratings).slow_biases_, profiled, atol=1e-6)

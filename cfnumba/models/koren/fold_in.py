@@ -14,7 +14,6 @@ import numpy as np
 from cfnumba.arrays import Codes, Integers
 from cfnumba.data.feedback import Pairs
 from cfnumba.errors import DivergenceError
-from cfnumba.jit.atomics import new_counters
 from cfnumba.jit.sparse import Indices
 from cfnumba.models.core.model import Side
 from cfnumba.models.koren.driver.batch import Inputs, PairBatch, Slots
@@ -29,7 +28,7 @@ from cfnumba.models.koren.driver.formula import (
 from cfnumba.models.koren.driver.interface import AnyTerm, SquaredError
 from cfnumba.models.koren.driver.running_sums import renew_sums
 from cfnumba.models.koren.driver.schedule import as_given
-from cfnumba.models.koren.driver.stopwatch import Notes
+from cfnumba.models.koren.driver.stopwatch import new_notes
 from cfnumba.models.koren.driver.training import Objective
 from cfnumba.models.koren.scoring import Scorer
 from cfnumba.models.koren.terms import Biases, ItemFactors, UserFactors
@@ -173,7 +172,7 @@ class FoldIn:
             objective.row_weights(entries),
             far_weights=Nothing(),
             squared_errors=np.zeros((1, 1)),
-            notes=Notes(0, new_counters(1)),
+            notes=new_notes(1),
         )
         for epoch in range(self.n_epochs):
             for term, given in zip(terms, formula.terms, strict=True):

@@ -19,7 +19,6 @@ from cfnumba.text import printable
 _WIDTH = 80
 _WIDEST_NAME = 24
 _NOTICEABLE_SHARE = 0.02
-_ABOUT_WAITING = "With a thread on every core, sampling overstates waiting. Go by the speed-up."
 
 
 def as_text(fits: pd.DataFrame) -> str:
@@ -43,12 +42,10 @@ def as_text(fits: pd.DataFrame) -> str:
     shares = _shares(fits)
     steps = fits.filter(like=STEP).rename(columns=lambda name: name.removeprefix(STEP))
     is_noticeable = steps.div(fits["preparation_seconds"], axis="index") >= _NOTICEABLE_SHARE
-    is_crowded = "waiting" in fits and fits["threads"].max() >= max(this_machine().cores, 2)
     sections = [
         *_tables(fits, costs),
         *_tables(fits, compared),
         _largest_first("Where an epoch goes:", fits, shares[shares > 0.005], ".0%"),
-        _ABOUT_WAITING if is_crowded else "",
         _largest_first(
             "Milliseconds outside the epochs:", fits, 1000 * steps[is_noticeable], ",.1f"
         ),

@@ -29,7 +29,7 @@ from cfnumba.jit.structs import Struct, for_worker, moved_to
 from cfnumba.models.koren.driver.formula import JoinedTerms, Nothing
 from cfnumba.models.koren.driver.interface import Loss
 from cfnumba.models.koren.driver.schedule import Schedule, first_slot, group_met, rated_rows
-from cfnumba.models.koren.driver.stopwatch import CELL, CLOSE, GATHER, OPEN, SCATTER, WAIT, Notes
+from cfnumba.models.koren.driver.stopwatch import CELL, CLOSE, GATHER, OPEN, SCATTER, Notes
 
 _ROWS_AHEAD = 3
 """About as many rows are trained in the time that a fetch from memory takes."""
@@ -84,11 +84,11 @@ def _weighted(e: float, row_weights: Floats | None, row: int) -> float:
 @helper
 def _train_cell(shared: Reference, group: int, block: int, worker: int) -> None:
     epoch: Epoch = for_worker(dereference(shared), worker)
-    epoch.notes.enter(CELL)
     schedule, terms = epoch.schedule, epoch.terms
     rows, first = rated_rows(schedule, group, block), first_slot(schedule, group)
     if rows.start == rows.stop:
         return
+    epoch.notes.begin(CELL)
     epoch.far_weights.fetch_group(group * schedule.group_size, (group + 1) * schedule.group_size)
     last, squared_error = rows.stop - uint64(1), float32(0)
     u, i = uint32(first + schedule.local_users[rows.start]), schedule.items[rows.start]
@@ -119,6 +119,7 @@ def _train_cell(shared: Reference, group: int, block: int, worker: int) -> None:
             column = terms.lanes.after(column)
         u, i, product = next_u, next_i, total(even + odd)
     epoch.squared_errors[block, 0] += squared_error
+    epoch.notes.end(CELL)
 
 
 class Turns(Struct):
@@ -181,8 +182,10 @@ def _take_turn(turns: Turns, worker: int, patience: int) -> tuple[int, int, bool
 @helper
 def _run_sums(shared: Reference, group: int, block: int, phase: int, worker: int) -> None:
     epoch: Epoch = dereference(shared)
-    for_worker(epoch.notes, worker).enter(phase)
+    notes = for_worker(epoch.notes, worker)
+    notes.begin(phase)
     epoch.terms.user_side._run_phase(epoch.schedule, group, block, phase)
+    notes.end(phase)
 
 
 @helper
@@ -206,7 +209,6 @@ def _work(shared: Reference, worker: int) -> None:
             _train_cell(epoch, group, block, worker)
             if turns.has_sums and turn == n_blocks - 1:
                 _run_sums(epoch, group, block, int64(CLOSE), worker)
-        for_worker(dereference(epoch).notes, worker).enter(WAIT)
         finish(turns.counters, block)
 
 

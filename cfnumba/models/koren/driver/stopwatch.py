@@ -1,39 +1,62 @@
-"""Where an epoch's time goes. A term runs for nanoseconds, less than it takes to read a clock.
+"""Where an epoch's time goes. In a profiled fit, two kinds of epoch take turns.
 
-So each worker only notes the part that it is in, and a Python thread samples the notes. Any epoch
-notes its stages. To note each term would slow it, so that is a kernel of its own, which runs every
-other epoch of a profiled fit, and only tells how to share out the time of the ordinary cells.
+In one, each worker clocks its stages, and the rest of its time is waiting. A term runs for less
+time than it takes to read a clock. So in the other, which is a kernel of its own, each worker notes
+the term that it is in, and a Python thread samples the notes. That shares out the cells' time.
 """
 
 import random
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
-from statistics import fmean
 from typing import Any
 
 import numpy as np
 
-from cfnumba.jit.atomics import StepCounters, note, notes_in
+from cfnumba.arrays import Doubles, Integers
+from cfnumba.jit.atomics import StepCounters, cycles, new_counters, note, notes_in
+from cfnumba.jit.compiling import kernel
 from cfnumba.jit.structs import PerWorker, Struct
 
-STAGES = "waiting", "gathering sums", "opening sums", "closing sums", "scattering sums", "cells"
-WAIT, GATHER, OPEN, CLOSE, SCATTER, CELL = range(len(STAGES))
+STAGES = "gathering sums", "opening sums", "closing sums", "scattering sums", "cells"
+GATHER, OPEN, CLOSE, SCATTER, CELL = range(len(STAGES))
 
 _SECONDS_BETWEEN_SAMPLES = 0.0005
+_ROW = 16  # Rows this long share no cache line.
 
 
 class Notes(PerWorker):
-    """The part that each worker is in: one of `STAGES`, or after those a part of a cell."""
+    """What each worker tells a stopwatch."""
 
     parts: StepCounters
+    """The part of a cell that it is in, or 0."""
+    stage_cycles: Integers
+    is_clocked: bool
 
     def enter(self, part: int) -> None:
         note(self.parts, self.worker, part)
+
+    def begin(self, stage: int) -> None:
+        if self.is_clocked:
+            self.stage_cycles[self.worker, stage] -= cycles()
+
+    def end(self, stage: int) -> None:
+        if self.is_clocked:
+            self.stage_cycles[self.worker, stage] += cycles()
+            self.enter(0)
+
+
+def new_notes(n_workers: int) -> Notes:
+    stage_cycles = np.zeros((n_workers, _ROW), np.int64)
+    return Notes(0, new_counters(n_workers), stage_cycles, running_stopwatch.get() is not None)
+
+
+@kernel
+def _cycles_now() -> int:
+    return cycles()
 
 
 class Noted(Struct):
@@ -69,68 +92,55 @@ class Noted(Struct):
         self.inner._run_phase(schedule, group, block, phase)
 
 
-@dataclass
-class _Epochs:
-    """Some epochs' samples, which are pooled: a short epoch may get none."""
-
-    seconds: list[float] = field(default_factory=list)
-    samples: list[list[int]] = field(default_factory=list)
-    delays: list[float] = field(default_factory=list)
-
-    def mean(self, names: list[str]) -> dict[str, float]:
-        if not self.samples:
-            return {STAGES[WAIT]: fmean(self.seconds)} if self.seconds else {}
-        # A late sampler has had to wait for a core, and most likely got that of an idle worker.
-        is_on_time = np.array(self.delays) <= 2 * abs(np.median(self.delays))
-        parts = np.array(self.samples)[is_on_time]
-        counts = Counter(names[part] for part in parts.flat)
-        return {name: fmean(self.seconds) * counts[name] / parts.size for name in sorted(counts)}
-
-
 class Stopwatch:
     def __init__(self) -> None:
-        self._names = list(STAGES)
+        self._names = ["no part"]
         self.restart()
 
     def restart(self) -> None:
         """For a new training. Any before it was of a model inside this one."""
-        self._noted, self._ordinary = _Epochs(), _Epochs()
+        self._clocked: list[Doubles] = []
+        self._samples: Counter[int] = Counter()
 
     def noted(self, part: Any, name: str, notes: Notes) -> Noted:
         self._names.append(name)
         return Noted(part, notes, len(self._names) - 1)
 
     @contextmanager
-    def epoch(self, notes: Notes, n_workers: int, is_noted: bool) -> Iterator[None]:
-        parts, is_over = notes_in(notes.parts)[:n_workers], threading.Event()
-        epochs, draw = self._noted if is_noted else self._ordinary, random.Random()
+    def clocking(self, notes: Notes, n_workers: int) -> Iterator[None]:
+        notes.stage_cycles[:] = 0
+        first_cycle, start = _cycles_now(), time.perf_counter()
+        yield
+        seconds, all_cycles = time.perf_counter() - start, _cycles_now() - first_cycle
+        shares = notes.stage_cycles.sum(axis=0)[: len(STAGES)] / (n_workers * all_cycles)
+        self._clocked.append(seconds * np.append(shares, 1 - shares.sum()))
+
+    @contextmanager
+    def sampling(self, notes: Notes) -> Iterator[None]:
+        is_over, draw = threading.Event(), random.Random()
 
         def sample() -> None:
-            while True:
-                # At random moments, since even ones would find each epoch at the same places.
-                gap, start = draw.expovariate(1 / _SECONDS_BETWEEN_SAMPLES), time.perf_counter()
-                if is_over.wait(gap):
-                    return
-                epochs.samples.append(parts.tolist())
-                epochs.delays.append(time.perf_counter() - start - gap)
+            # At random moments, since even ones would find each epoch at the same places.
+            while not is_over.wait(draw.expovariate(1 / _SECONDS_BETWEEN_SAMPLES)):
+                self._samples.update(filter(None, notes_in(notes.parts).tolist()))
 
         sampler = threading.Thread(target=sample)
         sampler.start()
-        start = time.perf_counter()
         try:
             yield
         finally:
-            epochs.seconds.append(time.perf_counter() - start)
             is_over.set()
             sampler.join()
 
     def mean_epoch(self) -> dict[str, float]:
-        noted, ordinary = self._noted.mean(self._names), self._ordinary.mean(self._names)
-        inside = {name: seconds for name, seconds in noted.items() if name not in STAGES}
-        if not (ordinary and inside):
-            return ordinary or noted
-        scale = ordinary.pop("cells", 0) / sum(inside.values())
-        return {name: scale * seconds for name, seconds in inside.items()} | ordinary
+        if not self._clocked:
+            return {}
+        stages = dict(zip((*STAGES, "waiting"), np.mean(self._clocked, 0).tolist(), strict=True))
+        in_cells = stages.pop("cells") if self._samples else 0.0
+        parts: dict[str, float] = defaultdict(float)
+        for part, count in sorted(self._samples.items()):
+            parts[self._names[part]] += in_cells * count / self._samples.total()
+        return parts | {stage: seconds for stage, seconds in stages.items() if seconds}
 
 
 running_stopwatch: ContextVar[Stopwatch | None] = ContextVar("running_stopwatch", default=None)

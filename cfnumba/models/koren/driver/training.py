@@ -10,7 +10,6 @@ import numpy as np
 
 from cfnumba.arrays import Floats
 from cfnumba.errors import DivergenceError
-from cfnumba.jit.atomics import new_counters
 from cfnumba.jit.simd import CACHE_LINE
 from cfnumba.jit.sorting import gather
 from cfnumba.jit.sparse import Indices, Offsets
@@ -32,7 +31,7 @@ from cfnumba.models.koren.driver.matches import MatchFinder
 from cfnumba.models.koren.driver.neighbor_lanes import NeighborLanes, on_lanes
 from cfnumba.models.koren.driver.running_sums import RunningSum, running_sum
 from cfnumba.models.koren.driver.schedule import Order, make_schedule
-from cfnumba.models.koren.driver.stopwatch import Notes, Stopwatch, running_stopwatch
+from cfnumba.models.koren.driver.stopwatch import Stopwatch, new_notes, running_stopwatch
 from cfnumba.progress import batches
 
 MOST_ROW_WEIGHT = 10.0
@@ -141,7 +140,7 @@ class Training:
             objective.row_weights(entries),
             self._far_weights() if has_sums or order == "users in turn" else Nothing(),
             squared_errors=np.zeros((self.schedule.n_blocks, CACHE_LINE)),
-            notes=Notes(0, new_counters(self.schedule.n_blocks)),
+            notes=new_notes(self.schedule.n_blocks),
         )
         self._n_ratings = int(np.diff(self.schedule.cell_starts)[::2].sum())
         # Errors ten times those of predicting 0 can only come from divergence.
@@ -204,7 +203,8 @@ class Training:
                 stopwatch.restart()
             cells = self._noted(stopwatch) if epoch % 2 else self.epoch
             train_waves(cells, waves[:0], self.has_sums, n_workers)  # This only compiles.
-            with stopwatch.epoch(cells.notes, n_workers, is_noted=cells is not self.epoch):
+            notes = cells.notes
+            with stopwatch.sampling(notes) if epoch % 2 else stopwatch.clocking(notes, n_workers):
                 self._train(cells, waves, n_workers)
         else:
             self._train(self.epoch, waves, n_workers)
