@@ -46,7 +46,7 @@ def _reason(
     if user == UNKNOWN:
         return ("trending" if strangers_get_trends else "popular") if is_rated else ""
     from_items, from_features, terms = _parts(model, user, item)
-    named = {words: terms[term] for term, words in _NAMED_TERMS.items()}
+    named: dict[str, float] = {words: terms[term] for term, words in _NAMED_TERMS.items()}
     lift -= sum(named.values())
     if from_features:  # The blank item's score, and what anyone gets, have such parts too.
         blank_items, blank_features, _ = _parts(model, user, UNKNOWN)
@@ -63,7 +63,7 @@ def _reason(
     least = max(_TRIFLE * max(general, taste, *from_items.values(), *from_features.values()), 1e-9)
     ratings = _liked_by(model, user)
     sources = [code for code, part in from_items.most_common() if part >= least and code in ratings]
-    causes: dict[str, float] = named
+    causes = named
     for code in sources[:_MOST_ITEMS]:
         rated = "" if np.isnan(ratings[code]) else f", rated {ratings[code]:g}"
         after = "after " if terms["after", code] > from_items[code] / 2 else ""

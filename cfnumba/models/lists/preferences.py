@@ -88,10 +88,11 @@ def preferences(
     times = feedback.times if recency else _NO_TIMES
     entries = feedback.starts, feedback.item_codes, feedback.values, weights, times
     usual = grading.usual_amount, grading.usual_weight
-    *rows, dates = _preferences(*entries, users, *(grading.stars or _NO_STARS), *usual)
+    starts, items, x, dates = _preferences(*entries, users, *(grading.stars or _NO_STARS), *usual)
+    X = Rows(starts, items, x)
     if recency:
-        favor_latest(Rows(*rows), dates, recency)
-    return Rows(*rows)
+        favor_latest(X, dates, recency)
+    return X
 
 
 def grades(ratings: Floats, grading: Grading) -> Floats:
