@@ -86,6 +86,7 @@ def preferences(
     """
     weights = _NO_WEIGHTS if weights is None else weights
     times = feedback.times if recency else _NO_TIMES
+    assert times is not None
     entries = feedback.starts, feedback.item_codes, feedback.values, weights, times
     usual = grading.usual_amount, grading.usual_weight
     starts, items, x, dates = _preferences(*entries, users, *(grading.stars or _NO_STARS), *usual)
