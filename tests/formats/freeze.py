@@ -87,7 +87,8 @@ if __name__ == "__main__":
         model.save(folder / f"{name}.cfm")
         expected[f"{name}.cfm"] = answers(model) | later_answers(model)
     for name in "recommender", "transitions":
-        model = MODELS[name](half_life=300).fit(as_log(frame))
+        model = MODELS[name](half_life=300)
+        model.fit(as_log(frame), **(features_of(frame) if model.uses_features else {}))
         model.save(folder / f"{name}.log.cfm")
         expected[f"{name}.log.cfm"] = answers(model) | later_answers(model)
     cf.run_experiment(STUDY, out=folder / "study")
