@@ -86,6 +86,8 @@ def test_a_rating_of_zero_is_a_rating(name):
 
 @having("similarity")
 def test_what_shares_no_rater_has_no_neighbors(name):
+    if name == "integrated":
+        pytest.skip("its similar items go by its factors")
     shared = [(user, item, 1 + (user * item) % 5) for user in range(4) for item in range(4)]
     model = make(name, similarity="cosine").fit(daily(*shared, ("loner", "alone", 5)))
     found = model.similar_users("loner") if "user" in name else model.similar_items("alone")

@@ -204,8 +204,8 @@ def test_add_items_where_users_and_items_are_both_numbered():
 def test_added_ids_are_typed_and_checked_against_the_known_ones():
     rows = [("ana", "Up", 4), ("bo", "Heat", 2)]
     model = Described().fit(rows, item_features={"id": ["Up", "Heat"], "tag": ["a", "b"]})
-    assert model.add_items(ratings=[("bo", 1984, 5)]).item_ids_.tolist() == ["Heat", "Up", "1984"]
-    for given in {"ratings": [("ana", "heat", 5)]}, {"features": [("heat", "a")]}:
+    assert model.add_items(ratings=[("bo", 1984, 4)]).item_ids_.tolist() == ["Heat", "Up", "1984"]
+    for given in {"ratings": [("ana", "heat", 4)]}, {"features": [("heat", "a")]}:
         with pytest.warns(cf.Notice, match="'heat', where the ratings have 'Heat'"):
             model.add_items(**given)
 

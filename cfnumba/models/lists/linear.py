@@ -140,6 +140,8 @@ class LinearListModel(ListModel):
 
     def _check_state(self) -> None:
         super()._check_state()
+        if self.recency and self.feedback_.times is None:
+            raise ValueError("a model with a recency should have the times of its rows")
         n_trained, (height, width) = len(self.trained_popularity_), self.added_weights_.shape
         starts, columns, _ = self._stored
         covers = len(starts) == n_trained + 1 and starts[0] == 0 and starts[-1] == len(columns)
