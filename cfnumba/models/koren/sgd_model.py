@@ -27,6 +27,7 @@ from cfnumba.models.koren.driver.term_checks import (
 )
 from cfnumba.models.koren.driver.training import Objective, Training
 from cfnumba.models.koren.fold_in import FoldIn, keep_raters_vectors, own_terms
+from cfnumba.models.koren.neighbor_lanes import on_lanes
 from cfnumba.models.koren.neighborhood import (
     NEIGHBOR_STATE,
     NeighborSearch,
@@ -193,7 +194,7 @@ class SGDModel(Model):
         try_out(formula, inputs)
         with stage("Scheduling"):
             training = Training(
-                formula, inputs, objective, self.random_state, publish=self._publish
+                formula, inputs, objective, self.random_state, publish=self._publish, fuse=on_lanes
             )
         stopping: dict[str, Any] = {"tol": self.tol, "patience": self.patience}
         with naming_compile_errors(type(self).__name__):

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,7 +28,6 @@ from cfnumba.models.koren.driver.formula import (
 )
 from cfnumba.models.koren.driver.interface import AnyTerm, ItemSum, Loss
 from cfnumba.models.koren.driver.matches import MatchFinder
-from cfnumba.models.koren.driver.neighbor_lanes import NeighborLanes, on_lanes
 from cfnumba.models.koren.driver.running_sums import RunningSum, running_sum
 from cfnumba.models.koren.driver.schedule import Order, make_schedule
 from cfnumba.models.koren.driver.stopwatch import Stopwatch, new_notes, running_stopwatch
@@ -43,6 +42,9 @@ _FLOATS_IN_CACHE = 1 << 17
 
 Start = Callable[[np.random.Generator], dict[str, Floats]]
 """Gives each array's first values, in the order of the codes and the units of training."""
+Fuse = Callable[[list[Any], dict[str, Floats], int], tuple[list[Any], list[Floats]]]
+"""From the bound terms, their weights and the most workers: quicker terms that do the same in a
+cell, and any matrices by item that those train in place of the weights."""
 
 
 class Objective(NamedTuple):
@@ -97,6 +99,7 @@ class Training:
         *,
         publish: Callable[[dict[str, Floats]], None],
         start: Start | None = None,
+        fuse: Fuse = lambda terms, *_: (terms, []),
         afresh: bool = False,
     ) -> None:
         self.formula, self.inputs, self.decay = formula, inputs, objective.decay
@@ -131,7 +134,7 @@ class Training:
         self.bound = bind(trained, batch, self.weights)
         self.steps = [term.γ for term in self.bound]
         self.bound = [running_sum(t, batch) if isinstance(t, ItemSum) else t for t in self.bound]
-        self._in_cells = on_lanes(self.bound, self.weights, self.schedule.n_blocks)
+        self._in_cells, self._fused_weights = fuse(self.bound, self.weights, self.schedule.n_blocks)
         self.epoch = Epoch(
             self.schedule,
             JoinedTerms.of(self._in_cells, batch),
@@ -174,9 +177,7 @@ class Training:
         """Few users are in play at a time here, so an item's rows are seldom used twice running."""
         in_cells = declared_weights(self._in_cells)
         matrices = [self.weights[name] for name, each in in_cells.items() if each.owner == "items"]
-        matrices += [
-            t.pairs.view(np.float32) for t in self._in_cells if isinstance(t, NeighborLanes)
-        ]
+        matrices += self._fused_weights
         if isinstance(self.batch.found_matches, MatchFinder):
             matrices.append(self.batch.found_matches.lists.neighbors.view(np.float32))
         far = [each for each in matrices if each.ndim == 2 and each.size > _FLOATS_IN_CACHE]

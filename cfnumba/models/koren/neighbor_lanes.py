@@ -68,11 +68,13 @@ class NeighborLanes(Term):
             n, place = next_column(held.w, n, -LANES), place - LANES
 
 
-def on_lanes(terms: list[Any], weights: dict[str, Floats], n_workers: int) -> list[Any]:
+def on_lanes(
+    terms: list[Any], weights: dict[str, Floats], n_workers: int
+) -> tuple[list[Any], list[Floats]]:
     """The bound terms, with one in place of those for w and c, whose `weights` become its views."""
     rated, implicit = (_plain(kind, terms) for kind in (RatedNeighbors, ImplicitNeighbors))
     if rated is None:
-        return terms
+        return terms, []
     (n_items, k), joined = rated.w.shape, [(rated, "w"), (implicit, "c")][: 1 + bool(implicit)]
     table = aligned_zeros(n_items, len(joined) * padded(k))
     for half, (term, field) in enumerate(joined):
@@ -86,7 +88,7 @@ def on_lanes(terms: list[Any], weights: dict[str, Floats], n_workers: int) -> li
         pairs=table.view(np.float64) if implicit else table,
         in_hand=_InHand(0, *(aligned_zeros(n_workers, k + SPACING) for _ in "wc")),
     )
-    return [both if term is rated else term for term in terms if term is not implicit]
+    return [both if term is rated else term for term in terms if term is not implicit], [table]
 
 
 def _plain(kind: type[Term], terms: list[Any]) -> Any:
