@@ -58,12 +58,12 @@ def as_frame(data: Any) -> pd.DataFrame:
 
 def as_column(column: Any) -> Any:
     """A polars or Arrow column as a pandas one. Any other is left as it is."""
-    is_arrow = hasattr(column, "__arrow_c_stream__") or isinstance(column, pa.Array)
-    if not is_arrow or isinstance(column, pd.DataFrame):
-        return column
     if isinstance(column, pd.Series):
         is_wrapped = isinstance(column.dtype, pd.ArrowDtype)
         return as_column(pa.array(column)).set_axis(column.index) if is_wrapped else column
+    is_arrow = hasattr(column, "__arrow_c_stream__") or isinstance(column, pa.Array)
+    if not is_arrow or isinstance(column, pd.DataFrame):
+        return column
     cells = plain_arrow(pa.chunked_array([column] if isinstance(column, pa.Array) else column))
     if pa.types.is_nested(cells.type):  # pandas can't take polars' lists of text.
         return pd.Series(cells.to_pylist(), dtype=object)

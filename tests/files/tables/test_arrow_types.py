@@ -20,7 +20,6 @@ COLUMNS = {
     "uuid": ("user", pa.array([each.bytes for each in IDS], pa.uuid())),
     "views of ids": ("user", pa.array(TEXTS, pa.string_view())),
     "large ids": ("user", pa.array(TEXTS, pa.large_string())),
-    "json ids": ("item", pa.array(PLAIN["item"], pa.json_())),
     "views of times": ("time", pa.array(TIMES, pa.string_view())),
     "large times": ("time", pa.array(TIMES, pa.large_string())),
     "coded times": ("time", pa.array(TIMES).dictionary_encode()),
@@ -30,6 +29,8 @@ COLUMNS = {
     "decimals": ("rating", pa.array(map(Decimal, PLAIN["rating"]))),
     "views of ratings": ("rating", pa.array(["4", "2.5", "1"], pa.string_view())),
 }
+if hasattr(pa, "json_"):  # From pyarrow 19.
+    COLUMNS["json ids"] = "item", pa.array(PLAIN["item"], pa.json_())
 ONLY_IN_MEMORY = {
     "runs": ("user", pc.run_end_encode(pa.array(TEXTS))),
     "coded views": (
@@ -42,6 +43,8 @@ ONLY_IN_MEMORY = {
 
 
 def as_parquet(table):
+    if pa.string_view() in table.schema.types and pa.__version__.startswith("18."):
+        pytest.skip("this pyarrow can't write views to Parquet")
     pyarrow.parquet.write_table(table, buffer := io.BytesIO())
     return buffer.getvalue()
 
