@@ -40,3 +40,16 @@ def small_ratings(values=(1.0, 2.0, 3.5, 5.0), n_users=6, n_items=8):
     pairs = st.tuples(st.integers(0, n_users - 1), st.integers(0, n_items - 1))
     cells = st.dictionaries(pairs, st.sampled_from(values), min_size=1, max_size=30)
     return cells.map(lambda cells: rows(*((*p, v) for p, v in cells.items()), duplicates="keep"))
+
+
+class Costly(cf.Term):
+    """A term that takes most of an epoch."""
+
+    b = cf.weights("costly_biases_", "users")
+
+    def score(self, u, i, row):
+        return self.b[u]
+
+    def update(self, u, i, row, e):
+        for _ in range(300):
+            self.b[u] += self.γ * (np.sin(e) - self.b[u])

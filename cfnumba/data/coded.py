@@ -7,7 +7,7 @@ from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
 
-from cfnumba.arrays import UNKNOWN, Codes, Floats
+from cfnumba.arrays import UNKNOWN, Codes, Flags, Floats
 from cfnumba.data.events import Duplicates, Events, merge
 from cfnumba.data.ids import Vocabulary
 from cfnumba.data.times import PackedTimes
@@ -83,8 +83,8 @@ class CodedRows:
             new_entries[:-1][rows] = np.arange(len(pairs.users))
             stays = events.entries == UNKNOWN
             if not keep_unliked and stays.any():
-                stays &= ~np.isin(events.users, np.setdiff1d(self.user_codes, pairs.users))
-                stays &= ~np.isin(events.items, np.setdiff1d(self.item_codes, pairs.items))
+                stays &= ~_left_out(self.user_codes, pairs.users, len(self.users))[events.users]
+                stays &= ~_left_out(self.item_codes, pairs.items, len(self.items))[events.items]
             entries = new_entries[events.entries]
             events = events._replace(entries=entries).select(stays | (entries != UNKNOWN))
         return self._holding(pairs, events)
@@ -172,3 +172,10 @@ class CodedRows:
     def n_ratings(self) -> int:
         """The number of rows with a rating: 0 in a click log."""
         return len(self) - self.n_implicit
+
+
+def _left_out(before: Codes, after: Codes, n_codes: int) -> Flags:
+    """By code: whether it had rows, and has none now."""
+    is_gone = np.zeros(n_codes, dtype=bool)
+    is_gone[before], is_gone[after] = True, False
+    return is_gone

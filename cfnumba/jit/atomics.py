@@ -20,14 +20,14 @@ from cfnumba.jit.compiling import inlined
 StepCounters = NDArray[np.int64]
 Reference = Any
 
-_SPACING = 16  # Counters this far apart never share a cache line.
+COUNTER_SPACING = 16  # Counters this far apart never share a cache line.
 _SPINS_BEFORE_SLEEPING = 3000
 _SLEEP, _BRIEFLY = ("Sleep", 0) if sys.platform == "win32" else ("usleep", 50)
 
 
 def new_counters(n_tasks: int) -> StepCounters:
     """For each task, twice the number of its finished steps, and one more while a step runs."""
-    return np.zeros(n_tasks * _SPACING, dtype=np.int64)
+    return np.zeros(n_tasks * COUNTER_SPACING, dtype=np.int64)
 
 
 def _counter(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -121,28 +121,28 @@ def dereference(typing: Any, pointer: Any) -> Any:
 @inlined
 def progress_of(counters: StepCounters, task: int) -> tuple[int, int]:
     """How many of a task's steps are finished, and 1 if the next is running."""
-    count = _read(counters, task * _SPACING)
+    count = _read(counters, task * COUNTER_SPACING)
     return count >> 1, count & 1
 
 
 @inlined
 def claim(counters: StepCounters, task: int, step: int) -> bool:
-    return _increment_if_equal(counters, task * _SPACING, 2 * step)
+    return _increment_if_equal(counters, task * COUNTER_SPACING, 2 * step)
 
 
 @inlined
 def finish(counters: StepCounters, task: int) -> None:
-    _increment(counters, task * _SPACING)
+    _increment(counters, task * COUNTER_SPACING)
 
 
 @inlined
 def note(counters: StepCounters, task: int, value: int) -> None:
     """Show a number to other threads, which read it from `notes_in`."""
-    _write(counters, task * _SPACING, value)
+    _write(counters, task * COUNTER_SPACING, value)
 
 
 def notes_in(counters: StepCounters) -> StepCounters:
-    return counters[::_SPACING]
+    return counters[::COUNTER_SPACING]
 
 
 @inlined

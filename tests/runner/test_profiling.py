@@ -11,6 +11,7 @@ from scipy import stats
 import cfnumba as cf
 from cfnumba.runner import profile_case
 from cfnumba.runner.report import profile_page
+from tests.samples import Costly
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
 
@@ -22,17 +23,6 @@ def no_figure(monkeypatch):
 
 def quick(data, models, **options):
     return cf.profile(data, models, **{"threads": [1], "n_epochs": 2, "repeats": 1} | options)
-
-
-class Costly(cf.Term):
-    b = cf.weights("costly_biases_", "users")
-
-    def score(self, u, i, row):
-        return self.b[u]
-
-    def update(self, u, i, row, e):
-        for _ in range(300):
-            self.b[u] += self.γ * (np.sin(e) - self.b[u])
 
 
 class CostlySVD(cf.SVD):

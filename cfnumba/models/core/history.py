@@ -21,7 +21,7 @@ from cfnumba.data.values import to_values
 from cfnumba.errors import DataError
 from cfnumba.models.core.ranking import are_several, look_up
 from cfnumba.models.core.rows import (
-    check_scale,
+    check_within_scale,
     has_quantities,
     is_table,
     later_ratings,
@@ -138,7 +138,7 @@ def _listed_rows(history: Any, training: Feedback) -> tuple[Events, Any]:
     if type(history) is not list:
         numbers = to_values(list(history.values()))
         if training.scale is not None:
-            check_scale(numbers, training.scale)
+            check_within_scale(numbers, training.scale)
             rows = rows._replace(values=numbers)
         elif has_quantities(training):
             rows = rows._replace(weights=np.nan_to_num(numbers, nan=1))

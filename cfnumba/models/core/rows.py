@@ -79,7 +79,7 @@ def later_ratings(given: Any, training: Feedback, **reading: Any) -> Ratings:
         signed = weigh(events.kinds, events.quantities, weights, row_number)
         rows = rows.with_events(Events(*events[:4], signed).select(signed != 0))
     if training.scale is not None:
-        check_scale(rows.values, training.scale)
+        check_within_scale(rows.values, training.scale)
     elif rows.n_ratings:
         rows = rows.with_values(without_values(rows.values), None)
     return rows
@@ -109,7 +109,7 @@ def _after_known_baskets(baskets: Ratings, known: Vocabulary) -> Ratings:
     return replace(baskets, users=Vocabulary(baskets.users.labels + last), from_baskets=False)
 
 
-def check_scale(values: Floats, scale: Scale) -> None:
+def check_within_scale(values: Floats, scale: Scale) -> None:
     low, high = scale
     if len(outside := values[(values < low) | (values > high)]):
         raise DataError(

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from cfnumba.arrays import Doubles, Integers
-from cfnumba.jit.atomics import StepCounters, cycles, new_counters, note, notes_in
+from cfnumba.jit.atomics import COUNTER_SPACING, StepCounters, cycles, new_counters, note, notes_in
 from cfnumba.jit.compiling import kernel
 from cfnumba.jit.structs import PerWorker, Struct
 
@@ -25,7 +25,6 @@ STAGES = "gathering sums", "opening sums", "closing sums", "scattering sums", "c
 GATHER, OPEN, CLOSE, SCATTER, CELL = range(len(STAGES))
 
 _SECONDS_BETWEEN_SAMPLES = 0.0005
-_ROW = 16  # Rows this long share no cache line.
 
 
 class Notes(PerWorker):
@@ -50,7 +49,7 @@ class Notes(PerWorker):
 
 
 def new_notes(n_workers: int) -> Notes:
-    stage_cycles = np.zeros((n_workers, _ROW), np.int64)
+    stage_cycles = np.zeros((n_workers, COUNTER_SPACING), np.int64)
     return Notes(0, new_counters(n_workers), stage_cycles, running_stopwatch.get() is not None)
 
 
