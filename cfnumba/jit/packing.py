@@ -112,6 +112,20 @@ def look_up(typing: Any, table: Any, indices: Any, first: Any) -> Any:
     return _LANES(table, indices, types.int64), generate
 
 
+@intrinsic
+def flags_at(typing: Any, marks: Any, indices: Any, first: Any) -> Any:
+    """`marks[indices[first : first + LANES]]` as flags. A mark is a byte of 0 or 1."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        flags = args[2].type(0)
+        for place in _places(context, builder, signature, args, reversed(range(LANES))):
+            mark = builder.zext(builder.load(place), flags.type)
+            flags = builder.add(builder.add(flags, flags), mark)
+        return flags
+
+    return types.int64(marks, indices, types.int64), generate
+
+
 # Pairs 0, 1, 4 and 5 share a register, so that no shuffle crosses from one half of it to the other.
 _PAIRS_BY_REGISTER = (0, 1, 4, 5), (2, 3, 6, 7)
 

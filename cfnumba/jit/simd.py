@@ -192,6 +192,11 @@ def count_bits(typing: Any, bits: Any) -> Any:
     return bits(bits), lambda context, builder, signature, args: builder.ctpop(args[0])
 
 
+@intrinsic
+def leading_zeros(typing: Any, bits: Any) -> Any:
+    return bits(bits), lambda _, builder, __, args: builder.ctlz(args[0], cgutils.false_bit)
+
+
 @inlined
 def lowest_bit(bits: int) -> int:
     """The place of the lowest bit that is set."""

@@ -8,7 +8,9 @@ import pandas as pd
 import pytest
 
 import cfnumba as cf
-from cfnumba.models.koren.driver import matches, schedule, training
+from cfnumba.jit.sparse import Rows
+from cfnumba.models.koren.driver import match_finder, schedule, training
+from cfnumba.models.koren.driver.matches import Neighborhood
 from tests.reference.sgd import Koren, Time
 
 N_USERS, N_ITEMS, DAY = 14, 21, 86_400
@@ -246,7 +248,7 @@ def test_a_rows_weight_multiplies_its_error(starts, monkeypatch):
 @pytest.mark.parametrize("name", ["equation 10", "equation 9"])
 def test_wide_rows_are_trained_item_by_item_by_the_same_rule(name, stored, starts, monkeypatch):
     monkeypatch.setattr(training, "WIDEST_FETCH", 1)
-    monkeypatch.setattr(matches, "LIST_BUDGET", matches.LIST_BUDGET * stored)
+    monkeypatch.setattr(match_finder, "LIST_BUDGET", match_finder.LIST_BUDGET * stored)
     rows = make_rows(6)
     model = copy.copy(MODELS[name]).fit(rows)
     plan = starts[0][0]
@@ -260,7 +262,7 @@ def test_wide_rows_are_trained_item_by_item_by_the_same_rule(name, stored, start
 def test_stored_matches_and_those_found_on_the_way_give_the_same_bits(name, monkeypatch):
     rows = make_rows(5)
     stored = copy.copy(MODELS[name]).fit(rows).predict(rows, clip=False)
-    monkeypatch.setattr(matches, "LIST_BUDGET", 0)
+    monkeypatch.setattr(match_finder, "LIST_BUDGET", 0)
     assert np.array_equal(copy.copy(MODELS[name]).fit(rows).predict(rows, clip=False), stored)
 
 
@@ -284,7 +286,7 @@ def test_long_lists_train_on_lanes_as_they_do_one_match_at_a_time(k, monkeypatch
     rows["rating"] = rows.rating.where(rows.index % 7 > 0)
     stored = cf.GlobalNeighborhood(k=k, n_epochs=2).fit(rows)
     one_by_one = OneByOne(k=k, n_epochs=2).fit(rows)
-    monkeypatch.setattr(matches, "LIST_BUDGET", 0)
+    monkeypatch.setattr(match_finder, "LIST_BUDGET", 0)
     found = cf.GlobalNeighborhood(k=k, n_epochs=2).fit(rows)
 
     for name in "neighbor_weights_", "neighbor_offsets_":
@@ -293,6 +295,30 @@ def test_long_lists_train_on_lanes_as_they_do_one_match_at_a_time(k, monkeypatch
         np.testing.assert_allclose(getattr(one_by_one, name), getattr(stored, name), atol=1e-6)
     # The first scores from the lists, and the second without them.
     np.testing.assert_allclose(one_by_one.predict(rows), stored.predict(rows), atol=1e-5)
+
+
+@pytest.mark.parametrize("share_unrated", [0.02, 0.5, 0.95])
+@pytest.mark.parametrize(("k", "by_item"), [(150, False), (150, True), (None, True)])
+def test_a_list_has_the_users_neighbours_with_the_rated_ones_first(k, by_item, share_unrated):
+    rng, n_items = np.random.default_rng(0), 230
+    d = rng.normal(size=(6, n_items)).astype(np.float32)
+    d[rng.random(d.shape) < share_unrated] = np.nan
+    has = rng.random(d.shape) < np.array([0, 0.02, 0.3, 0.6, 0.9, 1])[:, np.newaxis]
+    rows = Rows(np.append(0, has.sum(axis=1).cumsum()), has.nonzero()[1].astype("u4"), d[has])
+    items = np.arange(n_items, dtype=np.int32)
+    near = np.array([rng.permutation(np.delete(items, i))[:k] for i in items])
+    near[::3, 37:] = cf.UNKNOWN if k else near[::3, 37:]
+    neighborhood = Neighborhood(near if k else near[:0, :0], rows, n_items, has_unrated=True)
+    finder = match_finder.find_matches(neighborhood, 2, items[:6], items, 1, items_in_turn=by_item)
+
+    for u, i in zip(rng.integers(6, size=200), rng.integers(9, size=200), strict=True):
+        match_finder.take_in_hand(finder.compiled(), u, i)
+        lists = finder.lists
+        (R, found), (N, _) = lists.rated(), lists.known()
+        known = [j for j in near[i] if j != cf.UNKNOWN and has[u, j]]
+        assert sorted(lists.item_at(i, j) for j in N) == sorted(known)
+        rated = {lists.item_at(i, j): d_uj for j, d_uj in zip(R, found, strict=True)}
+        assert rated == {j: 2 * d[u, j] for j in known if not np.isnan(d[u, j])}
 
 
 class CappedOffsets(cf.terms.ImplicitNeighbors):

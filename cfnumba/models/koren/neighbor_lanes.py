@@ -10,7 +10,7 @@ from cfnumba.jit.packing import if_below, lane_numbers, look_up_pairs, put_pairs
 from cfnumba.jit.simd import LANES, aligned_zeros, load, next_column, padded, splat, store, total
 from cfnumba.jit.structs import PerWorker
 from cfnumba.models.koren.driver.interface import Term
-from cfnumba.models.koren.driver.matches import SPACING
+from cfnumba.models.koren.driver.match_finder import SPACING
 from cfnumba.models.koren.terms import ImplicitNeighbors, RatedNeighbors
 
 
@@ -68,13 +68,11 @@ class NeighborLanes(Term):
             n, place = next_column(held.w, n, -LANES), place - LANES
 
 
-def on_lanes(
-    terms: list[Any], weights: dict[str, Floats], n_workers: int
-) -> tuple[list[Any], list[Floats]]:
+def on_lanes(terms: list[Any], weights: dict[str, Floats], n_workers: int) -> tuple[list[Any], Any]:
     """The bound terms, with one in place of those for w and c, whose `weights` become its views."""
     rated, implicit = (_plain(kind, terms) for kind in (RatedNeighbors, ImplicitNeighbors))
     if rated is None:
-        return terms, []
+        return terms, None
     (n_items, k), joined = rated.w.shape, [(rated, "w"), (implicit, "c")][: 1 + bool(implicit)]
     table = aligned_zeros(n_items, len(joined) * padded(k))
     for half, (term, field) in enumerate(joined):
@@ -88,7 +86,7 @@ def on_lanes(
         pairs=table.view(np.float64) if implicit else table,
         in_hand=_InHand(0, *(aligned_zeros(n_workers, k + SPACING) for _ in "wc")),
     )
-    return [both if term is rated else term for term in terms if term is not implicit], [table]
+    return [both if term is rated else term for term in terms if term is not implicit], both.pairs
 
 
 def _plain(kind: type[Term], terms: list[Any]) -> Any:

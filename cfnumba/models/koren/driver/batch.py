@@ -14,14 +14,13 @@ from cfnumba.jit.sorting import gather
 from cfnumba.jit.sparse import Indices, Rows
 from cfnumba.jit.structs import Vectors
 from cfnumba.jit.threads import thread_count
-from cfnumba.models.koren.driver.matches import (
-    Matches,
+from cfnumba.models.koren.driver.match_finder import (
     MatchFinder,
-    Neighborhood,
     find_matches,
     store_matches,
     take_in_hand,
 )
+from cfnumba.models.koren.driver.matches import Matches, Neighborhood, StoredMatches
 from cfnumba.models.koren.driver.schedule import Schedule
 
 Axes = tuple[str | int, ...]
@@ -92,7 +91,7 @@ class Batch:
     """Whether each item's rows come together."""
     for_kernels = True
     """Whether rows of factors are padded to whole registers."""
-    found_matches: Matches | MatchFinder | None = None
+    found_matches: StoredMatches | MatchFinder | None = None
 
     @property
     def model(self) -> TermModel:
@@ -103,7 +102,7 @@ class Batch:
         found = self.found_matches = self.found_matches or self._find_matches()
         return found.lists if isinstance(found, MatchFinder) else found
 
-    def _find_matches(self) -> Matches | MatchFinder:
+    def _find_matches(self) -> StoredMatches | MatchFinder:
         return self._finder(thread_count())
 
     def _finder(self, n_workers: int) -> MatchFinder:
@@ -184,7 +183,7 @@ class PairBatch(Batch):
         """A term's arguments for a row, whose matches are then in hand, to call it from Python."""
         indices = int(self.u[row]), int(self.i[row]), row
         if self.found_matches is not None:
-            take_in_hand(self.found_matches.compiled(), *indices)
+            take_in_hand(self.found_matches.compiled(), *indices[:2])
         return indices
 
 
@@ -210,5 +209,5 @@ class TrainingBatch(Batch):
         del self.entries
         vars(self).pop("pairs", None)
 
-    def _find_matches(self) -> Matches | MatchFinder:
+    def _find_matches(self) -> StoredMatches | MatchFinder:
         return store_matches(self._finder(self.schedule.n_blocks), self.schedule)

@@ -28,7 +28,14 @@ from cfnumba.jit.sparse import Offsets
 from cfnumba.jit.structs import Struct, for_worker, moved_to
 from cfnumba.models.koren.driver.formula import JoinedTerms, Nothing
 from cfnumba.models.koren.driver.interface import Loss
-from cfnumba.models.koren.driver.schedule import Schedule, first_slot, group_met, rated_rows
+from cfnumba.models.koren.driver.match_finder import MatchedWeights
+from cfnumba.models.koren.driver.schedule import (
+    Schedule,
+    first_slot,
+    group_met,
+    pair_at,
+    rated_rows,
+)
 from cfnumba.models.koren.driver.stopwatch import CELL, CLOSE, GATHER, OPEN, SCATTER, Notes
 
 _ROWS_AHEAD = 3
@@ -45,10 +52,14 @@ class FarWeights(Struct):
 
     by_item: tuple[Floats, ...]
     by_user: tuple[Floats, ...]
+    by_match: MatchedWeights | Nothing
 
     def fetch(self, u: int, i: int) -> None:
         for matrix in self.by_item:
             prefetch(matrix, i)
+
+    def fetch_matched(self, u: int, i: int, row: int, worker: int) -> None:
+        self.by_match.fetch_matched(u, i, row, worker)
 
     def fetch_group(self, first: int, end: int) -> None:
         """They may be in another core's cache, and one by one each would be a long wait."""
@@ -91,15 +102,17 @@ def _train_cell(shared: Reference, group: int, block: int, worker: int) -> None:
     epoch.notes.begin(CELL)
     epoch.far_weights.fetch_group(group * schedule.group_size, (group + 1) * schedule.group_size)
     last, squared_error = rows.stop - uint64(1), float32(0)
-    u, i = uint32(first + schedule.local_users[rows.start]), schedule.items[rows.start]
+    u, i = pair_at(schedule, first, rows.start)
     product = terms.product(u, i, rows.start)
     for row in rows:
-        later = min(row + uint64(_ROWS_AHEAD), last)
-        later_u, later_i = uint32(first + schedule.local_users[later]), schedule.items[later]
+        next_row, later = min(row + uint64(1), last), min(row + uint64(_ROWS_AHEAD), last)
+        later_u, later_i = pair_at(schedule, first, later)
         epoch.far_weights.fetch(later_u, later_i)
         terms.matches.fetch(later_u, later_i)
 
         numbers = terms.numbers_for(u, i, row, worker)
+        next_u, next_i = pair_at(schedule, first, next_row)
+        epoch.far_weights.fetch_matched(next_u, next_i, next_row, worker)
         r, r_hat = epoch.targets[row], float32(numbers.score(u, i, row)) + product
         e = _weighted(float32(epoch.loss.error(r, r_hat)), epoch.row_weights, row)
         squared_error += float32(epoch.loss.residual(r, r_hat)) ** 2
@@ -107,8 +120,7 @@ def _train_cell(shared: Reference, group: int, block: int, worker: int) -> None:
 
         # This row's update and the next row's product share one loop, which is a fifth quicker.
         # Two sums take turns, so that an addition need not wait for the one before it.
-        next_row = min(row + uint64(1), last)
-        next_u, next_i = uint32(first + schedule.local_users[next_row]), schedule.items[next_row]
+        next_u, next_i = pair_at(schedule, first, next_row)  # Keeping them would take registers.
         even, odd, column = terms.lanes.zero(), terms.lanes.zero(), 0
         while column < terms.lanes.matrix.shape[1]:
             users, items = moved_to(terms.user_side, column), moved_to(terms.item_side, column)

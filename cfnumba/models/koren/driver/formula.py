@@ -117,6 +117,9 @@ class Nothing(Struct):
     def fetch(self, u: int, i: int) -> None:
         pass
 
+    def fetch_matched(self, u: int, i: int, row: int, worker: int) -> None:
+        pass
+
     def fetch_group(self, first: int, end: int) -> None:
         pass
 

@@ -12,7 +12,7 @@ import math
 from typing import Literal, NamedTuple
 
 import numpy as np
-from numba import uint64
+from numba import uint32, uint64
 from numpy.typing import NDArray
 
 from cfnumba.arrays import UNKNOWN, Codes, Integers
@@ -78,6 +78,12 @@ def users_of(schedule: Schedule, group: int) -> range:
 def first_slot(schedule: Schedule, group: int) -> int:
     """The slot of local user 0 in a group's wave."""
     return (group - group % schedule.n_blocks) * schedule.group_size
+
+
+@inlined
+def pair_at(schedule: Schedule, first: int, row: int) -> tuple[int, int]:
+    """A row's u and i, given its `first_slot`."""
+    return uint32(first + schedule.local_users[row]), schedule.items[row]
 
 
 @inlined

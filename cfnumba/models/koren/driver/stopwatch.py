@@ -84,6 +84,9 @@ class Noted(Struct):
     def fetch(self, u: int, i: int) -> None:
         self._entered().fetch(u, i)
 
+    def fetch_matched(self, u: int, i: int, row: int, worker: int) -> None:
+        self._entered().fetch_matched(u, i, row, worker)
+
     def fetch_group(self, first: int, end: int) -> None:
         self._entered().fetch_group(first, end)
 
