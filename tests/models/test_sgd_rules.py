@@ -248,10 +248,12 @@ def test_a_rows_weight_multiplies_its_error(starts, monkeypatch):
 @pytest.mark.parametrize("name", ["equation 10", "equation 9"])
 def test_wide_rows_are_trained_item_by_item_by_the_same_rule(name, stored, starts, monkeypatch):
     monkeypatch.setattr(training, "WIDEST_FETCH", 1)
+    monkeypatch.setattr(schedule, "WAVE_SIZE_BY_ITEM", 7)
     monkeypatch.setattr(match_finder, "LIST_BUDGET", match_finder.LIST_BUDGET * stored)
     rows = make_rows(6)
     model = copy.copy(MODELS[name]).fit(rows)
     plan = starts[0][0]
+    assert plan.n_waves > 1 and plan.n_blocks > 1
     assert all(
         (np.diff(run) >= 0).all() for run in np.split(plan.items.astype(int), plan.cell_starts)
     )

@@ -197,11 +197,15 @@ def as_given(users: Codes, items: Codes, u: Indices, i: Indices) -> Schedule:
 
 
 def _sorted_by_item(schedule: Schedule, entries: Indices) -> tuple[Schedule, Indices]:
-    sizes = np.diff(schedule.cell_starts)
-    _, rows = group_by(schedule.items.view(np.int32), len(schedule.slot_items))
-    _, rows = group_by(np.repeat(np.arange(len(sizes), dtype=np.int32), sizes), len(sizes), rows)
-    for column in schedule.local_users, schedule.items, entries:
-        column[:] = gather(column, rows)
+    """A wave at a time, as the sort takes 16 bytes a row."""
+    n_runs = 2 * schedule.n_blocks**2
+    for wave in range(schedule.n_waves):
+        starts = schedule.cell_starts[wave * n_runs : (wave + 1) * n_runs + 1]
+        rows, runs = slice(starts[0], starts[-1]), np.arange(n_runs, dtype=np.int32)
+        _, order = group_by(schedule.items[rows].view(np.int32), len(schedule.slot_items))
+        _, order = group_by(runs.repeat(np.diff(starts)), n_runs, order)
+        for column in schedule.local_users, schedule.items, entries:
+            column[rows] = gather(column[rows], order)
     return schedule, entries
 
 
