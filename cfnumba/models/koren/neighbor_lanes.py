@@ -9,8 +9,9 @@ from cfnumba.arrays import Floats
 from cfnumba.jit.packing import if_below, lane_numbers, look_up_pairs, put_pairs, run_of
 from cfnumba.jit.simd import LANES, aligned_zeros, load, next_column, padded, splat, store, total
 from cfnumba.jit.structs import PerWorker
+from cfnumba.models.koren.driver.batch import TrainingBatch
 from cfnumba.models.koren.driver.interface import Term
-from cfnumba.models.koren.driver.match_finder import SPACING
+from cfnumba.models.koren.driver.match_finder import SPACING, MatchFinder
 from cfnumba.models.koren.terms import ImplicitNeighbors, RatedNeighbors
 
 
@@ -58,8 +59,10 @@ class NeighborLanes(Term):
         lists, held = self.rated.matches, self.in_hand
         (R, _), (N, _), first = lists.rated(), lists.known(), lists.first()
         norm_R, norm_N, n = self.rated.norm(R), self.implicit.norm(N), (len(N) - 1) & -LANES
-        place = lane_numbers() + n
+        place, (later_i, later_first) = lane_numbers() + n, lists.later()
         while n >= 0:
+            if later_i >= 0:  # A few at a time, since a whole row's fetches would stall.
+                lists.fetch_weights(self.pairs[later_i], later_first + n)
             w, c = load(held.w, held.worker, n), load(held.c, held.worker, n)
             d = run_of(lists.residuals, first + n)
             w = if_below(place, len(R), self.rated.rule(w, norm_R, d, e), w)
@@ -68,11 +71,11 @@ class NeighborLanes(Term):
             n, place = next_column(held.w, n, -LANES), place - LANES
 
 
-def on_lanes(terms: list[Any], weights: dict[str, Floats], n_workers: int) -> tuple[list[Any], Any]:
+def on_lanes(terms: list[Any], weights: dict[str, Floats], batch: TrainingBatch) -> list[Any]:
     """The bound terms, with one in place of those for w and c, whose `weights` become its views."""
     rated, implicit = (_plain(kind, terms) for kind in (RatedNeighbors, ImplicitNeighbors))
     if rated is None:
-        return terms, None
+        return terms
     (n_items, k), joined = rated.w.shape, [(rated, "w"), (implicit, "c")][: 1 + bool(implicit)]
     table = aligned_zeros(n_items, len(joined) * padded(k))
     for half, (term, field) in enumerate(joined):
@@ -84,9 +87,11 @@ def on_lanes(terms: list[Any], weights: dict[str, Floats], n_workers: int) -> tu
         rated=rated,
         implicit=implicit or ImplicitNeighbors(0.0),
         pairs=table.view(np.float64) if implicit else table,
-        in_hand=_InHand(0, *(aligned_zeros(n_workers, k + SPACING) for _ in "wc")),
+        in_hand=_InHand(0, *(aligned_zeros(batch.schedule.n_blocks, k + SPACING) for _ in "wc")),
     )
-    return [both if term is rated else term for term in terms if term is not implicit], both.pairs
+    if isinstance(batch.found_matches, MatchFinder):
+        batch.found_matches.weights = both.pairs
+    return [both if term is rated else term for term in terms if term is not implicit]
 
 
 def _plain(kind: type[Term], terms: list[Any]) -> Any:

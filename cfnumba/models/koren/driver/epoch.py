@@ -28,7 +28,6 @@ from cfnumba.jit.sparse import Offsets
 from cfnumba.jit.structs import Struct, for_worker, moved_to
 from cfnumba.models.koren.driver.formula import JoinedTerms, Nothing
 from cfnumba.models.koren.driver.interface import Loss
-from cfnumba.models.koren.driver.match_finder import MatchedWeights
 from cfnumba.models.koren.driver.schedule import (
     Schedule,
     first_slot,
@@ -52,14 +51,10 @@ class FarWeights(Struct):
 
     by_item: tuple[Floats, ...]
     by_user: tuple[Floats, ...]
-    by_match: MatchedWeights | Nothing
 
     def fetch(self, u: int, i: int) -> None:
         for matrix in self.by_item:
             prefetch(matrix, i)
-
-    def fetch_matched(self, u: int, i: int, row: int, worker: int) -> None:
-        self.by_match.fetch_matched(u, i, row, worker)
 
     def fetch_group(self, first: int, end: int) -> None:
         """They may be in another core's cache, and one by one each would be a long wait."""
@@ -112,7 +107,7 @@ def _train_cell(shared: Reference, group: int, block: int, worker: int) -> None:
 
         numbers = terms.numbers_for(u, i, row, worker)
         next_u, next_i = pair_at(schedule, first, next_row)
-        epoch.far_weights.fetch_matched(next_u, next_i, next_row, worker)
+        terms.matches.find_early(next_u, next_i, next_row, worker)
         r, r_hat = epoch.targets[row], float32(numbers.score(u, i, row)) + product
         e = _weighted(float32(epoch.loss.error(r, r_hat)), epoch.row_weights, row)
         squared_error += float32(epoch.loss.residual(r, r_hat)) ** 2

@@ -114,10 +114,10 @@ class Nothing(Struct):
     def find(self, u: int, i: int, row: int, worker: int) -> int:
         return 0
 
-    def fetch(self, u: int, i: int) -> None:
+    def find_early(self, u: int, i: int, row: int, worker: int) -> None:
         pass
 
-    def fetch_matched(self, u: int, i: int, row: int, worker: int) -> None:
+    def fetch(self, u: int, i: int) -> None:
         pass
 
     def fetch_group(self, first: int, end: int) -> None:

@@ -29,7 +29,13 @@ from cfnumba.jit.sparse import Indices, Offsets, Rows
 from cfnumba.jit.structs import Struct
 from cfnumba.jit.threads import on_threads
 from cfnumba.memory import available_bytes
-from cfnumba.models.koren.driver.matches import Columns, Matches, Neighborhood, StoredMatches
+from cfnumba.models.koren.driver.matches import (
+    Columns,
+    Matches,
+    Neighborhood,
+    StoredByUser,
+    StoredMatches,
+)
 from cfnumba.models.koren.driver.schedule import Schedule, first_slot, pair_at, rated_rows
 from cfnumba.progress import batches
 
@@ -65,6 +71,8 @@ class MatchFinder(Struct):
     """By worker and marked item: the user in hand's d_uj."""
     column_of: Columns
     """By worker and item: its column in the item in hand, or else the number of columns."""
+    weights: Any
+    """By item and column: what to fetch for each match."""
 
     def find(self, u: int, i: int, row: int, worker: int) -> int:
         """The `position` of a row's list in `lists`. With a user in hand, the last two are kept."""
@@ -79,6 +87,11 @@ class MatchFinder(Struct):
             bounds[position + 1], bounds[position + 2] = first + n_rated, first + size
             bounds[position + _PAIR] = pair
         return position
+
+    def find_early(self, u: int, i: int, row: int, worker: int) -> None:
+        """So that its weights have a row's time to arrive. An item in hand has them in cache."""
+        if not self.by_item:
+            self.find(u, i, row, worker)
 
     def fetch(self, u: int, i: int) -> None:
         """The start of the items that a later row's `find` reads. The CPU goes on by itself."""
@@ -128,9 +141,10 @@ class MatchFinder(Struct):
     def _among_neighbors(self, i: int, worker: int, columns: Columns, d: Floats) -> int:
         """Few of them match, so only their marks are read, and then the d of those that do."""
         neighbors, marks, d_of = self.lists.neighbors[i], self.marks[worker], self.d_of[worker]
-        size, places = 0, lane_numbers()
+        size, places, own_weights = 0, lane_numbers(), i * self.weights.shape[1]
         for first in range(0, self.n_neighbors[i], LANES):
             flags = flags_at(marks, neighbors, first)
+            prefetch_at(self.weights, own_weights + (first if flags else 0))
             put_flagged(columns, size, places, flags)
             size, places = size + count_bits(flags), places + LANES
         _pad(columns, size)
@@ -168,19 +182,6 @@ class MatchFinder(Struct):
             columns[uint64(size)], d[uint64(size)] = column_of[items[n]], values[n] * self.stretch
             size += column_of[items[n]] != outside
         return size
-
-
-class MatchedWeights(Struct):
-    """Weights by item and column, where a list that is found a row early tells what to fetch."""
-
-    finder: MatchFinder
-    weights: Any
-
-    def fetch_matched(self, u: int, i: int, row: int, worker: int) -> None:
-        position, lists = self.finder.find(u, i, row, worker), self.finder.lists
-        for first in range(lists.bounds[position], lists.bounds[position + 2], LANES):
-            for lane in range(LANES):
-                prefetch_at(self.weights[i], lists.columns[uint64(first + lane)])
 
 
 @inlined
@@ -243,6 +244,7 @@ def find_matches(
         marks=np.zeros((n_workers, n_items + 4 * SPACING), dtype=np.uint8),
         d_of=np.zeros((n_workers, n_items + SPACING), dtype=np.float32),
         column_of=np.full((n_workers, n_items + SPACING), padded(k), dtype=index_type),
+        weights=np.empty((0, 0)),
     )
 
 
@@ -274,11 +276,12 @@ def store_matches(finder: MatchFinder, schedule: Schedule) -> StoredMatches | Ma
         if n_matches * (stored.columns.itemsize + 4) >= budget:
             return finder
     bounds.cumsum(out=bounds)
-    stored.columns = np.zeros(n_matches + LANES, dtype=stored.columns.dtype)
+    # A later list is read ahead as far as the one in hand is long.
+    stored.columns = np.zeros(n_matches + len(found.columns), dtype=found.columns.dtype)
     stored.residuals = np.zeros(n_matches + LANES, dtype=np.float32)
     for part in batches("Storing matches", n_groups, groups_per_call):
         copy_lists(part)
-    return stored
+    return stored if finder.by_item else StoredByUser(**vars(stored), items=schedule.items)
 
 
 @kernel

@@ -6,12 +6,9 @@ import numpy as np
 from numba import int64, uint64
 from numpy.typing import NDArray
 
-from cfnumba.arrays import Codes, Floats
-from cfnumba.jit.simd import (
-    LANES,
-    prefetch_at,
-)
-from cfnumba.jit.sparse import Offsets, Rows
+from cfnumba.arrays import UNKNOWN, Codes, Floats
+from cfnumba.jit.simd import LANES, prefetch_at
+from cfnumba.jit.sparse import Indices, Offsets, Rows
 from cfnumba.jit.structs import Cursor
 
 _AHEAD = 512
@@ -61,6 +58,15 @@ class Matches(Cursor):
     def fetch_beyond(self, match: int) -> None:
         """A list that was just written is in cache."""
 
+    def later(self) -> tuple[int, int]:
+        """The i and the `first` of a later row whose weights are worth fetching, or `UNKNOWN`."""
+        return UNKNOWN, 0
+
+    def fetch_weights(self, weights: Any, first: int) -> None:
+        """For a register of matches, of which most share a line with the next."""
+        for lane in range(0, LANES, 2):
+            prefetch_at(weights, self.columns[uint64(first + lane)])
+
     def _bound(self, n: int) -> int:
         return self.bounds[uint64(self.position + n)]
 
@@ -103,5 +109,19 @@ class StoredMatches(Matches):
         prefetch_at(self.bounds, 2 * int64(row) + _AHEAD // LANES)
         return 2 * int64(row)
 
+    def find_early(self, u: int, i: int, row: int, worker: int) -> None:
+        pass
+
     def fetch(self, u: int, i: int) -> None:
         pass
+
+
+class StoredByUser(StoredMatches):
+    """Where a user's rows come together, each row reads the weights of another item."""
+
+    items: Indices
+    """By row."""
+
+    def later(self) -> tuple[int, int]:
+        row = min(uint64(self.position // 2 + 2), uint64(len(self.items) - 1))
+        return int64(self.items[row]), self.bounds[row + row]

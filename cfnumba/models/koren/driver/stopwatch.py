@@ -81,11 +81,11 @@ class Noted(Struct):
     def find(self, u: int, i: int, row: int, worker: int) -> int:
         return self._entered().find(u, i, row, worker)
 
+    def find_early(self, u: int, i: int, row: int, worker: int) -> None:
+        self._entered().find_early(u, i, row, worker)
+
     def fetch(self, u: int, i: int) -> None:
         self._entered().fetch(u, i)
-
-    def fetch_matched(self, u: int, i: int, row: int, worker: int) -> None:
-        self._entered().fetch_matched(u, i, row, worker)
 
     def fetch_group(self, first: int, end: int) -> None:
         self._entered().fetch_group(first, end)

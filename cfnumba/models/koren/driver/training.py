@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,7 +27,7 @@ from cfnumba.models.koren.driver.formula import (
     holding,
 )
 from cfnumba.models.koren.driver.interface import AnyTerm, ItemSum, Loss
-from cfnumba.models.koren.driver.match_finder import MatchedWeights, MatchFinder
+from cfnumba.models.koren.driver.match_finder import MatchFinder
 from cfnumba.models.koren.driver.running_sums import RunningSum, running_sum
 from cfnumba.models.koren.driver.schedule import Order, make_schedule
 from cfnumba.models.koren.driver.stopwatch import Stopwatch, new_notes, running_stopwatch
@@ -42,9 +42,8 @@ _FLOATS_IN_CACHE = 1 << 17
 
 Start = Callable[[np.random.Generator], dict[str, Floats]]
 """Gives each array's first values, in the order of the codes and the units of training."""
-Fuse = Callable[[list[Any], dict[str, Floats], int], tuple[list[Any], Any]]
-"""From the bound terms, their weights and the most workers: quicker terms that do the same in a
-cell, and any matrix by item and neighbour that those train in place of the weights."""
+Fuse = Callable[[list[Any], dict[str, Floats], TrainingBatch], list[Any]]
+"""From the bound terms, their weights and their batch: quicker terms that do the same."""
 
 
 class Objective(NamedTuple):
@@ -99,7 +98,7 @@ class Training:
         *,
         publish: Callable[[dict[str, Floats]], None],
         start: Start | None = None,
-        fuse: Fuse = lambda terms, *_: (terms, None),
+        fuse: Fuse = lambda terms, *_: terms,
         afresh: bool = False,
     ) -> None:
         self.formula, self.inputs, self.decay = formula, inputs, objective.decay
@@ -134,7 +133,7 @@ class Training:
         self.bound = bind(trained, batch, self.weights)
         self.steps = [term.γ for term in self.bound]
         self.bound = [running_sum(t, batch) if isinstance(t, ItemSum) else t for t in self.bound]
-        self._in_cells, self._fused = fuse(self.bound, self.weights, self.schedule.n_blocks)
+        self._in_cells = fuse(self.bound, self.weights, batch)
         self.epoch = Epoch(
             self.schedule,
             JoinedTerms.of(self._in_cells, batch),
@@ -177,20 +176,14 @@ class Training:
         """Few users are in play at a time here, so an item's rows are seldom used twice running."""
         in_cells = declared_weights(self._in_cells)
         matrices = [self.weights[name] for name, each in in_cells.items() if each.owner == "items"]
-        finder, by_match = self.batch.found_matches, cast(Any, Nothing())
-        if isinstance(finder, MatchFinder):
+        if isinstance(finder := self.batch.found_matches, MatchFinder):
             matrices.append(finder.lists.neighbors.view(np.float32))
-        if self._fused is not None and isinstance(finder, MatchFinder) and not finder.by_item:
-            by_match = MatchedWeights(finder, self._fused)
-        elif self._fused is not None:
-            matrices.append(self._fused.view(np.float32))
         far = [each for each in matrices if each.ndim == 2 and each.size > _FLOATS_IN_CACHE]
         by_user = [self.weights[name] for name, each in in_cells.items() if each.axes[0] == "users"]
         by_user += [m.matrix for t in self.bound if isinstance(t, RunningSum) for m in (t.z, t.G)]
         return FarWeights(
             _as_many([each for each in far if each.shape[1] <= 2 * WIDEST_FETCH], len(matrices)),
             _as_many([each.reshape(len(each), -1) for each in by_user], len(by_user)),
-            by_match,
         )
 
     def run_epoch(self, epoch: int) -> float:
