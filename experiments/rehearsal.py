@@ -2,18 +2,16 @@
 
     python -m experiments.rehearsal FOLDER [STUDY ...]
 
-FOLDER keeps the ratings, which `experiments.scale` can share, and each finished study. So the
-studies can be run one at a time, and the page is written once all four are there.
+FOLDER keeps the ratings, which `experiments.scale` can share. Each study gets a page of its own.
 """
 
-import json
 import os
 import re
 import subprocess
 import sys
 import time
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryDirectory
 
 import pandas as pd
 
@@ -37,33 +35,29 @@ def study_file(name: str, home: Path) -> Path:
     return copy
 
 
-def rehearse(name: str, data: Path, home: Path) -> None:
-    """Run a study from the shell, and note its whole time and its process's peak memory."""
+def rehearse(name: str, data: Path, home: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Run a study from the shell. Returns what it cost as a whole, and its runs."""
     program, started = Path(sys.executable).with_name("cfnumba"), time.perf_counter()
     options = "--data", data, "--out", home / name
     with subprocess.Popen([program, "run", study_file(name, home), *options]) as process:
         _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"The study {name} failed.")
-    cost = {"seconds": time.perf_counter() - started, "gigabytes": usage.ru_maxrss * 1024 / 1e9}
-    (home / f"{name}.json").write_text(json.dumps(cost), encoding="utf-8")
+    seconds = time.perf_counter() - started
+    runs = pd.read_csv(home / name / "runs.csv", dtype={"n_factors": "string", "k": "string"})
+    left_out = EPOCHS_LEFT_OUT[name] * runs.epoch_seconds.sum()
+    cost = {
+        "Runs": len(runs),
+        "Epochs": "one" if left_out else "all",
+        "Time": minutes(seconds),
+        "With every epoch, estimated": minutes(seconds + left_out) if left_out else "",
+        "Peak memory": f"{usage.ru_maxrss * 1024 / 1e9:.1f} GB",
+    }
+    return pd.DataFrame([cost]), run_table(runs)
 
 
 def minutes(seconds: float) -> str:
     return f"{seconds / 60:.0f} min"
-
-
-def study_row(name: str, runs: pd.DataFrame, home: Path) -> dict[str, Any]:
-    cost = json.loads((home / f"{name}.json").read_text(encoding="utf-8"))
-    left_out = EPOCHS_LEFT_OUT[name] * runs.epoch_seconds.sum()
-    return {
-        "Study": f"`netflix-{name}.toml`",
-        "Runs": len(runs),
-        "Epochs": "one" if left_out else "all",
-        "Time": minutes(cost["seconds"]),
-        "With every epoch, estimated": minutes(cost["seconds"] + left_out) if left_out else "",
-        "Peak memory": f"{cost['gigabytes']:.1f} GB",
-    }
 
 
 def run_table(runs: pd.DataFrame) -> pd.DataFrame:
@@ -83,20 +77,17 @@ if __name__ == "__main__":
     if not (data := home / str(SIZES[-1])).exists():
         in_new_process(generate, SIZES[-1], data)
     for name in sys.argv[2:] or EPOCHS_LEFT_OUT:
-        if not (home / f"{name}.json").exists():
-            rehearse(name, data, home)
-    if all((home / f"{name}.json").exists() for name in EPOCHS_LEFT_OUT):
-        as_typed = {"n_factors": "string", "k": "string"}
-        runs = {n: pd.read_csv(home / n / "runs.csv", dtype=as_typed) for n in EPOCHS_LEFT_OUT}
+        with TemporaryDirectory(dir=home) as scratch:
+            tables = rehearse(name, data, Path(scratch))
         write_page(
-            "rehearsal",
-            "The Netflix studies at full size",
-            "python -m experiments.rehearsal FOLDER",
+            f"rehearsal/{name}",
+            f"`netflix-{name}.toml` at full size",
+            f"python -m experiments.rehearsal FOLDER {name}",
             "**All of these ratings are synthetic**, so the RMSEs say nothing about Netflix.",
-            "Each study is one `cfnumba run` on every core, from the files to the report, with the "
-            "paper's settings. The memory is the process's highest resident size. Where a study "
-            "was cut to one epoch, the estimate adds the others at that epoch's time. The top-K "
-            f"study ranks at most {TOP_K_CASES:,} cases for each model.",
-            pd.DataFrame([study_row(name, each, home) for name, each in runs.items()]),
-            *(part for n, each in runs.items() for part in (f"## netflix-{n}", run_table(each))),
+            "The study is one `cfnumba run` on every core, from the files to the report, with the "
+            "paper's settings. The memory is the process's highest resident size. If the study was "
+            "cut to one epoch, the estimate adds the others at that epoch's time."
+            + f" It ranks at most {TOP_K_CASES:,} cases for each model."
+            * (name == "top-k"),
+            *tables,
         )
