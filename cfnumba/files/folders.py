@@ -32,7 +32,7 @@ def drafts_in(parent: Path, name: str | None = None) -> Iterator[Path]:
             if (other / "drafts").exists() or not is_new:
                 with FileLock(other / "lock", timeout=0):
                     pass
-                shutil.rmtree(other)
+                shutil.rmtree(other, ignore_errors=True)  # Its writer may be clearing it too.
     (hidden := parent / f".cfnumba-{name or secrets.token_hex(8)}{DRAFTS}").mkdir()
     with ExitStack() as undo:
         undo.callback(shutil.rmtree, hidden, ignore_errors=True)

@@ -63,6 +63,20 @@ def test_many_writers_in_one_folder_all_succeed(tmp_path):
     assert {path.name for path in tmp_path.iterdir()} == set(map(str, range(200)))
 
 
+def test_drafts_that_two_clear_at_once_leave_nothing(earlier, monkeypatch):
+    (earlier.parent / ".cfnumba-0.partial" / "drafts").mkdir(parents=True)
+    rmdir = os.rmdir
+
+    def just_after_the_other(*args, **options):
+        rmdir(*args, **options)
+        rmdir(*args, **options)
+
+    with monkeypatch.context() as patched:
+        patched.setattr(os, "rmdir", just_after_the_other)
+        write_text(earlier, "later")
+    assert list(earlier.parent.iterdir()) == [earlier]
+
+
 def test_of_two_commands_that_save_one_model_at_once_only_one_does(tmp_path):
     first, second = ModelTarget(path := tmp_path / "m.cfm"), ModelTarget(path)
 
