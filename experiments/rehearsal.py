@@ -79,6 +79,9 @@ if __name__ == "__main__":
     for name in sys.argv[2:] or EPOCHS_LEFT_OUT:
         with TemporaryDirectory(dir=home) as scratch:
             tables = rehearse(name, data, Path(scratch))
+        sample = (
+            f" It ranks at most {TOP_K_CASES:,} cases for each model." if name == "top-k" else ""
+        )
         write_page(
             f"rehearsal/{name}",
             f"`netflix-{name}.toml` at full size",
@@ -86,8 +89,6 @@ if __name__ == "__main__":
             "**All of these ratings are synthetic**, so the RMSEs say nothing about Netflix.",
             "The study is one `cfnumba run` on every core, from the files to the report, with the "
             "paper's settings. The memory is the process's highest resident size. If the study was "
-            "cut to one epoch, the estimate adds the others at that epoch's time."
-            + f" It ranks at most {TOP_K_CASES:,} cases for each model."
-            * (name == "top-k"),
+            f"cut to one epoch, the estimate adds the others at that epoch's time.{sample}",
             *tables,
         )

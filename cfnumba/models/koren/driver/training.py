@@ -182,7 +182,7 @@ class Training:
         by_user = [self.weights[name] for name, each in in_cells.items() if each.axes[0] == "users"]
         by_user += [m.matrix for t in self.bound if isinstance(t, RunningSum) for m in (t.z, t.G)]
         return FarWeights(
-            _as_many([each for each in far if each.shape[1] <= 2 * WIDEST_FETCH], len(matrices)),
+            _as_many([each for each in far if each.shape[1] <= WIDEST_FETCH], len(matrices)),
             _as_many([each.reshape(len(each), -1) for each in by_user], len(by_user)),
         )
 
